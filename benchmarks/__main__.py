@@ -1,0 +1,121 @@
+"""Times numbapool beside every installed peer and the memory floor, after checking each result."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import contenders, report, timing
+from benchmarks.rows import ROWS, Row
+
+
+def _progress(text: str) -> None:
+    """Show one line that is rewritten on a terminal, and appended to a log."""
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+    elif text:
+        print(text, file=sys.stderr, flush=True)
+
+
+def _check(name: str, result: Any, expected: Any) -> None:
+    tensor = torch.as_tensor(result).to_dense()
+    torch.testing.assert_close(tensor, expected, rtol=1e-4, atol=1e-5, msg=lambda m: f"{name}: {m}")
+
+
+def _traffic(row: Row, cells: int, windows: int) -> list[timing.Traffic]:
+    # An L2 gradient also reads the input and the forward result.
+    backward = (2 * windows + cells if row.operation == "l2" else windows), cells
+    return [(cells, windows), backward] if row.train else [(cells, windows)]
+
+
+def measure(row: Row, gpu: bool, peers: dict[str, Any], counter: str) -> dict[str, Any]:
+    """Time one row."""
+    torch.manual_seed(0)
+    x = torch.randn(
+        row.shape(gpu), dtype=getattr(torch, row.dtype), device="cuda" if gpu else "cpu"
+    )
+    if row.channels_last:
+        x = x.contiguous(memory_format=torch.channels_last)
+    grad = torch.randn_like(contenders.torch_function(row)(x))
+    expected = contenders.eager(row, x, grad)()
+
+    times = {}
+    for name, prepare in {"numbapool": contenders.ours, **peers}.items():
+        _progress(f"{counter} {row.name}: {name}")
+        try:
+            call = prepare(row, x, grad)
+            _check(name, call(), expected)
+        except Exception as error:
+            if name == "numbapool":
+                raise
+            if not isinstance(error, contenders.UnsupportedError | ModuleNotFoundError):
+                print(f"\n{name} is left out of {row.name}: {error!r:.200}", file=sys.stderr)
+            continue
+        times[name] = timing.milliseconds(call, gpu)
+
+    _progress(f"{counter} {row.name}: floor")
+    ours, floor = times.pop("numbapool"), timing.floor(_traffic(row, x.nbytes, grad.nbytes), gpu)
+    speed_up = min(times.values()) / ours if times else None
+    most_floors, least_speed_up = row.target(gpu)
+    return {
+        "row": row.name,
+        "shape": row.shape(gpu),
+        "numbapool_ms": ours,
+        "floor_ms": floor,
+        "peers_ms": times,
+        "floors": ours / floor,
+        "speed_up": speed_up,
+        "target_met": ours / floor <= most_floors
+        and (speed_up or least_speed_up) >= least_speed_up,
+    }
+
+
+def main() -> None:
+    """Run the command line."""
+    names = [row.name for row in ROWS]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "--rows",
+        nargs="+",
+        choices=names,
+        default=names,
+        metavar="ROW",
+        help=f"any of: {' '.join(names)}",
+    )
+    parser.add_argument(
+        "--peers", nargs="*", choices=contenders.CPU_PEERS, help="default: all that are installed"
+    )
+    parser.add_argument("--gpu", action="store_true", help="time the CUDA backend")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    options = parser.parse_args()
+    if options.gpu and not torch.cuda.is_available():
+        parser.error("--gpu needs a GPU and a CUDA build of PyTorch")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {options.json.parent}")
+
+    known = contenders.GPU_PEERS if options.gpu else contenders.CPU_PEERS
+    peers = {
+        name: peer for name, peer in known.items() if options.peers is None or name in options.peers
+    }
+    rows = [row for row in ROWS if row.name in options.rows]
+    results = [
+        measure(row, options.gpu, peers, f"[{at}/{len(rows)}]") for at, row in enumerate(rows, 1)
+    ]
+    _progress("")
+    machine = report.machine(options.gpu)
+    print(", ".join(f"{name} {value}" for name, value in machine.items()))
+    print("Times in ms. floors: numbapool / floor. speed-up: fastest peer / numbapool.\n")
+    print(report.table(results))
+    if options.json:
+        options.json.write_text(
+            json.dumps({"machine": machine, "results": results}, indent=2) + "\n"
+        )
+
+
+if __name__ == "__main__":
+    main()

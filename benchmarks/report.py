@@ -1,0 +1,51 @@
+"""Results as a table, and the machine that they came from."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+
+import numbapool
+
+
+def machine(gpu: bool) -> dict[str, Any]:
+    """Describe the hardware and the versions."""
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, IndexError):
+        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    facts = {"gpu": torch.cuda.get_device_name()} if gpu else {}
+    facts |= {
+        "cpu": processor,
+        "threads": numba.get_num_threads(),
+        "numbapool": numbapool.__version__,
+    }
+    for package in ("numba", "numba-cuda", "numpy", "torch", "onnxruntime", "openvino"):
+        with suppress(metadata.PackageNotFoundError):
+            facts[package] = metadata.version(package)
+    return facts
+
+
+def table(results: Sequence[dict[str, Any]]) -> str:
+    """Lay results out as a Markdown table, with times in milliseconds."""
+    peers = list(dict.fromkeys(name for result in results for name in result["peers_ms"]))
+    lines = [["row", "numbapool", "floor", *peers, "floors", "speed-up", "target"]]
+    for result in results:
+        times = [result["numbapool_ms"], result["floor_ms"], *map(result["peers_ms"].get, peers)]
+        speed_up = f"{result['speed_up']:.2f}" if result["speed_up"] else "-"
+        cells = [
+            "-" if time is None else f"{time:#.3g}".rstrip(".") if time < 100 else f"{time:.0f}"
+            for time in times
+        ]
+        verdict = "met" if result["target_met"] else "missed"
+        lines.append([result["row"], *cells, f"{result['floors']:.2f}", speed_up, verdict])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

@@ -1,0 +1,232 @@
+"""Recognises arrays, and allocates their like. A library is looked at only if it is imported."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from numbapool._elements import BFLOAT16, Element, element_of
+from numbapool._layout import Order, Shape, dense_strides
+from numbapool._operand import SIMULATOR, Library, Operand
+
+
+def _numpy_dtype(element: Element) -> Any:
+    if element is not BFLOAT16:
+        return element.name
+    try:
+        return importlib.import_module("ml_dtypes").bfloat16
+    except ImportError:
+        raise TypeError(
+            "a bfloat16 result needs the ml_dtypes package, or a PyTorch tensor as input"
+        ) from None
+
+
+def _element(dtype: np.dtype[Any], name: str) -> Element:
+    if not dtype.isnative:
+        raise TypeError(f"{name} must have native byte order, not the dtype {dtype}")
+    return element_of(dtype, f"the dtype of {name}")
+
+
+def _empty_in_order(module: Any, shape: Shape, element: Element, order: Order) -> Any:
+    if order == tuple(range(len(order))):
+        return module.empty(shape, _numpy_dtype(element))
+    array = module.empty([shape[axis] for axis in order], _numpy_dtype(element))
+    return array.transpose([order.index(axis) for axis in range(len(order))])
+
+
+class _NumPy(Library):
+    device: int | None = None
+
+    def read(self, array: Any, name: str) -> Operand:
+        element = _element(array.dtype, name)
+        return Operand(
+            array, self, self.device, array.ctypes.data, tuple(array.shape), array.strides, element
+        )
+
+    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+        return _empty_in_order(np, shape, element, order)
+
+    def is_writable(self, operand: Operand) -> bool:
+        return bool(operand.array.flags.writeable)
+
+
+class _Simulated(_NumPy):
+    """The simulator's device arrays, each of which wraps an ndarray."""
+
+    device = SIMULATOR
+
+    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+        return type(like.array)(super().empty(like, shape, element, order))
+
+
+class _PyTorch(Library):
+    def read(self, array: Any, name: str) -> Operand:
+        torch = sys.modules["torch"]
+        if array.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                f"{name} requires a gradient, which the result would not carry; "
+                f"pass {name}.detach(), and get the gradient from the _backward function"
+            )
+        if not (array.is_cuda or array.is_cpu):
+            raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
+        plain = type(array).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        if array.layout != torch.strided or array.is_nested or not plain:
+            raise TypeError(
+                f"{name} must be a plain dense tensor, not a sparse, nested, masked or traced one"
+            )
+        element = element_of(array.dtype, f"the dtype of {name}")
+        array = array.resolve_neg()
+        device = array.get_device() if array.is_cuda else None
+        strides = tuple([stride * element.size for stride in array.stride()])
+        return Operand(array, self, device, array.data_ptr(), tuple(array.shape), strides, element)
+
+    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+        torch = sys.modules["torch"]
+        strides, dtype = dense_strides(shape, order, 1), getattr(torch, element.name)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=like.array.device)
+
+    def stream(self, operand: Operand) -> int | None:
+        return int(sys.modules["torch"].cuda.current_stream(operand.device).cuda_stream)
+
+    def written(self, operand: Operand) -> None:
+        # Autograd must notice if it saved this tensor for a backward pass.
+        if not operand.array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(operand.array)
+
+
+class _CuPy(Library):
+    def read(self, array: Any, name: str) -> Operand:
+        element = _element(array.dtype, name)
+        return Operand(
+            array, self, array.device.id, array.data.ptr, array.shape, array.strides, element
+        )
+
+    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+        with like.array.device:
+            return _empty_in_order(sys.modules["cupy"], shape, element, order)
+
+    def stream(self, operand: Operand) -> int | None:
+        return int(sys.modules["cupy"].cuda.get_current_stream(operand.device).ptr)
+
+
+class _CudaInterface(Library):
+    """Numba's device arrays and any other producer of `__cuda_array_interface__`."""
+
+    def read(self, array: Any, name: str) -> Operand:
+        from numbapool.cuda import driver
+
+        interface = array.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise _masked_error(name)
+        dtype = np.dtype(interface["typestr"])
+        if dtype.kind == "V":  # The interface has no code for bfloat16.
+            dtype = getattr(array, "dtype", dtype)
+        element, shape = _element(dtype, name), tuple(interface["shape"])
+        strides = interface.get("strides") or dense_strides(
+            shape, tuple(range(len(shape))), element.size
+        )
+        address = interface["data"][0] or 0
+        return Operand(
+            array, self, driver.device_of(address), address, shape, tuple(strides), element
+        )
+
+    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+        from numbapool.cuda import driver
+
+        strides = dense_strides(shape, order, element.size)
+        return driver.device_array(like, shape, _numpy_dtype(element), strides)
+
+    def stream(self, operand: Operand) -> int | None:
+        stream: int | None = operand.array.__cuda_array_interface__.get("stream")
+        # Numba names no stream for the default one; another producer that names none may use any.
+        return 0 if stream is None and hasattr(operand.array, "__cuda_ndarray__") else stream
+
+    def is_writable(self, operand: Operand) -> bool:
+        return not operand.array.__cuda_array_interface__["data"][1]
+
+
+_NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
+_CUDA_INTERFACE = _CudaInterface()
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _library_of(value: Any) -> Library | None:
+    if isinstance(value, np.ndarray):
+        return _NUMPY
+    if _is_instance(value, "torch", "Tensor"):
+        return _PYTORCH
+    if _is_instance(value, "cupy", "ndarray"):
+        return _CUPY
+    if hasattr(value, "__cuda_array_interface__"):
+        return _CUDA_INTERFACE
+    return _SIMULATED if hasattr(value, "__cuda_ndarray__") else None
+
+
+def _masked_error(name: str) -> TypeError:
+    return TypeError(
+        f"{name} is a masked array, and masks are not supported; "
+        f"give the masked cells a value first, as {name}.filled(value) does"
+    )
+
+
+def _refuse_masks(value: Any, name: str) -> None:
+    """Raise if converting to an ndarray would drop a mask, even one inside nested lists."""
+    if _is_instance(value, "numpy.ma", "MaskedArray"):
+        raise _masked_error(name)
+    if isinstance(value, list | tuple) and not {int, float, bool}.issuperset(map(type, value)):
+        for item in value:
+            _refuse_masks(item, name)
+
+
+def _host_array(value: Any, name: str) -> Any:
+    _refuse_masks(value, name)
+    if getattr(value, "__dask_graph__", lambda: None)() is not None:
+        raise TypeError(
+            f"{name} is a lazy Dask array, which is not supported; pass {name}.compute()"
+        )
+    try:
+        array = np.asanyarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from None
+    _refuse_masks(array, name)
+    if array.dtype == object and array.ndim == 0:
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    return np.asarray(array, None if array.dtype.isnative else array.dtype.newbyteorder())
+
+
+def read_array(value: Any, name: str) -> Operand:
+    """Describe the input `name`. Whatever is not on a GPU or a tensor is read as an ndarray."""
+    if type(value) is np.ndarray and value.dtype.isnative:
+        return _NUMPY.read(value, name)
+    library = _library_of(value)
+    if library is None or library is _NUMPY:
+        return _NUMPY.read(_host_array(value, name), name)
+    return library.read(value, name)
+
+
+def read_out(value: Any, shape: Shape, element: Element) -> Operand:
+    """Describe an `out` argument, if it can take a result of this shape and type."""
+    library = _library_of(value)
+    if library is None:
+        raise TypeError(f"out must be an array or a tensor, not {type(value).__name__}")
+    _refuse_masks(value, "out")
+    out = library.read(value, "out")
+    if out.shape != shape:
+        raise ValueError(f"out must have the result's shape {shape}, not {out.shape}")
+    if out.element is not element:
+        raise TypeError(f"out must have the result's dtype {element}, not {out.element}")
+    if out.array is not value or not library.is_writable(out):
+        raise ValueError("out must be writable, but it is read-only")
+    if 0 not in shape and any(
+        n > 1 and stride == 0 for n, stride in zip(shape, out.strides, strict=True)
+    ):
+        raise ValueError(
+            f"out must have memory for each element, but it is broadcast: strides {out.strides}"
+        )
+    return out

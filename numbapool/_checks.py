@@ -1,0 +1,73 @@
+"""Checks of single arguments. Each error names the argument, what was given and what would work."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import reprlib
+from typing import Any
+
+import numpy as np
+
+show = reprlib.repr
+
+
+def is_sequence(value: Any) -> bool:
+    """Tell whether an argument lists several entries."""
+    return isinstance(value, tuple | list | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def _is_bool(value: Any) -> bool:
+    return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
+
+
+def integer(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> int:
+    """Return a Python or NumPy integer as an int, if it lies in ``[low, high]``."""
+    try:
+        number = None if _is_bool(value) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
+        raise TypeError(f"{name} must be an integer, not {show(value)}")
+    if number < low:
+        raise ValueError(f"{name} must be at least {low}, not {number}")
+    if number > high:
+        raise ValueError(f"{name} must be at most {high}, not {number}")
+    return number
+
+
+def real(value: Any, name: str) -> float:
+    """Return a Python or NumPy real number as a float."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {show(value)}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} must fit in a float64, and {show(value)} does not") from None
+
+
+def flag(value: Any, name: str) -> bool:
+    """Return a bool, or a 0 or 1 such as an ONNX attribute, as a bool."""
+    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, not {show(value)}")
+
+
+def shape_of(value: Any, name: str) -> tuple[int, ...]:
+    """Return a sequence of lengths as a tuple of ints."""
+    if not is_sequence(value) or len(value) > 64:
+        raise TypeError(f"{name} must be a tuple of at most 64 lengths, not {show(value)}")
+    return tuple(integer(length, f"each length in {name}", 0, 2**63 - 1) for length in value)
+
+
+def nan_policy(value: Any) -> None:
+    """Refuse every policy but the one that the kernels have."""
+    if not isinstance(value, str):
+        raise TypeError(f"nan_policy must be the string 'propagate', not {show(value)}")
+    if value != "propagate":
+        raise ValueError(f"nan_policy={value!r} is not supported; the only policy is 'propagate'")

@@ -1,0 +1,49 @@
+"""Reports what numbapool runs on."""
+
+from __future__ import annotations
+
+import platform
+from importlib import metadata
+
+__version__ = "0.1.0"
+
+
+def _version_of(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _gpu() -> str:
+    try:
+        from numbapool.cuda import driver
+
+        return driver.describe()
+    except Exception as error:  # Each layer of a broken CUDA setup has its own kind of error.
+        return f"none ({' '.join(str(error).split())})"
+
+
+def show_config() -> None:
+    """Print the versions, the threads, the GPU or why there is none, and the cache folder."""
+    import llvmlite.binding
+    import numba
+
+    from numbapool._jit import cache_folder
+    from numbapool.cpu.threads import describe_threads
+
+    threads, layer = describe_threads()
+    rows = {
+        "numbapool": __version__,
+        "Python": platform.python_version(),
+        "NumPy": _version_of("numpy"),
+        "Numba": numba.__version__,
+        "numba-cuda": _version_of("numba-cuda"),
+        "CPU": f"{platform.machine()}, {numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()}",
+        "threads": threads,
+        "threading layer": layer,
+        "GPU": _gpu(),
+        "cache folder": cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
+    }
+    for name, value in rows.items():
+        print(f"{name:<16} {value}")

@@ -1,0 +1,110 @@
+"""What a forward kernel and a backward kernel ask of a formula.
+
+Formulas are frozen dataclasses: their fields identify a compiled kernel. The
+one number that may change between launches (a divisor, or `p`) arrives as
+`parameter`, a float64 scalar.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from numbapool._elements import Element
+from numbapool._grid import Axis, Link
+from numbapool._lanes import Lanes
+
+State: TypeAlias = tuple[Lanes, ...]
+#: Where some lanes are: a link along each of some axes.
+Links: TypeAlias = Sequence[tuple[Axis, Link]]
+#: Which windows some lanes belong to: a position along each of the three axes.
+Windows: TypeAlias = Sequence[tuple[Axis, Lanes]]
+
+
+class ForwardArrays(NamedTuple):
+    """One entry for each array of a forward kernel."""
+
+    x: Any
+    y: Any
+    labels: Any = None
+
+
+class BackwardArrays(NamedTuple):
+    """One entry for each array of a backward kernel."""
+
+    grad: Any
+    #: What the forward pass left for each window: labels, or its result.
+    saved: Any
+    x: Any
+    dx: Any
+
+
+@dataclass(frozen=True)
+class Reduction(ABC):
+    """A forward formula: an associative way to reduce a window's cells."""
+
+    source: Element
+    result: Element
+
+    @property
+    def elements(self) -> ForwardArrays:
+        """The element type of each array, or None if it is not used."""
+        return ForwardArrays(self.source, self.result)
+
+    @property
+    def neutral(self) -> Lanes:
+        """A stored value that changes no result. It stands in for padding."""
+        return self.source.stored.type(0)
+
+    def empty(self, count: int) -> State:
+        """Return the state of `count` windows without any cell."""
+        return self.lift(np.full(count, self.neutral), np.zeros(count, bool), (), np.float64(1))
+
+    @abstractmethod
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        """Make a state of single cells. Those not `inside` the array hold `neutral`."""
+
+    @abstractmethod
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        """Merge the states of two sets of cells."""
+
+    def locate(self, state: State, links: Links) -> State:
+        """Tell a state about the axes that `lift` was not told about."""
+        return state
+
+    @abstractmethod
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        """Return the lanes to store: the results, then any labels."""
+
+
+@dataclass(frozen=True)
+class Gradient(ABC):
+    """A backward formula: a cell's gradient is the sum of its windows' shares."""
+
+    grad: Element
+    #: The dtype of the shares and their sum.
+    work: np.dtype[Any]
+
+    @property
+    def elements(self) -> BackwardArrays:
+        """The element type of each array, or None if it is not used."""
+        return BackwardArrays(self.grad, None, None, self.grad)
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        """Do the work that a window's cells have in common. Absent windows hold zeros."""
+        return (self.grad.decode(grad).astype(self.work),)
+
+    def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
+        """Return what a window passes to one of its cells."""
+        return state[0]
+
+    def finish(self, total: Lanes, x: Lanes) -> Lanes:
+        """Return the lanes to store."""
+        return self.grad.encode(total)
+
+
+Formula: TypeAlias = Reduction | Gradient

@@ -1,0 +1,117 @@
+"""Max and min pooling: the extreme value, the cell that holds it, and the way back to that cell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numbapool._elements import Element
+from numbapool._formulas.base import (
+    BackwardArrays,
+    ForwardArrays,
+    Gradient,
+    Links,
+    Reduction,
+    State,
+    Windows,
+)
+from numbapool._grid import label_of
+from numbapool._lanes import Lanes
+
+
+@dataclass(frozen=True)
+class Extreme(Reduction):
+    """The largest or the smallest value. NaN beats everything."""
+
+    largest: bool
+
+    @property
+    def neutral(self) -> Lanes:
+        worst = self.source.limits[0 if self.largest else 1]
+        return self.source.encode(np.array(worst, self.source.exact))[()]
+
+    def value(self, stored: Lanes) -> Lanes:
+        """Return what is compared."""
+        return self.source.decode(stored)
+
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        return (self.value(stored),)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        return ((np.maximum if self.largest else np.minimum)(a[0], b[0]),)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        return (self.result.encode(state[0]),)
+
+
+@dataclass(frozen=True)
+class Winner(Extreme):
+    """An extreme value and the label of its cell.
+
+    Labels grow in the C order of the array's axes, and the lower one wins a tie,
+    so the order in which a kernel meets the cells does not matter. The top value
+    means "no cell"; stored as a signed index it reads -1.
+    """
+
+    labels: Element
+    #: The unsigned dtype of the labels while they are in registers.
+    carried: np.dtype[Any]
+
+    @property
+    def elements(self) -> ForwardArrays:
+        return ForwardArrays(self.source, self.result, self.labels)
+
+    @property
+    def _nobody(self) -> Lanes:
+        return ~self.carried.type(0)
+
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        return self.value(stored), np.where(inside, label_of(links, self.carried), self._nobody)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        b_wins = self._holds_against(b[0], a[0]) & (
+            (b[1] < a[1]) | ~self._holds_against(a[0], b[0])
+        )
+        return np.where(b_wins, b[0], a[0]), np.where(b_wins, b[1], a[1])
+
+    def _holds_against(self, a: Lanes, b: Lanes) -> Lanes:
+        return (a >= b if self.largest else a <= b) | (a != a)
+
+    def locate(self, state: State, links: Links) -> State:
+        value, label = state
+        return value, np.where(label == self._nobody, label, label + label_of(links, self.carried))
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        value, label = state
+        stored = label.astype(self.labels.stored)
+        if self.labels.size > self.carried.itemsize:
+            stored = np.where(label == self._nobody, ~self.labels.stored.type(0), stored)
+        return self.result.encode(value), stored
+
+
+@dataclass(frozen=True)
+class Routed(Gradient):
+    """A window's gradient goes to the cell that its label names.
+
+    Labels are compared and never used as addresses, so a wrong one is harmless.
+    """
+
+    labels: Element
+
+    @property
+    def elements(self) -> BackwardArrays:
+        return BackwardArrays(self.grad, self.labels, None, self.grad)
+
+    @property
+    def _compared(self) -> np.dtype[Any]:
+        # Narrower lanes than the gradient's would only need widening after each comparison.
+        return np.dtype(f"u{max(self.labels.size, self.work.itemsize)}")
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        return self.grad.decode(grad), saved.astype(self._compared)
+
+    def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
+        grad, winner = state
+        return np.where(winner == label_of(links, self._compared), grad, 0)

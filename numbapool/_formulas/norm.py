@@ -1,0 +1,164 @@
+"""Lp pooling, without overflow or underflow where the result is representable."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from numbapool._elements import FLOAT16, FLOAT32, FLOAT64, Element
+from numbapool._formulas.base import BackwardArrays, Gradient, Links, Reduction, State, Windows
+from numbapool._formulas.extreme import Extreme, Routed, Winner
+from numbapool._formulas.total import float_work
+from numbapool._lanes import Lanes
+
+
+@dataclass(frozen=True)
+class Norm(Reduction):
+    """The sum of powers as it is written, in a dtype that cannot overflow on the way."""
+
+    work: np.dtype[Any]
+    #: 1 or 2, which need no call of `pow`, or None if the parameter is the power.
+    power: int | None
+
+    def magnitude(self, stored: Lanes) -> Lanes:
+        """Return absolute values."""
+        return abs(self.source.decode(stored).astype(self.work))
+
+    def raised(self, values: Lanes, parameter: Lanes) -> Lanes:
+        """Raise to the power p."""
+        if self.power is None:
+            return np.power(values, parameter.astype(self.work))
+        return values * values if self.power == 2 else values
+
+    def root(self, values: Lanes, parameter: Lanes) -> Lanes:
+        """Undo `raised`."""
+        if self.power is None:
+            return np.power(values, (1 / parameter).astype(self.work))
+        return np.sqrt(values) if self.power == 2 else values
+
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        return (self.raised(self.magnitude(stored), parameter),)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        return (a[0] + b[0],)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        return (self.result.encode(self.root(state[0], parameter)),)
+
+
+@dataclass(frozen=True)
+class ScaledNorm(Norm):
+    """The largest magnitude so far, and the sum of the powers of the cells' ratios to it."""
+
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        scale = self.magnitude(stored)
+        return scale, (scale != 0).astype(self.work)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        a_leads = a[0] > b[0]
+        scale, lesser = np.maximum(a[0], b[0]), np.where(a_leads, b[0], a[0])
+        # Equal scales may both be zero or infinite.
+        shrink = self.raised(np.where(lesser == scale, 1, lesser / scale), parameter)
+        return scale, np.where(a_leads, a[1] + b[1] * shrink, b[1] + a[1] * shrink)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        # Only a window of zeros has a sum below 1.
+        return (self.result.encode(state[0] * self.root(np.maximum(state[1], 1), parameter)),)
+
+
+@dataclass(frozen=True)
+class Peak(Extreme):
+    """The largest magnitude: p is infinite."""
+
+    @property
+    def neutral(self) -> Lanes:
+        return self.source.stored.type(0)
+
+    def value(self, stored: Lanes) -> Lanes:
+        values = self.source.decode(stored)
+        if self.source.kind == "i":
+            # The lowest integer has a magnitude only in the unsigned type.
+            bits = values.view(f"u{self.source.size}")
+            return np.where(values < 0, ~bits + 1, bits)
+        return abs(values) if self.source.kind == "f" else values
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        value = state[0].astype(self.result.exact)
+        return super().finish((value, *state[1:]), windows, parameter)
+
+
+@dataclass(frozen=True)
+class PeakWinner(Peak, Winner):
+    """The largest magnitude and the label of its cell."""
+
+
+@dataclass(frozen=True)
+class SignGradient(Gradient):
+    """Each cell gets its windows' gradients with its own sign: p is 1."""
+
+    source: Element
+
+    @property
+    def elements(self) -> BackwardArrays:
+        return super().elements._replace(x=self.source)
+
+    def finish(self, total: Lanes, x: Lanes) -> Lanes:
+        x = self.source.decode(x)
+        # A zero gets 0 whatever the total is; a NaN gets NaN if a gradient reaches it.
+        unsigned = np.where((x == 0) | (total == 0), 0, x.astype(self.work))
+        return self.grad.encode(np.where(x > 0, total, np.where(x < 0, -total, unsigned)))
+
+
+@dataclass(frozen=True)
+class PeakGradient(SignGradient, Routed):
+    """Only the first cell of the largest magnitude gets a gradient: p is infinite."""
+
+
+@dataclass(frozen=True)
+class NormGradient(SignGradient):
+    """A window passes ``grad * (|x| / y) ** (p - 1)``; the ratio cannot overflow."""
+
+    norm: Element
+    #: Whether p is 2, which needs no call of `pow`.
+    square: bool
+
+    @property
+    def elements(self) -> BackwardArrays:
+        return super().elements._replace(saved=self.norm)
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        norm = self.norm.decode(saved).astype(self.work)
+        return (*super().weigh(grad, saved, windows, parameter), norm)
+
+    def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
+        grad, norm = state
+        ratio = abs(self.source.decode(x).astype(self.work)) / norm
+        slope = ratio if self.square else np.power(ratio, (parameter - 1).astype(self.work))
+        return np.where(norm == 0, 0, grad * slope)
+
+
+def norm_work(terms: int, p: float, *elements: Element) -> Element:
+    """Return the type for norms and their gradients.
+
+    A root with p below 1, and a gradient with a large p, magnify rounding errors.
+    """
+    single = 1 <= p <= 16 and float_work(terms, *elements) == np.float32
+    return FLOAT32 if single else FLOAT64
+
+
+@lru_cache(maxsize=1024)
+def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
+    """Choose the cheapest safe way to the p-norm of up to `terms` cells."""
+    if p == math.inf:
+        return Peak(source, result, largest=True)
+    work = norm_work(terms, p, source, result).stored
+    power = int(p) if p in (1, 2) else None
+    if p <= 1 or (p == 2 and source is FLOAT16):
+        return Norm(source, result, work, power)
+    if p == 2 and source is not FLOAT64:
+        return Norm(source, result, FLOAT64.stored, 2)
+    return ScaledNorm(source, result, work, power)

@@ -1,0 +1,162 @@
+"""Sum and mean pooling."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+
+from numbapool._elements import FLOAT64, INT64, UINT64, Element
+from numbapool._formulas.base import Gradient, Links, Reduction, State, Windows
+from numbapool._grid import counted_taps
+from numbapool._lanes import Lanes
+
+#: What a sum is divided by: nothing, the parameter, or each window's own count.
+Divisor = Literal["none", "fixed", "count"]
+
+_F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
+#: The most terms that are added in float32, whose error grows with their number.
+_FLOAT32_TERMS = 256
+
+
+def float_work(terms: int, *elements: Element) -> np.dtype[Any]:
+    """Return the dtype in which to add up to `terms` floats that involve these types."""
+    single = terms <= _FLOAT32_TERMS and all(one.exact == _F32 for one in elements)
+    return _F32 if single else _F64
+
+
+def _rounded(values: Lanes, element: Element) -> Lanes:
+    """Store floats. An integer type rounds half to even, saturates and makes NaN 0."""
+    if element.kind == "f":
+        return element.encode(values)
+    low, high = element.limits
+    # The float above the highest integer, a power of two, is exact; `high` may not be.
+    over, whole = float(high + 1), np.rint(values)
+    safe = np.where((whole > low) & (whole < over), whole, 0).astype(element.stored)
+    return np.where(whole >= over, high, np.where(whole <= low, low, safe))
+
+
+@dataclass(frozen=True)
+class Total(Reduction):
+    """A sum, perhaps divided. Each window is added afresh, so no error outlives it."""
+
+    accumulator: np.dtype[Any]
+    #: The dtype of the division, or the accumulator's for a sum that is stored as it is.
+    quotient: np.dtype[Any]
+    divisor: Divisor
+
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        return (self.source.decode(stored).astype(self.accumulator),)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        return (a[0] + b[0],)
+
+    def count(self, windows: Windows, parameter: Lanes) -> Lanes:
+        """Return what each window's sum is divided by."""
+        if self.divisor == "count":
+            return math.prod(counted_taps(*window).astype(self.quotient) for window in windows)
+        return parameter.astype(self.quotient) if self.divisor == "fixed" else self.quotient.type(1)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        if self.quotient.kind != "f":
+            return (self.result.encode(state[0]),)
+        mean = state[0].astype(self.quotient) / self.count(windows, parameter)
+        return (_rounded(mean, self.result),)
+
+
+@dataclass(frozen=True)
+class WideTotal(Total):
+    """A sum of integers in 128 bits, for when a float64 would not hold it exactly."""
+
+    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+        value = self.source.decode(stored)
+        return np.where(value < 0, np.int64(-1), np.int64(0)), value.astype(np.uint64)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        low = a[1] + b[1]
+        return a[0] + b[0] + (low < a[1]).astype(np.int64), low
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        high, low = state
+        # Read as signed, the low word holds a small negative sum without cancellation.
+        signed = low.view(np.int64)
+        total = (high + (signed < 0).astype(np.int64)).astype(_F64) * 2.0**64 + signed.astype(_F64)
+        count = self.count(windows, parameter)
+        if self.result.size < 8 or self.result.kind == "f":
+            return (_rounded(total / count, self.result),)
+        return (self._exact_quotient(total / count, low, count),)
+
+    def _exact_quotient(self, estimate: Lanes, low: Lanes, count: Lanes) -> Lanes:
+        """Repair the bits that a float64 quotient lacks, from the division's remainder."""
+        grain = 4096  # Multiples of this are exact in float64, and even, which keeps ties right.
+        lowest, highest = self.result.limits
+        last = float(highest + 1 - grain)
+        base = np.minimum(np.maximum(np.rint(estimate / grain) * grain, float(lowest)), last)
+        whole_base = base.astype(self.result.stored).view(np.uint64)
+        # The remainder is small, so the low words give all of it.
+        whole_count = (count == np.rint(count)) & (abs(count) < 2.0**36)
+        factor = np.where(whole_count, count, 0).astype(np.int64).view(np.uint64)
+        remainder = (low - whole_base * factor).view(np.int64).astype(_F64)
+        near = whole_count & (abs(estimate - base) < 4 * grain)
+        rest = np.rint(np.where(near, remainder / count, estimate - base))
+        rest = np.minimum(np.maximum(rest, float(lowest) - base), last - base + (grain - 1))
+        return (whole_base + rest.astype(np.int64).view(np.uint64)).view(self.result.stored)
+
+
+@dataclass(frozen=True)
+class Spread(Gradient):
+    """A window's gradient, divided as its sum was, goes to each of its cells."""
+
+    divisor: Divisor
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        (value,) = super().weigh(grad, saved, windows, parameter)
+        if self.divisor == "count":
+            # One reciprocal per axis, because each of them serves many windows.
+            return (value * math.prod(1 / counted_taps(*one).astype(self.work) for one in windows),)
+        return (value * (1 / parameter.astype(self.work)) if self.divisor == "fixed" else value,)
+
+
+def _suits_float32(divisor: float) -> bool:
+    return 2.0**-100 < abs(divisor) < 2.0**100 and float(np.float32(divisor)) == divisor
+
+
+@lru_cache(maxsize=1024)
+def total(
+    source: Element, result: Element | None, terms: int, divisor: Divisor, by: float
+) -> Total:
+    """Choose the cheapest accurate way to add up to `terms` cells and divide.
+
+    Without a `result`, the type is that of `np.sum` or `np.mean`. `by` is the fixed divisor.
+    """
+    if source.kind == "f":
+        result = result or source
+        work = float_work(terms, source, result)
+        return Total(source, result, work, work if _suits_float32(by) else _F64, divisor)
+
+    bound = terms * max(-source.limits[0], source.limits[1])
+    narrow = np.dtype(np.int32)
+    if result is None and divisor == "none":
+        # Unsigned arithmetic wraps, as NumPy's sum does.
+        accumulator = narrow if bound < 2**31 else UINT64.stored
+        return Total(
+            source, UINT64 if source.kind == "u" else INT64, accumulator, accumulator, divisor
+        )
+    result = result or FLOAT64
+    if bound >= 2**52:
+        return WideTotal(source, result, UINT64.stored, _F64, divisor)
+    # Below this bound a float32 quotient is too close to the true one to round differently.
+    single = (
+        bound < 2**23 and result.size <= 4 and by >= 1 and by.is_integer() and _suits_float32(by)
+    )
+    accumulator = narrow if bound < 2**31 else INT64.stored
+    return Total(source, result, accumulator, _F32 if single else _F64, divisor)
+
+
+@lru_cache(maxsize=1024)
+def spread(grad: Element, terms: int, divisor: Divisor, by: float) -> Spread:
+    """Choose the gradient of `total`, for cells that lie in up to `terms` windows."""
+    return Spread(grad, float_work(terms, grad) if _suits_float32(by) else _F64, divisor)

@@ -1,0 +1,79 @@
+"""The two ways to name a window's winner: `indices` and `offsets`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from numbapool._elements import INT64, UNSIGNED, Element
+from numbapool._window import Window
+
+
+def _smallest_unsigned(count: int) -> Element:
+    """Return the smallest type that holds `count` labels and leaves its top value free."""
+    return next(element for element in UNSIGNED if count <= element.limits[1])
+
+
+class Labelling(NamedTuple):
+    """Numbers the cells of the pooled axes (`indices`) or the taps of a window (`offsets`)."""
+
+    name: Literal["indices", "offsets"]
+    window: Window
+
+    @classmethod
+    def compact(cls, window: Window) -> Labelling:
+        """Return the labelling for winners that the caller never sees."""
+        return cls("offsets" if window.taps < 2**32 else "indices", window)
+
+    def _count_after(self, axis: int) -> int:
+        spans = [self.window.spans[later] for later in self.window.pooled if later > axis]
+        return math.prod(span.cells if self.name == "indices" else span.taps for span in spans)
+
+    @property
+    def labels(self) -> int:
+        """How many different labels there are."""
+        count = self._count_after(-1)
+        if count >= 2**63:
+            raise ValueError(f"a window of {count} taps is too large for offsets; use indices")
+        return count
+
+    @property
+    def element(self) -> Element:
+        """The type of the labels that a forward function returns."""
+        return INT64 if self.name == "indices" else _smallest_unsigned(self.labels)
+
+    def carried(self, source: Element) -> np.dtype[Any]:
+        """Return the dtype for labels in registers: selects are cheapest at the values' width."""
+        return np.dtype(f"u{max(_smallest_unsigned(self.labels).size, source.exact.itemsize)}")
+
+    def weights(self, axis: int) -> tuple[int, int]:
+        """Return what one tap and what one cell along an axis add to a label."""
+        weight = self._count_after(axis)
+        return (0, weight) if self.name == "indices" else (weight, 0)
+
+    @property
+    def shift(self) -> tuple[int, ...] | None:
+        """What a step along each axis adds to a label besides what kernels count, if anything.
+
+        Kernels know only the axes along which pooling does something; indices
+        also count the other pooled axes.
+        """
+        spans = self.window.spans
+        idle = [
+            axis for axis in self.window.pooled if not spans[axis].active and spans[axis].cells > 1
+        ]
+        if self.name == "offsets" or not idle:
+            return None
+        return tuple(self._count_after(axis) if axis in idle else 0 for axis in range(len(spans)))
+
+    def check(self, element: Element) -> None:
+        """Refuse saved labels of a type that cannot have held them."""
+        if element.kind not in "iu":
+            raise TypeError(f"{self.name} must have an integer dtype, not {element}")
+        if self.labels > element.limits[1] + (element.kind == "i"):
+            raise TypeError(
+                f"{self.name} of dtype {element} cannot tell {self.labels} positions apart; "
+                f"the forward function returns {self.element}"
+            )

@@ -1,0 +1,112 @@
+"""Makes functions of lanes callable from a Numba kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.np.numpy_support import as_dtype, from_dtype
+
+from numbapool._lanes.symbol import Emitter, Symbol, llvm_type
+
+Step = TypeVar("Step", bound=Callable[..., Any])
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    """Numba's name for a vector register."""
+
+    def __init__(self, element: np.dtype[Any], lanes: int) -> None:
+        self.element = element
+        self.lanes = lanes
+        super().__init__(f"Lanes({element}, {lanes})")
+
+
+def inliner(extending: ModuleType | None, emitter: type[Emitter]) -> Callable[[Step], Step]:
+    """Return a decorator that turns a function of lanes into a step of a kernel.
+
+    A step takes and returns scalars, lanes, None and (named) tuples of these.
+    `extending` is the extension module of the Numba target, or None if kernels
+    are interpreted.
+    """
+    if extending is None:
+        return _interpreted
+
+    @extending.register_model(_LanesType)
+    class Model(extending.models.PrimitiveModel):  # type: ignore[misc,name-defined]
+        def __init__(self, manager: Any, kind: _LanesType) -> None:
+            super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+
+    def inline(step: Step) -> Step:
+        def define(_: Any, *argument_types: Any) -> Any:
+            arguments = types.StarArgTuple.from_types([types.unliteral(t) for t in argument_types])
+
+            def generate(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+                writer = emitter(builder)
+                return _pack(context, writer, step(*_unpack(writer, arguments, values[0])))
+
+            # The result's type is whatever a run on throwaway symbols returns.
+            scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "scratch")
+            trial = emitter(ir.IRBuilder(scratch.append_basic_block()))
+            return _type_of(step(*_unpack(trial, arguments, None)))(arguments), generate
+
+        define.__name__ = step.__name__
+        return cast(Step, extending.intrinsic(define))
+
+    return inline
+
+
+def _interpreted(step: Step) -> Step:
+    def typed(value: Any) -> Any:
+        """Give a kernel's loop counters the type that they have when it is compiled."""
+        if type(value) is tuple:
+            return tuple(map(typed, value))
+        return np.int64(value) if type(value) is int else value
+
+    # Hardware does not warn about NaN or overflow in lanes that are thrown away.
+    @np.errstate(all="ignore")
+    def run(*arguments: Any) -> Any:
+        return step(*typed(arguments))
+
+    return cast(Step, run)
+
+
+def _unpack(emitter: Emitter, kind: Any, value: ir.Value | None) -> Any:
+    """Wrap a Numba value in symbols. Without a value, make placeholders."""
+    if kind == types.none:
+        return None
+    if isinstance(kind, types.BaseTuple):
+        members = [
+            _unpack(emitter, member, value and emitter.builder.extract_value(value, place))
+            for place, member in enumerate(kind)
+        ]
+        named = isinstance(kind, types.BaseNamedTuple)
+        return kind.instance_class(*members) if named else tuple(members)
+    if isinstance(kind, _LanesType):
+        dtype, count = kind.element, kind.lanes
+    else:
+        dtype, count = as_dtype(kind), None
+    return Symbol(emitter, value or ir.Constant(llvm_type(dtype, count), ir.Undefined), dtype)
+
+
+def _type_of(result: Any) -> Any:
+    """Return the Numba type of what a step returned."""
+    if result is None:
+        return types.none
+    if isinstance(result, tuple):
+        return types.BaseTuple.from_types([_type_of(one) for one in result], type(result))
+    count = result.count if isinstance(result, Symbol) else result.ndim and result.size
+    return _LanesType(result.dtype, count) if count else from_dtype(result.dtype)
+
+
+def _pack(context: Any, emitter: Emitter, result: Any) -> ir.Value:
+    """Turn what a step returned into a Numba value."""
+    if result is None:
+        return context.get_dummy_value()
+    if isinstance(result, tuple):
+        members = [_pack(context, emitter, one) for one in result]
+        return context.make_tuple(emitter.builder, _type_of(result), members)
+    return (result if isinstance(result, Symbol) else emitter.constant(result)).value

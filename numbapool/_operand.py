@@ -1,0 +1,72 @@
+"""An array of any library, as the backends see it: memory at an address."""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._elements import Element
+
+#: The `device` of arrays in Numba's CUDA simulator. Host memory has None, and a GPU its number.
+SIMULATOR = -1
+
+
+def host_array(address: int, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a flat array on `size` bytes of host memory, for a kernel that is interpreted."""
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype)
+
+
+class Operand(NamedTuple):
+    """Where an array's elements are."""
+
+    #: Keeps the memory alive, and is what the caller gets back.
+    array: Any
+    library: Library
+    device: int | None
+    address: int
+    shape: tuple[int, ...]
+    #: In bytes.
+    strides: tuple[int, ...]
+    element: Element
+
+    def byte_range(self) -> tuple[int, int]:
+        """Return the first address that the array uses, and the one after its last."""
+        reaches = [
+            (length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return low, low + sum(map(abs, reaches)) + self.element.size
+
+    def may_overlap(self, other: Operand) -> bool:
+        """Tell whether two arrays could share memory."""
+        (low, high), (other_low, other_high) = self.byte_range(), other.byte_range()
+        return low < other_high and other_low < high
+
+
+class Library(ABC):
+    """What differs between NumPy, PyTorch, CuPy and Numba arrays."""
+
+    @abstractmethod
+    def read(self, array: Any, name: str) -> Operand:
+        """Describe one of this library's arrays, which is the argument `name`."""
+
+    @abstractmethod
+    def empty(
+        self, like: Operand, shape: tuple[int, ...], element: Element, order: tuple[int, ...]
+    ) -> Any:
+        """Allocate a dense array on the device and the stream of `like`."""
+
+    def stream(self, operand: Operand) -> int | None:
+        """Return the handle of the CUDA stream that orders work on an array, if there is one."""
+        return None
+
+    def is_writable(self, operand: Operand) -> bool:
+        """Tell whether a kernel may store results in an array."""
+        return True
+
+    def written(self, operand: Operand) -> None:  # noqa: B027
+        """Tell the library that a kernel has changed an array."""

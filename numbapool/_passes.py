@@ -1,0 +1,257 @@
+"""Each pooling operation as passes over arrays: which formulas run, on what, in which order."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from numbapool import _checks
+from numbapool._arrays import read_array
+from numbapool._dispatch import Call
+from numbapool._elements import FLOAT64, Element, element_of
+from numbapool._formulas.base import BackwardArrays, ForwardArrays, Reduction
+from numbapool._formulas.extreme import Extreme, Routed, Winner
+from numbapool._formulas.norm import (
+    NormGradient,
+    PeakGradient,
+    PeakWinner,
+    SignGradient,
+    norm,
+    norm_work,
+)
+from numbapool._formulas.total import Divisor, float_work, spread, total
+from numbapool._labels import Labelling
+from numbapool._operand import Operand
+from numbapool._window import Window, window_on
+
+#: window, stride, padding, dilation, axes, layout and ceil_mode, as the caller gave them.
+Geometry = tuple[Any, ...]
+
+
+class Mean(NamedTuple):
+    """How a sum becomes a mean."""
+
+    count_padding: bool
+    divisor: float | None
+
+    @classmethod
+    def checked(cls, count_include_pad: Any, divisor: Any, min_count: Any) -> Mean:
+        """Validate the arguments of a mean."""
+        if _checks.integer(min_count, "min_count", 1) > 1:
+            raise ValueError(f"min_count must be 1, not {min_count}: no cell can be missing")
+        if divisor is not None:
+            divisor = _checks.real(divisor, "divisor")
+            if not 2.0**-1022 <= abs(divisor) < math.inf:
+                raise ValueError(f"divisor must be finite and not zero, not {divisor}")
+        return cls(_checks.flag(count_include_pad, "count_include_pad"), divisor)
+
+
+def _division(window: Window, mean: Mean | None) -> tuple[Divisor, float, bool]:
+    """Return the kind of divisor, its value if it is fixed, and whether padding is counted."""
+    if mean is None:
+        return "none", 1.0, False
+    if mean.divisor is not None:
+        return "fixed", mean.divisor, False
+    if all(span.always_full(mean.count_padding) for span in window.spans):
+        return "fixed", float(window.taps), False
+    return "count", 1.0, mean.count_padding
+
+
+def _result_element(dtype: Any) -> Element | None:
+    element = None if dtype is None else element_of(dtype, "dtype")
+    if element and element.kind == "b":
+        raise TypeError("dtype must be an integer or a floating type, not bool")
+    return element
+
+
+def _power(p: Any) -> float:
+    power = _checks.real(p, "p")
+    if not power > 0:
+        raise ValueError(f"p must be above 0, or inf, not {p}")
+    return power
+
+
+def _forward_inputs(x: Any, geometry: Geometry) -> tuple[Operand, Window]:
+    source = read_array(x, "x")
+    return source, window_on(source.shape, *geometry)
+
+
+def _reduce(
+    source: Operand,
+    window: Window,
+    formula: Reduction,
+    out: Any,
+    parameter: float = 1.0,
+    count_padding: bool = False,
+) -> Any:
+    with Call(window, {"x": source}, out, window.result_shape, formula.result) as call:
+        y = call.target()
+        call.run(formula, ForwardArrays(call.dense(source), y), parameter, count_padding)
+        return call.result(y)
+
+
+def _find_winners(
+    call: Call, kind: type[Winner], largest: bool, x: Operand, y: Operand, labelling: Labelling
+) -> Operand:
+    labels = call.per_window(labelling.element)
+    formula = kind(x.element, y.element, largest, labels.element, labelling.carried(x.element))
+    call.run(formula, ForwardArrays(x, y, labels), labelling=labelling)
+    return labels
+
+
+def extreme_forward(
+    largest: bool, x: Any, geometry: Geometry, indices: Any, offsets: Any, out: Any
+) -> Any:
+    """Max or min pooling."""
+    source, window = _forward_inputs(x, geometry)
+    labellings = [Labelling("indices", window)] if _checks.flag(indices, "return_indices") else []
+    labellings += [Labelling("offsets", window)] if _checks.flag(offsets, "return_offsets") else []
+    if not labellings:
+        return _reduce(source, window, Extreme(source.element, source.element, largest), out)
+    for labelling in labellings:
+        labelling.check(labelling.element)
+    with Call(window, {"x": source}, out, window.result_shape, source.element) as call:
+        dense, y = call.dense(source), call.target()
+        labels = [
+            call.labels(_find_winners(call, Winner, largest, dense, y, one), one)
+            for one in labellings
+        ]
+        return call.result(y), *labels
+
+
+def total_forward(mean: Mean | None, x: Any, geometry: Geometry, dtype: Any, out: Any) -> Any:
+    """Sum pooling, or mean pooling."""
+    source, window = _forward_inputs(x, geometry)
+    divisor, by, count_padding = _division(window, mean)
+    formula = total(source.element, _result_element(dtype), window.most_cells, divisor, by)
+    return _reduce(source, window, formula, out, by, count_padding)
+
+
+def norm_forward(x: Any, geometry: Geometry, p: Any, out: Any) -> Any:
+    """Lp pooling."""
+    source, window = _forward_inputs(x, geometry)
+    power, result = _power(p), source.element if source.element.kind == "f" else FLOAT64
+    return _reduce(
+        source, window, norm(source.element, result, window.most_cells, power), out, power
+    )
+
+
+def _backward_call(
+    grad: Any, x: Any, geometry: Geometry, out: Any, needs: str = "", **saved: Any
+) -> tuple[Call, dict[str, Operand]]:
+    """Validate the arrays of a backward function. `needs` says why a shape will not do for `x`."""
+    inputs = {"grad": read_array(grad, "grad")}
+    element = inputs["grad"].element
+    if element.kind != "f":
+        raise TypeError(f"grad must have a floating dtype, not {element}")
+    if not isinstance(x, tuple):
+        inputs["x"] = read_array(x, "x")
+    elif needs:
+        raise TypeError(
+            f"x must be the array itself, not a shape such as {_checks.show(x)}: {needs}"
+        )
+    window = window_on(
+        inputs["x"].shape if "x" in inputs else _checks.shape_of(x, "the shape x"), *geometry
+    )
+    inputs |= {name: read_array(array, name) for name, array in saved.items() if array is not None}
+    for name, operand in inputs.items():
+        if name != "x" and operand.shape != window.result_shape:
+            raise ValueError(
+                f"{name} must have the shape {window.result_shape} that pooling {window.shape} "
+                f"gives, not {operand.shape}"
+            )
+    return Call(window, inputs, out, window.shape, element), inputs
+
+
+def extreme_backward(
+    largest: bool, grad: Any, x: Any, geometry: Geometry, indices: Any, offsets: Any, out: Any
+) -> Any:
+    """The gradient of max or min pooling. Winners that were not saved are found again."""
+    if indices is not None and offsets is not None:
+        raise ValueError("give indices or offsets, not both")
+    saved = indices is not None or offsets is not None
+    needs = "" if saved else "without indices or offsets, its values tell which cells won"
+    call, inputs = _backward_call(grad, x, geometry, out, needs, indices=indices, offsets=offsets)
+    window, element = call.window, inputs["grad"].element
+    with call:
+        if saved:
+            labelling = Labelling("offsets" if indices is None else "indices", window)
+            labelling.check(inputs[labelling.name].element)
+            labels = call.dense_labels(inputs[labelling.name], labelling)
+        else:
+            labelling, source = Labelling.compact(window), call.dense(inputs["x"])
+            labels = _find_winners(
+                call, Winner, largest, source, call.per_window(source.element), labelling
+            )
+        formula, dx = (
+            Routed(element, float_work(window.most_windows, element), labels.element),
+            call.target(),
+        )
+        call.run(
+            formula,
+            BackwardArrays(call.dense(inputs["grad"]), labels, None, dx),
+            labelling=labelling,
+        )
+        return call.result(dx)
+
+
+def total_backward(
+    mean: Mean | None, grad: Any, x: Any, geometry: Geometry, dtype: Any, out: Any
+) -> Any:
+    """The gradient of sum or mean pooling."""
+    _result_element(dtype)
+    call, inputs = _backward_call(grad, x, geometry, out)
+    divisor, by, count_padding = _division(call.window, mean)
+    formula = spread(inputs["grad"].element, call.window.most_windows, divisor, by)
+    with call:
+        dx = call.target()
+        call.run(
+            formula, BackwardArrays(call.dense(inputs["grad"]), None, None, dx), by, count_padding
+        )
+        return call.result(dx)
+
+
+def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: Any) -> Any:
+    """The gradient of Lp pooling."""
+    power = _power(p)
+    call, inputs = _backward_call(grad, x, geometry, out, "the gradient depends on its values", y=y)
+    if "y" in inputs and inputs["y"].element.kind != "f":
+        raise TypeError(
+            f"y must be the floating result of lp_pool, not of dtype {inputs['y'].element}"
+        )
+    window, element = call.window, inputs["grad"].element
+    work = float_work(window.most_windows, element)
+    with call:
+        source, labelling, saved = call.dense(inputs["x"]), None, None
+        formula: SignGradient
+        if power == 1:
+            formula = SignGradient(element, work, source.element)
+        elif power == math.inf:
+            labelling = Labelling.compact(window)
+            saved = _find_winners(
+                call, PeakWinner, True, source, call.per_window(element), labelling
+            )
+            formula = PeakGradient(element, work, labels=saved.element, source=source.element)
+        else:
+            saved = (
+                call.dense(inputs["y"]) if "y" in inputs else _norms(call, source, element, power)
+            )
+            work = norm_work(
+                window.most_windows, power, element, source.element, saved.element
+            ).stored
+            formula = NormGradient(element, work, source.element, saved.element, square=power == 2)
+        dx = call.target()
+        call.run(
+            formula,
+            BackwardArrays(call.dense(inputs["grad"]), saved, source, dx),
+            power,
+            labelling=labelling,
+        )
+        return call.result(dx)
+
+
+def _norms(call: Call, x: Operand, grad: Element, p: float) -> Operand:
+    """Compute the forward result again, without rounding it to a half."""
+    y = call.per_window(norm_work(1, p, grad, x.element))
+    call.run(norm(x.element, y.element, call.window.most_cells, p), ForwardArrays(x, y), p)
+    return y

@@ -1,0 +1,176 @@
+"""Tiles: the few neighbouring results that a kernel computes together, in registers.
+
+A tile runs along one axis: the width on the CPU, the height on the GPU. All
+that it reads along that axis is one *strip*. Neighbouring windows share their
+work on the strip, and fixed shuffles take the place of a loop over the taps.
+Lanes are ordered by position, then by channel.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.base import Gradient, Links, Reduction, State
+from numbapool._grid import Axis, Link, Run, cells_under, windows_over
+from numbapool._lanes import Lanes
+
+
+class Fold(NamedTuple):
+    """The window along a tile's axis, when it is a constant of the kernel."""
+
+    taps: int
+    stride: int
+    dilation: int
+    #: The padding before the first cell, modulo the stride.
+    phase: int
+
+
+class Round(NamedTuple):
+    """One shuffle of the strip, which hands each result lane one of its terms."""
+
+    #: For each result lane: the position in the strip, the strip's lane, and the tap.
+    position: Lanes
+    lane: Lanes
+    tap: Lanes
+    #: False for the result lanes that have no term left.
+    live: Lanes
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The shape of a tile: of windows in a forward kernel, of cells in a backward one.
+
+    Without a `fold` the kernel loops over the taps and a strip serves one of
+    them; the stride or the length must then be 1. With one, a backward tile's
+    length is a multiple of the stride.
+    """
+
+    backward: bool
+    length: int
+    channels: int
+    fold: Fold | None = None
+    #: Whether idle lanes round each lane count up to a power of two.
+    padded: bool = False
+
+    @cached_property
+    def _terms(self) -> list[list[tuple[int, int]]]:
+        """For each result, the position (a cell or a window) and the tap of each of its terms."""
+        taps, stride, dilation, phase = self.fold or Fold(1, 1, 1, 0)
+        if not self.backward:
+            return [
+                [(at * stride + tap * dilation, tap) for tap in range(taps)]
+                for at in range(self.length)
+            ]
+        starts = [
+            [(at + phase - tap * dilation, tap) for tap in range(taps)] for at in range(self.length)
+        ]
+        return [
+            [(start // stride, tap) for start, tap in row if start % stride == 0] for row in starts
+        ]
+
+    @cached_property
+    def lead(self) -> int:
+        """Where the strip starts, counted from the first result's own position."""
+        return min(position for terms in self._terms for position, _ in terms)
+
+    @cached_property
+    def span(self) -> int:
+        """The number of positions in the strip."""
+        return max(position for terms in self._terms for position, _ in terms) - self.lead + 1
+
+    def _lanes(self, positions: int) -> int:
+        count = positions * self.channels
+        return 1 << (count - 1).bit_length() if self.padded else count
+
+    @property
+    def lanes(self) -> int:
+        """The number of result lanes."""
+        return self._lanes(self.length)
+
+    @property
+    def strip_lanes(self) -> int:
+        """The number of lanes in the strip."""
+        return self._lanes(self.span)
+
+    def _positions(self, count: int) -> Lanes:
+        # A scalar keeps the arithmetic on a single position out of the vector unit.
+        return (
+            np.arange(self._lanes(count), dtype=np.int32) // self.channels
+            if count > 1
+            else np.int32(0)
+        )
+
+    @cached_property
+    def positions(self) -> Lanes:
+        """The position of each result lane."""
+        return self._positions(self.length)
+
+    @cached_property
+    def strip_positions(self) -> Lanes:
+        """The position of each lane of the strip."""
+        return self._positions(self.span)
+
+    @cached_property
+    def rounds(self) -> list[Round]:
+        """The shuffles that together hand every result all of its terms, in the order of the taps."""
+        result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
+        result %= self.length  # Idle lanes repeat the first ones.
+        rounds = []
+        for turn in range(max(map(len, self._terms))):
+            live = np.array([turn < len(terms) for terms in self._terms])
+            found = [terms[turn] if turn < len(terms) else (self.lead, 0) for terms in self._terms]
+            position, tap = (np.array(found, np.int32) - np.int32([self.lead, 0]))[result].T
+            rounds.append(Round(position, position * self.channels + channel, tap, live[result]))
+        return rounds
+
+    def run(self, axis: Axis, position: Lanes) -> Run:
+        """Link the tile that starts at `position` to the start of each strip that it needs."""
+        if self.fold is None:
+            return (windows_over if self.backward else cells_under)(axis, position, self.length)
+        zero = position * 0
+        if self.backward:
+            first = Link(zero, (position + axis.before) // axis.stride + self.lead, position)
+        else:
+            first = Link(zero, position, position * axis.stride - axis.before)
+        return Run(first, Link(zero, zero, zero), zero + 1)
+
+    def reduce(
+        self,
+        reduction: Reduction,
+        state: State,
+        strip: State,
+        axis: Axis,
+        link: Link,
+        parameter: Lanes,
+    ) -> State:
+        """Merge a strip of cells, which starts at `link`, into the state of the tile's windows."""
+        for position, lane, tap, _ in self.rounds:
+            term = tuple(part[lane] for part in strip)
+            where = link._replace(tap=link.tap + tap, cell=link.cell + position)
+            state = reduction.combine(state, reduction.locate(term, [(axis, where)]), parameter)
+        return state
+
+    def gather(
+        self,
+        gradient: Gradient,
+        total: Lanes,
+        strip: State,
+        x: Lanes,
+        links: Links,
+        parameter: Lanes,
+    ) -> Lanes:
+        """Add a strip of windows to the gradient of the tile's cells.
+
+        The last of the `links` is along the tile's axis.
+        """
+        *across, (axis, link) = links
+        for _, lane, tap, live in self.rounds:
+            term = tuple(part[lane] for part in strip)
+            where = link._replace(tap=link.tap + tap, cell=link.cell + self.positions)
+            share = gradient.share(term, x, [*across, (axis, where)], parameter)
+            total = total + (share if live.all() else np.where(live, share, 0))
+        return total

@@ -1,0 +1,152 @@
+"""What a backend is asked to do, and how much of that becomes constants of a kernel.
+
+Constants make a kernel several times faster, and each new set of them costs a
+compile. So small windows on large arrays are baked in, and everything else,
+shapes included, is passed at run time to the same source.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._formulas.base import Formula, Gradient
+from numbapool._grid import Axis, Grid
+from numbapool._lanes import Lanes
+from numbapool._operand import host_array
+from numbapool._tile import Fold, Tile
+
+#: Below this many cell-to-window links, a call is too short to be worth a compile of its own.
+SPECIALISE_FROM = 2**14
+#: Index arithmetic is done in 32 bits if all of it stays below this.
+NARROW_BELOW = 2**31
+
+_UNKNOWN_AXIS = Axis(*[None] * len(Axis._fields))
+#: A grid with nothing baked in.
+GENERAL = Grid(None, _UNKNOWN_AXIS, _UNKNOWN_AXIS, _UNKNOWN_AXIS, None)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One pass over dense arrays."""
+
+    formula: Formula
+    grid: Grid
+    parameter: float
+
+    @property
+    def backward(self) -> bool:
+        """Whether the result has the shape of the cells, and not of the windows."""
+        return isinstance(self.formula, Gradient)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        """The five lengths of what is written."""
+        return self.grid.cell_shape if self.backward else self.grid.window_shape
+
+    @property
+    def links(self) -> int:
+        """Roughly how many terms the pass handles."""
+        taps = math.prod(min(axis.taps, axis.cells) for axis in self.grid.axes)
+        return int(max(math.prod(self.grid.window_shape) * taps, math.prod(self.result_shape)))
+
+    @property
+    def worth_specialising(self) -> bool:
+        """Whether the pass is long enough to get a kernel of its own."""
+        return self.links >= SPECIALISE_FROM
+
+    def host_arrays(self, addresses: Sequence[int]) -> list[NDArray[Any] | None]:
+        """Return flat arrays on host memory, for a kernel that is interpreted."""
+        cells, windows = math.prod(self.grid.cell_shape), math.prod(self.grid.window_shape)
+        elements = self.formula.elements
+        arrays = []
+        for name, element, address in zip(elements._fields, elements, addresses, strict=True):
+            count = cells if name in ("x", "dx") else windows
+            arrays.append(element and host_array(address, count * element.size, element.stored))
+        return arrays
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Everything that tells one compiled kernel from another."""
+
+    formula: Formula
+    #: None stands for a number that is passed at run time.
+    baked: Grid
+    tile: Tile
+    index: np.dtype[Any]
+
+    @property
+    def number_count(self) -> int:
+        """How many numbers are passed at run time."""
+        return self.baked.flatten().count(None)
+
+    def numbers(self, grid: Grid) -> list[int]:
+        """Pick the numbers that are passed at run time."""
+        pairs = zip(self.baked.flatten(), grid.flatten(), strict=True)
+        return [given for baked, given in pairs if baked is None]
+
+    def bind(self, numbers: Iterable[Lanes]) -> Grid:
+        """Rebuild the grid, inside a kernel, from the constants and the `numbers`."""
+        given = (number.astype(self.index) for number in numbers)
+        return Grid.unflatten(
+            next(given) if one is None else self.index.type(one) for one in self.baked.flatten()
+        )
+
+    def tile_counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
+        """Return the number of tiles along each axis of a result, for tiles that run `along` one."""
+        sizes = [1, 1, 1, 1, self.tile.channels]
+        sizes[along] = self.tile.length
+        return tuple(
+            (length + (size - 1)) // size for length, size in zip(shape, sizes, strict=True)
+        )
+
+
+def fold_of(axis: Axis) -> Fold | None:
+    """Return an axis's window if it is of a kind to bake in.
+
+    Boxes at stride 1 are often tried in many sizes, so they qualify only while small.
+    """
+    if axis.taps > (8 if axis.stride == 1 else 32) or axis.stride > 32 or axis.dilation > 8:
+        return None
+    return Fold(axis.taps, axis.stride, axis.dilation, axis.before % axis.stride)
+
+
+def _baked_axis(axis: Axis) -> Axis:
+    if (axis.cells, axis.windows, axis.taps, axis.stride, axis.before) == (1, 1, 1, 1, 0):
+        return axis._replace(tap_weight=0, cell_weight=0)
+    trivial = ("stride", "dilation", "common", "tap_weight", "cell_weight")
+    names = [name for name in trivial if getattr(axis, name) <= 1]
+    if fold_of(axis):
+        names += ["taps", "stride", "dilation", "common", "inverse"]
+    return _UNKNOWN_AXIS._replace(**{name: getattr(axis, name) for name in names})
+
+
+def _index_dtype(grid: Grid, tile: Tile) -> np.dtype[Any]:
+    """Return int32 if no position overflows it, even in the padding or in a tile's idle lanes."""
+    pitch, overshoot, products = grid.inner, tile.strip_lanes + tile.lanes, 0
+    for axis in grid.axes[::-1]:
+        extent = axis.taps * axis.dilation
+        after = max(0, axis.windows * axis.stride - axis.cells)
+        overshoot += (axis.before + after + 2 * extent + tile.length * axis.stride) * pitch
+        pitch *= max(axis.cells, axis.windows)
+        idle = axis.stride * (axis.stride + axis.dilation + tile.lanes + tile.strip_lanes)
+        products = max(products, axis.counted_to + idle, axis.tap_weight, axis.cell_weight)
+    narrow = grid.outer * pitch + overshoot + products < NARROW_BELOW
+    return np.dtype(np.int32 if narrow else np.int64)
+
+
+def variant_of(task: Task, tile: Tile) -> Variant:
+    """Return the variant that runs a task with the tile that a backend chose."""
+    grid, baked = task.grid, GENERAL
+    if task.worth_specialising:
+        depth, height, width = map(_baked_axis, grid.axes)
+        baked = Grid(
+            None, depth, height, width, grid.inner if grid.inner == tile.channels else None
+        )
+    return Variant(task.formula, baked, tile, _index_dtype(grid, tile))

@@ -1,0 +1,87 @@
+"""Shares a kernel's tiles out among Numba's threads, where that is safe.
+
+Kernels are serial C functions of a band of tiles. One `prange` loop calls them
+by address, so no kernel pays for a parallel compile, and any of them can also
+run on the calling thread alone.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from numbapool._fork import is_fork
+from numbapool._jit import compile_lock, disk_cache
+from numba.core.caching import FunctionCache
+
+#: Waking a thread pays only if it gets this many terms.
+LINKS_PER_THREAD = 2**17
+
+_SIGNATURE = types.void(*[types.int64] * 4)
+# The `workqueue` threading layer aborts the process if two threads enter it.
+_threads_in_use = threading.Lock()
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_: Any, kernel: Any, packet: Any, first: Any, last: Any) -> Any:
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], signature.as_pointer()), values[1:])
+
+    return _SIGNATURE, generate
+
+
+def _run_bands(kernel: int, packet: int, tiles: int, bands: int) -> None:
+    """Give each thread an equal band of planes, rows and tiles."""
+    for band in numba.prange(bands):
+        number = numba.int64(band)
+        _call(kernel, packet, tiles * number // bands, tiles * (number + 1) // bands)
+
+
+@cache
+def _parallel_loop() -> Any:
+    with compile_lock:
+        # Starting Numba's OpenMP layer resets the thread count that it shares with PyTorch.
+        torch = sys.modules.get("torch")
+        torch_threads = torch and torch.get_num_threads()
+        numba.get_num_threads()
+        if torch and torch.get_num_threads() != torch_threads:
+            torch.set_num_threads(torch_threads)
+        loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
+        loop._cache = disk_cache(FunctionCache, _run_bands)
+        loop.compile(_SIGNATURE)
+        return loop
+
+
+def thread_count() -> int:
+    """Return how many threads a large call uses. GNU OpenMP hangs in a fork, so there it is 1."""
+    if is_fork() or numba.config.DISABLE_JIT:
+        return 1
+    _parallel_loop()
+    return int(numba.get_num_threads())
+
+
+def run_in_parallel(kernel: int, packet: int, tiles: int, links: int) -> bool:
+    """Run a kernel on several threads, or return False if the caller should run it alone."""
+    wanted = min(tiles, links // LINKS_PER_THREAD)
+    if wanted < 2 or (threads := thread_count()) < 2 or not _threads_in_use.acquire(blocking=False):
+        return False
+    try:
+        _parallel_loop()(kernel, packet, tiles, min(threads, wanted))
+    finally:
+        _threads_in_use.release()
+    return True
+
+
+def describe_threads() -> tuple[int, str]:
+    """Return the number of threads and the name of Numba's threading layer."""
+    if is_fork():
+        return 1, "not used in a forked process"
+    return thread_count(), "not used" if numba.config.DISABLE_JIT else numba.threading_layer()

@@ -1,0 +1,73 @@
+"""The GPU's walk over cells, for every gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from numba import cuda
+
+from numbapool._elements import Element
+from numbapool._formulas.base import Gradient
+from numbapool._grid import Run, Spot, follow
+from numbapool._lanes import Lanes
+from numbapool._variant import Variant
+from numbapool.cuda.instructions import inline
+from numbapool.cuda.memory import load, store
+from numbapool.cuda.tiling import Job, column_of, tile_steps
+
+
+def backward_kernel(variant: Variant) -> Callable[..., None]:
+    """Return the kernel that computes the gradient of every cell."""
+    gradient, tile = cast(Gradient, variant.formula), variant.tile
+    elements = gradient.elements
+    open_job, find_tile = tile_steps(variant)
+
+    def read(
+        array: Lanes, element: Element | None, column: tuple[list[Lanes], list[Lanes]]
+    ) -> Lanes:
+        return element and load(array, *column, tile.channels, element.stored.type(0))
+
+    @inline
+    def start_tile(job: Job, spot: Spot) -> tuple[Lanes, Lanes]:
+        x = read(job.arrays.x, elements.x, column_of(job.grid.cell_shape, spot, tile.length))
+        return x, np.zeros(tile.lanes, gradient.work)
+
+    @inline
+    def add_strip(
+        job: Job, spot: Spot, x: Lanes, total: Lanes, runs: tuple[Run, ...], steps: Any
+    ) -> Lanes:
+        grid = job.grid
+        layer, row, column = map(follow, runs, steps)
+        top = spot.plane, layer.window, row.window, column.window, spot.channel
+        source = column_of(grid.window_shape, top, tile.span, runs, steps)
+        grad, saved = (
+            read(job.arrays.grad, elements.grad, source),
+            read(job.arrays.saved, elements.saved, source),
+        )
+        positions = layer.window, row.window + tile.strip_positions, column.window
+        strip = gradient.weigh(grad, saved, grid.along(positions), job.parameter)
+        across, along = [(grid.depth, layer), (grid.width, column)], (grid.height, row)
+        return tile.gather(gradient, total, strip, x, [*across, along], job.parameter)
+
+    @inline
+    def store_tile(job: Job, spot: Spot, x: Lanes, total: Lanes) -> None:
+        target = column_of(job.grid.cell_shape, spot, tile.length)
+        store(job.arrays.dx, *target, tile.channels, gradient.finish(total, x))
+
+    def backward(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
+        """Gather for each cell from the windows that hold it: no atomics, so the same bits each run."""
+        job = open_job(addresses, parameter, numbers)
+        number = cuda.grid(1)
+        while number < tiles:
+            spot, runs, (layers, rows, columns) = find_tile(job, number)
+            x, total = start_tile(job, spot)
+            for row in range(rows):
+                for layer in range(layers):
+                    for column in range(columns):
+                        total = add_strip(job, spot, x, total, runs, (layer, row, column))
+            store_tile(job, spot, x, total)
+            number += cuda.gridsize(1)
+
+    return backward

@@ -1,0 +1,229 @@
+"""All use of CUDA's host interface: compiling, launching, devices and streams."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import config, cuda, from_dtype, types
+
+from numbapool._jit import compile_lock, disk_cache, name_kernel
+from numbapool._operand import SIMULATOR, Operand
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+#: Takes the arrays' addresses and a stream.
+Launch: TypeAlias = Callable[[Sequence[int], int], None]
+
+_BLOCK = 128
+_MOST_BLOCKS = 2**31 - 1
+# The simulator keeps the running kernel in global state.
+_simulator_lock = threading.Lock()
+
+
+class Source(NamedTuple):
+    """A kernel before it is compiled.
+
+    Every kernel takes a tuple of addresses, a count of work items, a float, and
+    a tuple of integers. Numba's array arguments would cost more than the launch.
+    """
+
+    build: Callable[[Any], Callable[..., None]]
+    #: The argument of `build`.
+    identity: Any
+    addresses: int
+    index: np.dtype[Any]
+    numbers: int
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        """The Numba types of the arguments."""
+        numbers = types.UniTuple(from_dtype(self.index), self.numbers)
+        return types.UniTuple(types.uint64, self.addresses), types.int64, types.float64, numbers
+
+
+@cache
+def _api() -> Any:
+    try:
+        metadata.version("numba-cuda")
+    except metadata.PackageNotFoundError:
+        raise RuntimeError(
+            "GPU arrays need the numba-cuda package: install numbapool with its cu12 or cu13 extra"
+        ) from None
+    cuda.cudadrv.driver.driver.ensure_initialized()
+    return importlib.import_module("cuda.bindings.driver")
+
+
+def _checked(answer: tuple[Any, ...]) -> Any:
+    """Return the value of a driver call, or raise its error."""
+    if answer[0]:
+        raise RuntimeError(f"the CUDA driver reported {answer[0].name}")
+    return answer[-1]
+
+
+@cache
+def _primary_context(device: int) -> Any:
+    """Return the context that PyTorch, CuPy and Numba share on a device."""
+    return _checked(_api().cuDevicePrimaryCtxRetain(_checked(_api().cuDeviceGet(device))))
+
+
+@contextmanager
+def _on(device: int) -> Iterator[None]:
+    """Make a device current for this thread, and then restore what was."""
+    _checked(_api().cuCtxPushCurrent(_primary_context(device)))
+    try:
+        yield
+    finally:
+        _api().cuCtxPopCurrent()
+
+
+@contextmanager
+def numpy_for_compiler() -> Iterator[None]:
+    """Lend NumPy 2.5 the `row_stack` that numba-cuda looks up when it first compiles."""
+    missing = "row_stack" not in vars(np)
+    if missing:
+        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        yield
+    finally:
+        if missing:
+            del vars(np)["row_stack"]
+
+
+_kernels: dict[tuple[Source, int | None], Any] = {}
+
+
+def _kernel(source: Source, device: int) -> Any:
+    """Return a kernel for a device, from memory, from disk or from the compiler."""
+    with compile_lock:
+        if (source, device) not in _kernels:
+            function = source.build(source.identity)
+            _kernels[source, device] = (
+                cuda.jit(function) if SIMULATED else _compile(function, source, device)
+            )
+        return _kernels[source, device]
+
+
+def _compile(function: Callable[..., None], source: Source, device: int) -> Any:
+    with _on(device), numpy_for_compiler():
+        from numba.cuda.dispatcher import CUDACache
+
+        name_kernel(function, (source.identity, metadata.version("numba-cuda")))
+        dispatcher = cuda.jit(function)
+        dispatcher._cache = disk_cache(CUDACache, function)
+        return dispatcher.compile(source.signature).library.get_cufunc(), dispatcher
+
+
+def launcher(
+    source: Source,
+    device: int | None,
+    count: int,
+    parameter: float,
+    numbers: Sequence[int],
+    host_arrays: Callable[[Sequence[int]], list[Any]],
+) -> Launch:
+    """Return a function that launches a kernel with these arguments.
+
+    `host_arrays` turns addresses into the flat arrays that the simulator needs.
+    """
+    if device is None or SIMULATED != (device == SIMULATOR):
+        raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
+    kernel = _kernel(source, device)
+
+    def simulate(addresses: Sequence[int], stream: int) -> None:
+        arguments = (
+            host_arrays(addresses),
+            count,
+            np.float64(parameter),
+            list(np.array(numbers, source.index)),
+        )
+        with _simulator_lock:
+            kernel[2, 1](*arguments)  # Each thread costs more than many elements do.
+
+    if SIMULATED:
+        return simulate
+    # Each argument gets eight bytes; being little-endian, an int32 is their first four.
+    words = (ctypes.c_uint64 * (source.addresses + 2 + len(numbers)))()
+    pointers = (ctypes.c_void_p * len(words))(
+        *(ctypes.addressof(words) + 8 * at for at in range(len(words)))
+    )
+    struct.pack_into(f"qd{len(numbers)}q", words, 8 * source.addresses, count, parameter, *numbers)
+    api, in_use = _api(), threading.Lock()
+    function = api.CUfunction(int(kernel[0].handle))
+    blocks = min(-(-count // _BLOCK), _MOST_BLOCKS)
+
+    def launch(addresses: Sequence[int], stream: int) -> None:
+        with in_use, _on(device):
+            words[: len(addresses)] = addresses
+            _checked(
+                api.cuLaunchKernel(
+                    function, blocks, 1, 1, _BLOCK, 1, 1, 0, stream, ctypes.addressof(pointers), 0
+                )
+            )
+
+    return launch
+
+
+def wait(device: int, waiting: int | None, working: int) -> None:
+    """Make one stream, or the host if it is None, wait for the work now on another stream."""
+    if SIMULATED:
+        return
+    api = _api()
+    with _on(device):
+        if waiting is None:
+            _checked(api.cuStreamSynchronize(working))
+            return
+        event = _checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            _checked(api.cuEventRecord(event, working))
+            _checked(api.cuStreamWaitEvent(waiting, event, 0))
+        finally:
+            api.cuEventDestroy(event)
+
+
+def device_of(address: int) -> int:
+    """Return the number of the GPU that holds an address. An empty array has none."""
+    if SIMULATED:
+        raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
+    api = _api()
+    if not address:
+        return int(cuda.get_current_device().id)
+    return int(
+        _checked(
+            api.cuPointerGetAttribute(
+                api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
+            )
+        )
+    )
+
+
+def device_array(
+    like: Operand, shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...]
+) -> Any:
+    """Allocate a Numba device array on the device and the stream of `like`."""
+    with _on(like.device or 0):
+        if hasattr(like.array, "__cuda_ndarray__"):
+            stream = like.array.stream
+        else:
+            handle = like.library.stream(like)
+            stream = cuda.external_stream(handle) if handle else 0
+        return cuda.device_array(shape, np.dtype(dtype), strides, stream=stream)
+
+
+def describe() -> str:
+    """Name the GPUs, or raise the reason why there are none."""
+    if SIMULATED:
+        return "Numba's CUDA simulator"
+    _api()
+    names = [
+        gpu.name.decode() if isinstance(gpu.name, bytes) else gpu.name
+        for gpu in cuda.list_devices()
+    ]
+    return ", ".join(names) or "none (the driver lists no device)"

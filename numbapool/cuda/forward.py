@@ -1,0 +1,73 @@
+"""The GPU's walk over windows, for every forward operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from numba import cuda
+
+from numbapool._formulas.base import Reduction, State
+from numbapool._grid import Run, Spot, follow
+from numbapool._lanes import Lanes, join
+from numbapool._variant import Variant
+from numbapool.cuda.instructions import inline
+from numbapool.cuda.memory import load, store
+from numbapool.cuda.tiling import Job, column_of, tile_steps
+
+
+def forward_kernel(variant: Variant) -> Callable[..., None]:
+    """Return the kernel that computes every window."""
+    reduction, tile = cast(Reduction, variant.formula), variant.tile
+    open_job, find_tile = tile_steps(variant)
+
+    @inline
+    def start_tile() -> tuple[State, State]:
+        return reduction.empty(tile.lanes), reduction.empty(tile.strip_lanes)
+
+    @inline
+    def add_column(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], steps: Any) -> State:
+        grid = job.grid
+        layer, row, column = map(follow, runs, steps)
+        top = spot.plane, layer.cell, row.cell, column.cell, spot.channel
+        starts, inside = column_of(grid.cell_shape, top, tile.span, runs, steps)
+        cells = load(job.arrays.x, starts, inside, tile.channels, reduction.neutral)
+        links = [(grid.depth, layer), (grid.width, column)]
+        lifted = reduction.lift(
+            cells, join(inside)[np.arange(tile.strip_lanes) // tile.channels], links, job.parameter
+        )
+        return reduction.combine(strip, lifted, job.parameter)
+
+    @inline
+    def add_strip(job: Job, state: State, strip: State, rows: Run, step: Lanes) -> State:
+        return tile.reduce(
+            reduction, state, strip, job.grid.height, follow(rows, step), job.parameter
+        )
+
+    @inline
+    def store_tile(job: Job, spot: Spot, state: State) -> None:
+        positions = spot.layer, spot.row + tile.positions, spot.column
+        results = reduction.finish(state, job.grid.along(positions), job.parameter)
+        for array, values in zip(job.arrays[1:], results, strict=False):
+            store(
+                array, *column_of(job.grid.window_shape, spot, tile.length), tile.channels, values
+            )
+
+    def forward(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
+        """Reduce a tile's columns into one strip of registers, then reduce along the strip."""
+        job = open_job(addresses, parameter, numbers)
+        number = cuda.grid(1)
+        while number < tiles:
+            spot, runs, (layers, rows, columns) = find_tile(job, number)
+            state, empty_strip = start_tile()
+            for row in range(rows):
+                strip = empty_strip
+                for layer in range(layers):
+                    for column in range(columns):
+                        strip = add_column(job, spot, strip, runs, (layer, row, column))
+                state = add_strip(job, state, strip, runs[1], row)
+            store_tile(job, spot, state)
+            number += cuda.gridsize(1)
+
+    return forward

@@ -1,0 +1,40 @@
+"""Turns a task into launches of a CUDA kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from numbapool._variant import Task, Variant, variant_of
+from numbapool.cuda import driver
+from numbapool.cuda.backward import backward_kernel
+from numbapool.cuda.forward import forward_kernel
+from numbapool.cuda.memory import WIDEST_ACCESS
+from numbapool.cuda.tiling import ALONG, choose_tile
+
+
+def kernel_source(variant: Variant) -> driver.Source:
+    """Describe the kernel of a variant."""
+    build = backward_kernel if variant.tile.backward else forward_kernel
+    return driver.Source(
+        build, variant, len(variant.formula.elements), variant.index, variant.number_count
+    )
+
+
+def prepare(task: Task, device: int) -> Callable[[Sequence[int], int], None]:
+    """Return a function that runs a task on the arrays at some addresses, on a stream."""
+
+    @cache
+    def launcher(aligned: bool) -> driver.Launch:
+        variant = variant_of(task, choose_tile(task, aligned))
+        tiles = math.prod(variant.tile_counts(task.result_shape, ALONG))
+        numbers = variant.numbers(task.grid)
+        return driver.launcher(
+            kernel_source(variant), device, tiles, task.parameter, numbers, task.host_arrays
+        )
+
+    def launch(addresses: Sequence[int], stream: int) -> None:
+        launcher(math.gcd(*addresses) % WIDEST_ACCESS == 0)(addresses, stream)
+
+    return launch
