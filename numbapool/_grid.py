@@ -7,6 +7,7 @@ and a window has *taps*. Every function here works on lanes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ class Axis(NamedTuple):
     stride: Lanes
     dilation: Lanes
     before: Lanes
+    #: 1 if any window reaches beyond the cells, else 0.
+    overhangs: Lanes
     #: A mean counts the taps that lie on the cells ``[counted_from, counted_to)``.
     counted_from: Lanes
     counted_to: Lanes
@@ -116,10 +119,8 @@ def ceil_divide(a: Lanes, b: Lanes) -> Lanes:
 
 def offset_of(shape: tuple[Lanes, ...], spot: Iterable[Lanes]) -> Lanes:
     """Return the flat position of a spot in a C-ordered array."""
-    offset = 0
-    for length, position in zip(shape, spot, strict=True):
-        offset = offset * length + position
-    return offset
+    # In a sum of products, the compiler can move each term out of the loops that do not change it.
+    return sum(position * math.prod(shape[axis + 1 :]) for axis, position in enumerate(spot))
 
 
 def position_of(shape: tuple[Lanes, ...], offset: Lanes) -> tuple[Lanes, ...]:
@@ -137,7 +138,7 @@ def _taps_between(axis: Axis, window: Lanes, low: Lanes, high: Lanes) -> tuple[L
     """Return the first of a window's taps on the cells ``[low, high)``, and their number."""
     start = window * axis.stride - axis.before
     first = ceil_divide(np.maximum(low - start, 0), axis.dilation)
-    end = np.minimum(ceil_divide(np.maximum(high - start, 0), axis.dilation), axis.taps)
+    end = np.minimum(ceil_divide(high - start, axis.dilation), axis.taps)
     return first, end - first
 
 
@@ -147,6 +148,7 @@ def cells_under(axis: Axis, window: Lanes, together: int = 1) -> Run:
     With `together`, keep each tap that reaches a cell in any of that many windows.
     """
     tap, steps = _taps_between(axis, window, (1 - together) * axis.stride, axis.cells)
+    tap, steps = np.where(axis.overhangs, tap, 0), np.where(axis.overhangs, steps, axis.taps)
     cell = window * axis.stride - axis.before + tap * axis.dilation
     zero = tap * 0
     return Run(Link(tap, window, cell), Link(zero + 1, zero, axis.dilation), steps)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._formulas.base import Formula, Gradient
-from numbapool._grid import Axis, Grid
+from numbapool._grid import Axis, Grid, Run
 from numbapool._lanes import Lanes
 from numbapool._operand import host_array
 from numbapool._tile import Fold, Tile
@@ -91,12 +91,19 @@ class Variant:
         pairs = zip(self.baked.flatten(), grid.flatten(), strict=True)
         return [given for baked, given in pairs if baked is None]
 
-    def bind(self, numbers: Iterable[Lanes]) -> Grid:
+    def bind(self, numbers: Iterable[Lanes], index: np.dtype[Any]) -> Grid:
         """Rebuild the grid, inside a kernel, from the constants and the `numbers`."""
-        given = (number.astype(self.index) for number in numbers)
+        given = (number.astype(index) for number in numbers)
         return Grid.unflatten(
-            next(given) if one is None else self.index.type(one) for one in self.baked.flatten()
+            next(given) if one is None else index.type(one) for one in self.baked.flatten()
         )
+
+    def turns(self, run: Run, axis: Axis) -> Lanes:
+        """Bound a loop across tiles by a constant if the `baked` axis allows, so that it unrolls."""
+        if axis.taps is None:
+            return run.steps
+        most = math.ceil(axis.taps * axis.common / axis.stride) if self.tile.backward else axis.taps
+        return run.steps.dtype.type(most)
 
     def tile_counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
         """Return the number of tiles along each axis of a result, for tiles that run `along` one."""
@@ -122,6 +129,7 @@ def _baked_axis(axis: Axis) -> Axis:
         return axis._replace(tap_weight=0, cell_weight=0)
     trivial = ("stride", "dilation", "common", "tap_weight", "cell_weight")
     names = [name for name in trivial if getattr(axis, name) <= 1]
+    names += ["overhangs"] if axis.overhangs else ["overhangs", "before"]
     if fold_of(axis):
         names += ["taps", "stride", "dilation", "common", "inverse"]
     return _UNKNOWN_AXIS._replace(**{name: getattr(axis, name) for name in names})

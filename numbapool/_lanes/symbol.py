@@ -2,7 +2,8 @@
 
 `Symbol` follows NumPy's rules for the operations it supports, so a function
 means the same on both. The exceptions: integer division needs a positive
-divisor, signed integers must not overflow, and a zero may lose its sign.
+divisor, signed integers must not overflow, a zero may lose its sign, and a
+product may be fused with a sum.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ _BITWISE = {
     "bitwise_xor": "xor",
     "left_shift": "shl",
 }
+_FLOAT_FLAGS = ("nsz", "contract")
 _MATH = {"sqrt": "sqrt", "rint": "rint", "power": "pow", "absolute": "fabs"}
 
 
@@ -83,7 +85,7 @@ class Symbol(NDArrayOperatorsMixin):
         count = _common_count(args)
         (condition,) = emitter.align(args[:1], count)
         chosen, other = emitter.align(args[1:], count)
-        return chosen.like(emitter.builder.select(condition.value, chosen.value, other.value))
+        return chosen.like(emitter.builder.select(condition.astype(bool).value, chosen.value, other.value))
 
     def like(self, value: ir.Value) -> Symbol:
         """Wrap another LLVM value of the same dtype."""
@@ -152,18 +154,19 @@ class Emitter:
         values = [operand.value for operand in operands]
         signature = ir.FunctionType(values[0].type, [value.type for value in values])
         function = module.globals.get(name) or ir.Function(module, signature, name)
-        return operands[0].like(self.builder.call(function, values))
+        return operands[0].like(self.builder.call(function, values, fastmath=("nsz",)))
 
     def math(self, name: str, *operands: Symbol) -> Symbol:
-        """Apply the C function `name` to floating-point lanes."""
+        """Apply the LLVM intrinsic `name` to floating-point lanes."""
         first = operands[0]
         lanes = f"v{first.count}" if first.count else ""
         return self.call(f"llvm.{name}.{lanes}f{8 * first.dtype.itemsize}", *operands)
 
     def extreme(self, largest: bool, a: Symbol, b: Symbol) -> Lanes:
         """Return the larger or the smaller operand, and NaN if either is NaN."""
-        better = np.where(a > b if largest else a < b, a, b)
-        return np.where(a != a, a, better) if a.dtype.kind == "f" else better
+        if a.dtype.kind == "f":
+            return self.math("maximum" if largest else "minimum", a, b)
+        return np.where(a > b if largest else a < b, a, b)
 
     def widen_half(self, halves: Symbol) -> Lanes:
         """Convert float16 to float32."""
@@ -221,7 +224,7 @@ class Emitter:
         elif name in _MATH:
             result = self.math(_MATH[name], *operands)
         else:
-            result = a.like(getattr(builder, "f" + _ARITHMETIC[name])(*values, flags=["nsz"]))
+            result = a.like(getattr(builder, "f" + _ARITHMETIC[name])(*values, flags=_FLOAT_FLAGS))
         return result  # type: ignore[no-any-return]
 
     def _apply_to_integers(self, name: str, a: Symbol, b: Lanes = None) -> Lanes:

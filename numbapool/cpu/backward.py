@@ -15,14 +15,14 @@ from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cpu.instructions import inline
 from numbapool.cpu.memory import load, store
-from numbapool.cpu.tiling import Job, band_steps, in_row
+from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
 
 
 def backward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of cells."""
     gradient, tile = cast(Gradient, variant.formula), variant.tile
     elements = gradient.elements
-    start_band, left_in_row, next_in_row, next_row = band_steps(variant)
+    start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     def read(array: Lanes, element: Element | None, shape: Any, spot: Any, count: int) -> Lanes:
         return element and load(
@@ -30,13 +30,9 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
         )
 
     @inline
-    def find_rows(job: Job, spot: Spot) -> tuple[Run, Run]:
-        return windows_over(job.grid.depth, spot.layer), windows_over(job.grid.height, spot.row)
-
-    @inline
-    def start_tile(job: Job, spot: Spot) -> tuple[Run, Lanes, Lanes]:
+    def load_cells(job: Job, spot: Spot) -> tuple[Lanes, Lanes]:
         x = read(job.arrays.x, elements.x, job.grid.cell_shape, spot, tile.lanes)
-        return tile.run(job.grid.width, spot.column), x, np.zeros(tile.lanes, gradient.work)
+        return x, np.zeros(tile.lanes, gradient.work)
 
     @inline
     def add_strip(
@@ -47,9 +43,9 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
         source = spot.plane, layer.window, row.window, column.window, spot.channel
         grad = read(job.arrays.grad, elements.grad, grid.window_shape, source, tile.strip_lanes)
         saved = read(job.arrays.saved, elements.saved, grid.window_shape, source, tile.strip_lanes)
-        positions = layer.window, row.window, column.window + tile.strip_positions
-        strip = gradient.weigh(grad, saved, grid.along(positions), job.parameter)
-        inside = in_row(tile, column.window, grid.width.windows, strip[0].dtype)
+        windows = windows_at(variant, grid, source[1:4], tile.strip_positions)
+        strip = gradient.weigh(grad, saved, windows, job.parameter)
+        inside = in_row(variant, column.window, grid.width.windows, strip[0].dtype)
         strip = tuple(np.where(inside, part, 0) for part in strip)
         return tile.gather(gradient, total, strip, x, grid.along(links), job.parameter)
 
@@ -62,20 +58,18 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
     def backward(packet: Any, first: int, last: int) -> None:
         """Gather for each cell from the windows that hold it, so that it is written only once."""
         job, spot = start_band(packet, first, last)
-        while first < last:
-            layers, rows = find_rows(job, spot)
-            tiles = left_in_row(job, spot, last - first)
-            for _ in range(tiles):
-                columns, x, total = start_tile(job, spot)
-                for layer in range(layers.steps):
-                    for row in range(rows.steps):
-                        for column in range(columns.steps):
-                            total = add_strip(
-                                job, spot, x, total, (layers, rows, columns), (layer, row, column)
-                            )
+        while position(job, spot) < job.stop:
+            layers, rows, row_end = start_row(job, spot)
+            while position(job, spot) < row_end:
+                runs, turns = start_tile(job, spot, layers, rows)
+                x, total = load_cells(job, spot)
+                for layer in range(turns[0]):
+                    for row in range(turns[1]):
+                        for column in range(turns[2]):
+                            if layer < layers.steps and row < rows.steps and column < runs[2].steps:
+                                total = add_strip(job, spot, x, total, runs, (layer, row, column))
                 store_tile(job, spot, x, total)
                 spot = next_in_row(job, spot)
-            first += tiles
             spot = next_row(job, spot)
 
     return backward

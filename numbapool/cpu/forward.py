@@ -14,23 +14,18 @@ from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cpu.instructions import inline
 from numbapool.cpu.memory import load, store
-from numbapool.cpu.tiling import Job, band_steps, in_row
+from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
 
 
 def forward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes one band of windows."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     stored = reduction.source.stored
-    start_band, left_in_row, next_in_row, next_row = band_steps(variant)
+    start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     @inline
-    def find_rows(job: Job, spot: Spot) -> tuple[Run, Run]:
-        return cells_under(job.grid.depth, spot.layer), cells_under(job.grid.height, spot.row)
-
-    @inline
-    def start_tile(job: Job, spot: Spot) -> tuple[Run, State, State]:
-        columns = tile.run(job.grid.width, spot.column)
-        return columns, reduction.empty(tile.lanes), reduction.empty(tile.strip_lanes)
+    def empty_states() -> tuple[State, State]:
+        return reduction.empty(tile.lanes), reduction.empty(tile.strip_lanes)
 
     @inline
     def add_row(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], steps: Any) -> State:
@@ -48,37 +43,36 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
     def add_strip(job: Job, state: State, strip: State, columns: Run, step: Lanes) -> State:
         # Lanes beyond the row's ends have read its neighbours. They are dropped only here, once.
         width, column = job.grid.width, follow(columns, step)
-        inside = in_row(tile, column.cell, width.cells, strip[0].dtype)
+        inside = in_row(variant, column.cell, width.cells, strip[0].dtype)
         pairs = zip(strip, reduction.empty(tile.strip_lanes), strict=True)
         strip = tuple(np.where(inside, part, nothing) for part, nothing in pairs)
         return tile.reduce(reduction, state, strip, width, column, job.parameter)
 
     @inline
     def store_tile(job: Job, spot: Spot, state: State) -> None:
-        positions = spot.layer, spot.row, spot.column + tile.positions
-        results = reduction.finish(state, job.grid.along(positions), job.parameter)
+        windows = windows_at(variant, job.grid, spot[1:4], tile.positions)
+        results = reduction.finish(state, windows, job.parameter)
         for array, values in zip(job.arrays[1:], results, strict=False):
             store(array, job.stop, offset_of(job.grid.window_shape, spot), values)
 
     def forward(packet: Any, first: int, last: int) -> None:
         """Reduce a tile's rows into one strip of registers, then reduce along the strip."""
         job, spot = start_band(packet, first, last)
-        while first < last:
-            layers, rows = find_rows(job, spot)
-            tiles = left_in_row(job, spot, last - first)
-            for _ in range(tiles):
-                columns, state, empty_strip = start_tile(job, spot)
-                for column in range(columns.steps):
-                    strip = empty_strip
-                    for layer in range(layers.steps):
-                        for row in range(rows.steps):
-                            strip = add_row(
-                                job, spot, strip, (layers, rows, columns), (layer, row, column)
-                            )
-                    state = add_strip(job, state, strip, columns, column)
+        while position(job, spot) < job.stop:
+            layers, rows, row_end = start_row(job, spot)
+            while position(job, spot) < row_end:
+                runs, turns = start_tile(job, spot, layers, rows)
+                state, empty_strip = empty_states()
+                for column in range(turns[2]):
+                    if column < runs[2].steps:
+                        strip = empty_strip
+                        for layer in range(turns[0]):
+                            for row in range(turns[1]):
+                                if layer < layers.steps and row < rows.steps:
+                                    strip = add_row(job, spot, strip, runs, (layer, row, column))
+                        state = add_strip(job, state, strip, runs[2], column)
                 store_tile(job, spot, state)
                 spot = next_in_row(job, spot)
-            first += tiles
             spot = next_row(job, spot)
 
     return forward

@@ -1,7 +1,7 @@
 """Whole-vector loads and stores that stay inside their arrays.
 
 An array is its address in a compiled kernel, and a flat ndarray in an
-interpreted one. Near an array's ends, a vector passes through the stack.
+interpreted one. At an array's ends, a vector passes through the stack.
 """
 
 from __future__ import annotations
@@ -12,51 +12,82 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from numbapool._lanes import Lanes, Symbol, llvm_type
+from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
+
+_CACHE_LINE = 64
+#: How many bytes ahead of each load to ask for memory. Hardware alone falls behind on short rows.
+_PREFETCH_DISTANCE = int(__import__("os").environ.get("PF", 2048))
+_WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
 
-def _pointer(
-    address: Lanes, start: Lanes, dtype: np.dtype[Any], count: int | None = None
-) -> ir.Value:
+def _pointer(address: Symbol, offset: Lanes, kind: ir.Type = _BYTES.pointee) -> ir.Value:
+    """Point `offset` bytes past an address."""
     builder = address.emitter.builder
-    (index,) = address.emitter.align([start.astype(np.int64)])
-    base = builder.inttoptr(address.value, llvm_type(dtype).as_pointer())
-    return builder.bitcast(builder.gep(base, [index.value]), llvm_type(dtype, count).as_pointer())
+    (distance,) = address.emitter.align([offset])
+    pointer = builder.gep(builder.inttoptr(address.value, _BYTES), [distance.value])
+    return builder.bitcast(pointer, kind.as_pointer())
 
 
-def _stack_room(address: Symbol, dtype: np.dtype[Any], count: int) -> Symbol:
-    builder = address.emitter.builder
-    slot = cgutils.alloca_once(builder, llvm_type(dtype, count))
-    return address.like(builder.ptrtoint(slot, address.value.type))
+def _exchange_function(module: ir.Module) -> ir.Function:
+    """Return a function that copies a staged vector's part within an array, in or out.
+
+    It is kept out of line: inlined, its arithmetic would crowd the hot loops' registers.
+    """
+    name = "numbapool_exchange"
+    if name in module.globals:
+        return module.globals[name]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD] * 6), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.add("cold")
+    emitter = Emitter(ir.IRBuilder(function.append_basic_block()))
+    arguments: list[Lanes] = [Symbol(emitter, value, np.int64) for value in function.args]
+    array, size, start, staged, length, storing = arguments
+    skipped = np.minimum(np.maximum(-start, 0), length)
+    present = np.maximum(np.minimum(size - start, length) - skipped, 0)
+    there, here = array + start + skipped, staged + skipped
+    target, source = np.where(storing, there, here), np.where(storing, here, there)
+    pointers = [_pointer(address, np.int64(0)) for address in (target, source)]
+    cgutils.raw_memcpy(emitter.builder, *pointers, present.value, 1)
+    emitter.builder.ret_void()
+    return function
 
 
-def _copy(target: ir.Value, source: ir.Value, count: Symbol, dtype: np.dtype[Any]) -> None:
-    cgutils.raw_memcpy(
-        count.emitter.builder, target, source, count.astype(np.int64).value, dtype.itemsize
-    )
+def _stage(array: Symbol, size: Lanes, start: Lanes, kind: ir.Type, length: int, stored: ir.Value | None) -> ir.Value:
+    """Load or store the bytes of a vector that lie in the first `size` bytes of an array."""
+    builder = array.emitter.builder
+    staged = cgutils.alloca_once(builder, kind)
+    if stored is not None:
+        builder.store(stored, staged)
+    place = builder.ptrtoint(staged, _WORD)
+    arguments = [array.value, size.value, start.value, place, _WORD(length), _WORD(int(stored is not None))]
+    builder.call(_exchange_function(builder.module), arguments)
+    return staged
 
 
 def load_word(address: Symbol, position: int, dtype: Any) -> Symbol:
-    """Load one scalar that is known to exist."""
-    pointer = _pointer(address, np.int64(position), np.dtype(dtype))
-    return Symbol(address.emitter, address.emitter.builder.load(pointer, align=1), dtype)
+    """Load one of the eight-byte scalars at an address."""
+    pointer = _pointer(address, np.int64(8 * position), llvm_type(np.dtype(dtype)))
+    return Symbol(address.emitter, address.emitter.builder.load(pointer), dtype)
 
 
 def load(array: Lanes, dtype: np.dtype[Any], size: Lanes, start: Lanes, count: int) -> Lanes:
     """Load `count` elements from `start` on. Lanes outside ``[0, size)`` hold anything."""
     if not isinstance(array, Symbol):
         return array.take(np.arange(start, start + count), mode="clip")
-    builder = array.emitter.builder
-    direct, common = _pointer(array, start, dtype, count), builder.block
-    with cgutils.if_unlikely(builder, ((start < 0) | (start > size - count)).value):
-        room = _stack_room(array, dtype, count)
-        low = np.minimum(np.maximum(-start, 0), count)
-        present = np.maximum(np.minimum(size - start, count) - low, 0)
-        _copy(_pointer(room, low, dtype), _pointer(array, start + low, dtype), present, dtype)
-        staged, rare = _pointer(room, np.int64(0), dtype, count), builder.block
+    builder, kind, width = array.emitter.builder, llvm_type(dtype, count), dtype.itemsize
+    direct, common = _pointer(array, start * width, kind), builder.block
+    # As an unsigned number, a negative start is beyond the end.
+    outside = start.view(np.uint64) >= np.maximum(size - count + 1, 0).view(np.uint64)
+    with cgutils.if_unlikely(builder, outside.value):
+        staged, rare = _stage(array, size * width, start * width, kind, count * width, None), builder.block
     pointer = builder.phi(direct.type)
     pointer.add_incoming(direct, common)
     pointer.add_incoming(staged, rare)
+    hint = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3]), "llvm.prefetch.p0")
+    for line in range(0, count * width if _PREFETCH_DISTANCE else 0, _CACHE_LINE):
+        ahead = builder.gep(builder.bitcast(pointer, _BYTES), [_WORD(_PREFETCH_DISTANCE + line)])
+        builder.call(hint, [ahead, *map(cgutils.int32_t, (0, 3, 1))])  # Read data, to every cache.
     return Symbol(array.emitter, builder.load(pointer, align=1), dtype)
 
 
@@ -68,11 +99,9 @@ def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     if not isinstance(array, Symbol):
         array[start:stop][: len(values)] = values[: stop - start]
         return
-    builder, dtype, count = array.emitter.builder, values.dtype, values.count
-    with builder.if_else((start <= stop - count).value, likely=True) as (whole, part):
+    builder, kind, width = array.emitter.builder, values.value.type, values.dtype.itemsize
+    with builder.if_else((start <= stop - values.count).value, likely=True) as (whole, part):
         with whole:
-            builder.store(values.value, _pointer(array, start, dtype, count), align=1)
+            builder.store(values.value, _pointer(array, start * width, kind), align=1)
         with part:
-            staged = _pointer(_stack_room(array, dtype, count), np.int64(0), dtype, count)
-            builder.store(values.value, staged, align=1)
-            _copy(_pointer(array, start, dtype), staged, stop - start, dtype)
+            _stage(array, stop * width, start * width, kind, values.count * width, values.value)

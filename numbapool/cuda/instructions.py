@@ -37,6 +37,9 @@ class Ptx(Emitter):
         function = f"__nv_{name}f" if operands[0].dtype == np.float32 else f"__nv_{name}"
         return self._each_lane(lambda *scalars: self.call(function, *scalars), *operands)
 
+    def extreme(self, largest: bool, a: Symbol, b: Symbol) -> Lanes:
+        return np.where((a > b if largest else a < b) | (a != a), a, b)
+
     def widen_half(self, halves: Symbol) -> Lanes:
         return self._instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
 

@@ -82,17 +82,9 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     """Return the steps that take a kernel from its arguments to a tile and what it reads."""
     tile, baked = variant.tile, variant.baked
 
-    def turns(run: Run, axis: Axis) -> Lanes:
-        """Bound a loop by a constant where there is one, so that it unrolls and its loads overlap."""
-        if axis.taps is None:
-            return run.steps
-        return np.int32(
-            math.ceil(axis.taps * axis.common / axis.stride) if tile.backward else axis.taps
-        )
-
     @inline
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
-        return Job(type(variant.formula.elements)(*addresses), parameter, variant.bind(numbers))
+        return Job(type(variant.formula.elements)(*addresses), parameter, variant.bind(numbers, variant.index))
 
     @inline
     def find_tile(job: Job, number: Lanes) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
@@ -107,7 +99,7 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         return (
             spot,
             (layers, rows, columns),
-            (turns(layers, baked.depth), rows.steps, turns(columns, baked.width)),
+            (variant.turns(layers, baked.depth), rows.steps, variant.turns(columns, baked.width)),
         )
 
     return open_job, find_tile
