@@ -73,7 +73,14 @@ def working_order(window: Window, order: Order) -> Order:
 def _axis(span: Span, count_padding: bool, weights: Sequence[int]) -> Axis:
     common = math.gcd(span.stride, span.dilation)
     inverse = pow(span.dilation // common, -1, span.stride // common)
-    return Axis(*span[:6], int(not span.always_full(False)), *span.counted(count_padding), *weights, common, inverse)  # type: ignore[call-arg]
+    return Axis(
+        *span[:6],
+        int(not span.always_full(False)),
+        *span.counted(count_padding),
+        *weights,
+        common,
+        inverse,
+    )  # type: ignore[call-arg]
 
 
 def grid_of(window: Window, order: Order, count_padding: bool, labelling: Labelling | None) -> Grid:

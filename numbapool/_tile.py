@@ -53,8 +53,10 @@ class Tile:
     length: int
     channels: int
     fold: Fold | None = None
-    #: Whether idle lanes round each lane count up to a power of two.
-    padded: bool = False
+    #: The lanes in one register. Idle lanes fill up the last one.
+    width: int = 1
+    #: Whether the tile covers its axis, so that its position is a constant.
+    whole: bool = False
 
     @cached_property
     def _terms(self) -> list[list[tuple[int, int]]]:
@@ -83,8 +85,7 @@ class Tile:
         return max(position for terms in self._terms for position, _ in terms) - self.lead + 1
 
     def _lanes(self, positions: int) -> int:
-        count = positions * self.channels
-        return 1 << (count - 1).bit_length() if self.padded else count
+        return -(-positions * self.channels // self.width) * self.width
 
     @property
     def lanes(self) -> int:
@@ -118,13 +119,14 @@ class Tile:
     def rounds(self) -> list[Round]:
         """The shuffles that together hand every result all of its terms, in the order of the taps."""
         result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
-        result %= self.length  # Idle lanes repeat the first ones.
+        idle, result = result >= self.length, np.minimum(result, self.length - 1)
         rounds = []
         for turn in range(max(map(len, self._terms))):
             live = np.array([turn < len(terms) for terms in self._terms])
             found = [terms[turn] if turn < len(terms) else (self.lead, 0) for terms in self._terms]
             position, tap = (np.array(found, np.int32) - np.int32([self.lead, 0]))[result].T
-            rounds.append(Round(position, position * self.channels + channel, tap, live[result]))
+            lane = np.where(idle | ~live[result], -1, position * self.channels + channel)
+            rounds.append(Round(position, lane, tap, live[result]))
         return rounds
 
     def run(self, axis: Axis, position: Lanes) -> Run:

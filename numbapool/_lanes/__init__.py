@@ -8,7 +8,8 @@ compile (the CUDA simulator, ``NUMBA_DISABLE_JIT``), the same step runs on real
 NumPy arrays.
 """
 
-from numbapool._lanes.bridge import inliner
-from numbapool._lanes.symbol import Emitter, Lanes, Symbol, join, llvm_type
+from numbapool._lanes.bridge import Step, inliner
+from numbapool._lanes.emitter import Emitter, llvm_type
+from numbapool._lanes.symbol import Lanes, Symbol
 
-__all__ = ["Emitter", "Lanes", "Symbol", "inliner", "join", "llvm_type"]
+__all__ = ["Emitter", "Lanes", "Step", "Symbol", "inliner", "llvm_type"]

@@ -3,29 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.np.numpy_support import as_dtype, from_dtype
 
-from numbapool._lanes.symbol import Emitter, Symbol, llvm_type
+from numbapool._lanes.emitter import Emitter, llvm_type
+from numbapool._lanes.symbol import Symbol
 
 Step = TypeVar("Step", bound=Callable[..., Any])
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
-    """Numba's name for a vector register."""
+    """Numba's name for some registers."""
 
-    def __init__(self, element: np.dtype[Any], lanes: int) -> None:
+    def __init__(self, element: np.dtype[Any], count: int, width: int) -> None:
         self.element = element
-        self.lanes = lanes
-        super().__init__(f"Lanes({element}, {lanes})")
+        self.llvm_type = ir.ArrayType(llvm_type(element, width), count // width)
+        super().__init__(f"Lanes({element}, {count}, {width})")
 
 
-def inliner(extending: ModuleType | None, emitter: type[Emitter]) -> Callable[[Step], Step]:
+@cache
+def _register_lanes(extending: ModuleType) -> None:
+    @extending.register_model(_LanesType)
+    class Model(extending.models.PrimitiveModel):  # type: ignore[misc,name-defined]
+        def __init__(self, manager: Any, kind: _LanesType) -> None:
+            super().__init__(manager, kind, kind.llvm_type)
+
+
+def inliner(
+    extending: ModuleType | None, emitter: Callable[[ir.IRBuilder], Emitter]
+) -> Callable[[Step], Step]:
     """Return a decorator that turns a function of lanes into a step of a kernel.
 
     A step takes and returns scalars, lanes, None and (named) tuples of these.
@@ -34,11 +46,7 @@ def inliner(extending: ModuleType | None, emitter: type[Emitter]) -> Callable[[S
     """
     if extending is None:
         return _interpreted
-
-    @extending.register_model(_LanesType)
-    class Model(extending.models.PrimitiveModel):  # type: ignore[misc,name-defined]
-        def __init__(self, manager: Any, kind: _LanesType) -> None:
-            super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+    _register_lanes(extending)
 
     def inline(step: Step) -> Step:
         def define(_: Any, *argument_types: Any) -> Any:
@@ -51,7 +59,7 @@ def inliner(extending: ModuleType | None, emitter: type[Emitter]) -> Callable[[S
             # The result's type is whatever a run on throwaway symbols returns.
             scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "scratch")
             trial = emitter(ir.IRBuilder(scratch.append_basic_block()))
-            return _type_of(step(*_unpack(trial, arguments, None)))(arguments), generate
+            return _type_of(trial, step(*_unpack(trial, arguments, None)))(arguments), generate
 
         define.__name__ = step.__name__
         return cast(Step, extending.intrinsic(define))
@@ -86,20 +94,19 @@ def _unpack(emitter: Emitter, kind: Any, value: ir.Value | None) -> Any:
         named = isinstance(kind, types.BaseNamedTuple)
         return kind.instance_class(*members) if named else tuple(members)
     if isinstance(kind, _LanesType):
-        dtype, count = kind.element, kind.lanes
-    else:
-        dtype, count = as_dtype(kind), None
-    return Symbol(emitter, value or ir.Constant(llvm_type(dtype, count), ir.Undefined), dtype)
+        registers = cgutils.unpack_tuple(emitter.builder, value or kind.llvm_type(ir.Undefined))
+        return emitter.lanes(registers, kind.element)
+    return emitter.scalar(value or llvm_type(as_dtype(kind))(ir.Undefined), as_dtype(kind))
 
 
-def _type_of(result: Any) -> Any:
+def _type_of(emitter: Emitter, result: Any) -> Any:
     """Return the Numba type of what a step returned."""
     if result is None:
         return types.none
     if isinstance(result, tuple):
-        return types.BaseTuple.from_types([_type_of(one) for one in result], type(result))
+        return types.BaseTuple.from_types([_type_of(emitter, one) for one in result], type(result))
     count = result.count if isinstance(result, Symbol) else result.ndim and result.size
-    return _LanesType(result.dtype, count) if count else from_dtype(result.dtype)
+    return _LanesType(result.dtype, count, emitter.width) if count else from_dtype(result.dtype)
 
 
 def _pack(context: Any, emitter: Emitter, result: Any) -> ir.Value:
@@ -108,5 +115,6 @@ def _pack(context: Any, emitter: Emitter, result: Any) -> ir.Value:
         return context.get_dummy_value()
     if isinstance(result, tuple):
         members = [_pack(context, emitter, one) for one in result]
-        return context.make_tuple(emitter.builder, _type_of(result), members)
-    return (result if isinstance(result, Symbol) else emitter.constant(result)).value
+        return context.make_tuple(emitter.builder, _type_of(emitter, result), members)
+    symbol = result if isinstance(result, Symbol) else emitter.constant(result)
+    return cgutils.pack_array(emitter.builder, symbol.registers) if symbol.count else symbol.value

@@ -13,7 +13,7 @@ from numbapool._formulas.base import Gradient
 from numbapool._grid import Run, Spot, follow, offset_of, windows_over
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
-from numbapool.cpu.instructions import inline
+from numbapool.cpu.instructions import inliner_for
 from numbapool.cpu.memory import load, store
 from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
 
@@ -22,6 +22,7 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of cells."""
     gradient, tile = cast(Gradient, variant.formula), variant.tile
     elements = gradient.elements
+    inline = inliner_for(tile.width)
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     def read(array: Lanes, element: Element | None, shape: Any, spot: Any, count: int) -> Lanes:
@@ -61,7 +62,7 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
         while position(job, spot) < job.stop:
             layers, rows, row_end = start_row(job, spot)
             while position(job, spot) < row_end:
-                runs, turns = start_tile(job, spot, layers, rows)
+                spot, runs, turns = start_tile(job, spot, layers, rows)
                 x, total = load_cells(job, spot)
                 for layer in range(turns[0]):
                     for row in range(turns[1]):

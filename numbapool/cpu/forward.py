@@ -12,7 +12,7 @@ from numbapool._formulas.base import Reduction, State
 from numbapool._grid import Run, Spot, cells_under, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
-from numbapool.cpu.instructions import inline
+from numbapool.cpu.instructions import inliner_for
 from numbapool.cpu.memory import load, store
 from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
 
@@ -21,6 +21,7 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes one band of windows."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     stored = reduction.source.stored
+    inline = inliner_for(tile.width)
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     @inline
@@ -61,7 +62,7 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         while position(job, spot) < job.stop:
             layers, rows, row_end = start_row(job, spot)
             while position(job, spot) < row_end:
-                runs, turns = start_tile(job, spot, layers, rows)
+                spot, runs, turns = start_tile(job, spot, layers, rows)
                 state, empty_strip = empty_states()
                 for column in range(turns[2]):
                     if column < runs[2].steps:

@@ -2,51 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import llvmlite.binding
 import numba.extending
-import numpy as np
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
-from numbapool._lanes import Emitter, Lanes, Symbol, inliner
+from numbapool._lanes import Emitter, Step, inliner
+from numbapool.cpu.halves import SoftwareHalves
 
 INTERPRETED = bool(config.DISABLE_JIT)
 
-
-def _converts_halves() -> bool:
-    """Tell whether Numba's target has float16 conversions. Without them LLVM's would crash."""
-    if llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64")):
-        return True
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return "+f16c" in features.split(",")
-
-
-class SoftwareHalves(Emitter):
-    """Converts float16 with integer arithmetic."""
-
-    _REBIAS = (127 - 15) << 23
-    _SMALLEST_NORMAL = np.float32(2.0**-14)
-
-    def widen_half(self, halves: Symbol) -> Lanes:
-        bits: Lanes = halves.view(np.uint16).astype(np.uint32)
-        magnitude = bits & 0x7FFF
-        subnormal = (magnitude.view(np.int32).astype(np.float32) * 2.0**-24).view(np.uint32)
-        normal = (magnitude << 13) + self._REBIAS
-        finite: Lanes = np.where(magnitude < 0x0400, subnormal, normal)
-        unsigned: Lanes = np.where(magnitude < 0x7C00, finite, normal | 0x7F800000)
-        return (unsigned | (bits & 0x8000) << 16).view(np.float32)
-
-    def narrow_half(self, floats: Symbol) -> Lanes:
-        magnitude: Lanes = abs(floats)
-        bits = magnitude.view(np.uint32)
-        # Adding a half leaves the subnormal's digits, already rounded, in the low bits.
-        subnormal = (magnitude + 0.5).view(np.uint32) & 0x07FF
-        normal = np.minimum((bits - self._REBIAS + 0x0FFF + (bits >> 13 & 1)) >> 13, 0x7C00)
-        number = np.where(magnitude < self._SMALLEST_NORMAL, subnormal, normal)
-        unsigned: Lanes = np.where(floats != floats, 0x7E00, number)
-        return (unsigned | floats.view(np.uint32) >> 16 & 0x8000).astype(np.uint16).view(np.float16)
-
-
-inline = inliner(
-    None if INTERPRETED else numba.extending, Emitter if _converts_halves() else SoftwareHalves
+_ARM = llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64"))
+_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(
+    ","
 )
+#: The size and the number of the vector registers that Numba compiles for.
+REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
+REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
+
+
+def inliner_for(width: int) -> Callable[[Step], Step]:
+    """Return the decorator for the steps of a kernel with `width` lanes to a register."""
+    # Without these instructions, LLVM would call a conversion routine that Numba does not link.
+    emitter = Emitter if _ARM or "+f16c" in _FEATURES else SoftwareHalves
+    return inliner(None if INTERPRETED else numba.extending, partial(emitter, width=width))

@@ -16,7 +16,7 @@ from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
 
 _CACHE_LINE = 64
 #: How many bytes ahead of each load to ask for memory. Hardware alone falls behind on short rows.
-_PREFETCH_DISTANCE = int(__import__("os").environ.get("PF", 2048))
+_PREFETCH_DISTANCE = 1024
 _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
 
@@ -41,7 +41,7 @@ def _exchange_function(module: ir.Module) -> ir.Function:
     function.attributes.add("noinline")
     function.attributes.add("cold")
     emitter = Emitter(ir.IRBuilder(function.append_basic_block()))
-    arguments: list[Lanes] = [Symbol(emitter, value, np.int64) for value in function.args]
+    arguments: list[Lanes] = [emitter.scalar(value, np.int64) for value in function.args]
     array, size, start, staged, length, storing = arguments
     skipped = np.minimum(np.maximum(-start, 0), length)
     present = np.maximum(np.minimum(size - start, length) - skipped, 0)
@@ -53,42 +53,54 @@ def _exchange_function(module: ir.Module) -> ir.Function:
     return function
 
 
-def _stage(array: Symbol, size: Lanes, start: Lanes, kind: ir.Type, length: int, stored: ir.Value | None) -> ir.Value:
-    """Load or store the bytes of a vector that lie in the first `size` bytes of an array."""
+def _exchange(
+    array: Symbol, size: Lanes, start: Lanes, staged: ir.Value, length: int, storing: bool
+) -> None:
     builder = array.emitter.builder
-    staged = cgutils.alloca_once(builder, kind)
-    if stored is not None:
-        builder.store(stored, staged)
     place = builder.ptrtoint(staged, _WORD)
-    arguments = [array.value, size.value, start.value, place, _WORD(length), _WORD(int(stored is not None))]
+    arguments = [array.value, size.value, start.value, place, _WORD(length), _WORD(int(storing))]
     builder.call(_exchange_function(builder.module), arguments)
-    return staged
 
 
-def load_word(address: Symbol, position: int, dtype: Any) -> Symbol:
+def _registers_at(
+    emitter: Emitter, pointer: ir.Value, dtype: np.dtype[Any], count: int
+) -> list[ir.Value]:
+    """Point to each register's worth of `count` elements."""
+    first = emitter.builder.bitcast(pointer, llvm_type(dtype, emitter.width).as_pointer())
+    return [emitter.builder.gep(first, [_WORD(at)]) for at in range(count // emitter.width)]
+
+
+def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3])
+    hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for line in range(0, length, _CACHE_LINE):
+        ahead = builder.gep(pointer, [_WORD(_PREFETCH_DISTANCE + line)])
+        builder.call(hint, [ahead, *map(cgutils.int32_t, (0, 3, 1))])  # Read data, to every cache.
+
+
+def load_word(address: Symbol, position: int, dtype: Any) -> Lanes:
     """Load one of the eight-byte scalars at an address."""
     pointer = _pointer(address, np.int64(8 * position), llvm_type(np.dtype(dtype)))
-    return Symbol(address.emitter, address.emitter.builder.load(pointer), dtype)
+    return address.emitter.scalar(address.emitter.builder.load(pointer), dtype)
 
 
 def load(array: Lanes, dtype: np.dtype[Any], size: Lanes, start: Lanes, count: int) -> Lanes:
     """Load `count` elements from `start` on. Lanes outside ``[0, size)`` hold anything."""
     if not isinstance(array, Symbol):
         return array.take(np.arange(start, start + count), mode="clip")
-    builder, kind, width = array.emitter.builder, llvm_type(dtype, count), dtype.itemsize
-    direct, common = _pointer(array, start * width, kind), builder.block
+    emitter, builder, each = array.emitter, array.emitter.builder, dtype.itemsize
+    direct, common = _pointer(array, start * each), builder.block
     # As an unsigned number, a negative start is beyond the end.
     outside = start.view(np.uint64) >= np.maximum(size - count + 1, 0).view(np.uint64)
     with cgutils.if_unlikely(builder, outside.value):
-        staged, rare = _stage(array, size * width, start * width, kind, count * width, None), builder.block
-    pointer = builder.phi(direct.type)
+        staged, rare = cgutils.alloca_once(builder, _BYTES.pointee, count * each), builder.block
+        _exchange(array, size * each, start * each, staged, count * each, storing=False)
+    pointer = builder.phi(_BYTES)
     pointer.add_incoming(direct, common)
     pointer.add_incoming(staged, rare)
-    hint = cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3]), "llvm.prefetch.p0")
-    for line in range(0, count * width if _PREFETCH_DISTANCE else 0, _CACHE_LINE):
-        ahead = builder.gep(builder.bitcast(pointer, _BYTES), [_WORD(_PREFETCH_DISTANCE + line)])
-        builder.call(hint, [ahead, *map(cgutils.int32_t, (0, 3, 1))])  # Read data, to every cache.
-    return Symbol(array.emitter, builder.load(pointer, align=1), dtype)
+    _prefetch(builder, pointer, count * each)
+    places = _registers_at(emitter, pointer, dtype, count)
+    return emitter.lanes([builder.load(place, align=1) for place in places], dtype)
 
 
 def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
@@ -99,9 +111,16 @@ def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     if not isinstance(array, Symbol):
         array[start:stop][: len(values)] = values[: stop - start]
         return
-    builder, kind, width = array.emitter.builder, values.value.type, values.dtype.itemsize
+    emitter, builder, each = array.emitter, array.emitter.builder, values.dtype.itemsize
+
+    def write(pointer: ir.Value) -> None:
+        places = _registers_at(emitter, pointer, values.dtype, values.count)
+        for register, place in zip(values.registers, places, strict=True):
+            builder.store(register, place, align=1)
+
     with builder.if_else((start <= stop - values.count).value, likely=True) as (whole, part):
         with whole:
-            builder.store(values.value, _pointer(array, start * width, kind), align=1)
+            write(_pointer(array, start * each))
         with part:
-            _stage(array, stop * width, start * width, kind, values.count * width, values.value)
+            write(staged := cgutils.alloca_once(builder, _BYTES.pointee, values.count * each))
+            _exchange(array, stop * each, start * each, staged, values.count * each, storing=True)

@@ -14,45 +14,55 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._formulas.base import Windows
+from numbapool._formulas.base import Formula, Reduction, Windows
 from numbapool._grid import Axis, Grid, Run, Spot, cells_under, offset_of, position_of, windows_over
 from numbapool._lanes import Lanes, Symbol
 from numbapool._tile import Tile
 from numbapool._variant import Task, Variant, fold_of
-from numbapool.cpu.instructions import inline
+from numbapool.cpu.instructions import REGISTER_BYTES, REGISTERS, inliner_for
 from numbapool.cpu.memory import load_word
 
 #: The axis that tiles run along, among the five.
 ALONG = 3
-#: A cache line. LLVM splits it where registers are shorter.
-_VECTOR_BYTES = int(__import__("os").environ.get("VB", 64))
-_OV=float(__import__("os").environ.get("OV", .5))
-_MOST_VECTORS = 4
+#: The share of the vector registers that a strip may fill; the rest hold constants and temporaries.
+_STRIP_SHARE = 3 / 8
+
+
+def _lane_sizes(formula: Formula) -> list[int]:
+    """Return the bytes per lane of each array of lanes that a kernel keeps in registers."""
+    if isinstance(formula, Reduction):
+        return [part.dtype.itemsize for part in formula.empty(1)]
+    return [formula.work.itemsize] * (1 + (formula.elements.saved is not None))
 
 
 def choose_tile(task: Task) -> Tile:
-    """Return the tile that wastes the fewest lanes on a task."""
+    """Return the tile that covers a task's rows with the least work."""
     if not task.worth_specialising:
-        return Tile(task.backward, 1, 4, padded=True)
-    inner, width = task.grid.inner, task.grid.width
-    vector = _VECTOR_BYTES // task.formula.elements[0].exact.itemsize
+        return Tile(task.backward, 1, 4, width=4)
+    inner, axis, columns = task.grid.inner, task.grid.width, task.result_shape[ALONG]
+    sizes = _lane_sizes(task.formula)
+    # Sums wider than their terms take several registers, to keep the loads whole.
+    width = REGISTER_BYTES // min(sizes[0], max(4, task.formula.elements[0].size))
+    most_lanes = width * max(2, int(_STRIP_SHARE * REGISTERS * REGISTER_BYTES / sum(sizes) / width))
 
-    def cost(tile: Tile) -> float:
-        """Vectors handled per result, with half of one for the scalar work around them."""
-        vectors = math.ceil(tile.strip_lanes / vector) + math.ceil(tile.lanes / vector) + _OV
-        return vectors * math.ceil(inner / tile.channels) / tile.length
+    def cost(tile: Tile) -> tuple[float, int]:
+        """Count registers per row, and two more for each tile's scalar work."""
+        tiles = math.ceil(columns / tile.length) * math.ceil(inner / tile.channels)
+        # Of equal tiles the longest wins, so that rows of similar lengths share a kernel.
+        return tiles * ((tile.strip_lanes + tile.lanes) / width + 2), -tile.length
 
-    if 2 * inner > vector:
-        return min((Tile(task.backward, 1, vector * n, padded=True) for n in (1, 2, 4)), key=cost)
-    fold = fold_of(width)
-    lengths = range(1, _MOST_VECTORS * vector // inner + 1)
-    if fold and task.backward:
-        lengths = range(width.stride, max(lengths.stop, width.stride + 1), width.stride)
-    elif not fold and width.stride > 1:
-        lengths = range(0)
-    tiles = [Tile(task.backward, length, inner, fold, padded=True) for length in lengths]
-    tiles = [tile for tile in tiles if max(tile.lanes, tile.strip_lanes) <= _MOST_VECTORS * vector]
-    return min(tiles, key=cost, default=Tile(task.backward, 1, inner, padded=True))
+    if inner >= width:
+        chunks = range(width, most_lanes + 1, width)
+        return min((Tile(task.backward, 1, chunk, width=width) for chunk in chunks), key=cost)
+    fold = fold_of(axis)
+    step = axis.stride if fold and task.backward else 1
+    tiles = []
+    for length in range(step, most_lanes // inner + 1, step) if fold or axis.stride == 1 else ():
+        tile = Tile(task.backward, length, inner, fold, width, whole=length >= columns)
+        if tile.strip_lanes > most_lanes:
+            break
+        tiles.append(tile)
+    return min(tiles, key=cost, default=Tile(task.backward, 1, inner, width=width))
 
 
 def in_row(variant: Variant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) -> Lanes:
@@ -61,7 +71,7 @@ def in_row(variant: Variant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) 
     if (tile.span == 1 and not tile.fold) or not (tile.backward or variant.baked.width.overhangs):
         return np.True_  # Its run was cut to the row already, or only idle lanes leave the row.
     # Compared at the data's own width, the answer is in the form that a select needs.
-    unsigned = np.dtype(f"u{max(dtype.itemsize, 1 + (tile.span > 255))}")
+    unsigned = np.dtype(f"u{max(dtype.itemsize, 1 + (tile.strip_lanes > 255))}")
     if unsigned.itemsize < variant.index.itemsize:
         low = np.minimum(np.maximum(-first, 0), tile.span)
         first, length = -low, np.minimum(np.maximum(length - first, low), tile.span) - low
@@ -88,6 +98,7 @@ class Job(NamedTuple):
 def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     """Return the steps that move a kernel through its band."""
     tile, baked, elements = variant.tile, variant.baked, variant.formula.elements
+    inline = inliner_for(tile.width)
 
     def result_shape(grid: Grid) -> tuple[Lanes, ...]:
         return grid.cell_shape if tile.backward else grid.window_shape
@@ -116,12 +127,20 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         return across(job.grid.depth, spot.layer), across(job.grid.height, spot.row), end
 
     @inline
-    def start_tile(job: Job, spot: Spot, layers: Run, rows: Run) -> tuple[tuple[Run, ...], Any]:
-        """Return a tile's run along each axis, and the turns of each loop."""
+    def start_tile(
+        job: Job, spot: Spot, layers: Run, rows: Run
+    ) -> tuple[Spot, tuple[Run, ...], Any]:
+        """Return a tile's first spot, its run along each axis, and the turns of each loop."""
+        if tile.whole:  # Then the compiler can work out the masks and counts before the loops.
+            spot = spot._replace(column=np.int64(0))
         columns = tile.run(job.grid.width, spot.column)
         turns = variant.turns(layers, baked.depth), variant.turns(rows, baked.height)
-        whole = tile.length == 1 and not tile.fold
-        return (layers, rows, columns), (*turns, variant.turns(columns, baked.width) if whole else columns.steps)
+        single = tile.length == 1 and not tile.fold
+        return (
+            spot,
+            (layers, rows, columns),
+            (*turns, variant.turns(columns, baked.width) if single else columns.steps),
+        )
 
     @inline
     def position(job: Job, spot: Spot) -> Lanes:
@@ -132,7 +151,9 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         if baked.inner:
             return spot._replace(column=spot.column + tile.length)
         done = spot.channel + tile.channels >= job.grid.inner
-        return spot._replace(column=spot.column + done, channel=np.where(done, 0, spot.channel + tile.channels))
+        return spot._replace(
+            column=spot.column + done, channel=np.where(done, 0, spot.channel + tile.channels)
+        )
 
     @inline
     def next_row(job: Job, spot: Spot) -> Spot:

@@ -13,16 +13,18 @@ from numbapool._formulas.base import Gradient
 from numbapool._grid import Run, Spot, follow
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
-from numbapool.cuda.instructions import inline
+from numbapool.cuda.driver import Capability
+from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import load, store
 from numbapool.cuda.tiling import Job, column_of, tile_steps
 
 
-def backward_kernel(variant: Variant) -> Callable[..., None]:
+def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
     """Return the kernel that computes the gradient of every cell."""
     gradient, tile = cast(Gradient, variant.formula), variant.tile
     elements = gradient.elements
-    open_job, find_tile = tile_steps(variant)
+    inline = inliner_for(capability)
+    open_job, find_tile = map(inline, tile_steps(variant))
 
     def read(
         array: Lanes, element: Element | None, column: tuple[list[Lanes], list[Lanes]]

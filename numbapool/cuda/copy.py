@@ -13,7 +13,7 @@ from numbapool._grid import position_of
 from numbapool._lanes import Lanes
 from numbapool._operand import Operand, host_array
 from numbapool.cuda import driver
-from numbapool.cuda.instructions import inline
+from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import load, store
 
 
@@ -34,10 +34,10 @@ class Copy(NamedTuple):
     shifted: bool
 
 
-def copy_kernel(kind: Copy) -> Callable[..., None]:
+def copy_kernel(kind: Copy, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel for one kind of copy."""
 
-    @inline
+    @inliner_for(capability)
     def copy_one(addresses: Any, numbers: Any, number: Lanes) -> None:
         source_start, target_start, *rest = numbers
         axes = _Axis(*(tuple(rest[field::4]) for field in range(4)))

@@ -19,6 +19,8 @@ from numbapool._jit import compile_lock, disk_cache, name_kernel
 from numbapool._operand import SIMULATOR, Operand
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
+#: A GPU's compute capability, such as (8, 0).
+Capability: TypeAlias = tuple[int, int]
 #: Takes the arrays' addresses and a stream.
 Launch: TypeAlias = Callable[[Sequence[int], int], None]
 
@@ -35,8 +37,8 @@ class Source(NamedTuple):
     a tuple of integers. Numba's array arguments would cost more than the launch.
     """
 
-    build: Callable[[Any], Callable[..., None]]
-    #: The argument of `build`.
+    build: Callable[[Any, Capability], Callable[..., None]]
+    #: The first argument of `build`.
     identity: Any
     addresses: int
     index: np.dtype[Any]
@@ -104,18 +106,21 @@ def _kernel(source: Source, device: int) -> Any:
     """Return a kernel for a device, from memory, from disk or from the compiler."""
     with compile_lock:
         if (source, device) not in _kernels:
-            function = source.build(source.identity)
             _kernels[source, device] = (
-                cuda.jit(function) if SIMULATED else _compile(function, source, device)
+                cuda.jit(source.build(source.identity, (0, 0)))
+                if SIMULATED
+                else _compile(source, device)
             )
         return _kernels[source, device]
 
 
-def _compile(function: Callable[..., None], source: Source, device: int) -> Any:
+def _compile(source: Source, device: int) -> Any:
     with _on(device), numpy_for_compiler():
         from numba.cuda.dispatcher import CUDACache
 
-        name_kernel(function, (source.identity, metadata.version("numba-cuda")))
+        capability = tuple(cuda.get_current_device().compute_capability)
+        function = source.build(source.identity, capability)
+        name_kernel(function, (source.identity, capability, metadata.version("numba-cuda")))
         dispatcher = cuda.jit(function)
         dispatcher._cache = disk_cache(CUDACache, function)
         return dispatcher.compile(source.signature).library.get_cufunc(), dispatcher

@@ -5,22 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-import numpy as np
 from numba import cuda
 
 from numbapool._formulas.base import Reduction, State
 from numbapool._grid import Run, Spot, follow
-from numbapool._lanes import Lanes, join
+from numbapool._lanes import Lanes
 from numbapool._variant import Variant
-from numbapool.cuda.instructions import inline
-from numbapool.cuda.memory import load, store
+from numbapool.cuda.driver import Capability
+from numbapool.cuda.instructions import inliner_for
+from numbapool.cuda.memory import lanes_of, load, store
 from numbapool.cuda.tiling import Job, column_of, tile_steps
 
 
-def forward_kernel(variant: Variant) -> Callable[..., None]:
+def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
     """Return the kernel that computes every window."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
-    open_job, find_tile = tile_steps(variant)
+    inline = inliner_for(capability)
+    open_job, find_tile = map(inline, tile_steps(variant))
 
     @inline
     def start_tile() -> tuple[State, State]:
@@ -34,9 +35,7 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         starts, inside = column_of(grid.cell_shape, top, tile.span, runs, steps)
         cells = load(job.arrays.x, starts, inside, tile.channels, reduction.neutral)
         links = [(grid.depth, layer), (grid.width, column)]
-        lifted = reduction.lift(
-            cells, join(inside)[np.arange(tile.strip_lanes) // tile.channels], links, job.parameter
-        )
+        lifted = reduction.lift(cells, lanes_of(inside, tile.channels), links, job.parameter)
         return reduction.combine(strip, lifted, job.parameter)
 
     @inline

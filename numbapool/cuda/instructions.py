@@ -3,42 +3,41 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from numbapool._lanes import Emitter, Lanes, Symbol, inliner, join, llvm_type
-from numbapool.cuda.driver import SIMULATED
+from numbapool._lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
+from numbapool.cuda.driver import SIMULATED, Capability
 
 
-class Ptx(Emitter):
-    """Applies, lane by lane, what NVVM has only for scalars."""
+class _Ptx(Emitter):
+    def __init__(self, capability: Capability, builder: ir.IRBuilder) -> None:
+        super().__init__(builder)
+        self.capability = capability
 
-    def _each_lane(self, operation: Any, *operands: Symbol) -> Lanes:
-        count = operands[0].count
-        if count is None:
-            return operation(*operands)
-        return join([operation(*(one[lane] for one in operands)) for lane in range(count)])
+    def _instruction(self, text: str, constraints: str, dtype: Any, *operands: Symbol) -> Lanes:
+        result = np.dtype(dtype)
+        signature = ir.FunctionType(llvm_type(result), [llvm_type(one.dtype) for one in operands])
+        return self.each(
+            lambda *values: self.builder.asm(signature, text, constraints, values, False),
+            result,
+            *operands,
+        )
 
-    def _instruction(self, text: str, constraints: str, dtype: Any, *operands: Symbol) -> Symbol:
-        def apply(*scalars: Symbol) -> Symbol:
-            values = [scalar.value for scalar in scalars]
-            signature = ir.FunctionType(
-                llvm_type(np.dtype(dtype)), [value.type for value in values]
-            )
-            return Symbol(
-                self, self.builder.asm(signature, text, constraints, values, False), dtype
-            )
+    def math(self, name: str, *operands: Symbol) -> Lanes:
+        return self.call(
+            f"__nv_{name}f" if operands[0].dtype == np.float32 else f"__nv_{name}", *operands
+        )
 
-        return self._each_lane(apply, *operands)
-
-    def math(self, name: str, *operands: Symbol) -> Symbol:
-        function = f"__nv_{name}f" if operands[0].dtype == np.float32 else f"__nv_{name}"
-        return self._each_lane(lambda *scalars: self.call(function, *scalars), *operands)
-
-    def extreme(self, largest: bool, a: Symbol, b: Symbol) -> Lanes:
-        return np.where((a > b if largest else a < b) | (a != a), a, b)
+    def float_extreme(self, largest: bool, a: Symbol, b: Symbol) -> Lanes:
+        if a.dtype != np.float32 or self.capability < (8, 0):
+            return np.where((a > b if largest else a < b) | (a != a), a, b)
+        text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
+        return self._instruction(text, "=f,f,f", np.float32, a, b)
 
     def widen_half(self, halves: Symbol) -> Lanes:
         return self._instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
@@ -47,4 +46,7 @@ class Ptx(Emitter):
         return self._instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", np.float16, floats)
 
 
-inline = inliner(None if SIMULATED else importlib.import_module("numba.cuda.extending"), Ptx)
+def inliner_for(capability: Capability) -> Callable[[Step], Step]:
+    """Return the decorator for the steps of a kernel that runs on this kind of GPU."""
+    extending = None if SIMULATED else importlib.import_module("numba.cuda.extending")
+    return inliner(extending, partial(_Ptx, capability))

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from numbapool._lanes import Lanes, Symbol, join, llvm_type
+from numbapool._lanes import Lanes, Symbol, llvm_type
 
 #: The bytes that one instruction can move.
 WIDEST_ACCESS = 16
 _GLOBAL_MEMORY = 1
+_LANE = ir.IntType(32)
 
 
 def _pointer(
@@ -30,6 +31,15 @@ def _pointer(
     element = builder.gep(base, [start.astype(np.int64).value])
     words = llvm_type(word, size // word.itemsize).as_pointer(_GLOBAL_MEMORY)
     return builder.bitcast(element, words), min(size, WIDEST_ACCESS)
+
+
+def _vector(builder: ir.IRBuilder, scalars: list[ir.Value]) -> ir.Value:
+    if len(scalars) == 1:
+        return scalars[0]
+    vector = ir.VectorType(scalars[0].type, len(scalars))(ir.Undefined)
+    for at, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar, _LANE(at))
+    return vector
 
 
 def _simulated_slice(array: Any, start: Lanes, channels: int) -> Any:
@@ -51,10 +61,11 @@ def load(
             [_simulated_slice(array, at, channels) if ok else missing for at, ok in pairs]
         )
     emitter, builder = array.emitter, array.emitter.builder
-    absent, scalars = emitter.constant(missing), []
+    kind, lanes = llvm_type(fill.dtype, channels), []
+    absent = _vector(builder, emitter.constant(missing).registers)
     for start, wanted in zip(starts, inside, strict=True):
         pointer, alignment = _pointer(array, start, fill.dtype, channels)
-        skipped, skipping = builder.bitcast(absent.value, pointer.type.pointee), builder.block
+        skipped, skipping = builder.bitcast(absent, pointer.type.pointee), builder.block
         with builder.if_then(wanted.value):
             loaded, loading = builder.load(pointer, align=alignment), builder.block
             # No kernel writes what it reads. Saying so lets loads start ahead of earlier stores.
@@ -62,9 +73,21 @@ def load(
         words = builder.phi(loaded.type)
         words.add_incoming(skipped, skipping)
         words.add_incoming(loaded, loading)
-        values = absent.like(builder.bitcast(words, absent.value.type))
-        scalars += [values[channel] for channel in range(channels)]
-    return join(scalars)
+        values = builder.bitcast(words, kind)
+        lanes += (
+            [builder.extract_element(values, _LANE(at)) for at in range(channels)]
+            if channels > 1
+            else [values]
+        )
+    return emitter.lanes(lanes, fill.dtype)
+
+
+def lanes_of(flags: list[Lanes], channels: int) -> Lanes:
+    """Repeat one scalar per position for each of its channels."""
+    first = flags[0]
+    if not isinstance(first, Symbol):
+        return np.repeat(flags, channels)
+    return first.emitter.lanes([flag.value for flag in flags for _ in range(channels)], first.dtype)
 
 
 def store(
@@ -78,7 +101,9 @@ def store(
             pointer, alignment = _pointer(array, start, values.dtype, channels)
             with builder.if_then(wanted.value):
                 builder.store(
-                    builder.bitcast(part.value, pointer.type.pointee), pointer, align=alignment
+                    builder.bitcast(_vector(builder, part.registers), pointer.type.pointee),
+                    pointer,
+                    align=alignment,
                 )
         elif wanted:
             _simulated_slice(array, start, channels)[:] = part

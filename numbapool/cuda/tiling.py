@@ -19,7 +19,6 @@ from numbapool._grid import Axis, Grid, Run, Spot, cells_under, offset_of, posit
 from numbapool._lanes import Lanes
 from numbapool._tile import Tile
 from numbapool._variant import Task, Variant, fold_of
-from numbapool.cuda.instructions import inline
 from numbapool.cuda.memory import WIDEST_ACCESS
 
 #: The axis that tiles run along, among the five.
@@ -82,11 +81,13 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     """Return the steps that take a kernel from its arguments to a tile and what it reads."""
     tile, baked = variant.tile, variant.baked
 
-    @inline
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
-        return Job(type(variant.formula.elements)(*addresses), parameter, variant.bind(numbers, variant.index))
+        return Job(
+            type(variant.formula.elements)(*addresses),
+            parameter,
+            variant.bind(numbers, variant.index),
+        )
 
-    @inline
     def find_tile(job: Job, number: Lanes) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
         """Return a tile's first spot, its run along each axis, and the turns of each loop."""
         grid = job.grid

@@ -1,0 +1,125 @@
+"""Calls numbapool on either backend with NumPy arrays in and out, and forces kernel variants."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from numba import config, cuda
+from numpy.lib.array_utils import byte_bounds
+
+import numbapool
+from numbapool import _dispatch, _variant
+from numbapool.cpu import threads
+
+ROOT = Path(__file__).parent.parent
+
+
+class Backend:
+    """`backend.max_pool(...)` is `numbapool.max_pool(...)` with its arrays moved there and back."""
+
+    def put(self, array):
+        return array
+
+    def get(self, array):
+        assert type(array) is np.ndarray
+        return array
+
+    def __getattr__(self, name):
+        if name not in numbapool.__all__:
+            raise AttributeError(name)
+        return partial(self._call, getattr(numbapool, name))
+
+    def _call(self, function, *arguments, **keywords):
+        def move(value):
+            return self.put(value) if isinstance(value, np.ndarray) else value
+
+        result = function(
+            *map(move, arguments), **{name: move(one) for name, one in keywords.items()}
+        )
+        return tuple(map(self.get, result)) if isinstance(result, tuple) else self.get(result)
+
+
+class Simulator(Backend):
+    def put(self, array):
+        return type(cuda.to_device(np.zeros(1)))(array)
+
+    def get(self, array):
+        assert hasattr(array, "__cuda_ndarray__")
+        return array._ary
+
+
+class ForeignArray:
+    """A copy on the GPU with the very strides of a host array, from no library that we know."""
+
+    def __init__(self, array):
+        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
+        # The copy is as badly aligned as the original.
+        skew = low % 16
+        raw = np.zeros(skew + high - low + (not array.size), np.uint8)
+        self._start = skew + array.ctypes.data - low
+        np.copyto(self._view(raw), array)
+        self._memory = cuda.to_device(raw)
+        self.__cuda_array_interface__ = {
+            **array.__array_interface__,
+            "data": (
+                self._memory.__cuda_array_interface__["data"][0] + self._start,
+                not array.flags.writeable,
+            ),
+            "stream": 1,
+        }
+
+    def _view(self, raw):
+        return np.ndarray(self.shape, self.dtype, raw, self._start, self.strides)
+
+    def copy_to_host(self):
+        return self._view(self._memory.copy_to_host())
+
+
+class Gpu(Backend):
+    def put(self, array):
+        return ForeignArray(array)
+
+    def get(self, array):
+        return array.copy_to_host()
+
+
+BACKENDS = {"cpu": Backend(), "cuda": Simulator() if config.ENABLE_CUDASIM else Gpu()}
+
+
+@contextmanager
+def kernels(specialised=False, wide=False):
+    """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices."""
+    with (
+        mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62),
+        mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
+        mock.patch.object(threads, "LINKS_PER_THREAD", 1),
+    ):
+        _dispatch._plan.cache_clear()
+        try:
+            yield
+        finally:
+            _dispatch._plan.cache_clear()
+
+
+def run_python(code, cwd=ROOT, **environment):
+    """Run a script in a new process, without the simulator unless asked, and return its output."""
+    inherited = {
+        name: value for name, value in os.environ.items() if name != "NUMBA_ENABLE_CUDASIM"
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        cwd=cwd,
+        env=inherited | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=500,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done

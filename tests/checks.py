@@ -1,0 +1,135 @@
+"""Compares one operation, forward and backward, with the reference."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from tests import reference
+
+
+def assert_same(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if reference.is_float(expected.dtype):
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    np.testing.assert_array_equal(actual, expected)
+
+
+def _work_epsilon(*dtypes):
+    return (
+        2.0**-23
+        if all(reference.is_float(one) and one != np.float64 for one in dtypes)
+        else 2.0**-52
+    )
+
+
+def assert_close(actual, expected, dtype, error):
+    """Allow one rounding to `dtype`, on top of an absolute `error` from the arithmetic before it."""
+    assert (actual.shape, actual.dtype) == (expected.shape, dtype)
+    info, actual, expected = (
+        ml_dtypes.finfo(dtype),
+        actual.astype(np.float64),
+        expected.astype(np.float64),
+    )
+    with np.errstate(all="ignore"):
+        allowed = (
+            np.nan_to_num(error, posinf=0)
+            + float(info.eps) * abs(expected)
+            + float(info.smallest_subnormal)
+        )
+        close = np.isfinite(expected) & (abs(actual - expected) <= allowed)
+        overflowed = (actual == np.sign(expected) * np.inf) & (
+            abs(expected) + allowed > float(info.max)
+        )
+    good = close | overflowed | (np.isnan(actual) & np.isnan(expected))
+    assert good.all(), f"at {np.argwhere(~good)[0]}: {actual[~good][0]} is not {expected[~good][0]}"
+
+
+def _magnitudes(array):
+    return abs(array.astype(np.float64))
+
+
+def check_extreme(backend, x, geometry, grad, largest, saved):
+    """`saved` is "indices", "offsets" or None."""
+    name, arguments = "max_pool" if largest else "min_pool", vars(geometry)
+    y, indices, offsets = reference.extreme(x, geometry, largest)
+    labels = {saved: indices if saved == "indices" else offsets} if saved else {}
+    if saved:
+        found = getattr(backend, name)(x, **arguments, **{f"return_{saved}": True})
+        assert_same(found[0], y)
+        assert_same(found[1], labels[saved])
+    else:
+        assert_same(getattr(backend, name)(x, **arguments), y)
+
+    dx = getattr(backend, f"{name}_backward")(grad, x.shape if saved else x, **arguments, **labels)
+    scale = reference.extreme_backward(_magnitudes(grad), x, geometry, largest)
+    error = math.prod(geometry.window) * _work_epsilon(grad.dtype) * scale
+    assert_close(dx, reference.extreme_backward(grad, x, geometry, largest), grad.dtype, error)
+
+
+def check_total(backend, x, geometry, grad, mean, dtype=None, **division):
+    name, arguments = "avg_pool" if mean else "sum_pool", vars(geometry) | division
+    terms = math.prod(geometry.window) + 4
+    y, exact = (
+        getattr(backend, name)(x, **arguments, dtype=dtype),
+        reference.total(x, geometry, mean, **division),
+    )
+    default = (
+        x.dtype if reference.is_float(x.dtype) else np.dtype(np.float64) if mean else x.sum().dtype
+    )
+    result = default if dtype is None else np.dtype(dtype)
+    scale = abs(reference.total(_magnitudes(x), geometry, mean, **division).astype(np.float64))
+    if reference.is_float(result):
+        # Integers are added exactly, so no error of theirs grows with the terms.
+        error = (
+            terms * _work_epsilon(x.dtype, result) * scale
+            if reference.is_float(x.dtype)
+            else 2.0**-51 * abs(exact.astype(np.float64))
+        )
+        assert_close(y, exact, result, error)
+    elif dtype is None:
+        assert_same(
+            y,
+            np.array([int(one) % 2**64 for one in exact.flat], np.uint64)
+            .view(result)
+            .reshape(y.shape),
+        )
+    elif reference.is_float(x.dtype) or division.get("divisor", 1) % 1:
+        # A float quotient may fall on either side of a tie.
+        error = terms * 2.0**-52 * np.nan_to_num(scale, posinf=0)
+        low, high = (reference.to_integers(exact + side * error, result) for side in (-1, 1))
+        assert y.dtype == result
+        assert ((low <= y) & (y <= high)).all()
+    else:
+        assert_same(y, reference.to_integers(exact, result))
+
+    dx = getattr(backend, f"{name}_backward")(grad, x.shape, **arguments)
+    scale = abs(reference.total_backward(_magnitudes(grad), x.shape, geometry, mean, **division))
+    expected = reference.total_backward(grad, x.shape, geometry, mean, **division)
+    assert_close(dx, expected, grad.dtype, terms * _work_epsilon(grad.dtype) * scale)
+
+
+def check_norm(backend, x, geometry, grad, p, give_y=False):
+    arguments, result = (
+        vars(geometry),
+        x.dtype if reference.is_float(x.dtype) else np.dtype(np.float64),
+    )
+    y, expected = backend.lp_pool(x, **arguments, p=p), reference.norm(x, geometry, p)
+    # Rounding 1 / p alone changes the result by its logarithm, which is up to 45 here.
+    terms = 0 if p == math.inf else math.prod(geometry.window) + 4 + 45 * (p < 1)
+    assert_close(y, expected, result, terms * _work_epsilon(result) * expected)
+
+    give_y = give_y and result.itemsize >= 4  # A half is too coarse to compare.
+    dx = backend.lp_pool_backward(grad, x, **arguments, p=p, y=y if give_y else None)
+    scale = abs(reference.norm_backward(_magnitudes(grad), x, geometry, p))
+    epsilon = max(_work_epsilon(grad.dtype, result), _work_epsilon(result) * give_y)
+    growth = math.prod(geometry.window) if p == math.inf else terms * max(p, 1)
+    expected = reference.norm_backward(grad, x, geometry, p)
+    # With a slope of 0 or NaN beside an infinite gradient, which NaN appears is not promised.
+    defined = np.isfinite(scale) | np.isfinite(grad.astype(np.float64)).all()
+    assert_close(
+        np.where(defined, dx, np.zeros_like(dx)),
+        np.where(defined, expected, 0),
+        grad.dtype,
+        growth * epsilon * scale,
+    )

@@ -1,0 +1,65 @@
+"""Chooses a real GPU or the simulator, before anything imports Numba, and sets up Hypothesis."""
+
+import ctypes
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+
+def _has_gpu():
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return (
+        library.cuInit(0) == 0
+        and library.cuDeviceGetCount(ctypes.byref(count)) == 0
+        and count.value > 0
+    )
+
+
+if not _has_gpu():
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=2000, derandomize=False, print_blob=True, **_COMMON)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--forbid-skips", action="store_true", help="fail a skipped test unless it needs a real GPU"
+    )
+
+
+def pytest_runtest_setup(item):
+    if SIMULATED and item.get_closest_marker("gpu"):
+        pytest.skip("needs a real GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if (
+        report.skipped
+        and item.config.getoption("--forbid-skips")
+        and not item.get_closest_marker("gpu")
+    ):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(params=["cpu", "cuda"], scope="session")
+def backend(request):
+    from tests.backends import BACKENDS
+
+    return BACKENDS[request.param]
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")

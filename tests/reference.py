@@ -1,0 +1,223 @@
+"""Pooling as plain loops over Python numbers. It shares no code with the package."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from decimal import Context, Decimal, localcontext
+from fractions import Fraction
+
+import numpy as np
+
+_PRECISE = Context(prec=40, traps=[])
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The arguments of a call, with one entry per pooled axis."""
+
+    axes: tuple
+    window: tuple
+    stride: tuple
+    padding: object
+    dilation: tuple
+    ceil_mode: bool = False
+
+
+@dataclass
+class Window:
+    place: tuple
+    #: The array position, the index and the offset of each cell, in C order.
+    cells: list
+    padded_taps: int
+
+
+def _padding(padding, length, extent, stride):
+    if not isinstance(padding, str):
+        return padding
+    needed = max((math.ceil(length / stride) - 1) * stride + extent - length, 0)
+    return {
+        "valid": (0, 0),
+        "causal": (extent - 1, 0),
+        "same": (needed // 2, needed - needed // 2),
+        "same_lower": (needed - needed // 2, needed // 2),
+    }[padding]
+
+
+def _along(length, taps, stride, padding, dilation, ceil_mode):
+    """For each window on one axis: its (tap, cell) pairs, and its taps within the padding."""
+    extent = dilation * (taps - 1) + 1
+    before, after = _padding(padding, length, extent, stride)
+    starts, start = [], -before
+    while start + extent <= length + after:
+        starts.append(start)
+        start += stride
+    # Rounding up adds a window if the last one stopped short of the end.
+    if ceil_mode and start < length and start - stride + extent < length + after:
+        starts.append(start)
+    spots = [[start + tap * dilation for tap in range(taps)] for start in starts]
+    return [
+        (
+            [(tap, cell) for tap, cell in enumerate(row) if 0 <= cell < length],
+            sum(cell < length + after for cell in row),
+        )
+        for row in spots
+    ]
+
+
+def _axes(shape, geometry):
+    along = [[([(0, cell)], 1) for cell in range(length)] for length in shape]
+    for at, axis in enumerate(geometry.axes):
+        padding = geometry.padding if isinstance(geometry.padding, str) else geometry.padding[at]
+        along[axis] = _along(
+            shape[axis],
+            geometry.window[at],
+            geometry.stride[at],
+            padding,
+            geometry.dilation[at],
+            geometry.ceil_mode,
+        )
+    return along
+
+
+def output_shape(shape, geometry):
+    return tuple(map(len, _axes(shape, geometry)))
+
+
+def windows(shape, geometry):
+    along = _axes(shape, geometry)
+    taps = {
+        axis % len(shape): size for axis, size in zip(geometry.axes, geometry.window, strict=True)
+    }
+    for place in np.ndindex(*map(len, along)):
+        chosen = [options[at] for options, at in zip(along, place, strict=True)]
+        cells = []
+        for pairs in itertools.product(*(pairs for pairs, _ in chosen)):
+            index = offset = 0
+            for axis in sorted(taps):
+                offset = offset * taps[axis] + pairs[axis][0]
+                index = index * shape[axis] + pairs[axis][1]
+            cells.append((tuple(cell for _, cell in pairs), index, offset))
+        yield Window(place, cells, math.prod(count for _, count in chosen))
+
+
+def is_float(dtype):
+    return "float" in np.dtype(dtype).name
+
+
+def numbers(array):
+    """Return an array of exact Python numbers."""
+    return (array.astype(np.float64) if is_float(array.dtype) else array).astype(object)
+
+
+def _winner(values, cells, largest):
+    best = None
+    for cell in cells:
+        value = values[cell[0]]
+        if value != value:
+            return cell
+        if best is None or (value > values[best[0]] if largest else value < values[best[0]]):
+            best = cell
+    return best
+
+
+def extreme(x, geometry, largest):
+    """Return the values, the indices and the offsets."""
+    shape, values = output_shape(x.shape, geometry), numbers(x)
+    if is_float(x.dtype):
+        limits = -np.inf, np.inf
+    else:
+        limits = (
+            (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        )
+    offset_type = np.min_scalar_type(math.prod(geometry.window))
+    y = np.full(shape, limits[not largest], x.dtype)
+    indices, offsets = (
+        np.full(shape, -1, np.int64),
+        np.full(shape, np.iinfo(offset_type).max, offset_type),
+    )
+    for window in windows(x.shape, geometry):
+        if window.cells:
+            position, indices[window.place], offsets[window.place] = _winner(
+                values, window.cells, largest
+            )
+            y[window.place] = x[position]
+    return y, indices, offsets
+
+
+def _divisor(window, mean, count_include_pad=False, divisor=None):
+    if not mean or divisor:
+        return divisor or 1
+    return (window.padded_taps if count_include_pad else len(window.cells)) or 1
+
+
+def total(x, geometry, mean, **division):
+    """Return exact sums or means: fractions, or floats where they are not finite."""
+    values, y = numbers(x), np.empty(output_shape(x.shape, geometry), object)
+    for window in windows(x.shape, geometry):
+        terms, by = [values[cell[0]] for cell in window.cells], _divisor(window, mean, **division)
+        finite = all(map(math.isfinite, terms))
+        y[window.place] = sum(map(Fraction, terms)) / Fraction(by) if finite else sum(terms) / by
+    return y
+
+
+def to_integers(exact, dtype):
+    """Round half to even, saturate, and make NaN 0."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    rounded = [0 if value != value else round(min(max(value, low), high)) for value in exact.flat]
+    return np.array(rounded, dtype).reshape(exact.shape)
+
+
+def _norm(terms, p):
+    if any(term != term for term in terms):
+        return Decimal("nan")
+    magnitudes = [abs(Decimal(term)) for term in terms]
+    if p == math.inf or not any(magnitudes):
+        return max(magnitudes, default=Decimal(0))
+    return sum(magnitude ** Decimal(p) for magnitude in magnitudes) ** (1 / Decimal(p))
+
+
+def norm(x, geometry, p):
+    values, y = numbers(x), np.empty(output_shape(x.shape, geometry))
+    with localcontext(_PRECISE):
+        for window in windows(x.shape, geometry):
+            y[window.place] = _norm([values[cell[0]] for cell in window.cells], p)
+    return y
+
+
+def _scatter(grad, shape, geometry, slopes):
+    """Add each window's gradient, times a slope, to the cells that `slopes(window)` lists."""
+    grads, dx = numbers(grad), np.zeros(shape, object)
+    for window in windows(shape, geometry):
+        for position, slope in slopes(window) if window.cells else ():
+            dx[position] += grads[window.place] * slope
+    return dx.astype(np.float64)
+
+
+def extreme_backward(grad, x, geometry, largest):
+    values = numbers(x)
+    return _scatter(
+        grad, x.shape, geometry, lambda one: [(_winner(values, one.cells, largest)[0], 1)]
+    )
+
+
+def total_backward(grad, shape, geometry, mean, **division):
+    def slopes(window):
+        return [(cell[0], 1 / _divisor(window, mean, **division)) for cell in window.cells]
+
+    return _scatter(grad, shape, geometry, slopes)
+
+
+def norm_backward(grad, x, geometry, p):
+    values = numbers(x)
+    magnitudes = abs(values)
+
+    def slopes(window):
+        cells = [_winner(magnitudes, window.cells, True)] if p == math.inf else window.cells
+        y = _norm([values[cell[0]] for cell in window.cells], p)
+        for position, _, _ in cells:
+            if value := values[position]:
+                size = 1 if p in (1, math.inf) else (abs(Decimal(value)) / y) ** Decimal(p - 1)
+                yield position, float(size) * float(np.sign(float(value)))
+
+    with localcontext(_PRECISE):
+        return _scatter(grad, x.shape, geometry, slopes)

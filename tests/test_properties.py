@@ -1,0 +1,79 @@
+"""Both backends equal the plain loops, forward and backward, in every kind of kernel."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import numbapool
+from tests import checks, reference, strategies
+from tests.backends import BACKENDS, Simulator, kernels
+
+KINDS = ["general", "specialised", "wide"]
+
+
+def check_many(backend, kind, check, **options):
+    """Draw cases and `options`. Where each case costs a compile, there are fewer."""
+    compiled = not isinstance(backend, Simulator)
+    share = {"general": 1, "specialised": 0.15, "wide": 0.06}[kind] if compiled else 0.7
+
+    @settings(max_examples=int(settings.default.max_examples * share))
+    @given(strategies.cases(), st.booleans(), st.fixed_dictionaries(options))
+    def run(case, baked, drawn):
+        with kernels(
+            specialised=kind == "specialised" or (kind == "wide" and baked), wide=kind == "wide"
+        ):
+            check(backend, *case, **drawn.pop("division", {}), **drawn)
+
+    run()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_max_and_min(backend, kind):
+    saved = st.sampled_from([None, "indices", "offsets"])
+    check_many(backend, kind, checks.check_extreme, largest=st.booleans(), saved=saved)
+
+
+RESULT_TYPES = st.none() | st.sampled_from(strategies.FLOATS + strategies.INTEGERS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mean(backend, kind):
+    check_many(
+        backend,
+        kind,
+        checks.check_total,
+        mean=st.just(True),
+        dtype=RESULT_TYPES,
+        division=strategies.divisions,
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_sum(backend, kind):
+    check_many(backend, kind, checks.check_total, mean=st.just(False), dtype=RESULT_TYPES)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_lp(backend, kind):
+    check_many(backend, kind, checks.check_norm, p=strategies.powers, give_y=st.booleans())
+
+
+@given(strategies.cases())
+def test_the_backends_pick_the_same_cells(case):
+    x, geometry, _ = case
+    with kernels():
+        cpu, cuda = (
+            one.max_pool(x, **vars(geometry), return_indices=True, return_offsets=True)
+            for one in BACKENDS.values()
+        )
+    for a, b, expected in zip(cpu, cuda, reference.extreme(x, geometry, True), strict=True):
+        checks.assert_same(a, b)
+        checks.assert_same(a, expected)
+
+
+@given(strategies.shapes_and_geometries())
+def test_output_shape(case):
+    shape, geometry = case
+    assert numbapool.output_shape(shape, **vars(geometry)) == reference.output_shape(
+        shape, geometry
+    )
