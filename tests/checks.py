@@ -123,6 +123,8 @@ def check_norm(backend, x, geometry, grad, p, give_y=False):
     dx = backend.lp_pool_backward(grad, x, **arguments, p=p, y=y if give_y else None)
     scale = abs(reference.norm_backward(_magnitudes(grad), x, geometry, p))
     epsilon = max(_work_epsilon(grad.dtype, result), _work_epsilon(result) * give_y)
+    if p in (1, math.inf):  # Then gradients are only added, as for a sum, whatever x's dtype is.
+        epsilon = _work_epsilon(grad.dtype)
     growth = math.prod(geometry.window) if p == math.inf else terms * max(p, 1)
     expected = reference.norm_backward(grad, x, geometry, p)
     # With a slope of 0 or NaN beside an infinite gradient, which NaN appears is not promised.

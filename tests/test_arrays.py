@@ -1,0 +1,180 @@
+"""Arrays however they were made, memory order, `out`, and saved labels."""
+
+import array
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import numbapool
+from tests import reference
+from tests.backends import BACKENDS
+from tests.reference import Geometry
+from tests.strategies import in_memory_order
+
+X = np.random.default_rng(0).permutation(48).reshape(6, 8).astype(np.float32)
+POOLED = X.reshape(3, 2, 4, 2).max((1, 3))
+
+
+def unaligned(x):
+    copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+def record_field(x):
+    records = np.zeros(x.shape, [("flag", "u1"), ("value", x.dtype)])
+    records["value"] = x
+    return records["value"]
+
+
+def read_only(x):
+    return np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
+
+
+VIEWS = {
+    "plain": np.copy,
+    "fortran": np.asfortranarray,
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "sliced": lambda x: np.repeat(np.pad(x, 1), 2, 1)[1:-1, 2:-2:2],
+    "unaligned": unaligned,
+    "field": record_field,
+}
+
+
+@pytest.mark.parametrize("make", [*VIEWS.values(), read_only], ids=[*VIEWS, "read-only"])
+def test_a_view_gives_what_a_copy_gives(backend, make):
+    x = backend.put(make(X))
+    assert_array_equal(backend.get(numbapool.max_pool(x, 2)), POOLED)
+    assert_array_equal(backend.get(x), X)
+
+
+def test_a_broadcast_array(backend):
+    assert_array_equal(backend.sum_pool(np.broadcast_to(X[0], (4, 8)), (2, 1)), [2 * X[0]] * 2)
+
+
+def test_other_host_inputs_give_an_ndarray(tmp_path):
+    mapped = np.memmap(tmp_path / "x", X.dtype, "w+", shape=X.shape)
+    mapped[...] = X
+    for x in (
+        X.tolist(),
+        X.astype(">f4"),
+        X.astype(">u2"),
+        mapped,
+        memoryview(X),
+        Image.fromarray(X),
+    ):
+        y = numbapool.max_pool(x, 2)
+        assert type(y) is np.ndarray
+        assert y.dtype.isnative
+        assert_array_equal(y, POOLED)
+    assert numbapool.sum_pool(array.array("h", [1, 2, 3, 4]), 2).tolist() == [3, 7]
+
+
+def test_a_mask_is_never_dropped():
+    masked = np.ma.array([2, 9, 4, 6], mask=[0, 1, 0, 0], dtype=np.int16)
+
+    class Variable:
+        def __array__(self, dtype=None, copy=None):
+            return masked
+
+    for x in masked, [masked, masked], [2.0, np.ma.masked], Variable():
+        with pytest.raises(TypeError, match="x is a masked array"):
+            numbapool.avg_pool(x, 2)
+    with pytest.raises(TypeError, match="grad is a masked array"):
+        numbapool.avg_pool_backward(masked / 2, (8,), 2)
+    with pytest.raises(TypeError, match="out is a masked array"):
+        numbapool.max_pool(np.zeros(8, np.int16), 2, out=masked)
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (0, 3), (0, 1, 3)])
+def test_the_result_keeps_the_memory_order(backend, axes):
+    x = np.random.default_rng(0).random((3, 3, 3, 3), np.float32)
+    for order in itertools.permutations(range(4)):
+        y, indices = backend.max_pool(
+            in_memory_order(x, order), 2, 1, axes=axes, return_indices=True
+        )
+        dx = backend.max_pool_backward(y, x.shape, 2, 1, axes=axes, indices=indices)
+        assert all(one.transpose(order).flags.c_contiguous for one in (y, indices, dx))
+
+
+def test_a_dense_array_is_not_copied():
+    x = in_memory_order(np.zeros((4, 8, 128, 128), np.float32), (0, 2, 3, 1))
+    y = numbapool.max_pool(x, 2, layout="NCHW")
+    tracemalloc.start()
+    numbapool.max_pool(x, 2, layout="NCHW", out=y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < y.nbytes / 10
+
+
+@pytest.mark.parametrize("make", VIEWS.values(), ids=VIEWS)
+def test_out_may_have_any_strides(backend, make):
+    out = backend.put(make(np.zeros_like(POOLED)))
+    assert numbapool.max_pool(backend.put(X), 2, out=out) is out
+    assert_array_equal(backend.get(out), POOLED)
+
+
+def test_nothing_around_out_is_written():
+    x = np.ones((301, 67), np.float32)
+    room = np.full(150 * 33 + 200, -1, np.float32)
+    numbapool.max_pool(x, 2, out=room[100:-100].reshape(150, 33))
+    assert_array_equal(room, np.pad(np.ones(150 * 33), 100, constant_values=-1))
+
+
+def test_out_may_be_an_input(backend):
+    x = backend.put(X.copy())
+    y, indices, offsets = numbapool.max_pool(
+        x, 3, 1, 1, out=x, return_indices=True, return_offsets=True
+    )
+    assert y is x
+    expected = reference.extreme(X, Geometry((0, 1), (3, 3), (1, 1), "same", (1, 1)), True)
+    for found, wanted in zip((y, indices, offsets), expected, strict=True):
+        assert_array_equal(backend.get(found), wanted)
+    grad = backend.put(X.copy())
+    numbapool.sum_pool_backward(grad, X.shape, 3, 1, 1, out=grad)
+    assert_array_equal(backend.get(grad), numbapool.sum_pool(X, 3, 1, 1))
+
+
+def test_out_may_overlap_part_of_the_input():
+    line = np.arange(40.0)
+    numbapool.sum_pool(line[:30], 3, 1, out=line[12:])
+    assert_array_equal(line[12:], 3 * np.arange(1, 29))
+
+
+def test_host_and_gpu_arrays_do_not_mix():
+    there = BACKENDS["cuda"].put(POOLED.copy())
+    with pytest.raises(TypeError, match=r"x is in host memory but grad is .*same place"):
+        numbapool.max_pool_backward(there, X, 2)
+    with pytest.raises(TypeError, match=r"out is .* but x is in host memory"):
+        numbapool.max_pool(X, 2, out=there)
+
+
+def test_indices_count_pooled_axes_that_do_nothing(backend):
+    rgb = X.reshape(4, 4, 3)
+    y, indices = backend.max_pool(rgb, (2, 2, 1), return_indices=True)
+    assert_array_equal(rgb.ravel()[indices], y)
+    dx = backend.max_pool_backward(y, rgb.shape, (2, 2, 1), indices=indices.astype(np.int16))
+    assert_array_equal(dx, np.where(np.isin(rgb, y), rgb, 0))
+
+
+@pytest.mark.parametrize("name", ["indices", "offsets"])
+def test_labels_that_name_no_cell_pass_no_gradient(backend, name):
+    labels = np.array([1, -1, 2**32 + 4, 2**62, -(2**63), 2**32 + 1, 3])
+    dx = backend.max_pool_backward(np.ones(7, np.float32), (14,), 2, **{name: labels})
+    assert_array_equal(dx, np.arange(14) == 1)
+
+
+def test_saved_labels_keep_their_meaning(backend):
+    """These literals stand for arrays that users have stored."""
+    x = np.float32([[0, 9, 0, 0], [0, 0, 0, 0], [0, 0, 0, 8]])
+    geometry = {"window": (3, 2), "stride": (2, 2), "padding": ((1, 0), (0, 3)), "axes": (1, 0)}
+    indices, offsets = np.int64([[1, 1], [8, 11], [-1, -1]]), np.uint8([[2, 0], [1, 2], [255, 255]])
+    _, *labels = backend.max_pool(x, **geometry, return_indices=True, return_offsets=True)
+    assert_array_equal(labels, [indices, offsets])
+    for saved in {"indices": indices}, {"offsets": offsets}:
+        dx = backend.max_pool_backward(np.ones((3, 2)), x.shape, **geometry, **saved)
+        assert_array_equal(dx, [[0, 2, 0, 0], [0, 0, 0, 0], [1, 0, 0, 1]])

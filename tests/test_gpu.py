@@ -1,0 +1,123 @@
+"""What only a real GPU can show: other libraries' arrays, streams, and compiled kernels."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba import cuda
+from numpy.testing import assert_array_equal
+
+import numbapool
+from tests.backends import run_python
+
+pytestmark = pytest.mark.gpu
+
+X = np.random.default_rng(0).random((4, 64, 64, 8), np.float32)
+POOLED = X.reshape(4, 32, 2, 32, 2, 8).max((2, 4))
+#: GPU clock cycles for which a stream is held up: far longer than a launch takes.
+DELAY = 200_000_000
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def pool(x, **options):
+    return numbapool.max_pool(x, 2, layout="NHWC", **options)
+
+
+def test_cupy_arrays_return_in_kind(cupy):
+    for x in (
+        cupy.asarray(X),
+        cupy.asfortranarray(cupy.asarray(X)),
+        cupy.asarray(X[:, ::-1])[:, ::-1],
+    ):
+        y = pool(x)
+        assert isinstance(y, cupy.ndarray)
+        assert y.flags.f_contiguous == x.flags.f_contiguous
+        assert_array_equal(y.get(), POOLED)
+
+
+def test_numba_arrays_return_in_kind_on_their_stream():
+    for stream in 0, cuda.stream():
+        y = pool(cuda.to_device(X, stream))
+        assert cuda.devicearray.is_cuda_ndarray(y)
+        assert y.stream is stream
+        assert_array_equal(y.copy_to_host(), POOLED)
+
+
+def test_an_address_that_is_not_a_multiple_of_16(torch):
+    shifted = torch.empty(X.size + 1, device="cuda")[1:].view(X.shape).copy_(torch.from_numpy(X))
+    assert_array_equal(pool(shifted).cpu(), POOLED)
+
+
+def delayed_input(torch, stream):
+    """Return a tensor that holds zeros until `stream` has slept and then filled it."""
+    source = torch.from_numpy(X).cuda()
+    x = torch.zeros_like(source)
+    pool(x)  # Compiling would take longer than the delay.
+    with torch.cuda.stream(stream):
+        pool(x)  # So would the stream's first allocation.
+        torch.cuda.synchronize()
+        torch.cuda._sleep(DELAY)
+        x.copy_(source)
+    source.record_stream(stream)
+    return x
+
+
+def test_pytorch_runs_on_its_current_stream_without_waiting(torch):
+    stream = torch.cuda.Stream()
+    x = delayed_input(torch, stream)
+    with torch.cuda.stream(stream):
+        y = pool(x)
+        assert not stream.query()
+        assert_array_equal(y.cpu(), POOLED)
+
+
+def test_cupy_runs_on_its_current_stream(torch, cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        pool(cupy.asarray(X))
+        x = delayed_input(torch, torch.cuda.ExternalStream(stream.ptr))
+        y = pool(cupy.asarray(x))
+        assert_array_equal(y.get(), POOLED)
+
+
+def test_an_out_on_another_stream_is_waited_for(torch, cupy):
+    stream = torch.cuda.Stream()
+    with cupy.cuda.Stream(non_blocking=True):
+        out = cupy.zeros(POOLED.shape, np.float32)
+        x = delayed_input(torch, stream)
+        with torch.cuda.stream(stream):
+            pool(x, out=out)
+        assert_array_equal(out.get(), POOLED)
+
+
+def test_gradients_repeat_bit_for_bit(torch):
+    x = torch.from_numpy(X).cuda()
+    for backward in numbapool.max_pool_backward, numbapool.avg_pool_backward:
+        first, *others = (backward(x, x, 5, 1, 2, layout="NHWC") for _ in range(20))
+        assert all(torch.equal(first, other) for other in others)
+
+
+def test_python_threads_may_launch_at_once(torch):
+    inputs = [torch.from_numpy(X + shift).cuda() for shift in range(8)]
+    with ThreadPoolExecutor(8) as threads:
+        results = list(threads.map(pool, inputs * 20))
+    for at, y in enumerate(results):
+        assert_array_equal(y.cpu(), POOLED + at % 8)
+
+
+def test_kernels_come_from_the_disk_cache_and_numpy_is_left_as_it_was(tmp_path):
+    code = """
+        import warnings, numpy as np, numbapool
+        from numba import cuda
+        warnings.simplefilter("error")
+        x, before = cuda.to_device(np.float32([1, 2, 4, 3])), "row_stack" in vars(np)
+        print(numbapool.max_pool(x, 2).copy_to_host(), numbapool.min_pool(x, 2).copy_to_host())
+        assert ("row_stack" in vars(np)) == before
+        from numbapool.cuda.driver import _kernels
+        print(sum(sum(dispatcher.stats.cache_hits.values()) for _, dispatcher in _kernels.values()))
+    """
+    for hits in 0, 2:
+        assert run_python(code, NUMBA_CACHE_DIR=tmp_path).stdout == f"[2. 4.] [1. 3.]\n{hits}\n"

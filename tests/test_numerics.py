@@ -1,0 +1,121 @@
+"""Exactness and range where the obvious arithmetic loses them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import numbapool
+from tests import checks, reference
+from tests.backends import run_python
+from tests.reference import Geometry
+
+
+def check_every_half(dtype):
+    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        singles = halves.astype(np.float32)
+        checks.assert_same(numbapool.sum_pool(halves, 1, dtype=np.float32), singles)
+        # Each half's two neighbours in float32, and the ties between halves, which round to even.
+        ties = singles[:-1] / 2 + singles[1:] / 2
+        floats = np.concatenate(
+            [
+                singles,
+                ties,
+                np.nextafter(ties, 0),
+                np.nextafter(ties, 2 * ties),
+                np.float32([65520, 65519.99, 3.4e38]),
+            ]
+        )
+        checks.assert_same(numbapool.sum_pool(floats, 1, dtype=dtype), floats.astype(dtype))
+        pairs = np.stack([halves, np.random.default_rng(0).permutation(halves)], 1)
+        for pool, extreme in (numbapool.max_pool, np.max), (numbapool.min_pool, np.min):
+            checks.assert_same(
+                pool(pairs, (1, 2))[:, 0], extreme(pairs.astype(np.float32), 1).astype(dtype)
+            )
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_half(dtype):
+    check_every_half(dtype)
+
+
+def test_every_half_on_a_cpu_without_conversions():
+    code = "import numpy, tests.test_numerics as t; t.check_every_half(numpy.float16)"
+    run_python(code, NUMBA_CPU_NAME="generic")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_64_bit_integers_never_pass_through_a_float(backend, dtype):
+    info = np.iinfo(dtype)
+    x = np.array(
+        [2**53 + 1, 2**53 + 2, info.max, info.max - 1, info.min, info.min + 3, info.max, info.max],
+        dtype,
+    )
+    assert backend.min_pool(x, 2).tolist() == [2**53 + 1, info.max - 1, info.min, info.max]
+    assert backend.avg_pool(x, 2, dtype=dtype).tolist() == [
+        2**53 + 2,
+        info.max - 1,
+        info.min + 2,
+        info.max,
+    ]
+    assert_allclose(backend.avg_pool(x, 2)[[1, 3]], float(info.max), rtol=1e-15)
+
+
+def test_large_integers_cancel_exactly(backend):
+    assert backend.avg_pool(np.array([2**62 + 1, -(2**62), -4]), 3).tolist() == [-1.0]
+
+
+def test_an_integer_dtype_rounds_to_even_and_saturates(backend):
+    x = np.float32([0.5, 1.5, 2.5, -1, 300, np.nan, np.inf, -np.inf])
+    assert backend.avg_pool(x, 1, dtype=np.uint8).tolist() == [0, 2, 2, 0, 255, 0, 255, 0]
+    assert backend.sum_pool(np.uint8([200, 100, 1, 2]), 2, dtype=np.uint8).tolist() == [255, 3]
+
+
+def test_any_nonzero_byte_is_true(backend):
+    x = np.uint8([2, 255, 0, 7]).view(bool)
+    assert backend.sum_pool(x, 2).tolist() == [2, 1]
+    assert backend.max_pool(x, 2, return_indices=True)[1].tolist() == [0, 3]
+
+
+def test_a_long_float32_sum_keeps_its_accuracy():
+    x = np.random.default_rng(0).random(2_000_000, np.float32) + 1000
+    assert_allclose(numbapool.avg_pool(x, x.size), x.mean(dtype=np.float64), rtol=1.2e-7)
+
+
+@pytest.mark.parametrize("p", [0.25, 1, 2, 3.5, 1000])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_lp_at_both_ends_of_the_range(backend, dtype, p):
+    info = np.finfo(dtype)
+    scales = np.array(
+        [info.smallest_subnormal * 64, info.smallest_normal, 1, info.max / 128], dtype
+    )
+    x = scales[:, None] * np.array([3, -4, 0], dtype)
+    geometry = Geometry((1,), (3,), (1,), "valid", (1,))
+    rtol = float(info.eps) * (2 if p >= 1 else 400)
+    assert_allclose(
+        backend.lp_pool(x, 3, axes=1, p=p),
+        reference.norm(x, geometry, p),
+        rtol,
+        float(info.smallest_subnormal),
+    )
+    grad = np.ones((3, 1), dtype)
+    dx = backend.lp_pool_backward(grad, x[1:], 3, axes=1, p=p)
+    assert_allclose(
+        dx,
+        reference.norm_backward(grad, x[1:], geometry, p),
+        rtol * max(p, 2),
+        float(info.smallest_subnormal),
+    )
+
+
+@pytest.mark.parametrize(
+    ("taps", "dtype"),
+    [(255, np.uint8), (256, np.uint16), (2**16, np.uint32), (2**31 - 1, np.uint32)],
+)
+def test_offsets_leave_their_top_value_free(backend, taps, dtype):
+    _, offsets = backend.max_pool(
+        np.float32([1]), taps, taps, (taps - 1, taps), return_offsets=True
+    )
+    assert offsets.dtype == dtype
+    assert_array_equal(offsets[[0, -1]], [taps - 1, np.iinfo(dtype).max])

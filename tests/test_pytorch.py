@@ -1,0 +1,131 @@
+"""PyTorch as a live reference for max and mean pooling, and its tensors as arguments."""
+
+import numpy as np
+import pytest
+
+import numbapool
+
+# shape, window, stride, padding, dilation, ceil_mode; all large enough for specialised kernels.
+GEOMETRIES = [
+    ((3, 5, 2001), 4, 3, 2, 2, True),
+    ((2, 16, 57, 61), 3, 2, 1, 1, False),
+    ((2, 3, 64, 131), 2, 2, 0, 1, True),
+    ((2, 24, 35, 35), 3, 1, 1, 2, False),
+    ((1, 4, 40, 45), 13, 1, 6, 1, False),
+    ((2, 4, 9, 22, 23), (2, 3, 2), (2, 2, 1), (1, 1, 0), 1, True),
+]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def tensor(torch, shape, channels_last, device):
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x
+
+
+def gradient(torch, function, x, grad):
+    # The reference is computed on the CPU, from a contiguous copy.
+    leaf = x.detach().cpu().contiguous().requires_grad_()
+    return torch.autograd.grad(function(leaf), leaf, grad.cpu())[0]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_max_pool(torch, device, geometry, channels_last):
+    shape, *sizes, ceil_mode = geometry
+    x = tensor(torch, shape, channels_last, device).round(decimals=1)  # With ties.
+    theirs = getattr(torch.nn.functional, f"max_pool{len(shape) - 2}d")
+    expected, expected_indices = theirs(
+        x.cpu().contiguous(), *sizes, ceil_mode, return_indices=True
+    )
+    where = {"axes": range(2, len(shape)), "ceil_mode": ceil_mode}
+    y, indices = numbapool.max_pool(x, *sizes, **where, return_indices=True)
+    assert y.device == indices.device == x.device
+    assert torch.equal(y.cpu(), expected)
+    assert torch.equal(indices.cpu(), expected_indices)
+    assert torch.equal(numbapool.max_pool(x, *sizes, **where), y)
+    grad = torch.randn_like(y)
+    dx = gradient(torch, lambda leaf: theirs(leaf, *sizes, ceil_mode), x, grad)
+    for saved in {"indices": indices}, {}:
+        torch.testing.assert_close(
+            numbapool.max_pool_backward(grad, x, *sizes, **where, **saved).cpu(), dx
+        )
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_avg_pool(torch, device, geometry, channels_last):
+    shape, *sizes, _, ceil_mode = geometry
+    x = tensor(torch, shape, channels_last, device)
+    theirs = getattr(torch.nn.functional, f"avg_pool{len(shape) - 2}d")
+    for include in False, True:
+        options = {"ceil_mode": ceil_mode, "count_include_pad": include}
+        y = numbapool.avg_pool(x, *sizes, axes=range(2, len(shape)), **options)
+        torch.testing.assert_close(y.cpu(), theirs(x.cpu(), *sizes, **options))
+        grad = torch.randn_like(y)
+        dx = numbapool.avg_pool_backward(
+            grad, x.shape, *sizes, axes=range(2, len(shape)), **options
+        )
+        torch.testing.assert_close(
+            dx.cpu(), gradient(torch, lambda leaf, o=options: theirs(leaf, *sizes, **o), x, grad)
+        )
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64", "bool", "uint8", "int64"])
+def test_a_tensor_keeps_its_dtype_and_memory_format(torch, device, dtype):
+    x = (tensor(torch, (2, 16, 32, 32), True, device) * 9).clamp(min=0).to(getattr(torch, dtype))
+    y = numbapool.max_pool(x, 2, layout="NCHW")
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert y.dtype == x.dtype
+    assert torch.equal(y, torch.nn.functional.max_pool2d(x.double(), 2).to(x.dtype))
+
+
+def test_lazy_views(torch, device):
+    x = torch.arange(12.0, device=device).reshape(3, 4)
+    negated = torch.complex(x, x).conj().imag
+    assert negated.is_neg()
+    for view in negated, x.T[1:], x[0].expand(3, 4):
+        assert torch.equal(
+            numbapool.max_pool(view, 2, 1),
+            numbapool.max_pool(view.resolve_neg().contiguous(), 2, 1),
+        )
+    assert numbapool.max_pool(negated, 3).item() == 0
+
+
+def test_a_tensor_that_requires_a_gradient_is_refused(torch):
+    x = torch.ones(4, requires_grad=True)
+    with pytest.raises(TypeError, match=r"x requires a gradient.*detach"):
+        numbapool.max_pool(x, 2)
+    with pytest.raises(TypeError, match="grad requires a gradient"):
+        numbapool.sum_pool_backward(x, (8,), 2)
+    with pytest.raises(TypeError, match="out requires a gradient"):
+        numbapool.max_pool(torch.ones(8), 2, out=x)
+    with torch.no_grad():
+        assert numbapool.sum_pool(x, 2).tolist() == [2, 2]
+
+
+def test_autograd_notices_that_out_changed(torch):
+    weight, saved = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * saved).sum()
+    assert numbapool.sum_pool(torch.ones(4), 2, out=saved) is saved
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tensors_without_plain_memory_are_refused(torch):
+    for odd in (
+        torch.ones(4, device="meta"),
+        torch.ones(4).to_sparse(),
+        torch.ones(4, dtype=torch.complex64),
+    ):
+        with pytest.raises(TypeError, match="x must"):
+            numbapool.max_pool(odd, 2)
+
+
+def test_tensors_and_ndarrays_mix_on_the_host(torch):
+    dx = numbapool.max_pool_backward(torch.tensor([5.0]), np.array([1, 3]), 2)
+    assert torch.equal(dx, torch.tensor([0.0, 5.0]))
+    assert numbapool.avg_pool(torch.tensor([1, 2]), 2, dtype=torch.bfloat16).dtype == torch.bfloat16

@@ -1,0 +1,60 @@
+"""Every kind of kernel gives the reference's result, and every CUDA kernel compiles."""
+
+import numpy as np
+import pytest
+
+from numbapool._formulas.base import Gradient, Reduction
+from numbapool._variant import GENERAL
+from tests import variants
+from tests.backends import BACKENDS, run_python
+
+
+def _descendants(kind):
+    return {one for child in kind.__subclasses__() for one in {child} | _descendants(child)}
+
+
+def _tile_kind(variant):
+    tile = variant.tile
+    if variant.baked == GENERAL:
+        return "general"
+    return "folded" if tile.fold else "sliding" if tile.length > 1 else "single"
+
+
+def test_every_kind_of_kernel_is_right(backend):
+    with variants.recorded() as seen:
+        for case in variants.CASES:
+            case(backend)
+    on_cpu = backend is BACKENDS["cpu"]
+    formulas = {
+        one
+        for one in _descendants(Reduction) | _descendants(Gradient)
+        if on_cpu or ".cpu" not in one.__module__
+    }
+    for general in False, True:
+        assert {type(one.formula) for one in seen if (one.baked == GENERAL) == general} == formulas
+    for backward in False, True:
+        chosen = [one for one in seen if one.tile.backward == backward]
+        assert set(map(_tile_kind, chosen)) == {"general", "folded", "sliding", "single"}
+        assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
+        assert {one.tile.channels > 1 for one in chosen} == {False, True}
+        assert {one.tile.whole for one in chosen} == {False, on_cpu}
+
+
+@pytest.mark.parametrize(
+    "setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_DISABLE_JIT": 1}], ids=str
+)
+def test_the_cpu_tiles_with_other_targets(setting):
+    code = """
+        from tests import backends, variants
+        for case in variants.CASES[: 2 * len(variants.SHAPES)]:
+            case(backends.Backend())
+    """
+    run_python(code, **setting)
+
+
+def test_every_cuda_kernel_compiles_to_ptx():
+    """The simulator accepts code that the compiler refuses."""
+    pytest.importorskip("numba_cuda")
+    assert int(run_python("from tests.ptx import compile_all; print(compile_all())").stdout) > len(
+        variants.CASES
+    )
