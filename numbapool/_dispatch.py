@@ -89,6 +89,12 @@ class Call:
         for other in self._other_streams:
             _backend(False).wait(self._lead.device, other, self._stream)
 
+    @property
+    def in_c_order(self) -> bool:
+        """Whether kernels find the axes that are pooled in the array's own order."""
+        active = [axis for axis in self._working_order if self.window.spans[axis].taps > 1]
+        return active == sorted(active)
+
     def _allocate(self, shape: Shape, element: Element, order: Order) -> Operand:
         library = self._lead.library
         return library.read(library.empty(self._lead, shape, element, order), "the result")

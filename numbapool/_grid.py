@@ -113,7 +113,7 @@ def follow(run: Run, steps: Lanes) -> Link:
 
 
 def ceil_divide(a: Lanes, b: Lanes) -> Lanes:
-    """Divide by a positive number, rounding up."""
+    """Divide numbers that are not negative, rounding up."""
     return (a + b - 1) // b
 
 
@@ -125,10 +125,9 @@ def offset_of(shape: tuple[Lanes, ...], spot: Iterable[Lanes]) -> Lanes:
 
 def position_of(shape: tuple[Lanes, ...], offset: Lanes) -> tuple[Lanes, ...]:
     """Undo `offset_of`, for an offset inside the array."""
-    unsigned = np.dtype(f"u{offset.dtype.itemsize}")  # It divides faster.
     positions = []
     for length in shape[:0:-1]:
-        quotient = (offset.astype(unsigned) // length.astype(unsigned)).astype(offset.dtype)
+        quotient = offset // length
         positions.append(offset - quotient * length)
         offset = quotient
     return offset, *positions[::-1]
@@ -138,7 +137,7 @@ def _taps_between(axis: Axis, window: Lanes, low: Lanes, high: Lanes) -> tuple[L
     """Return the first of a window's taps on the cells ``[low, high)``, and their number."""
     start = window * axis.stride - axis.before
     first = ceil_divide(np.maximum(low - start, 0), axis.dilation)
-    end = np.minimum(ceil_divide(high - start, axis.dilation), axis.taps)
+    end = np.minimum(ceil_divide(np.maximum(high - start, 0), axis.dilation), axis.taps)
     return first, end - first
 
 
@@ -164,12 +163,13 @@ def windows_over(axis: Axis, cell: Lanes, together: int = 1) -> Run:
     padded = cell + axis.before
     tap_step, window_step = axis.stride // axis.common, axis.dilation // axis.common
     tap = padded // axis.common % tap_step * axis.inverse % tap_step
-    window = (padded - tap * axis.dilation) // axis.stride
+    start = padded - tap * axis.dilation
+    window = np.maximum(start, 0) // axis.stride
     skipped = ceil_divide(np.maximum(window + 1 - axis.windows, 0), window_step)
     end = np.minimum(
         ceil_divide(axis.taps - tap, tap_step), ceil_divide(window + together, window_step)
     )
-    steps = np.where(padded % axis.common == 0, end - skipped, 0)
+    steps = np.where((padded % axis.common == 0) & (start >= 0), end - skipped, 0)
     first = Link(tap + skipped * tap_step, window - skipped * window_step, cell)
     return Run(first, Link(tap_step, -window_step, tap * 0), steps)
 

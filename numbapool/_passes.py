@@ -94,7 +94,9 @@ def _find_winners(
     call: Call, kind: type[Winner], largest: bool, x: Operand, y: Operand, labelling: Labelling
 ) -> Operand:
     labels = call.per_window(labelling.element)
-    formula = kind(x.element, y.element, largest, labels.element, labelling.carried(x.element))
+    formula = kind(
+        x.element, y.element, largest, labels.element, labelling.carried(x.element), call.in_c_order
+    )
     call.run(formula, ForwardArrays(x, y, labels), labelling=labelling)
     return labels
 

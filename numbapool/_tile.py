@@ -59,7 +59,7 @@ class Tile:
     whole: bool = False
 
     @cached_property
-    def _terms(self) -> list[list[tuple[int, int]]]:
+    def _sources(self) -> list[list[tuple[int, int]]]:
         """For each result, the position (a cell or a window) and the tap of each of its terms."""
         taps, stride, dilation, phase = self.fold or Fold(1, 1, 1, 0)
         if not self.backward:
@@ -77,12 +77,12 @@ class Tile:
     @cached_property
     def lead(self) -> int:
         """Where the strip starts, counted from the first result's own position."""
-        return min(position for terms in self._terms for position, _ in terms)
+        return min(position for terms in self._sources for position, _ in terms)
 
     @cached_property
     def span(self) -> int:
         """The number of positions in the strip."""
-        return max(position for terms in self._terms for position, _ in terms) - self.lead + 1
+        return max(position for terms in self._sources for position, _ in terms) - self.lead + 1
 
     def _lanes(self, positions: int) -> int:
         return -(-positions * self.channels // self.width) * self.width
@@ -121,9 +121,11 @@ class Tile:
         result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
         idle, result = result >= self.length, np.minimum(result, self.length - 1)
         rounds = []
-        for turn in range(max(map(len, self._terms))):
-            live = np.array([turn < len(terms) for terms in self._terms])
-            found = [terms[turn] if turn < len(terms) else (self.lead, 0) for terms in self._terms]
+        for turn in range(max(map(len, self._sources))):
+            live = np.array([turn < len(terms) for terms in self._sources])
+            found = [
+                terms[turn] if turn < len(terms) else (self.lead, 0) for terms in self._sources
+            ]
             position, tap = (np.array(found, np.int32) - np.int32([self.lead, 0]))[result].T
             lane = np.where(idle | ~live[result], -1, position * self.channels + channel)
             rounds.append(Round(position, lane, tap, live[result]))
@@ -140,21 +142,15 @@ class Tile:
             first = Link(zero, position, position * axis.stride - axis.before)
         return Run(first, Link(zero, zero, zero), zero + 1)
 
-    def reduce(
-        self,
-        reduction: Reduction,
-        state: State,
-        strip: State,
-        axis: Axis,
-        link: Link,
-        parameter: Lanes,
-    ) -> State:
-        """Merge a strip of cells, which starts at `link`, into the state of the tile's windows."""
+    def terms(
+        self, reduction: Reduction, state: State, strip: State, axis: Axis, link: Link
+    ) -> list[State]:
+        """List, in the order of the taps, what to merge to add a strip at `link` to the windows' state."""
+        terms = [] if self.fold else [state]  # With a fold, this strip is the only one.
         for position, lane, tap, _ in self.rounds:
-            term = tuple(part[lane] for part in strip)
             where = link._replace(tap=link.tap + tap, cell=link.cell + position)
-            state = reduction.combine(state, reduction.locate(term, [(axis, where)]), parameter)
-        return state
+            terms.append(reduction.locate(tuple(part[lane] for part in strip), [(axis, where)]))
+        return terms
 
     def gather(
         self,

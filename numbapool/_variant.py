@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._formulas.base import Formula, Gradient
-from numbapool._grid import Axis, Grid, Run
+from numbapool._grid import Axis, Grid
 from numbapool._lanes import Lanes
 from numbapool._operand import host_array
 from numbapool._tile import Fold, Tile
@@ -98,12 +98,13 @@ class Variant:
             next(given) if one is None else index.type(one) for one in self.baked.flatten()
         )
 
-    def turns(self, run: Run, axis: Axis) -> Lanes:
-        """Bound a loop across tiles by a constant if the `baked` axis allows, so that it unrolls."""
+    def most_steps(self, axis: Axis) -> int | None:
+        """Return the length of the longest run along an axis of `baked`, if it is a constant."""
         if axis.taps is None:
-            return run.steps
-        most = math.ceil(axis.taps * axis.common / axis.stride) if self.tile.backward else axis.taps
-        return run.steps.dtype.type(most)
+            return None
+        return int(
+            math.ceil(axis.taps * axis.common / axis.stride) if self.tile.backward else axis.taps
+        )
 
     def tile_counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
         """Return the number of tiles along each axis of a result, for tiles that run `along` one."""

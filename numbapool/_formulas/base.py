@@ -62,15 +62,19 @@ class Reduction(ABC):
 
     def empty(self, count: int) -> State:
         """Return the state of `count` windows without any cell."""
-        return self.lift(np.full(count, self.neutral), np.zeros(count, bool), (), np.float64(1))
+        return self.lift(np.full(count, self.neutral), (), np.float64(1))
 
     @abstractmethod
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
-        """Make a state of single cells. Those not `inside` the array hold `neutral`."""
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        """Make a state of single cells."""
 
     @abstractmethod
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         """Merge the states of two sets of cells."""
+
+    def append(self, a: State, b: State, parameter: Lanes) -> State:
+        """Do as `combine`, knowing that the cells of `b` come after those of `a` in memory."""
+        return self.combine(a, b, parameter)
 
     def locate(self, state: State, links: Links) -> State:
         """Tell a state about the axes that `lift` was not told about."""

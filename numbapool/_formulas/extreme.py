@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from numbapool._formulas.base import (
     State,
     Windows,
 )
-from numbapool._grid import label_of
+from numbapool._grid import cells_under, label_of
 from numbapool._lanes import Lanes
 
 
@@ -36,7 +38,7 @@ class Extreme(Reduction):
         """Return what is compared."""
         return self.source.decode(stored)
 
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         return (self.value(stored),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
@@ -52,43 +54,48 @@ class Winner(Extreme):
 
     Labels grow in the C order of the array's axes, and the lower one wins a tie,
     so the order in which a kernel meets the cells does not matter. The top value
-    means "no cell"; stored as a signed index it reads -1.
+    means "no cell"; in a signed index it reads -1.
     """
 
     labels: Element
     #: The unsigned dtype of the labels while they are in registers.
     carried: np.dtype[Any]
+    #: Whether labels also grow in memory order.
+    ascending: bool
 
     @property
     def elements(self) -> ForwardArrays:
         return ForwardArrays(self.source, self.result, self.labels)
 
-    @property
-    def _nobody(self) -> Lanes:
-        return ~self.carried.type(0)
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        return self.value(stored), label_of(links, self.carried) + np.zeros(
+            len(stored), self.carried
+        )
 
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
-        return self.value(stored), np.where(inside, label_of(links, self.carried), self._nobody)
+    def _beats(self, a: Lanes, b: Lanes) -> Lanes:
+        return ~(a <= b if self.largest else a >= b) & (b == b)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        b_wins = self._holds_against(b[0], a[0]) & (
-            (b[1] < a[1]) | ~self._holds_against(a[0], b[0])
-        )
+        b_wins = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
         return np.where(b_wins, b[0], a[0]), np.where(b_wins, b[1], a[1])
 
-    def _holds_against(self, a: Lanes, b: Lanes) -> Lanes:
-        return (a >= b if self.largest else a <= b) | (a != a)
+    def append(self, a: State, b: State, parameter: Lanes) -> State:
+        if not self.ascending:
+            return self.combine(a, b, parameter)
+        b_wins = self._beats(b[0], a[0])
+        return np.where(b_wins, b[0], a[0]), np.where(b_wins, b[1], a[1])
 
     def locate(self, state: State, links: Links) -> State:
-        value, label = state
-        return value, np.where(label == self._nobody, label, label + label_of(links, self.carried))
+        return state[0], state[1] + label_of(links, self.carried)
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        # Padding can only have won where every cell ties with it. There the first cell wins.
         value, label = state
-        stored = label.astype(self.labels.stored)
-        if self.labels.size > self.carried.itemsize:
-            stored = np.where(label == self._nobody, ~self.labels.stored.type(0), stored)
-        return self.result.encode(value), stored
+        runs = [(axis, cells_under(axis, window)) for axis, window in windows]
+        first = label_of([(axis, run.first) for axis, run in runs], self.carried)
+        label = np.where(value == self.empty(1)[0][0], first, label).astype(self.labels.stored)
+        has_cells = reduce(operator.and_, (run.steps > 0 for _, run in runs))
+        return self.result.encode(value), np.where(has_cells, label, ~self.labels.stored.type(0))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from numbapool._elements import FLOAT16, FLOAT32, FLOAT64, Element
 from numbapool._formulas.base import BackwardArrays, Gradient, Links, Reduction, State, Windows
 from numbapool._formulas.extreme import Extreme, Routed, Winner
 from numbapool._formulas.total import float_work
-from numbapool._lanes import Lanes
+from numbapool._lanes import Lanes, quick_divide
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Norm(Reduction):
             return np.power(values, (1 / parameter).astype(self.work))
         return np.sqrt(values) if self.power == 2 else values
 
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         return (self.raised(self.magnitude(stored), parameter),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
@@ -54,7 +54,7 @@ class Norm(Reduction):
 class ScaledNorm(Norm):
     """The largest magnitude so far, and the sum of the powers of the cells' ratios to it."""
 
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         scale = self.magnitude(stored)
         return scale, (scale != 0).astype(self.work)
 
@@ -85,10 +85,6 @@ class Peak(Extreme):
             bits = values.view(f"u{self.source.size}")
             return np.where(values < 0, ~bits + 1, bits)
         return abs(values) if self.source.kind == "f" else values
-
-    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        value = state[0].astype(self.result.exact)
-        return super().finish((value, *state[1:]), windows, parameter)
 
 
 @dataclass(frozen=True)
@@ -136,7 +132,7 @@ class NormGradient(SignGradient):
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
         grad, norm = state
-        ratio = abs(self.source.decode(x).astype(self.work)) / norm
+        ratio = quick_divide(abs(self.source.decode(x).astype(self.work)), norm)
         slope = ratio if self.square else np.power(ratio, (parameter - 1).astype(self.work))
         return np.where(norm == 0, 0, grad * slope)
 

@@ -12,7 +12,7 @@ import numpy as np
 from numbapool._elements import FLOAT64, INT64, UINT64, Element
 from numbapool._formulas.base import Gradient, Links, Reduction, State, Windows
 from numbapool._grid import counted_taps
-from numbapool._lanes import Lanes
+from numbapool._lanes import Lanes, quick_divide
 
 #: What a sum is divided by: nothing, the parameter, or each window's own count.
 Divisor = Literal["none", "fixed", "count"]
@@ -48,7 +48,7 @@ class Total(Reduction):
     quotient: np.dtype[Any]
     divisor: Divisor
 
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         return (self.source.decode(stored).astype(self.accumulator),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
@@ -71,7 +71,7 @@ class Total(Reduction):
 class WideTotal(Total):
     """A sum of integers in 128 bits, for when a float64 would not hold it exactly."""
 
-    def lift(self, stored: Lanes, inside: Lanes, links: Links, parameter: Lanes) -> State:
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         value = self.source.decode(stored)
         return np.where(value < 0, np.int64(-1), np.int64(0)), value.astype(np.uint64)
 
@@ -116,7 +116,12 @@ class Spread(Gradient):
         (value,) = super().weigh(grad, saved, windows, parameter)
         if self.divisor == "count":
             # One reciprocal per axis, because each of them serves many windows.
-            return (value * math.prod(1 / counted_taps(*one).astype(self.work) for one in windows),)
+            return (
+                value
+                * math.prod(
+                    quick_divide(1, counted_taps(*one).astype(self.work)) for one in windows
+                ),
+            )
         return (value * (1 / parameter.astype(self.work)) if self.divisor == "fixed" else value,)
 
 

@@ -22,7 +22,14 @@ _COMPARISONS = {
     "greater_equal": ">=",
 }
 _ARITHMETIC = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div"}
-_BITWISE = {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "left_shift": "shl"}
+_SIGNLESS = {
+    "bitwise_and": "and_",
+    "bitwise_or": "or_",
+    "bitwise_xor": "xor",
+    "left_shift": "shl",
+    "floor_divide": "udiv",
+    "remainder": "urem",
+}
 _MATH = {"sqrt": "sqrt", "rint": "rint", "power": "pow", "absolute": "fabs"}
 
 
@@ -146,6 +153,10 @@ class Emitter:
         """Return the larger or the smaller float, and NaN if either is NaN."""
         return self.math("maximum" if largest else "minimum", a, b)
 
+    def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
+        """Divide floats, perhaps without rounding correctly."""
+        return a / b
+
     def cast(self, instruction: str, symbol: Symbol, dtype: np.dtype[Any]) -> Lanes:
         """Apply one of LLVM's conversion instructions."""
         kind = llvm_type(dtype, self._width_of(symbol))
@@ -219,16 +230,10 @@ class Emitter:
             return np.where(a > b if name == "maximum" else a < b, a, b)
         if name == "invert":
             return a ^ ~np.zeros((), a.dtype)
-        if name == "remainder":
-            return a - a // b * b
-        if name == "floor_divide":
-            # Complementing a negative dividend, and then the quotient, rounds down.
-            sign = a >> (8 * a.dtype.itemsize - 1) if signed else 0
-            return self.each(builder.udiv, a.dtype, a ^ sign, b) ^ sign
         if name == "right_shift":
             instruction = builder.ashr if signed else builder.lshr
-        elif name in _BITWISE:
-            instruction = getattr(builder, _BITWISE[name])
+        elif name in _SIGNLESS:
+            instruction = getattr(builder, _SIGNLESS[name])
         else:
             instruction = partial(getattr(builder, _ARITHMETIC[name]), flags=["nsw"] * signed)
         return self.each(instruction, a.dtype, a, b)

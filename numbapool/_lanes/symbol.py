@@ -1,8 +1,8 @@
 """A stand-in for a NumPy scalar or short array that writes LLVM instructions.
 
 `Symbol` follows NumPy's rules for the operations it supports, so a function
-means the same on both. The exceptions: integer division needs a positive
-divisor, signed integers must not overflow, a zero may lose its sign, and a
+means the same on both. The exceptions: integer division takes no negative
+numbers, signed integers must not overflow, a zero may lose its sign, and a
 product may be fused with a sum.
 """
 
@@ -43,6 +43,11 @@ class Symbol(NDArrayOperatorsMixin):
         (value,) = self.registers
         return value
 
+    def __len__(self) -> int:
+        if self.count is None:
+            raise TypeError("a scalar has no lanes")
+        return self.count
+
     def __bool__(self) -> bool:
         raise TypeError("a step on lanes cannot branch on their values; use np.where")
 
@@ -67,3 +72,8 @@ class Symbol(NDArrayOperatorsMixin):
     def view(self, dtype: DTypeLike) -> Lanes:
         """Read the same bits as another dtype of the same size."""
         return self.emitter.cast("bitcast", self, np.dtype(dtype))
+
+
+def quick_divide(a: Lanes, b: Lanes) -> Lanes:
+    """Divide floats to within two units in the last place, where that is faster than exactly."""
+    return b.emitter.quick_divide(*b.emitter.align([a, b])) if isinstance(b, Symbol) else a / b

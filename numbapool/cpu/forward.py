@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -37,8 +38,7 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         )
         cells = load(job.arrays.x, stored, math.prod(grid.cell_shape), start, tile.strip_lanes)
         links = [(grid.depth, layer), (grid.height, row)]
-        lifted = reduction.lift(cells, np.ones(tile.strip_lanes, bool), links, job.parameter)
-        return reduction.combine(strip, lifted, job.parameter)
+        return reduction.append(strip, reduction.lift(cells, links, job.parameter), job.parameter)
 
     @inline
     def add_strip(job: Job, state: State, strip: State, columns: Run, step: Lanes) -> State:
@@ -47,7 +47,8 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         inside = in_row(variant, column.cell, width.cells, strip[0].dtype)
         pairs = zip(strip, reduction.empty(tile.strip_lanes), strict=True)
         strip = tuple(np.where(inside, part, nothing) for part, nothing in pairs)
-        return tile.reduce(reduction, state, strip, width, column, job.parameter)
+        terms = tile.terms(reduction, state, strip, width, column)
+        return reduce(partial(reduction.combine, parameter=job.parameter), terms)
 
     @inline
     def store_tile(job: Job, spot: Spot, state: State) -> None:

@@ -103,6 +103,11 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     def result_shape(grid: Grid) -> tuple[Lanes, ...]:
         return grid.cell_shape if tile.backward else grid.window_shape
 
+    def turns(run: Run, axis: Axis) -> Lanes:
+        """Bound a loop by a constant if there is one, so that it can be unrolled."""
+        most = variant.most_steps(axis)
+        return run.steps if most is None else np.int64(most)
+
     def spot_of(grid: Grid, number: Lanes) -> Spot:
         counts = variant.tile_counts(result_shape(grid), ALONG)
         *row, column, channel = position_of(counts, number)
@@ -134,12 +139,12 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         if tile.whole:  # Then the compiler can work out the masks and counts before the loops.
             spot = spot._replace(column=np.int64(0))
         columns = tile.run(job.grid.width, spot.column)
-        turns = variant.turns(layers, baked.depth), variant.turns(rows, baked.height)
+        across = turns(layers, baked.depth), turns(rows, baked.height)
         single = tile.length == 1 and not tile.fold
         return (
             spot,
             (layers, rows, columns),
-            (*turns, variant.turns(columns, baked.width) if single else columns.steps),
+            (*across, turns(columns, baked.width) if single else columns.steps),
         )
 
     @inline

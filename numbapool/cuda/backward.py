@@ -10,13 +10,13 @@ from numba import cuda
 
 from numbapool._elements import Element
 from numbapool._formulas.base import Gradient
-from numbapool._grid import Run, Spot, follow
+from numbapool._grid import Run, Spot
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import load, store
-from numbapool.cuda.tiling import Job, column_of, tile_steps
+from numbapool.cuda.tiling import Job, column_of, strips, tile_steps
 
 
 def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
@@ -37,21 +37,22 @@ def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., N
         return x, np.zeros(tile.lanes, gradient.work)
 
     @inline
-    def add_strip(
-        job: Job, spot: Spot, x: Lanes, total: Lanes, runs: tuple[Run, ...], steps: Any
+    def add_strips(
+        job: Job, spot: Spot, x: Lanes, total: Lanes, runs: tuple[Run, ...], turn: Any
     ) -> Lanes:
         grid = job.grid
-        layer, row, column = map(follow, runs, steps)
-        top = spot.plane, layer.window, row.window, column.window, spot.channel
-        source = column_of(grid.window_shape, top, tile.span, runs, steps)
-        grad, saved = (
-            read(job.arrays.grad, elements.grad, source),
-            read(job.arrays.saved, elements.saved, source),
-        )
-        positions = layer.window, row.window + tile.strip_positions, column.window
-        strip = gradient.weigh(grad, saved, grid.along(positions), job.parameter)
-        across, along = [(grid.depth, layer), (grid.width, column)], (grid.height, row)
-        return tile.gather(gradient, total, strip, x, [*across, along], job.parameter)
+        for layer, row, column, exists in strips(variant, runs, turn):
+            top = spot.plane, layer.window, row.window, column.window, spot.channel
+            source = column_of(grid.window_shape, top, tile.span, exists)
+            grad, saved = (
+                read(job.arrays.grad, elements.grad, source),
+                read(job.arrays.saved, elements.saved, source),
+            )
+            windows = grid.along((layer.window, row.window + tile.strip_positions, column.window))
+            strip = gradient.weigh(grad, saved, windows, job.parameter)
+            links = [(grid.depth, layer), (grid.width, column), (grid.height, row)]
+            total = tile.gather(gradient, total, strip, x, links, job.parameter)
+        return total
 
     @inline
     def store_tile(job: Job, spot: Spot, x: Lanes, total: Lanes) -> None:
@@ -68,7 +69,7 @@ def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., N
             for row in range(rows):
                 for layer in range(layers):
                     for column in range(columns):
-                        total = add_strip(job, spot, x, total, runs, (layer, row, column))
+                        total = add_strips(job, spot, x, total, runs, (layer, row, column))
             store_tile(job, spot, x, total)
             number += cuda.gridsize(1)
 

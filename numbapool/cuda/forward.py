@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, cast
 
 from numba import cuda
@@ -13,8 +14,8 @@ from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for
-from numbapool.cuda.memory import lanes_of, load, store
-from numbapool.cuda.tiling import Job, column_of, tile_steps
+from numbapool.cuda.memory import load, store
+from numbapool.cuda.tiling import Job, column_of, strips, tile_steps, unrolled_steps
 
 
 def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
@@ -28,21 +29,24 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
         return reduction.empty(tile.lanes), reduction.empty(tile.strip_lanes)
 
     @inline
-    def add_column(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], steps: Any) -> State:
+    def add_columns(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], turn: Any) -> State:
         grid = job.grid
-        layer, row, column = map(follow, runs, steps)
-        top = spot.plane, layer.cell, row.cell, column.cell, spot.channel
-        starts, inside = column_of(grid.cell_shape, top, tile.span, runs, steps)
-        cells = load(job.arrays.x, starts, inside, tile.channels, reduction.neutral)
-        links = [(grid.depth, layer), (grid.width, column)]
-        lifted = reduction.lift(cells, lanes_of(inside, tile.channels), links, job.parameter)
-        return reduction.combine(strip, lifted, job.parameter)
+        terms = [] if all(unrolled_steps(variant)) else [strip]
+        for layer, row, column, exists in strips(variant, runs, turn):
+            top = spot.plane, layer.cell, row.cell, column.cell, spot.channel
+            source = column_of(grid.cell_shape, top, tile.span, exists)
+            cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
+            terms.append(
+                reduction.lift(cells, [(grid.depth, layer), (grid.width, column)], job.parameter)
+            )
+        return reduce(partial(reduction.append, parameter=job.parameter), terms)
 
     @inline
     def add_strip(job: Job, state: State, strip: State, rows: Run, step: Lanes) -> State:
-        return tile.reduce(
-            reduction, state, strip, job.grid.height, follow(rows, step), job.parameter
-        )
+        # Later rows come later in memory, unless a strip holds several layers.
+        merge = reduction.append if variant.baked.depth.taps == 1 else reduction.combine
+        terms = tile.terms(reduction, state, strip, job.grid.height, follow(rows, step))
+        return reduce(partial(merge, parameter=job.parameter), terms)
 
     @inline
     def store_tile(job: Job, spot: Spot, state: State) -> None:
@@ -64,7 +68,7 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
                 strip = empty_strip
                 for layer in range(layers):
                     for column in range(columns):
-                        strip = add_column(job, spot, strip, runs, (layer, row, column))
+                        strip = add_columns(job, spot, strip, runs, (layer, row, column))
                 state = add_strip(job, state, strip, runs[1], row)
             store_tile(job, spot, state)
             number += cuda.gridsize(1)

@@ -39,6 +39,15 @@ class _Ptx(Emitter):
         text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
         return self._instruction(text, "=f,f,f", np.float32, a, b)
 
+    def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
+        # The exact division branches, and takes a slow path on zeros.
+        single = a.dtype == np.float32
+        return (
+            self._instruction("div.full.f32 $0, $1, $2;", "=f,f,f", np.float32, a, b)
+            if single
+            else a / b
+        )
+
     def widen_half(self, halves: Symbol) -> Lanes:
         return self._instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
 

@@ -82,14 +82,6 @@ def load(
     return emitter.lanes(lanes, fill.dtype)
 
 
-def lanes_of(flags: list[Lanes], channels: int) -> Lanes:
-    """Repeat one scalar per position for each of its channels."""
-    first = flags[0]
-    if not isinstance(first, Symbol):
-        return np.repeat(flags, channels)
-    return first.emitter.lanes([flag.value for flag in flags for _ in range(channels)], first.dtype)
-
-
 def store(
     array: Lanes, starts: list[Lanes], inside: list[Lanes], channels: int, values: Lanes
 ) -> None:

@@ -8,14 +8,22 @@ windows share are loaded once.
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._grid import Axis, Grid, Run, Spot, cells_under, offset_of, position_of, windows_over
+from numbapool._grid import (
+    Grid,
+    Link,
+    Run,
+    Spot,
+    cells_under,
+    follow,
+    offset_of,
+    position_of,
+    windows_over,
+)
 from numbapool._lanes import Lanes
 from numbapool._tile import Tile
 from numbapool._variant import Task, Variant, fold_of
@@ -23,8 +31,9 @@ from numbapool.cuda.memory import WIDEST_ACCESS
 
 #: The axis that tiles run along, among the five.
 ALONG = 2
-#: How many lanes a thread should load or store at once, and how many it has registers for.
-_WANTED_LANES, _MOST_LANES = 12, 48
+#: The lanes that a thread should load or store, and the most that it has registers for.
+_WANTED_LANES, _MOST_LANES = 8, 48
+_MOST_UNROLLED = 160
 
 
 def choose_tile(task: Task, aligned: bool) -> Tile:
@@ -42,7 +51,7 @@ def choose_tile(task: Task, aligned: bool) -> Tile:
         if max(tile.lanes, tile.strip_lanes) > _MOST_LANES:
             break
         chosen = tile
-        if max(tile.lanes, tile.strip_lanes) >= _WANTED_LANES and length > 1:
+        if max(tile.lanes, tile.strip_lanes) >= _WANTED_LANES:
             break
     return chosen
 
@@ -56,30 +65,50 @@ class Job(NamedTuple):
 
 
 def column_of(
-    shape: tuple[Lanes, ...], top: Any, rows: int, runs: Any = (), steps: Any = ()
+    shape: tuple[Lanes, ...], top: Any, rows: int, wanted: Lanes = True
 ) -> tuple[list[Lanes], list[Lanes]]:
-    """Return the flat positions of `rows` rows from the spot `top` down, and which of them exist.
-
-    None does if `top` is some `steps` into `runs` that have ended.
-    """
-    wanted = reduce(
-        operator.and_,
-        (step.astype(run.steps.dtype) < run.steps for run, step in zip(runs, steps, strict=True)),
-        True,
-    )
+    """Return the flat positions of `rows` rows from the spot `top` down, and which of them to touch."""
     start, pitch = offset_of(shape, top), shape[3] * shape[4]
-    # As unsigned numbers, rows above the array are beyond its end.
+    # As unsigned numbers, rows above the array are beyond its end. None is below a limit of 0.
     unsigned = f"u{start.dtype.itemsize}"
-    inside = [
-        ((top[ALONG] + row).view(unsigned) < shape[ALONG].view(unsigned)) & wanted
-        for row in range(rows)
+    limit = np.where(wanted, shape[ALONG], 0).view(unsigned)
+    return [start + row * pitch for row in range(rows)], [
+        (top[ALONG] + row).view(unsigned) < limit for row in range(rows)
     ]
-    return [start + row * pitch for row in range(rows)], inside
+
+
+def unrolled_steps(variant: Variant) -> tuple[int | None, int | None]:
+    """Return how many layers and columns one step takes at once, so that their loads overlap.
+
+    None means one, in each turn of a loop.
+    """
+    layers, columns = (
+        variant.most_steps(variant.baked.depth),
+        variant.most_steps(variant.baked.width),
+    )
+    room = _MOST_UNROLLED // variant.tile.strip_lanes
+    if columns is None or columns > room:
+        return (1 if layers == 1 else None), None
+    return (layers if layers and layers * columns <= room else None), columns
+
+
+def strips(
+    variant: Variant, runs: tuple[Run, ...], turn: Any
+) -> Iterator[tuple[Link, Link, Link, Lanes]]:
+    """Yield the links of each strip that one turn of the loops reads, and whether it exists."""
+    layers, rows, columns = runs
+    for layer, column in np.ndindex(*(count or 1 for count in unrolled_steps(variant))):
+        down, across = (
+            (turn[0] + layer).astype(variant.index),
+            (turn[2] + column).astype(variant.index),
+        )
+        exists = (down < layers.steps) & (across < columns.steps)
+        yield follow(layers, down), follow(rows, turn[1]), follow(columns, across), exists
 
 
 def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     """Return the steps that take a kernel from its arguments to a tile and what it reads."""
-    tile, baked = variant.tile, variant.baked
+    tile, (fixed_layers, fixed_columns) = variant.tile, unrolled_steps(variant)
 
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
         return Job(
@@ -97,10 +126,12 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         across = windows_over if tile.backward else cells_under
         layers, columns = across(grid.depth, layer), across(grid.width, column)
         rows = tile.run(grid.height, spot.row)
-        return (
-            spot,
-            (layers, rows, columns),
-            (variant.turns(layers, baked.depth), rows.steps, variant.turns(columns, baked.width)),
+        once = variant.index.type(1)
+        turns = (
+            once if fixed_layers else layers.steps,
+            rows.steps,
+            once if fixed_columns else columns.steps,
         )
+        return spot, (layers, rows, columns), turns
 
     return open_job, find_tile
