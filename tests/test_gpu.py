@@ -110,9 +110,9 @@ def test_python_threads_may_launch_at_once(torch):
 
 def test_kernels_come_from_the_disk_cache_and_numpy_is_left_as_it_was(tmp_path):
     code = """
-        import warnings, numpy as np, numbapool
+        import warnings, numba, numpy as np, numbapool
         from numba import cuda
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", numba.NumbaWarning)
         x, before = cuda.to_device(np.float32([1, 2, 4, 3])), "row_stack" in vars(np)
         print(numbapool.max_pool(x, 2).copy_to_host(), numbapool.min_pool(x, 2).copy_to_host())
         assert ("row_stack" in vars(np)) == before

@@ -51,6 +51,17 @@ class Norm(Reduction):
 
 
 @dataclass(frozen=True)
+class SingleL2(Norm):
+    """Squares of float32 in float64, where they fit, but the root in float32, which is faster."""
+
+    def root(self, values: Lanes, parameter: Lanes) -> Lanes:
+        large, small = values > 2.0**100, values < 2.0**-100
+        scaled = values * np.where(large, 2.0**-200, np.where(small, 2.0**200, 1.0))
+        up, down = np.float32(2.0**100), np.float32(2.0**-100)
+        return np.sqrt(scaled.astype(np.float32)) * np.where(large, up, np.where(small, down, 1))
+
+
+@dataclass(frozen=True)
 class ScaledNorm(Norm):
     """The largest magnitude so far, and the sum of the powers of the cells' ratios to it."""
 
@@ -156,5 +167,5 @@ def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
     if p <= 1 or (p == 2 and source is FLOAT16):
         return Norm(source, result, work, power)
     if p == 2 and source is not FLOAT64:
-        return Norm(source, result, FLOAT64.stored, 2)
+        return (Norm if result is FLOAT64 else SingleL2)(source, result, FLOAT64.stored, 2)
     return ScaledNorm(source, result, work, power)

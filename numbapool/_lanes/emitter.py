@@ -157,6 +157,10 @@ class Emitter:
         """Divide floats, perhaps without rounding correctly."""
         return a / b
 
+    def divide_by_count(self, a: Symbol, b: Symbol) -> Lanes:
+        """Divide floats by numbers of moderate size."""
+        return a / b
+
     def cast(self, instruction: str, symbol: Symbol, dtype: np.dtype[Any]) -> Lanes:
         """Apply one of LLVM's conversion instructions."""
         kind = llvm_type(dtype, self._width_of(symbol))

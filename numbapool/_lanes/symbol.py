@@ -77,3 +77,8 @@ class Symbol(NDArrayOperatorsMixin):
 def quick_divide(a: Lanes, b: Lanes) -> Lanes:
     """Divide floats to within two units in the last place, where that is faster than exactly."""
     return b.emitter.quick_divide(*b.emitter.align([a, b])) if isinstance(b, Symbol) else a / b
+
+
+def divide_by_count(a: Lanes, b: Lanes) -> Lanes:
+    """Divide floats, faster for knowing that `b` is between 2**-100 and 2**100 in size."""
+    return a.emitter.divide_by_count(*a.emitter.align([a, b])) if isinstance(a, Symbol) else a / b

@@ -41,9 +41,7 @@ def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., N
         job: Job, spot: Spot, x: Lanes, total: Lanes, runs: tuple[Run, ...], turn: Any
     ) -> Lanes:
         grid = job.grid
-        for layer, row, column, exists in strips(variant, runs, turn):
-            top = spot.plane, layer.window, row.window, column.window, spot.channel
-            source = column_of(grid.window_shape, top, tile.span, exists)
+        for (layer, row, column), source in strips(variant, job, spot, runs, turn):
             grad, saved = (
                 read(job.arrays.grad, elements.grad, source),
                 read(job.arrays.saved, elements.saved, source),

@@ -32,9 +32,7 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
     def add_columns(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], turn: Any) -> State:
         grid = job.grid
         terms = [] if all(unrolled_steps(variant)) else [strip]
-        for layer, row, column, exists in strips(variant, runs, turn):
-            top = spot.plane, layer.cell, row.cell, column.cell, spot.channel
-            source = column_of(grid.cell_shape, top, tile.span, exists)
+        for (layer, _, column), source in strips(variant, job, spot, runs, turn):
             cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
             terms.append(
                 reduction.lift(cells, [(grid.depth, layer), (grid.width, column)], job.parameter)

@@ -48,6 +48,15 @@ class _Ptx(Emitter):
             else a / b
         )
 
+    def divide_by_count(self, a: Symbol, b: Symbol) -> Lanes:
+        if a.dtype != np.float32:
+            return a / b
+        inverse = self._instruction("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, b)
+        estimate = a * inverse
+        # One step of Newton's method, so that a mean of equal numbers is that number.
+        refined = self.math("fma", self.math("fma", -estimate, b, a), inverse, estimate)
+        return np.where(abs(estimate) < np.inf, refined, estimate)
+
     def widen_half(self, halves: Symbol) -> Lanes:
         return self._instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
 

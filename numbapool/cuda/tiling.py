@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ from numbapool.cuda.memory import WIDEST_ACCESS
 #: The axis that tiles run along, among the five.
 ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
-_WANTED_LANES, _MOST_LANES = 8, 48
+_WANTED_LANES, _MOST_LANES = 13, 48
+#: The most lanes that one turn of a kernel's loops loads.
 _MOST_UNROLLED = 160
 
 
@@ -45,15 +47,27 @@ def choose_tile(task: Task, aligned: bool) -> Tile:
     height, rows = task.grid.height, task.result_shape[ALONG]
     fold = fold_of(height)
     step = height.stride if fold and task.backward else 1
-    chosen = Tile(task.backward, 1, channels)
-    for length in range(step, rows + step, step) if fold or height.stride == 1 else ():
+    single = Tile(task.backward, 1, channels)
+    if not fold and height.stride > 1:
+        return single
+    # A gradient that reads the input holds it in registers too.
+    wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
+    chosen = single
+    for length in range(step, rows + step, step):
         tile = Tile(task.backward, length, channels, fold)
         if max(tile.lanes, tile.strip_lanes) > _MOST_LANES:
             break
         chosen = tile
-        if max(tile.lanes, tile.strip_lanes) >= _WANTED_LANES:
+        if max(tile.lanes, tile.strip_lanes) >= wanted and length > 1:
             break
-    return chosen
+    # On a short axis, rather lengthen or shorten the tiles than leave the last one nearly empty.
+    tiles = max(1, round(rows / chosen.length))
+    even = replace(chosen, length=math.ceil(rows / tiles / step) * step)
+    return (
+        even
+        if chosen is not single and tiles <= 4 and max(even.lanes, even.strip_lanes) <= _MOST_LANES
+        else chosen
+    )
 
 
 class Job(NamedTuple):
@@ -65,14 +79,20 @@ class Job(NamedTuple):
 
 
 def column_of(
-    shape: tuple[Lanes, ...], top: Any, rows: int, wanted: Lanes = True
+    shape: tuple[Lanes, ...], top: Any, rows: int, aside: Any = (), wanted: Lanes = True
 ) -> tuple[list[Lanes], list[Lanes]]:
-    """Return the flat positions of `rows` rows from the spot `top` down, and which of them to touch."""
-    start, pitch = offset_of(shape, top), shape[3] * shape[4]
+    """Return the flat positions of `rows` rows from the spot `top` down, and which of them to touch.
+
+    `aside` moves the column. Added last, it becomes a constant in the load instruction if it can.
+    """
+    start, pitch, moved = (
+        np.int64(0) + one
+        for one in (offset_of(shape, top), shape[3] * shape[4], offset_of(shape, aside))
+    )
     # As unsigned numbers, rows above the array are beyond its end. None is below a limit of 0.
-    unsigned = f"u{start.dtype.itemsize}"
+    unsigned = f"u{top[ALONG].dtype.itemsize}"
     limit = np.where(wanted, shape[ALONG], 0).view(unsigned)
-    return [start + row * pitch for row in range(rows)], [
+    return [start + row * pitch + moved for row in range(rows)], [
         (top[ALONG] + row).view(unsigned) < limit for row in range(rows)
     ]
 
@@ -93,17 +113,25 @@ def unrolled_steps(variant: Variant) -> tuple[int | None, int | None]:
 
 
 def strips(
-    variant: Variant, runs: tuple[Run, ...], turn: Any
-) -> Iterator[tuple[Link, Link, Link, Lanes]]:
-    """Yield the links of each strip that one turn of the loops reads, and whether it exists."""
-    layers, rows, columns = runs
+    variant: Variant, job: Job, spot: Spot, runs: tuple[Run, ...], turn: Any
+) -> Iterator[tuple[tuple[Link, Link, Link], tuple[list[Lanes], list[Lanes]]]]:
+    """Yield the links and the `column_of` each strip that one turn of the loops reads."""
+    backward, (layers, rows, columns) = variant.tile.backward, runs
+    shape = job.grid.window_shape if backward else job.grid.cell_shape
+
+    def source(link: Link) -> Lanes:
+        return link.window if backward else link.cell
+
+    top = spot.plane, *map(source, map(follow, runs, turn)), spot.channel
     for layer, column in np.ndindex(*(count or 1 for count in unrolled_steps(variant))):
         down, across = (
             (turn[0] + layer).astype(variant.index),
             (turn[2] + column).astype(variant.index),
         )
+        aside = 0, layer * source(layers.step), 0, column * source(columns.step)
         exists = (down < layers.steps) & (across < columns.steps)
-        yield follow(layers, down), follow(rows, turn[1]), follow(columns, across), exists
+        links = follow(layers, down), follow(rows, turn[1]), follow(columns, across)
+        yield links, column_of(shape, top, variant.tile.span, aside, exists)
 
 
 def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
