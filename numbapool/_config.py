@@ -33,13 +33,14 @@ def show_config() -> None:
     from numbapool.cpu.threads import describe_threads
 
     threads, layer = describe_threads()
+    processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     rows = {
         "numbapool": __version__,
         "Python": platform.python_version(),
         "NumPy": _version_of("numpy"),
         "Numba": numba.__version__,
         "numba-cuda": _version_of("numba-cuda"),
-        "CPU": f"{platform.machine()}, {numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()}",
+        "CPU": f"{platform.machine()}, {processor}",
         "threads": threads,
         "threading layer": layer,
         "GPU": _gpu(),

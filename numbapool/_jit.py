@@ -74,4 +74,4 @@ def disk_cache(base: Any, function: Callable[..., Any]) -> Any:
 def cache_folder() -> str | None:
     """Return the folder above the cached kernels of both backends, if one can be written."""
     path = disk_cache(FunctionCache, cache_folder).cache_path
-    return path and str(Path(path).parent)  # type: ignore[no-any-return]
+    return path and str(Path(path).parent)

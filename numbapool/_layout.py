@@ -29,7 +29,7 @@ def dense_strides(shape: Shape, order: Order, size: int) -> Shape:
 
 @lru_cache(maxsize=1024)
 def is_dense(shape: Shape, strides: Shape, order: Order, size: int) -> bool:
-    """Tell whether an array has no gaps and this order. A stride of a single element means nothing."""
+    """Tell whether an array has this order and no gaps. An axis of length 1 may have any stride."""
     wanted = dense_strides(shape, order, size)
     return all(length == 1 or a == b for length, a, b in zip(shape, strides, wanted, strict=True))
 

@@ -12,6 +12,7 @@ from numbapool._elements import FLOAT64, Element, element_of
 from numbapool._formulas.base import BackwardArrays, ForwardArrays, Reduction
 from numbapool._formulas.extreme import Extreme, Routed, Winner
 from numbapool._formulas.norm import (
+    L2Gradient,
     NormGradient,
     PeakGradient,
     PeakWinner,
@@ -241,7 +242,8 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             work = norm_work(
                 window.most_windows, power, element, source.element, saved.element
             ).stored
-            formula = NormGradient(element, work, source.element, saved.element, square=power == 2)
+            kind = L2Gradient if power == 2 else NormGradient
+            formula = kind(element, work, source.element, saved.element)
         dx = call.target()
         call.run(
             formula,

@@ -117,7 +117,7 @@ class Tile:
 
     @cached_property
     def rounds(self) -> list[Round]:
-        """The shuffles that together hand every result all of its terms, in the order of the taps."""
+        """The shuffles that hand every result all of its terms, in the order of the taps."""
         result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
         idle, result = result >= self.length, np.minimum(result, self.length - 1)
         rounds = []
@@ -126,7 +126,9 @@ class Tile:
             found = [
                 terms[turn] if turn < len(terms) else (self.lead, 0) for terms in self._sources
             ]
-            position, tap = (np.array(found, np.int32) - np.int32([self.lead, 0]))[result].T
+            position, tap = np.array([(at - self.lead, tap) for at, tap in found], np.int32)[
+                result
+            ].T
             lane = np.where(idle | ~live[result], -1, position * self.channels + channel)
             rounds.append(Round(position, lane, tap, live[result]))
         return rounds
@@ -145,7 +147,7 @@ class Tile:
     def terms(
         self, reduction: Reduction, state: State, strip: State, axis: Axis, link: Link
     ) -> list[State]:
-        """List, in the order of the taps, what to merge to add a strip at `link` to the windows' state."""
+        """List what to merge, in order, to add the strip at `link` to the windows' state."""
         terms = [] if self.fold else [state]  # With a fold, this strip is the only one.
         for position, lane, tap, _ in self.rounds:
             where = link._replace(tap=link.tap + tap, cell=link.cell + position)

@@ -50,10 +50,16 @@ class Task:
         return self.grid.cell_shape if self.backward else self.grid.window_shape
 
     @property
+    def most_cells(self) -> int:
+        """A bound on the number of cells in one window."""
+        return int(math.prod(min(axis.taps, axis.cells) for axis in self.grid.axes))
+
+    @property
     def links(self) -> int:
         """Roughly how many terms the pass handles."""
-        taps = math.prod(min(axis.taps, axis.cells) for axis in self.grid.axes)
-        return int(max(math.prod(self.grid.window_shape) * taps, math.prod(self.result_shape)))
+        return int(
+            max(math.prod(self.grid.window_shape) * self.most_cells, math.prod(self.result_shape))
+        )
 
     @property
     def worth_specialising(self) -> bool:
@@ -107,7 +113,7 @@ class Variant:
         )
 
     def tile_counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
-        """Return the number of tiles along each axis of a result, for tiles that run `along` one."""
+        """Count the tiles on each axis of a result, for tiles that run `along` one of them."""
         sizes = [1, 1, 1, 1, self.tile.channels]
         sizes[along] = self.tile.length
         return tuple(

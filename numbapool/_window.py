@@ -88,7 +88,8 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
     letters = layout.upper()
     if set(letters) - set("NCDHWL") or len(set(letters)) != len(letters):
         raise ValueError(
-            f"layout {layout!r} must use each of N, C, D, H, W and L at most once, and no other letter"
+            f"layout {layout!r} must use each of N, C, D, H, W and L at most once, "
+            "and no other letter"
         )
     if len(letters) != rank:
         raise ValueError(f"layout {layout!r} names {len(letters)} axes, but the array has {rank}")
@@ -234,7 +235,8 @@ def _parse(
     active = tuple(axis for axis, span in enumerate(spans) if span.active)
     if len(active) > 3:
         raise ValueError(
-            f"at most three axes can be pooled in one call, but window, stride or padding act on axes {active}"
+            f"at most three axes can be pooled in one call, "
+            f"but window, stride or padding act on axes {active}"
         )
     return Window(tuple(spans), tuple(sorted(pooled)))
 
@@ -245,7 +247,7 @@ _parsed: dict[bytes, Window] = {}
 def window_on(shape: tuple[int, ...], *geometry: Any) -> Window:
     """Validate window, stride, padding, dilation, axes, layout and ceil_mode for a shape."""
     try:
-        # A tuple would not do as the key: it cannot hold a list, and takes 2.0 for 2 and True for 1.
+        # A tuple as the key could not hold a list, and would take 2.0 for 2 and True for 1.
         key = pickle.dumps((shape, geometry))
     except Exception:
         return _parse(shape, *geometry)

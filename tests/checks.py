@@ -24,7 +24,7 @@ def _work_epsilon(*dtypes):
 
 
 def assert_close(actual, expected, dtype, error):
-    """Allow one rounding to `dtype`, on top of an absolute `error` from the arithmetic before it."""
+    """Allow one rounding to `dtype`, and an absolute `error` from the arithmetic before it."""
     assert (actual.shape, actual.dtype) == (expected.shape, dtype)
     info, actual, expected = (
         ml_dtypes.finfo(dtype),

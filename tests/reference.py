@@ -217,6 +217,8 @@ def norm_backward(grad, x, geometry, p):
         for position, _, _ in cells:
             if value := values[position]:
                 size = 1 if p in (1, math.inf) else (abs(Decimal(value)) / y) ** Decimal(p - 1)
+                if p not in (1, math.inf) and not y.is_finite():
+                    size = math.nan
                 yield position, float(size) * float(np.sign(float(value)))
 
     with localcontext(_PRECISE):

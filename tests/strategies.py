@@ -58,7 +58,7 @@ def shapes_and_geometries(draw):
 def values(rng, shape, dtype, flavour):
     """Fill an array: "plain" is spread out, "ties" repeats, "extreme" adds limits, NaN and inf."""
     dtype = np.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return rng.random(shape) < 0.4
     if reference.is_float(dtype):
         plain, specials = (

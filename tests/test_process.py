@@ -22,7 +22,7 @@ def test_importing_is_quiet_and_loads_no_optional_library():
         warnings.simplefilter("error")
         import numbapool
         assert numbapool.max_pool([1, 2], 2) == 2
-        print([name for name in ("numba.cuda", "torch", "cupy", "dask", "ml_dtypes") if name in sys.modules])
+        print(sorted({"numba.cuda", "torch", "cupy", "dask", "ml_dtypes"} & set(sys.modules)))
     """
     done = run_python(code)
     assert (done.stdout, done.stderr) == ("[]\n", "")
@@ -143,6 +143,7 @@ def test_the_disk_cache(tmp_path):
 def test_no_folder_to_cache_in():
     code = """
     from unittest import mock
-    mock.patch("numba.core.caching._CacheLocator.ensure_cache_path", side_effect=PermissionError).start()
+    from numba.core.caching import _CacheLocator
+    _CacheLocator.ensure_cache_path = mock.Mock(side_effect=PermissionError)
     """
     assert run_python(code + COUNT_COMPILES).stdout.strip() == "[2. 4.] [1. 3.] True"

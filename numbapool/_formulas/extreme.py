@@ -93,7 +93,8 @@ class Winner(Extreme):
         value, label = state
         runs = [(axis, cells_under(axis, window)) for axis, window in windows]
         first = label_of([(axis, run.first) for axis, run in runs], self.carried)
-        label = np.where(value == self.empty(1)[0][0], first, label).astype(self.labels.stored)
+        label = np.where(value == self.empty(1)[0][0], first, label)
+        label = label.astype(self.labels.stored)
         has_cells = reduce(operator.and_, (run.steps > 0 for _, run in runs))
         return self.result.encode(value), np.where(has_cells, label, ~self.labels.stored.type(0))
 

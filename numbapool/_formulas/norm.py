@@ -51,17 +51,6 @@ class Norm(Reduction):
 
 
 @dataclass(frozen=True)
-class SingleL2(Norm):
-    """Squares of float32 in float64, where they fit, but the root in float32, which is faster."""
-
-    def root(self, values: Lanes, parameter: Lanes) -> Lanes:
-        large, small = values > 2.0**100, values < 2.0**-100
-        scaled = values * np.where(large, 2.0**-200, np.where(small, 2.0**200, 1.0))
-        up, down = np.float32(2.0**100), np.float32(2.0**-100)
-        return np.sqrt(scaled.astype(np.float32)) * np.where(large, up, np.where(small, down, 1))
-
-
-@dataclass(frozen=True)
 class ScaledNorm(Norm):
     """The largest magnitude so far, and the sum of the powers of the cells' ratios to it."""
 
@@ -127,11 +116,9 @@ class PeakGradient(SignGradient, Routed):
 
 @dataclass(frozen=True)
 class NormGradient(SignGradient):
-    """A window passes ``grad * (|x| / y) ** (p - 1)``; the ratio cannot overflow."""
+    """A window passes ``grad * (|x| / y) ** (p - 1)``, or NaN if y is not finite."""
 
     norm: Element
-    #: Whether p is 2, which needs no call of `pow`.
-    square: bool
 
     @property
     def elements(self) -> BackwardArrays:
@@ -139,13 +126,42 @@ class NormGradient(SignGradient):
 
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         norm = self.norm.decode(saved).astype(self.work)
-        return (*super().weigh(grad, saved, windows, parameter), norm)
+        return *super().weigh(grad, saved, windows, parameter), np.where(
+            norm == np.inf, np.nan, norm
+        )
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
         grad, norm = state
-        ratio = quick_divide(abs(self.source.decode(x).astype(self.work)), norm)
-        slope = ratio if self.square else np.power(ratio, (parameter - 1).astype(self.work))
-        return np.where(norm == 0, 0, grad * slope)
+        ratio = abs(self.source.decode(x).astype(self.work)) / norm
+        return np.where(norm == 0, 0, grad * np.power(ratio, (parameter - 1).astype(self.work)))
+
+
+@dataclass(frozen=True)
+class L2Gradient(NormGradient):
+    """The same for a p of 2, with one division per window and none per cell.
+
+    ``grad / y`` could overflow, so x and y are first scaled by a power of two near ``1 / y``.
+    """
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        grad, norm = (
+            element.decode(one).astype(self.work)
+            for element, one in ((self.grad, grad), (self.norm, saved))
+        )
+        bits = np.dtype(f"i{self.work.itemsize}")
+        lowest, highest = np.array([np.finfo(self.work).smallest_normal, np.inf], self.work).view(
+            bits
+        )
+        # This negates the exponent. An infinite norm gets 0, and so a weight of NaN.
+        scale = (highest - np.maximum(norm.view(bits) & highest, lowest)).view(self.work)
+        weight = quick_divide(grad, norm * scale)
+        return np.where(norm == 0, 0, weight), np.where(norm == 0, 0, scale)
+
+    def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
+        weight, scale = state
+        magnitude = abs(self.source.decode(x).astype(self.work))
+        # A cell that is not finite must get nothing from an absent window's zeros.
+        return np.where(magnitude < np.inf, magnitude, 0) * scale * weight
 
 
 def norm_work(terms: int, p: float, *elements: Element) -> Element:
@@ -167,5 +183,5 @@ def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
     if p <= 1 or (p == 2 and source is FLOAT16):
         return Norm(source, result, work, power)
     if p == 2 and source is not FLOAT64:
-        return (Norm if result is FLOAT64 else SingleL2)(source, result, FLOAT64.stored, 2)
+        return Norm(source, result, FLOAT64.stored, 2)
     return ScaledNorm(source, result, work, power)

@@ -12,7 +12,7 @@ import numpy as np
 from numbapool._elements import FLOAT64, INT64, UINT64, Element
 from numbapool._formulas.base import Gradient, Links, Reduction, State, Windows
 from numbapool._grid import counted_taps
-from numbapool._lanes import Lanes, divide_by_count, quick_divide
+from numbapool._lanes import Lanes, quick_divide
 
 #: What a sum is divided by: nothing, the parameter, or each window's own count.
 Divisor = Literal["none", "fixed", "count"]
@@ -65,7 +65,7 @@ class Total(Reduction):
             return (self.result.encode(state[0]),)
         mean = state[0].astype(self.quotient)
         if self.divisor != "none":
-            mean = divide_by_count(mean, self.count(windows, parameter))
+            mean = quick_divide(mean, self.count(windows, parameter))
         return (_rounded(mean, self.result),)
 
 

@@ -10,14 +10,13 @@ NumPy arrays.
 
 from numbapool._lanes.bridge import Step, inliner
 from numbapool._lanes.emitter import Emitter, llvm_type
-from numbapool._lanes.symbol import Lanes, Symbol, divide_by_count, quick_divide
+from numbapool._lanes.symbol import Lanes, Symbol, quick_divide
 
 __all__ = [
     "Emitter",
     "Lanes",
     "Step",
     "Symbol",
-    "divide_by_count",
     "inliner",
     "llvm_type",
     "quick_divide",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -133,6 +133,13 @@ class Emitter:
         (mask,), values = self.align([condition], count), self.align([chosen, other], count)
         return self.each(self.builder.select, values[0].dtype, mask.astype(_BOOL), *values)
 
+    def any(self, flags: Symbol) -> Lanes:
+        """Do what `np.any` does."""
+        merged, bits = reduce(self.builder.or_, flags.registers), ir.IntType(self._width_of(flags))
+        return self.scalar(
+            self.builder.icmp_unsigned("!=", self.builder.bitcast(merged, bits), bits(0)), _BOOL
+        )
+
     def call(self, name: str, *operands: Symbol) -> Lanes:
         """Call an external function whose result has the type of its operands."""
         module, kind = self.builder.module, operands[0].registers[0].type
@@ -154,10 +161,6 @@ class Emitter:
         return self.math("maximum" if largest else "minimum", a, b)
 
     def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
-        """Divide floats, perhaps without rounding correctly."""
-        return a / b
-
-    def divide_by_count(self, a: Symbol, b: Symbol) -> Lanes:
         """Divide floats by numbers of moderate size."""
         return a / b
 

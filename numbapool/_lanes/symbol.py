@@ -61,6 +61,8 @@ class Symbol(NDArrayOperatorsMixin):
         return self.emitter.apply(ufunc.__name__, *self.emitter.align(inputs))
 
     def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, __: Any) -> Lanes:
+        if function is np.any:
+            return self.emitter.any(self)
         if function is not np.where:
             raise TypeError(f"lanes do not support np.{function.__name__}")
         return self.emitter.select(*args)
@@ -75,10 +77,10 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def quick_divide(a: Lanes, b: Lanes) -> Lanes:
-    """Divide floats to within two units in the last place, where that is faster than exactly."""
-    return b.emitter.quick_divide(*b.emitter.align([a, b])) if isinstance(b, Symbol) else a / b
-
-
-def divide_by_count(a: Lanes, b: Lanes) -> Lanes:
     """Divide floats, faster for knowing that `b` is between 2**-100 and 2**100 in size."""
-    return a.emitter.divide_by_count(*a.emitter.align([a, b])) if isinstance(a, Symbol) else a / b
+    symbol = a if isinstance(a, Symbol) else b
+    return (
+        symbol.emitter.quick_divide(*symbol.emitter.align([a, b]))
+        if isinstance(symbol, Symbol)
+        else a / b
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from numbapool._elements import Element
 from numbapool._formulas.base import Gradient
-from numbapool._grid import Run, Spot, follow, offset_of, windows_over
+from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cpu.instructions import inliner_for

@@ -10,9 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from numbapool._formulas.base import Reduction, State
-from numbapool._grid import Run, Spot, cells_under, follow, offset_of
+from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
+from numbapool.cpu.formulas import RescaledL2
 from numbapool.cpu.instructions import inliner_for
 from numbapool.cpu.memory import load, store
 from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
@@ -51,6 +52,16 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         return reduce(partial(reduction.combine, parameter=job.parameter), terms)
 
     @inline
+    def review(job: Job, spot: Spot, kept: State, state: State) -> tuple[Job, State, Lanes]:
+        """Return the tile's state, and whether to walk it again with the job that is returned."""
+        if not isinstance(reduction, RescaledL2):
+            return job, state, np.False_
+        width, columns = windows_at(variant, job.grid, spot[1:4], tile.positions)[2]
+        wanted = (columns < width.windows) & (tile.rounds[0].lane >= 0)
+        kept, scale = reduction.review(kept, state, wanted, job.parameter)
+        return job._replace(parameter=scale), kept, scale != 1
+
+    @inline
     def store_tile(job: Job, spot: Spot, state: State) -> None:
         windows = windows_at(variant, job.grid, spot[1:4], tile.positions)
         results = reduction.finish(state, windows, job.parameter)
@@ -64,16 +75,22 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
             layers, rows, row_end = start_row(job, spot)
             while position(job, spot) < row_end:
                 spot, runs, turns = start_tile(job, spot, layers, rows)
-                state, empty_strip = empty_states()
-                for column in range(turns[2]):
-                    if column < runs[2].steps:
-                        strip = empty_strip
-                        for layer in range(turns[0]):
-                            for row in range(turns[1]):
-                                if layer < layers.steps and row < rows.steps:
-                                    strip = add_row(job, spot, strip, runs, (layer, row, column))
-                        state = add_strip(job, state, strip, runs[2], column)
-                store_tile(job, spot, state)
+                kept, empty_strip = empty_states()
+                again = True
+                while again:
+                    state, _ = empty_states()
+                    for column in range(turns[2]):
+                        if column < runs[2].steps:
+                            strip = empty_strip
+                            for layer in range(turns[0]):
+                                for row in range(turns[1]):
+                                    if layer < layers.steps and row < rows.steps:
+                                        strip = add_row(
+                                            job, spot, strip, runs, (layer, row, column)
+                                        )
+                            state = add_strip(job, state, strip, runs[2], column)
+                    job, kept, again = review(job, spot, kept, state)
+                store_tile(job, spot, kept)
                 spot = next_in_row(job, spot)
             spot = next_row(job, spot)
 

@@ -1,14 +1,9 @@
-"""Half-precision floats on a CPU, which has no arithmetic for them."""
+"""float16 conversions for a CPU that has no instructions for them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from numbapool._elements import BFLOAT16, FLOAT16
-from numbapool._formulas.base import Formula, State, Windows
-from numbapool._formulas.extreme import Extreme
 from numbapool._lanes import Emitter, Lanes, Symbol
 
 
@@ -36,29 +31,3 @@ class SoftwareHalves(Emitter):
         number = np.where(magnitude < self._SMALLEST_NORMAL, subnormal, normal)
         unsigned: Lanes = np.where(floats != floats, 0x7E00, number)
         return (unsigned | floats.view(np.uint32) >> 16 & 0x8000).astype(np.uint16).view(np.float16)
-
-
-@dataclass(frozen=True)
-class HalfExtreme(Extreme):
-    """Compares halves as integers in the same order: twice the lanes, and no test for NaN."""
-
-    def value(self, stored: Lanes) -> Lanes:
-        bits = stored.view(np.int16) if self.largest else stored.view(np.int16) ^ -0x8000
-        # As integers, negative numbers lie below negative NaNs, which thus rank with positive ones.
-        minus_infinity = self.source.encode(np.array([-np.inf], np.float32)).view(np.int16)[0]
-        return (bits & 0x7FFF) ^ -(bits <= minus_infinity).astype(np.int16)
-
-    def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        return (np.maximum(a[0], b[0]),)
-
-    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        (rank,) = state
-        bits = rank ^ (rank >> 15 & 0x7FFF)
-        return ((bits if self.largest else bits ^ -0x8000).view(self.result.stored),)
-
-
-def for_cpu(formula: Formula) -> Formula:
-    """Return a formula with the same results that suits a CPU better, if there is one."""
-    if type(formula) is Extreme and formula.source in (FLOAT16, BFLOAT16):
-        return HalfExtreme(formula.source, formula.result, formula.largest)
-    return formula

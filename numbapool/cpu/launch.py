@@ -6,7 +6,6 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from numba.core.ccallback import CFunc
 from numbapool._jit import compile_lock, disk_cache, name_kernel
 from numbapool._variant import Task, Variant, variant_of
 from numbapool.cpu.backward import backward_kernel
+from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
-from numbapool.cpu.halves import for_cpu
 from numbapool.cpu.instructions import INTERPRETED
 from numbapool.cpu.threads import run_in_parallel
 from numbapool.cpu.tiling import ALONG, choose_tile
@@ -43,7 +42,7 @@ def _kernel(variant: Variant) -> Any:
 
 def prepare(task: Task, device: object = None) -> Callable[[Sequence[int], object], None]:
     """Return a function that runs a task on the arrays at some addresses."""
-    task = replace(task, formula=for_cpu(task.formula))
+    task = for_cpu(task)
     variant = variant_of(task, choose_tile(task))
     kernel, numbers = _kernel(variant), variant.numbers(task.grid)
     tiles, links = math.prod(variant.tile_counts(task.result_shape, ALONG)), task.links

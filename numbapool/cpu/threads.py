@@ -15,11 +15,11 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from numbapool._fork import is_fork
 from numbapool._jit import compile_lock, disk_cache
-from numba.core.caching import FunctionCache
 
 #: Waking a thread pays only if it gets this many terms.
 LINKS_PER_THREAD = 2**17

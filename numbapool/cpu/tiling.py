@@ -110,8 +110,8 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
 
     def spot_of(grid: Grid, number: Lanes) -> Spot:
         counts = variant.tile_counts(result_shape(grid), ALONG)
-        *row, column, channel = position_of(counts, number)
-        return Spot(*row, column * tile.length, channel * tile.channels)
+        plane, layer, row, column, channel = position_of(counts, number)
+        return Spot(plane, layer, row, column * tile.length, channel * tile.channels)
 
     @inline
     def start_band(packet: Any, first: Lanes, last: Lanes) -> tuple[Job, Spot]:

@@ -58,7 +58,7 @@ def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., N
         store(job.arrays.dx, *target, tile.channels, gradient.finish(total, x))
 
     def backward(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
-        """Gather for each cell from the windows that hold it: no atomics, so the same bits each run."""
+        """Gather for each cell from its windows. Without atomics, every run gives the same bits."""
         job = open_job(addresses, parameter, numbers)
         number = cuda.grid(1)
         while number < tiles:

@@ -41,13 +41,13 @@ class Source(NamedTuple):
     #: The first argument of `build`.
     identity: Any
     addresses: int
-    index: np.dtype[Any]
+    number_dtype: np.dtype[Any]
     numbers: int
 
     @property
     def signature(self) -> tuple[Any, ...]:
         """The Numba types of the arguments."""
-        numbers = types.UniTuple(from_dtype(self.index), self.numbers)
+        numbers = types.UniTuple(from_dtype(self.number_dtype), self.numbers)
         return types.UniTuple(types.uint64, self.addresses), types.int64, types.float64, numbers
 
 
@@ -138,7 +138,7 @@ def launcher(
 
     `host_arrays` turns addresses into the flat arrays that the simulator needs.
     """
-    if device is None or SIMULATED != (device == SIMULATOR):
+    if device is None or (device == SIMULATOR) != SIMULATED:
         raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
     kernel = _kernel(source, device)
 
@@ -147,7 +147,7 @@ def launcher(
             host_arrays(addresses),
             count,
             np.float64(parameter),
-            list(np.array(numbers, source.index)),
+            list(np.array(numbers, source.number_dtype)),
         )
         with _simulator_lock:
             kernel[2, 1](*arguments)  # Each thread costs more than many elements do.
@@ -155,7 +155,7 @@ def launcher(
     if SIMULATED:
         return simulate
     # Each argument gets eight bytes; being little-endian, an int32 is their first four.
-    words = (ctypes.c_uint64 * (source.addresses + 2 + len(numbers)))()
+    words: Any = (ctypes.c_uint64 * (source.addresses + 2 + len(numbers)))()
     pointers = (ctypes.c_void_p * len(words))(
         *(ctypes.addressof(words) + 8 * at for at in range(len(words)))
     )

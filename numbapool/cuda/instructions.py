@@ -33,24 +33,16 @@ class _Ptx(Emitter):
             f"__nv_{name}f" if operands[0].dtype == np.float32 else f"__nv_{name}", *operands
         )
 
-    def float_extreme(self, largest: bool, a: Symbol, b: Symbol) -> Lanes:
+    def float_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
         if a.dtype != np.float32 or self.capability < (8, 0):
             return np.where((a > b if largest else a < b) | (a != a), a, b)
         text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
         return self._instruction(text, "=f,f,f", np.float32, a, b)
 
     def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
-        # The exact division branches, and takes a slow path on zeros.
-        single = a.dtype == np.float32
-        return (
-            self._instruction("div.full.f32 $0, $1, $2;", "=f,f,f", np.float32, a, b)
-            if single
-            else a / b
-        )
-
-    def divide_by_count(self, a: Symbol, b: Symbol) -> Lanes:
         if a.dtype != np.float32:
             return a / b
+        # The exact division branches, and takes a slow path on zeros.
         inverse = self._instruction("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, b)
         estimate = a * inverse
         # One step of Newton's method, so that a mean of equal numbers is that number.

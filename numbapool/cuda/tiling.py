@@ -81,7 +81,7 @@ class Job(NamedTuple):
 def column_of(
     shape: tuple[Lanes, ...], top: Any, rows: int, aside: Any = (), wanted: Lanes = True
 ) -> tuple[list[Lanes], list[Lanes]]:
-    """Return the flat positions of `rows` rows from the spot `top` down, and which of them to touch.
+    """Return the flat positions of `rows` rows from the spot `top` down, and which to touch.
 
     `aside` moves the column. Added last, it becomes a constant in the load instruction if it can.
     """

@@ -1,0 +1,29 @@
+# Each target installs what it needs into .venv the first time it runs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-long lint benchmark
+
+demo: .venv/has-demo
+	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-long: .venv/has-test
+	$(BIN)/python -m pytest -n auto --hypothesis-profile long tests/test_properties.py $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/has-benchmark
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@

@@ -1,0 +1,78 @@
+"""Formulas that give the shared ones' results in a way that suits a CPU better."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from numbapool._formulas.base import Links, State, Windows
+from numbapool._formulas.extreme import Extreme
+from numbapool._formulas.norm import Norm
+from numbapool._formulas.total import float_work
+from numbapool._lanes import Lanes
+from numbapool._variant import Task
+
+
+@dataclass(frozen=True)
+class HalfExtreme(Extreme):
+    """Compares halves as integers in the same order: twice the lanes, and no test for NaN."""
+
+    def value(self, stored: Lanes) -> Lanes:
+        bits = stored.view(np.int16) if self.largest else stored.view(np.int16) ^ -0x8000
+        # As integers, negative numbers lie below negative NaNs, which thus rank with positive ones.
+        minus_infinity = self.source.encode(np.array([-np.inf], np.float32)).view(np.int16)[0]
+        return (bits & 0x7FFF) ^ -(bits <= minus_infinity).astype(np.int16)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        return (np.maximum(a[0], b[0]),)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        (rank,) = state
+        bits = rank ^ (rank >> 15 & 0x7FFF)
+        return ((bits if self.largest else bits ^ -0x8000).view(self.result.stored),)
+
+
+@dataclass(frozen=True)
+class RescaledL2(Norm):
+    """Adds squares without widening them. The parameter is a scale for the cells, at first 1.
+
+    A kernel walks a tile again, with another scale, if its squares left the dtype's range.
+    """
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        scaled = self.source.decode(stored) * parameter.astype(self.work)
+        return (scaled * scaled,)
+
+    def review(self, kept: State, state: State, wanted: Lanes, scale: Lanes) -> tuple[State, Lanes]:
+        """Keep the norms that this walk got right. Return them and the next scale: 1 when done."""
+        tiny, up = (2.0**-40, 2.0**100) if self.work == np.float32 else (2.0**-400, 2.0**600)
+        fresh = np.sqrt(state[0]) * np.where(
+            scale > 1, 1 / up, np.where(scale < 1, up, 1.0)
+        ).astype(self.work)
+        norms = np.where(
+            (scale == 1) | np.where(scale > 1, kept[0] < tiny, kept[0] == np.inf), fresh, kept[0]
+        )
+        too_small = (scale == 1) & np.any(np.where(wanted, norms < tiny, False))
+        too_large = (scale >= 1) & np.any(np.where(wanted, norms == np.inf, False))
+        return (norms,), np.where(too_small, up, np.where(too_large, 1 / up, 1.0))
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        return (self.result.encode(state[0]),)
+
+
+def for_cpu(task: Task) -> Task:
+    """Return a task with the same results, and one of the formulas above if it fits."""
+    formula = task.formula
+    if type(formula) is Extreme and formula.source in (FLOAT16, BFLOAT16):
+        return replace(task, formula=HalfExtreme(formula.source, formula.result, formula.largest))
+    if (
+        isinstance(formula, Norm)
+        and formula.power == 2
+        and formula.source in (BFLOAT16, FLOAT32, FLOAT64)
+    ):
+        work = float_work(task.most_cells, formula.source, formula.result)
+        if work == formula.source.exact:
+            return Task(RescaledL2(formula.source, formula.result, work, 2), task.grid, 1.0)
+    return task
