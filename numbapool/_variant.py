@@ -126,7 +126,7 @@ def fold_of(axis: Axis) -> Fold | None:
 
     Boxes at stride 1 are often tried in many sizes, so they qualify only while small.
     """
-    if axis.taps > (8 if axis.stride == 1 else 32) or axis.stride > 32 or axis.dilation > 8:
+    if axis.taps > (8 if axis.stride == 1 else 64) or axis.stride > 64 or axis.dilation > 8:
         return None
     return Fold(axis.taps, axis.stride, axis.dilation, axis.before % axis.stride)
 

@@ -41,7 +41,7 @@ def shapes_and_geometries(draw):
             if idle
             else draw(st.sampled_from([2, 3, 1, 2, 3, 4, 5, 9 if axis == long_axis else 2]))
         )
-        stride.append(1 if idle else draw(st.sampled_from([1, 2, 1, 2, 3, 4, 6, 35])))
+        stride.append(1 if idle else draw(st.sampled_from([1, 2, 1, 2, 3, 4, 6, 35, 65])))
         dilation.append(draw(st.sampled_from([1, 1, 1, 2, 3, 4, 9])))
         before, after = (0 if idle else draw(st.sampled_from([0, 0, 1, 2, 5])) for _ in "ab")
         missing = max(0, dilation[-1] * (window[-1] - 1) + 1 - shape[axis] - before - after)

@@ -119,3 +119,25 @@ def test_offsets_leave_their_top_value_free(backend, taps, dtype):
     )
     assert offsets.dtype == dtype
     assert_array_equal(offsets[[0, -1]], [taps - 1, np.iinfo(dtype).max])
+
+
+@pytest.mark.parametrize("p", [1.001, 1.5, 3, 16])
+def test_float32_powers_over_the_whole_range(backend, p):
+    """With y given as 1, the gradient is a bare power of each cell."""
+    x = np.exp2(np.linspace(-149, 7, 1500)).astype(np.float32)
+    ones = np.ones_like(x)
+    expected = x.astype(np.float64) ** float(np.float32(p - 1))
+    checks.assert_close(
+        backend.lp_pool_backward(ones, x, 1, p=p, y=ones), expected, np.float32, 2.0**-22 * expected
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_l2_window_is_not_changed_by_extreme_neighbours(dtype):
+    info = np.finfo(dtype)
+    x = np.random.default_rng(0).standard_normal((64, 300)).astype(dtype)
+    plain = numbapool.lp_pool(x, 2, p=2)
+    scales = np.resize(
+        np.array([1, 2.0 ** (info.maxexp - 9), 1, 2.0 ** (info.minexp + 30), 0], dtype), 150
+    )
+    assert_array_equal(numbapool.lp_pool(x * np.repeat(scales, 2), 2, p=2), plain * scales)

@@ -31,7 +31,7 @@ SHAPES = [
     _image(4, 32, 3, 1, dilation=2),
     ((13, 20), Geometry((0, 1), (9, 2), (1, 1), "causal", (1, 1))),
     ((2, 90), Geometry((1,), (11,), (1,), "same", (2,))),
-    ((80, 75), Geometry((0, 1), (2, 3), (36, 34), ((1, 0), (2, 0)), (1, 3), True)),
+    ((80, 75), Geometry((0, 1), (2, 3), (66, 67), ((1, 0), (2, 0)), (1, 3), True)),
     ((3, 4, 5, 2), Geometry((0, 1, 2), (2, 3, 2), (1, 2, 2), "same_lower", (1, 1, 1))),
 ]
 #: One for each formula and each conversion, with the dtype of its input.

@@ -90,13 +90,12 @@ class Winner(Extreme):
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
         # Padding can only have won where every cell ties with it. There the first cell wins.
-        value, label = state
         runs = [(axis, cells_under(axis, window)) for axis, window in windows]
         first = label_of([(axis, run.first) for axis, run in runs], self.carried)
-        label = np.where(value == self.empty(1)[0][0], first, label)
-        label = label.astype(self.labels.stored)
+        label: Lanes = np.where(state[0] == self.empty(1)[0][0], first, state[1])
         has_cells = reduce(operator.and_, (run.steps > 0 for _, run in runs))
-        return self.result.encode(value), np.where(has_cells, label, ~self.labels.stored.type(0))
+        stored = np.where(has_cells, label.astype(self.labels.stored), ~self.labels.stored.type(0))
+        return self.result.encode(state[0]), stored
 
 
 @dataclass(frozen=True)

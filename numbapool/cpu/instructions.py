@@ -10,8 +10,8 @@ import numba.extending
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
-from numbapool._lanes import Emitter, Step, inliner
-from numbapool.cpu.halves import SoftwareHalves
+from numbapool._lanes import Step, inliner
+from numbapool.cpu.emitters import CpuEmitter, SoftwareHalves
 
 INTERPRETED = bool(config.DISABLE_JIT)
 
@@ -27,5 +27,5 @@ REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
 def inliner_for(width: int) -> Callable[[Step], Step]:
     """Return the decorator for the steps of a kernel with `width` lanes to a register."""
     # Without these instructions, LLVM would call a conversion routine that Numba does not link.
-    emitter = Emitter if _ARM or "+f16c" in _FEATURES else SoftwareHalves
+    emitter = CpuEmitter if _ARM or "+f16c" in _FEATURES else SoftwareHalves
     return inliner(None if INTERPRETED else numba.extending, partial(emitter, width=width))

@@ -8,6 +8,7 @@ plane, or a single row, is shared out as well as many.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ from numbapool.cpu.memory import load_word
 ALONG = 3
 #: The share of the vector registers that a strip may fill; the rest hold constants and temporaries.
 _STRIP_SHARE = 3 / 8
+#: The most registers' worth of lanes in any tile.
+_MOST_SPILLED = 16
 
 
 def _lane_sizes(formula: Formula) -> list[int]:
@@ -56,10 +59,11 @@ def choose_tile(task: Task) -> Tile:
         return min((Tile(task.backward, 1, chunk, width=width) for chunk in chunks), key=cost)
     fold = fold_of(axis)
     step = axis.stride if fold and task.backward else 1
-    tiles = []
-    for length in range(step, most_lanes // inner + 1, step) if fold or axis.stride == 1 else ():
+    tiles: list[Tile] = []
+    for length in itertools.count(step, step) if fold or axis.stride == 1 else ():
         tile = Tile(task.backward, length, inner, fold, width, whole=length >= columns)
-        if tile.strip_lanes > most_lanes:
+        # The shortest tile may spill out of the registers: that still beats a lane at a time.
+        if max(tile.lanes, tile.strip_lanes) > (most_lanes if tiles else _MOST_SPILLED * width):
             break
         tiles.append(tile)
     return min(tiles, key=cost, default=Tile(task.backward, 1, inner, width=width))
