@@ -97,6 +97,11 @@ class Tile:
         """The number of lanes in the strip."""
         return self._lanes(self.span)
 
+    @property
+    def most_lanes(self) -> int:
+        """The larger of the two."""
+        return max(self.lanes, self.strip_lanes)
+
     def _positions(self, count: int) -> Lanes:
         # A scalar keeps the arithmetic on a single position out of the vector unit.
         return (

@@ -8,20 +8,6 @@ from typing import Any, TypeAlias
 from numbapool import _checks, _passes
 from numbapool._window import Padding, PerAxis, window_on
 
-__all__ = [
-    "avg_pool",
-    "avg_pool_backward",
-    "lp_pool",
-    "lp_pool_backward",
-    "max_pool",
-    "max_pool_backward",
-    "min_pool",
-    "min_pool_backward",
-    "output_shape",
-    "sum_pool",
-    "sum_pool_backward",
-]
-
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any
 

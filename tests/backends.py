@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 import numbapool
 from numbapool import _dispatch, _variant
 from numbapool.cpu import threads
+from numbapool.cuda import driver
 
 ROOT = Path(__file__).parent.parent
 
@@ -99,6 +100,7 @@ def kernels(specialised=False, wide=False):
     with (
         mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
+        mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "LINKS_PER_THREAD", 1),
     ):
         _dispatch._plan.cache_clear()

@@ -2,8 +2,9 @@
 
 `Symbol` follows NumPy's rules for the operations it supports, so a function
 means the same on both. The exceptions: integer division takes no negative
-numbers, powers take no negative base and only a positive exponent, signed integers must not overflow, a zero may lose its sign, and a
-product may be fused with a sum.
+numbers, a power takes no negative base and only a positive exponent, signed
+integers must not overflow, a zero may lose its sign, and a product may be
+fused with a sum.
 """
 
 from __future__ import annotations

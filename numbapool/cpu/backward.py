@@ -13,9 +13,9 @@ from numbapool._formulas.base import Gradient
 from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
-from numbapool.cpu.instructions import inliner_for
+from numbapool.cpu.bands import Job, band_steps, in_row, windows_at
+from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import load, store
-from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
 
 
 def backward_kernel(variant: Variant) -> Callable[..., None]:
@@ -56,20 +56,26 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
             job.arrays.dx, job.stop, offset_of(job.grid.cell_shape, spot), gradient.finish(total, x)
         )
 
-    def backward(packet: Any, first: int, last: int) -> None:
+    @part_of_kernel
+    def gather_tile(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> None:
         """Gather for each cell from the windows that hold it, so that it is written only once."""
+        layers, rows, columns = runs
+        x, total = load_cells(job, spot)
+        for layer in range(turns[0]):
+            for row in range(turns[1]):
+                for column in range(turns[2]):
+                    if layer < layers.steps and row < rows.steps and column < columns.steps:
+                        total = add_strip(job, spot, x, total, runs, (layer, row, column))
+        store_tile(job, spot, x, total)
+
+    def backward(packet: Any, first: int, last: int) -> None:
+        """Compute the tiles from `first` up to `last`, row by row."""
         job, spot = start_band(packet, first, last)
         while position(job, spot) < job.stop:
             layers, rows, row_end = start_row(job, spot)
             while position(job, spot) < row_end:
                 spot, runs, turns = start_tile(job, spot, layers, rows)
-                x, total = load_cells(job, spot)
-                for layer in range(turns[0]):
-                    for row in range(turns[1]):
-                        for column in range(turns[2]):
-                            if layer < layers.steps and row < rows.steps and column < runs[2].steps:
-                                total = add_strip(job, spot, x, total, runs, (layer, row, column))
-                store_tile(job, spot, x, total)
+                gather_tile(job, spot, runs, turns)
                 spot = next_in_row(job, spot)
             spot = next_row(job, spot)
 

@@ -13,10 +13,10 @@ from numbapool._formulas.base import Reduction, State
 from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
+from numbapool.cpu.bands import Job, band_steps, in_row, windows_at
 from numbapool.cpu.formulas import RescaledL2
-from numbapool.cpu.instructions import inliner_for
+from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import load, store
-from numbapool.cpu.tiling import Job, band_steps, in_row, windows_at
 
 
 def forward_kernel(variant: Variant) -> Callable[..., None]:
@@ -68,29 +68,33 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         for array, values in zip(job.arrays[1:], results, strict=False):
             store(array, job.stop, offset_of(job.grid.window_shape, spot), values)
 
-    def forward(packet: Any, first: int, last: int) -> None:
+    @part_of_kernel
+    def reduce_tile(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
         """Reduce a tile's rows into one strip of registers, then reduce along the strip."""
+        layers, rows, columns = runs
+        state, empty_strip = empty_states()
+        for column in range(turns[2]):
+            if column < columns.steps:
+                strip = empty_strip
+                for layer in range(turns[0]):
+                    for row in range(turns[1]):
+                        if layer < layers.steps and row < rows.steps:
+                            strip = add_row(job, spot, strip, runs, (layer, row, column))
+                state = add_strip(job, state, strip, columns, column)
+        return state
+
+    def forward(packet: Any, first: int, last: int) -> None:
+        """Compute the tiles from `first` up to `last`, row by row."""
         job, spot = start_band(packet, first, last)
         while position(job, spot) < job.stop:
             layers, rows, row_end = start_row(job, spot)
             while position(job, spot) < row_end:
                 spot, runs, turns = start_tile(job, spot, layers, rows)
-                kept, empty_strip = empty_states()
-                again = True
+                state, again = empty_states()[0], True
                 while again:
-                    state, _ = empty_states()
-                    for column in range(turns[2]):
-                        if column < runs[2].steps:
-                            strip = empty_strip
-                            for layer in range(turns[0]):
-                                for row in range(turns[1]):
-                                    if layer < layers.steps and row < rows.steps:
-                                        strip = add_row(
-                                            job, spot, strip, runs, (layer, row, column)
-                                        )
-                            state = add_strip(job, state, strip, runs[2], column)
-                    job, kept, again = review(job, spot, kept, state)
-                store_tile(job, spot, kept)
+                    fresh = reduce_tile(job, spot, runs, turns)
+                    job, state, again = review(job, spot, state, fresh)
+                store_tile(job, spot, state)
                 spot = next_in_row(job, spot)
             spot = next_row(job, spot)
 

@@ -24,6 +24,10 @@ REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES 
 REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
 
 
+#: Marks a piece of a kernel that has loops or branches, and so cannot be a step.
+part_of_kernel: Callable[[Step], Step] = numba.njit(inline="always")
+
+
 def inliner_for(width: int) -> Callable[[Step], Step]:
     """Return the decorator for the steps of a kernel with `width` lanes to a register."""
     # Without these instructions, LLVM would call a conversion routine that Numba does not link.

@@ -1,27 +1,18 @@
-"""CPU tiles: their shape, and the order in which a thread walks over them.
+"""Chooses the shape of a CPU tile.
 
-Tiles run along the width. With few channels, a vector holds several whole
-pixels; with many, a tile is part of one pixel. Tiles are numbered in memory
-order, and each thread takes one *band* of consecutive numbers, so that a single
-plane, or a single row, is shared out as well as many.
+Tiles run along the width. With few channels, a register holds several whole
+pixels; with many, a tile is part of one pixel.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from numbapool._formulas.base import Formula, Reduction, Windows
-from numbapool._grid import Axis, Grid, Run, Spot, cells_under, offset_of, position_of, windows_over
-from numbapool._lanes import Lanes, Symbol
+from numbapool._formulas.base import Formula, Reduction
 from numbapool._tile import Tile
-from numbapool._variant import Task, Variant, fold_of
-from numbapool.cpu.instructions import REGISTER_BYTES, REGISTERS, inliner_for
-from numbapool.cpu.memory import load_word
+from numbapool._variant import Task, fold_of
+from numbapool.cpu.instructions import REGISTER_BYTES, REGISTERS
 
 #: The axis that tiles run along, among the five.
 ALONG = 3
@@ -63,120 +54,7 @@ def choose_tile(task: Task) -> Tile:
     for length in itertools.count(step, step) if fold or axis.stride == 1 else ():
         tile = Tile(task.backward, length, inner, fold, width, whole=length >= columns)
         # The shortest tile may spill out of the registers: that still beats a lane at a time.
-        if max(tile.lanes, tile.strip_lanes) > (most_lanes if tiles else _MOST_SPILLED * width):
+        if tile.most_lanes > (most_lanes if tiles else _MOST_SPILLED * width):
             break
         tiles.append(tile)
     return min(tiles, key=cost, default=Tile(task.backward, 1, inner, width=width))
-
-
-def in_row(variant: Variant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) -> Lanes:
-    """Tell which lanes of a strip that starts at position `first` lie in a row of `length`."""
-    tile = variant.tile
-    if (tile.span == 1 and not tile.fold) or not (tile.backward or variant.baked.width.overhangs):
-        return np.True_  # Its run was cut to the row already, or only idle lanes leave the row.
-    # Compared at the data's own width, the answer is in the form that a select needs.
-    unsigned = np.dtype(f"u{max(dtype.itemsize, 1 + (tile.strip_lanes > 255))}")
-    if unsigned.itemsize < variant.index.itemsize:
-        low = np.minimum(np.maximum(-first, 0), tile.span)
-        first, length = -low, np.minimum(np.maximum(length - first, low), tile.span) - low
-    return first.astype(unsigned) + tile.strip_positions.astype(unsigned) < length.astype(unsigned)
-
-
-def windows_at(variant: Variant, grid: Grid, position: tuple[Lanes, ...], lanes: Lanes) -> Windows:
-    """Describe the windows `lanes` to the right of a position, in as few bits as will do."""
-    layer, row, column = position
-    width = Axis(*(number.astype(variant.index) for number in grid.width))
-    return [(grid.depth, layer), (grid.height, row), (width, column.astype(variant.index) + lanes)]
-
-
-class Job(NamedTuple):
-    """What a thread knows while it walks over its band."""
-
-    arrays: Any
-    parameter: Lanes
-    grid: Grid
-    #: The flat position in the result at which the band ends.
-    stop: Lanes
-
-
-def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
-    """Return the steps that move a kernel through its band."""
-    tile, baked, elements = variant.tile, variant.baked, variant.formula.elements
-    inline = inliner_for(tile.width)
-
-    def result_shape(grid: Grid) -> tuple[Lanes, ...]:
-        return grid.cell_shape if tile.backward else grid.window_shape
-
-    def turns(run: Run, axis: Axis) -> Lanes:
-        """Bound a loop by a constant if there is one, so that it can be unrolled."""
-        most = variant.most_steps(axis)
-        return run.steps if most is None else np.int64(most)
-
-    def spot_of(grid: Grid, number: Lanes) -> Spot:
-        counts = variant.tile_counts(result_shape(grid), ALONG)
-        plane, layer, row, column, channel = position_of(counts, number)
-        return Spot(plane, layer, row, column * tile.length, channel * tile.channels)
-
-    @inline
-    def start_band(packet: Any, first: Lanes, last: Lanes) -> tuple[Job, Spot]:
-        """Unpack the addresses, the parameter and the grid, and find the first tile."""
-        count = len(elements)
-        if isinstance(packet, Symbol):
-            kinds = [np.uint64] * count + [np.float64] + [np.int64] * variant.number_count
-            packet = [load_word(packet, place, kind) for place, kind in enumerate(kinds)]
-        grid = variant.bind(packet[count + 1 :], np.dtype(np.int64))
-        stop = offset_of(result_shape(grid), spot_of(grid, last))
-        return Job(type(elements)(*packet[:count]), packet[count], grid, stop), spot_of(grid, first)
-
-    @inline
-    def start_row(job: Job, spot: Spot) -> tuple[Run, Run, Lanes]:
-        """Return a row's runs along depth and height, and the flat position where its tiles end."""
-        across, shape = windows_over if tile.backward else cells_under, result_shape(job.grid)
-        end = np.minimum(offset_of(shape, (*spot[:2], spot.row + 1)), job.stop)
-        return across(job.grid.depth, spot.layer), across(job.grid.height, spot.row), end
-
-    @inline
-    def start_tile(
-        job: Job, spot: Spot, layers: Run, rows: Run
-    ) -> tuple[Spot, tuple[Run, ...], Any]:
-        """Return a tile's first spot, its run along each axis, and the turns of each loop."""
-        if tile.whole:  # Then the compiler can work out the masks and counts before the loops.
-            spot = spot._replace(column=np.int64(0))
-        columns = tile.run(job.grid.width, spot.column)
-        across = turns(layers, baked.depth), turns(rows, baked.height)
-        single = tile.length == 1 and not tile.fold
-        return (
-            spot,
-            (layers, rows, columns),
-            (*across, turns(columns, baked.width) if single else columns.steps),
-        )
-
-    @inline
-    def position(job: Job, spot: Spot) -> Lanes:
-        return offset_of(result_shape(job.grid), spot)
-
-    @inline
-    def next_in_row(job: Job, spot: Spot) -> Spot:
-        if baked.inner:
-            return spot._replace(column=spot.column + tile.length)
-        done = spot.channel + tile.channels >= job.grid.inner
-        return spot._replace(
-            column=spot.column + done, channel=np.where(done, 0, spot.channel + tile.channels)
-        )
-
-    @inline
-    def next_row(job: Job, spot: Spot) -> Spot:
-        _, layers, rows, _, _ = result_shape(job.grid)
-        new_layer = spot.row + 1 == rows
-        layer = spot.layer + new_layer
-        new_plane = layer >= layers
-        zero = spot.row * 0
-        return Spot(
-            spot.plane + new_plane,
-            np.where(new_plane, 0, layer),
-            np.where(new_layer, 0, spot.row + 1),
-            zero,
-            zero,
-        )
-
-    return start_band, start_row, start_tile, position, next_in_row, next_row

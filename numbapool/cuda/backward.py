@@ -16,7 +16,7 @@ from numbapool._variant import Variant
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import load, store
-from numbapool.cuda.tiling import Job, column_of, strips, tile_steps
+from numbapool.cuda.strips import Column, Job, column_of, strips, tile_steps
 
 
 def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
@@ -26,9 +26,7 @@ def backward_kernel(variant: Variant, capability: Capability) -> Callable[..., N
     inline = inliner_for(capability)
     open_job, find_tile = map(inline, tile_steps(variant))
 
-    def read(
-        array: Lanes, element: Element | None, column: tuple[list[Lanes], list[Lanes]]
-    ) -> Lanes:
+    def read(array: Lanes, element: Element | None, column: Column) -> Lanes:
         return element and load(array, *column, tile.channels, element.stored.type(0))
 
     @inline

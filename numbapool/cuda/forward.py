@@ -15,7 +15,7 @@ from numbapool._variant import Variant
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import load, store
-from numbapool.cuda.tiling import Job, column_of, strips, tile_steps, unrolled_steps
+from numbapool.cuda.strips import Job, column_of, strips, tile_steps, unrolled_steps
 
 
 def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
