@@ -117,7 +117,9 @@ def check_norm(backend, x, geometry, grad, p, give_y=False):
     y, expected = backend.lp_pool(x, **arguments, p=p), reference.norm(x, geometry, p)
     # Rounding 1 / p alone changes the result by its logarithm, which is up to 45 here.
     terms = 0 if p == math.inf else math.prod(geometry.window) + 4 + 45 * (p < 1)
-    assert_close(y, expected, result, terms * _work_epsilon(result) * expected)
+    assert_close(
+        y, expected, result, terms * _work_epsilon(result) * np.nan_to_num(expected, posinf=0)
+    )
 
     give_y = give_y and result.itemsize >= 4  # A half is too coarse to compare.
     dx = backend.lp_pool_backward(grad, x, **arguments, p=p, y=y if give_y else None)

@@ -212,14 +212,17 @@ def norm_backward(grad, x, geometry, p):
     magnitudes = abs(values)
 
     def slopes(window):
-        cells = [_winner(magnitudes, window.cells, True)] if p == math.inf else window.cells
+        if p == math.inf:
+            yield _winner(magnitudes, window.cells, True)[0], 1
+            return
         y = _norm([values[cell[0]] for cell in window.cells], p)
-        for position, _, _ in cells:
-            if value := values[position]:
-                size = 1 if p in (1, math.inf) else (abs(Decimal(value)) / y) ** Decimal(p - 1)
-                if p not in (1, math.inf) and not y.is_finite():
-                    size = math.nan
-                yield position, float(size) * float(np.sign(float(value)))
+        for position, _, _ in window.cells:
+            if p == 1:
+                yield position, 1
+            elif values[position]:
+                slope = (Decimal(magnitudes[position]) / y) ** Decimal(p - 1)
+                yield position, float(slope) if y.is_finite() else math.nan
 
-    with localcontext(_PRECISE):
-        return _scatter(grad, x.shape, geometry, slopes)
+    with localcontext(_PRECISE), np.errstate(invalid="ignore"):
+        sizes, signs = _scatter(grad, x.shape, geometry, slopes), np.sign(values.astype(np.float64))
+        return np.where((sizes == 0) | (signs == 0), 0, sizes * signs)
