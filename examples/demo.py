@@ -59,6 +59,15 @@ def contact_sheet(panels):
     return sheet
 
 
+def read_photo(path):
+    """Return a photograph as 8-bit RGB."""
+    image = ImageOps.exif_transpose(Image.open(path.expanduser()))
+    if image.mode.startswith(("I", "F")):  # Converting deep greyscale directly would clip it.
+        grey = np.asarray(image, np.float64)
+        image = Image.fromarray((255 * (grey - grey.min()) / (np.ptp(grey) or 1)).astype(np.uint8))
+    return np.asarray(image.convert("RGB"))
+
+
 def main():
     """Run the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -67,11 +76,10 @@ def main():
     )
     parser.add_argument("--output", type=Path, default=Path("demo.png"), help="default: demo.png")
     options = parser.parse_args()
-    if options.photo and options.photo.resolve() == options.output.resolve():
+    if options.photo and options.photo.expanduser().resolve() == options.output.resolve():
         parser.error("the picture would overwrite the photograph; choose another --output")
     try:
-        image = Image.open(options.photo) if options.photo else Image.fromarray(data.astronaut())
-        photo = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        photo = read_photo(options.photo) if options.photo else data.astronaut()
     except OSError as error:
         parser.error(f"cannot read the photograph: {error}")
     # scikit-image would pad a partial block with zeros.

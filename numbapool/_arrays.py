@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 import sys
 from typing import Any
 
@@ -65,23 +66,41 @@ class _Simulated(_NumPy):
 class _PyTorch(Library):
     def read(self, array: Any, name: str) -> Operand:
         torch = sys.modules["torch"]
-        if array.requires_grad and torch.is_grad_enabled():
+        carries_gradient = array.requires_grad and torch.is_grad_enabled()
+        if carries_gradient or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
             raise TypeError(
                 f"{name} requires a gradient, which the result would not carry; "
                 f"pass {name}.detach(), and get the gradient from the _backward function"
             )
         if not (array.is_cuda or array.is_cpu):
             raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
-        plain = type(array).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        if array.layout != torch.strided or array.is_nested or not plain:
-            raise TypeError(
-                f"{name} must be a plain dense tensor, not a sparse, nested, masked or traced one"
-            )
         element = element_of(array.dtype, f"the dtype of {name}")
         array = array.resolve_neg()
+        if not self._has_plain_memory(torch, array):
+            raise TypeError(
+                f"{name} must be a dense tensor with its own memory, not a sparse, nested, masked "
+                "or freed one, or one inside torch.func, vmap or a trace"
+            )
         device = array.get_device() if array.is_cuda else None
         strides = tuple([stride * element.size for stride in array.stride()])
         return Operand(array, self, device, array.data_ptr(), tuple(array.shape), strides, element)
+
+    @staticmethod
+    def _has_plain_memory(torch: Any, array: Any) -> bool:
+        wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if wrapped or array.layout != torch.strided or array.is_nested or torch.jit.is_tracing():
+            return False
+        try:
+            storage = array.untyped_storage()
+            address = storage.data_ptr()
+        except RuntimeError:
+            return False
+        last = (
+            array.storage_offset()
+            - sum(array.stride())
+            + sum(map(operator.mul, array.shape, array.stride()))
+        )
+        return not array.numel() or bool(address and last * array.element_size() < storage.nbytes())
 
     def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
         torch = sys.modules["torch"]

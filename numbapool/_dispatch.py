@@ -50,7 +50,8 @@ class Call:
     """The work of one public call: a context in which to run passes and return their results.
 
     Results come from the library, device and stream of the first of `inputs`,
-    and have the memory order of `x`, or else of that first input.
+    and have the memory order of `x`, or else of the last input: what a forward
+    pass saved has the order that `x` had.
     """
 
     def __init__(
@@ -68,7 +69,7 @@ class Call:
                     f"{name} is {_place(operand.device)} but {next(iter(inputs))} is "
                     f"{_place(lead.device)}; move them to the same place"
                 )
-        model = inputs.get("x", lead)
+        model = inputs.get("x") or self._inputs[-1]
         self._order = memory_order(model.shape, model.strides, model.element.size)
         self._idle = 0 in shape
         self._working_order = working_order(window, self._order)

@@ -6,13 +6,13 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
+
+from numbapool import _source
 
 #: Held while a kernel is built, so that threads share one compile.
 compile_lock = global_compiler_lock
@@ -26,23 +26,16 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@cache
-def _source_digest() -> bytes:
-    """Hash the whole package: Numba watches only the file that holds a kernel's loops."""
-    digest = hashlib.sha256(np.__version__.encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
-
-
 def name_kernel(function: Callable[..., Any], identity: object) -> None:
     """Name a function after everything that its code depends on.
 
     Kernels from one factory would otherwise share a cache file and a symbol,
     and could run each other's code.
     """
-    digest = hashlib.sha256(_source_digest() + repr(identity).encode()).hexdigest()
-    function.__name__ = function.__qualname__ = f"{function.__name__}_{digest[:24]}"
+    digest = hashlib.sha256(
+        repr((_source.AT_IMPORT, np.__version__, identity)).encode()
+    ).hexdigest()
+    function.__qualname__ = f"{function.__name__}_{digest[:24]}"
 
 
 def disk_cache(base: Any, function: Callable[..., Any]) -> Any:
@@ -65,13 +58,19 @@ def disk_cache(base: Any, function: Callable[..., Any]) -> Any:
             with suppress(Exception):
                 super().save_overload(signature, compiled)
 
+    def anchor() -> None:
+        """Numba files a kernel by its function's module and name. This puts all in one folder."""
+
+    anchor.__qualname__ = function.__qualname__
+    if _source.digest() != _source.AT_IMPORT:  # Then nothing says which version is running.
+        return NullCache()
     try:
-        return ForgivingCache(function)
+        return ForgivingCache(anchor)
     except RuntimeError:  # There is no folder to write to.
         return NullCache()
 
 
 def cache_folder() -> str | None:
-    """Return the folder above the cached kernels of both backends, if one can be written."""
-    path = disk_cache(FunctionCache, cache_folder).cache_path
-    return path and str(Path(path).parent)
+    """Return the folder of the cached kernels, if one is in use."""
+    folder: str | None = disk_cache(FunctionCache, cache_folder).cache_path
+    return folder

@@ -32,8 +32,8 @@ class Labelling(NamedTuple):
         return math.prod(span.cells if self.name == "indices" else span.taps for span in spans)
 
     @property
-    def labels(self) -> int:
-        """How many different labels there are."""
+    def positions(self) -> int:
+        """How many positions the labels tell apart."""
         count = self._count_after(-1)
         if count >= 2**63:
             raise ValueError(f"a window of {count} taps is too large for offsets; use indices")
@@ -42,11 +42,11 @@ class Labelling(NamedTuple):
     @property
     def element(self) -> Element:
         """The type of the labels that a forward function returns."""
-        return INT64 if self.name == "indices" else _smallest_unsigned(self.labels)
+        return INT64 if self.name == "indices" else _smallest_unsigned(self.positions)
 
     def carried(self, source: Element) -> np.dtype[Any]:
         """Return the dtype for labels in registers: selects are cheapest at the values' width."""
-        return np.dtype(f"u{max(_smallest_unsigned(self.labels).size, source.exact.itemsize)}")
+        return np.dtype(f"u{max(_smallest_unsigned(self.positions).size, source.exact.itemsize)}")
 
     def weights(self, axis: int) -> tuple[int, int]:
         """Return what one tap and what one cell along an axis add to a label."""
@@ -72,8 +72,8 @@ class Labelling(NamedTuple):
         """Refuse saved labels of a type that cannot have held them."""
         if element.kind not in "iu":
             raise TypeError(f"{self.name} must have an integer dtype, not {element}")
-        if self.labels > element.limits[1] + (element.kind == "i"):
+        if self.positions > element.limits[1] + (element.kind == "i"):
             raise TypeError(
-                f"{self.name} of dtype {element} cannot tell {self.labels} positions apart; "
+                f"{self.name} of dtype {element} cannot tell {self.positions} positions apart; "
                 f"the forward function returns {self.element}"
             )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import TypeAlias
@@ -70,17 +69,24 @@ def working_order(window: Window, order: Order) -> Order:
     return tuple(sorted(order, key=lambda axis: window.spans[axis].active))
 
 
-def _axis(span: Span, count_padding: bool, weights: Sequence[int]) -> Axis:
+def _axis(span: Span, count_padding: bool, weights: tuple[int, int]) -> Axis:
     common = math.gcd(span.stride, span.dilation)
-    inverse = pow(span.dilation // common, -1, span.stride // common)
+    counted_from, counted_to = span.counted(count_padding)
     return Axis(
-        *span[:6],
-        int(not span.always_full(False)),
-        *span.counted(count_padding),
-        *weights,
-        common,
-        inverse,
-    )  # type: ignore[call-arg]
+        cells=span.cells,
+        windows=span.windows,
+        taps=span.taps,
+        stride=span.stride,
+        dilation=span.dilation,
+        before=span.before,
+        overhangs=int(not span.always_full(False)),
+        counted_from=counted_from,
+        counted_to=counted_to,
+        tap_weight=weights[0],
+        cell_weight=weights[1],
+        common=common,
+        inverse=pow(span.dilation // common, -1, span.stride // common),
+    )
 
 
 def grid_of(window: Window, order: Order, count_padding: bool, labelling: Labelling | None) -> Grid:

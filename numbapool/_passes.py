@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from numbapool import _checks
@@ -43,7 +44,7 @@ class Mean(NamedTuple):
         if divisor is not None:
             divisor = _checks.real(divisor, "divisor")
             if not 2.0**-1022 <= abs(divisor) < math.inf:
-                raise ValueError(f"divisor must be finite and not zero, not {divisor}")
+                raise ValueError(f"divisor must be finite and not zero or subnormal, not {divisor}")
         return cls(_checks.flag(count_include_pad, "count_include_pad"), divisor)
 
 
@@ -59,10 +60,15 @@ def _division(window: Window, mean: Mean | None) -> tuple[Divisor, float, bool]:
 
 
 def _result_element(dtype: Any) -> Element | None:
-    element = None if dtype is None else element_of(dtype, "dtype")
-    if element and element.kind == "b":
-        raise TypeError("dtype must be an integer or a floating type, not bool")
-    return element
+    if dtype is None:
+        return None
+    with suppress(TypeError):
+        if (element := element_of(dtype, "dtype")).kind != "b":
+            return element
+    given = getattr(dtype, "__name__", dtype)
+    raise TypeError(
+        f"dtype must be an integer type, float16, bfloat16, float32 or float64, not {given}"
+    )
 
 
 def _power(p: Any) -> float:
@@ -111,8 +117,6 @@ def extreme_forward(
     labellings += [Labelling("offsets", window)] if _checks.flag(offsets, "return_offsets") else []
     if not labellings:
         return _reduce(source, window, Extreme(source.element, source.element, largest), out)
-    for labelling in labellings:
-        labelling.check(labelling.element)
     with Call(window, {"x": source}, out, window.result_shape, source.element) as call:
         dense, y = call.dense(source), call.target()
         labels = [
@@ -162,6 +166,7 @@ def _backward_call(
             raise ValueError(
                 f"{name} must have the shape {window.result_shape} that pooling {window.shape} "
                 f"gives, not {operand.shape}"
+                + ("; to give x's shape, use a tuple" if isinstance(x, list) else "")
             )
     return Call(window, inputs, out, window.shape, element), inputs
 

@@ -54,7 +54,7 @@ class Tile:
     channels: int
     fold: Fold | None = None
     #: The lanes in one register. Idle lanes fill up the last one.
-    width: int = 1
+    per_register: int = 1
     #: Whether the tile covers its axis, so that its position is a constant.
     whole: bool = False
 
@@ -85,7 +85,7 @@ class Tile:
         return max(position for terms in self._sources for position, _ in terms) - self.lead + 1
 
     def _lanes(self, positions: int) -> int:
-        return -(-positions * self.channels // self.width) * self.width
+        return -(-positions * self.channels // self.per_register) * self.per_register
 
     @property
     def lanes(self) -> int:

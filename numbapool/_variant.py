@@ -21,7 +21,7 @@ from numbapool._lanes import Lanes
 from numbapool._operand import host_array
 from numbapool._tile import Fold, Tile
 
-#: Below this many cell-to-window links, a call is too short to be worth a compile of its own.
+#: Below this many terms, a call is too short to be worth a compile of its own.
 SPECIALISE_FROM = 2**14
 #: Index arithmetic is done in 32 bits if all of it stays below this.
 NARROW_BELOW = 2**31
@@ -55,7 +55,7 @@ class Task:
         return int(math.prod(min(axis.taps, axis.cells) for axis in self.grid.axes))
 
     @property
-    def links(self) -> int:
+    def terms(self) -> int:
         """Roughly how many terms the pass handles."""
         return int(
             max(math.prod(self.grid.window_shape) * self.most_cells, math.prod(self.result_shape))
@@ -64,7 +64,7 @@ class Task:
     @property
     def worth_specialising(self) -> bool:
         """Whether the pass is long enough to get a kernel of its own."""
-        return self.links >= SPECIALISE_FROM
+        return self.terms >= SPECIALISE_FROM
 
     def host_arrays(self, addresses: Sequence[int]) -> list[NDArray[Any] | None]:
         """Return flat arrays on host memory, for a kernel that is interpreted."""

@@ -17,7 +17,11 @@ Padding: TypeAlias = SupportsIndex | str | Sequence[PerAxis]
 
 LIMIT = 2**31 - 1
 _PADDING_NAMES = ("valid", "same", "same_lower", "causal")
-_USUAL_LAYOUTS = {3: ("HWC", "CHW", "NCL"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+_USUAL_LAYOUTS = {
+    3: ("HWC", "CHW", "DHW", "NCL"),
+    4: ("NCHW", "NHWC", "CDHW", "DHWC"),
+    5: ("NCDHW", "NDHWC"),
+}
 
 
 class Span(NamedTuple):
@@ -102,11 +106,14 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
 def _every_axis(window: Any, rank: int) -> tuple[int, ...]:
     if len(window) == rank if is_sequence(window) else rank <= 2:
         return tuple(range(rank))
+    count = len(window) if is_sequence(window) else None
+    usual = {name: _axes_of_layout(name, rank) for name in _USUAL_LAYOUTS.get(rank, ())}
     ways = [
-        f"layout={name!r} or axes={_axes_of_layout(name, rank)}"
-        for name in _USUAL_LAYOUTS.get(rank, ())
+        f"layout={name!r} or axes={axes}"
+        for name, axes in usual.items()
+        if count in (None, len(axes))
     ]
-    examples = "; ".join(ways) or f"axes={tuple(range(rank))[-2:]}"
+    examples = "; ".join(ways) or f"axes={tuple(range(rank))[-(count or 2) :]}"
     raise ValueError(
         f"window {show(window)} does not say which of the array's {rank} axes to pool. "
         f"Give one entry for every axis, or name the pooled axes: {examples}"
@@ -116,7 +123,7 @@ def _every_axis(window: Any, rank: int) -> tuple[int, ...]:
 def _pooled_axes(rank: int, window: Any, axes: Any, layout: Any) -> tuple[int, ...]:
     """Return the pooled axes, in the order that per-axis arguments follow."""
     if rank == 0:
-        raise ValueError("x must have at least one axis, but its shape is ()")
+        raise ValueError("the array must have at least one axis, but its shape is ()")
     if layout is not None:
         if axes is not None:
             raise ValueError(

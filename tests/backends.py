@@ -101,7 +101,7 @@ def kernels(specialised=False, wide=False):
         mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
-        mock.patch.object(threads, "LINKS_PER_THREAD", 1),
+        mock.patch.object(threads, "TERMS_PER_THREAD", 1),
     ):
         _dispatch._plan.cache_clear()
         try:

@@ -58,6 +58,11 @@ def test_named_padding(padding, expected):
         ({"layout": None}, ValueError, r"layout='NCHW' or axes=\(2, 3\)"),
         ({"layout": None, "window": (2, 2)}, ValueError, "one entry for every axis"),
         ({"layout": None, "window": (2, 2, 2, 2)}, ValueError, "at most three axes"),
+        (
+            {"layout": None, "window": (2, 2, 2)},
+            ValueError,
+            r"axes: layout='CDHW' or axes=\(1, 2, 3",
+        ),
         ({"axes": (2, 3)}, ValueError, "not both"),
         ({"layout": "NCH"}, ValueError, "names 3 axes, but the array has 4"),
         ({"layout": "NCHH"}, ValueError, "at most once"),

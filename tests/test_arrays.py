@@ -11,7 +11,7 @@ from PIL import Image
 
 import numbapool
 from tests import reference
-from tests.backends import BACKENDS
+from tests.backends import BACKENDS, kernels
 from tests.reference import Geometry
 from tests.strategies import in_memory_order
 
@@ -178,3 +178,19 @@ def test_saved_labels_keep_their_meaning(backend):
     for saved in {"indices": indices}, {"offsets": offsets}:
         dx = backend.max_pool_backward(np.ones((3, 2)), x.shape, **geometry, **saved)
         assert_array_equal(dx, [[0, 2, 0, 0], [0, 0, 0, 0], [1, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("specialised", [False, True])
+def test_ties_go_to_the_first_cell_in_every_memory_order(backend, specialised):
+    # Each window has ties on its three far corners, and nothing as large on its first cell.
+    x = np.tile(np.float32([[[0, 0], [0, 1]], [[0, 1], [1, 0]]]), (1, 2, 2))
+    for order in itertools.permutations(range(3)):
+        with kernels(specialised):
+            _, offsets = backend.max_pool(in_memory_order(x, order), (2, 2, 2), return_offsets=True)
+        assert_array_equal(offsets, np.full((1, 2, 2), 3))
+
+
+def test_a_gradient_has_the_order_of_the_saved_winners(backend):
+    y, offsets = backend.max_pool(np.asfortranarray(X), 2, return_offsets=True)
+    grad = np.broadcast_to(np.float32(1), y.shape)
+    assert backend.max_pool_backward(grad, X.shape, 2, offsets=offsets).flags.f_contiguous

@@ -1,6 +1,7 @@
 """What only a real GPU can show: other libraries' arrays, streams, and compiled kernels."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -91,6 +92,37 @@ def test_an_out_on_another_stream_is_waited_for(torch, cupy):
         with torch.cuda.stream(stream):
             pool(x, out=out)
         assert_array_equal(out.get(), POOLED)
+
+
+def test_an_input_on_another_stream_is_waited_for(torch, cupy):
+    with cupy.cuda.Stream(non_blocking=True):
+        grad = cupy.ones(POOLED.shape, np.float32)
+        expected = numbapool.max_pool_backward(grad, cupy.asarray(X), 2, layout="NHWC").get()
+        stream = torch.cuda.Stream()
+        x = delayed_input(torch, stream)
+        with torch.cuda.stream(stream):
+            dx = numbapool.max_pool_backward(grad, x, 2, layout="NHWC")
+        assert_array_equal(dx.get(), expected)
+
+
+@pytest.mark.parametrize("names_stream", [True, False])
+def test_an_array_of_an_unknown_library(torch, names_stream):
+    stream = torch.cuda.Stream() if names_stream else torch.cuda.default_stream()
+    x = delayed_input(torch, stream)
+    interface = x.__cuda_array_interface__ | {"stream": stream.cuda_stream or None, "version": 3}
+    y = pool(SimpleNamespace(__cuda_array_interface__=interface))
+    if not names_stream:  # Its library could reuse the memory at once.
+        assert stream.query()
+    assert_array_equal(y.copy_to_host(), POOLED)
+
+
+@pytest.mark.large
+def test_a_gradient_of_more_than_2_to_the_32_cells(torch):
+    x = torch.zeros((2**16 + 2, 2**16), dtype=torch.float16, device="cuda")
+    x[-1, -1] = 7
+    y, offsets = numbapool.max_pool(x, 2, return_offsets=True)
+    dx = numbapool.max_pool_backward(y, x.shape, 2, offsets=offsets)
+    assert torch.equal(dx, x)
 
 
 def test_gradients_repeat_bit_for_bit(torch):

@@ -140,6 +140,20 @@ def test_the_disk_cache(tmp_path):
     assert run() == "[3. 5.] [2. 4.] True"
 
 
+def test_a_source_that_changes_after_the_import_is_not_cached(tmp_path):
+    shutil.copytree(
+        ROOT / "numbapool", tmp_path / "numbapool", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    upgrade = """
+    import numbapool, pathlib
+    formula = pathlib.Path("numbapool/_formulas/extreme.py")
+    formula.write_text(formula.read_text().replace("encode(state[0]),", "encode(state[0] + 1),"))
+    """
+    for code, expected in (upgrade, "[2. 4.] [1. 3.] True"), ("", "[3. 5.] [2. 4.] True"):
+        done = run_python(code + COUNT_COMPILES, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")
+        assert done.stdout.strip() == expected
+
+
 def test_no_folder_to_cache_in():
     code = """
     from unittest import mock

@@ -21,6 +21,13 @@ def test_the_examples_in_the_docs(page):
     assert not outcome.failed
 
 
+def test_the_autograd_example(torch):
+    page, names = (ROOT / "docs/pooling.md").read_text(encoding="utf-8"), {}
+    exec(page.split("```python\n")[-1].split("```")[0], names)
+    x = torch.randperm(50).double().reshape(1, 2, 5, 5).requires_grad_()
+    assert torch.autograd.gradcheck(names["MaxPool"].apply, x)
+
+
 def test_the_examples_in_docstrings():
     outcome = doctest.testmod(numbapool.pooling)
     assert outcome.attempted

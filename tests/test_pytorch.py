@@ -129,3 +129,26 @@ def test_tensors_and_ndarrays_mix_on_the_host(torch):
     dx = numbapool.max_pool_backward(torch.tensor([5.0]), np.array([1, 3]), 2)
     assert torch.equal(dx, torch.tensor([0.0, 5.0]))
     assert numbapool.avg_pool(torch.tensor([1, 2]), 2, dtype=torch.bfloat16).dtype == torch.bfloat16
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch's own, about its deprecated tracing and scripting.
+def test_tensors_whose_memory_is_absent_are_refused(torch):
+    def pool(x):
+        return numbapool.max_pool(x, 2)
+
+    x, freed, shrunk = torch.ones(4, 4), torch.ones(4, 4)[1:], torch.ones(4, 4)
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(60)
+    calls = [
+        (pool, freed),
+        (pool, shrunk),
+        (torch.func.functionalize(pool), x),
+        (torch.vmap(pool), x),
+        (torch.jit.trace, pool, x),
+    ]
+    for function, *arguments in calls:
+        with pytest.raises(TypeError, match="x must be a dense tensor with its own memory"):
+            function(*arguments)
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="x requires a gradient"):
+        pool(forward_ad.make_dual(x, x))

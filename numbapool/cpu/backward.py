@@ -22,7 +22,7 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of cells."""
     gradient, tile = cast(Gradient, variant.formula), variant.tile
     elements = gradient.elements
-    inline = inliner_for(tile.width)
+    inline = inliner_for(tile.per_register)
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     def read(array: Lanes, element: Element | None, shape: Any, spot: Any, count: int) -> Lanes:

@@ -54,7 +54,7 @@ class Job(NamedTuple):
 def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     """Return the steps that move a kernel through its band."""
     tile, baked, elements = variant.tile, variant.baked, variant.formula.elements
-    inline = inliner_for(tile.width)
+    inline = inliner_for(tile.per_register)
 
     def result_shape(grid: Grid) -> tuple[Lanes, ...]:
         return grid.cell_shape if tile.backward else grid.window_shape

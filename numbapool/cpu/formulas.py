@@ -46,17 +46,19 @@ class RescaledL2(Norm):
         return (scaled * scaled,)
 
     def review(self, kept: State, state: State, wanted: Lanes, scale: Lanes) -> tuple[State, Lanes]:
-        """Keep the norms that this walk got right. Return them and the next scale: 1 when done."""
+        """Keep the norms that this walk got right. Return them and the next scale: 1 when done.
+
+        The first walk is unscaled. One scaled up follows if a wanted norm is tiny,
+        or zero, and one scaled down if a wanted norm is infinite.
+        """
         tiny, up = (2.0**-40, 2.0**100) if self.work == np.float32 else (2.0**-400, 2.0**600)
-        fresh = np.sqrt(state[0]) * np.where(
-            scale > 1, 1 / up, np.where(scale < 1, up, 1.0)
-        ).astype(self.work)
-        norms = np.where(
-            (scale == 1) | np.where(scale > 1, kept[0] < tiny, kept[0] == np.inf), fresh, kept[0]
-        )
-        too_small = (scale == 1) & np.any(np.where(wanted, norms < tiny, False))
-        too_large = (scale >= 1) & np.any(np.where(wanted, norms == np.inf, False))
-        return (norms,), np.where(too_small, up, np.where(too_large, 1 / up, 1.0))
+        first, scaled_up, scaled_down = scale == 1, scale > 1, scale < 1
+        undo: Lanes = np.where(scaled_up, 1 / up, np.where(scaled_down, up, 1.0))
+        replaced = first | np.where(scaled_up, kept[0] < tiny, kept[0] == np.inf)
+        norms = np.where(replaced, np.sqrt(state[0]) * undo.astype(self.work), kept[0])
+        go_up = first & np.any(np.where(wanted, norms < tiny, False))
+        go_down = ~scaled_down & np.any(np.where(wanted, norms == np.inf, False))
+        return (norms,), np.where(go_up, up, np.where(go_down, 1 / up, 1.0))
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
         return (self.result.encode(state[0]),)

@@ -23,7 +23,7 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes one band of windows."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     stored = reduction.source.stored
-    inline = inliner_for(tile.width)
+    inline = inliner_for(tile.per_register)
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     @inline

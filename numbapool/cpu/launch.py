@@ -45,7 +45,7 @@ def prepare(task: Task, device: object = None) -> Callable[[Sequence[int], objec
     task = for_cpu(task)
     variant = variant_of(task, choose_tile(task))
     kernel, numbers = _kernel(variant), variant.numbers(task.grid)
-    tiles, links = math.prod(variant.tile_counts(task.result_shape, ALONG)), task.links
+    tiles, terms = math.prod(variant.tile_counts(task.result_shape, ALONG)), task.terms
 
     def interpret(addresses: Sequence[int], stream: object) -> None:
         packet = [*task.host_arrays(addresses), np.float64(task.parameter), *np.array(numbers)]
@@ -60,7 +60,7 @@ def prepare(task: Task, device: object = None) -> Callable[[Sequence[int], objec
 
     def launch(addresses: Sequence[int], stream: object) -> None:
         packet = packet_type.from_buffer_copy(pack_addresses(*addresses) + constants)
-        if not run_in_parallel(kernel.address, ctypes.addressof(packet), tiles, links):
+        if not run_in_parallel(kernel.address, ctypes.addressof(packet), tiles, terms):
             run_alone(ctypes.addressof(packet), 0, tiles)
 
     return launch

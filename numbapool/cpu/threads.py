@@ -19,10 +19,10 @@ from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from numbapool._fork import is_fork
-from numbapool._jit import compile_lock, disk_cache
+from numbapool._jit import compile_lock, disk_cache, name_kernel
 
 #: Waking a thread pays only if it gets this many terms.
-LINKS_PER_THREAD = 2**17
+TERMS_PER_THREAD = 2**17
 
 _SIGNATURE = types.void(*[types.int64] * 4)
 # The `workqueue` threading layer aborts the process if two threads enter it.
@@ -54,6 +54,7 @@ def _parallel_loop() -> Any:
         numba.get_num_threads()
         if torch and torch.get_num_threads() != torch_threads:
             torch.set_num_threads(torch_threads)
+        name_kernel(_run_bands, None)
         loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
         loop._cache = disk_cache(FunctionCache, _run_bands)
         loop.compile(_SIGNATURE)
@@ -68,9 +69,9 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-def run_in_parallel(kernel: int, packet: int, tiles: int, links: int) -> bool:
+def run_in_parallel(kernel: int, packet: int, tiles: int, terms: int) -> bool:
     """Run a kernel on several threads, or return False if the caller should run it alone."""
-    wanted = min(tiles, links // LINKS_PER_THREAD)
+    wanted = min(tiles, terms // TERMS_PER_THREAD)
     if wanted < 2 or (threads := thread_count()) < 2 or not _threads_in_use.acquire(blocking=False):
         return False
     try:

@@ -32,29 +32,33 @@ def _lane_sizes(formula: Formula) -> list[int]:
 def choose_tile(task: Task) -> Tile:
     """Return the tile that covers a task's rows with the least work."""
     if not task.worth_specialising:
-        return Tile(task.backward, 1, 4, width=4)
+        return Tile(task.backward, 1, 4, per_register=4)
     inner, axis, columns = task.grid.inner, task.grid.width, task.result_shape[ALONG]
     sizes = _lane_sizes(task.formula)
     # Sums wider than their terms take several registers, to keep the loads whole.
-    width = REGISTER_BYTES // min(sizes[0], max(4, task.formula.elements[0].size))
-    most_lanes = width * max(2, int(_STRIP_SHARE * REGISTERS * REGISTER_BYTES / sum(sizes) / width))
+    per_register = REGISTER_BYTES // min(sizes[0], max(4, task.formula.elements[0].size))
+    most_lanes = per_register * max(
+        2, int(_STRIP_SHARE * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
+    )
 
     def cost(tile: Tile) -> tuple[float, int]:
         """Count registers per row, and two more for each tile's scalar work."""
         tiles = math.ceil(columns / tile.length) * math.ceil(inner / tile.channels)
         # Of equal tiles the longest wins, so that rows of similar lengths share a kernel.
-        return tiles * ((tile.strip_lanes + tile.lanes) / width + 2), -tile.length
+        return tiles * ((tile.strip_lanes + tile.lanes) / per_register + 2), -tile.length
 
-    if inner >= width:
-        chunks = range(width, most_lanes + 1, width)
-        return min((Tile(task.backward, 1, chunk, width=width) for chunk in chunks), key=cost)
+    if inner >= per_register:
+        chunks = range(per_register, most_lanes + 1, per_register)
+        return min(
+            (Tile(task.backward, 1, chunk, per_register=per_register) for chunk in chunks), key=cost
+        )
     fold = fold_of(axis)
     step = axis.stride if fold and task.backward else 1
     tiles: list[Tile] = []
     for length in itertools.count(step, step) if fold or axis.stride == 1 else ():
-        tile = Tile(task.backward, length, inner, fold, width, whole=length >= columns)
+        tile = Tile(task.backward, length, inner, fold, per_register, whole=length >= columns)
         # The shortest tile may spill out of the registers: that still beats a lane at a time.
-        if tile.most_lanes > (most_lanes if tiles else _MOST_SPILLED * width):
+        if tile.most_lanes > (most_lanes if tiles else _MOST_SPILLED * per_register):
             break
         tiles.append(tile)
-    return min(tiles, key=cost, default=Tile(task.backward, 1, inner, width=width))
+    return min(tiles, key=cost, default=Tile(task.backward, 1, inner, per_register=per_register))

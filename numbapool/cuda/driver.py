@@ -217,8 +217,10 @@ def device_array(
         if hasattr(like.array, "__cuda_ndarray__"):
             stream = like.array.stream
         else:
-            handle = like.library.stream(like)
-            stream = cuda.external_stream(handle) if handle else 0
+            handle, stream = like.library.stream(like), 0
+            if handle:
+                stream = cuda.external_stream(handle)
+                stream.owner = like.array  # The handle is promised to last only as long as that.
         return cuda.device_array(shape, np.dtype(dtype), strides, stream=stream)
 
 
