@@ -1,18 +1,15 @@
 """Compiles every kind of CUDA kernel without a GPU. It needs a process without the simulator."""
 
-import itertools
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 from numba import cuda
 
-from numbapool._variant import variant_of
 from numbapool.cpu import prepare
 from numbapool.cuda import driver
 from numbapool.cuda.copy import Copy, copy_source
-from numbapool.cuda.launch import kernel_source
-from numbapool.cuda.tiling import choose_tile
+from numbapool.cuda.launch import kernel_source, variant_for
 from tests import backends, variants
 
 
@@ -21,7 +18,7 @@ def _sources():
     sources = []
 
     def note(task, device):
-        sources.append(kernel_source(variant_of(task, choose_tile(task, aligned=True))))
+        sources.append(kernel_source(variant_for(task, aligned=True)))
         return prepare(task, device)
 
     with mock.patch("numbapool.cpu.prepare", note):
@@ -35,9 +32,11 @@ def _sources():
 
 
 def compile_all():
-    """Return how many kernels were compiled. GPUs before 8.0 get other instructions."""
+    """Return how many kernels were compiled. GPUs before 8.0 find extremes differently."""
     sources = _sources()
-    for source, capability in zip(sources, itertools.cycle([(8, 0), (7, 5)])):
+    for source, capability in [(one, (8, 0)) for one in sources] + [
+        (one, (7, 5)) for one in sources if "Extreme" in repr(one)
+    ]:
         device = SimpleNamespace(compute_capability=capability)
         with (
             driver.numpy_for_compiler(),

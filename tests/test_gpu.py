@@ -125,6 +125,14 @@ def test_a_gradient_of_more_than_2_to_the_32_cells(torch):
     assert torch.equal(dx, x)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_half_in_pairs_of_channels(torch, dtype):
+    bits = torch.stack([torch.randperm(2**16) - 2**15 for _ in range(3)]).to(torch.int16)
+    x = bits.cuda().view(getattr(torch, dtype))
+    for ours, theirs in (numbapool.max_pool, torch.amax), (numbapool.min_pool, torch.amin):
+        assert_array_equal(ours(x, 3, axes=0)[0].float().cpu(), theirs(x.float(), 0).cpu())
+
+
 def test_gradients_repeat_bit_for_bit(torch):
     x = torch.from_numpy(X).cuda()
     for backward in numbapool.max_pool_backward, numbapool.avg_pool_backward:

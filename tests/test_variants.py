@@ -5,6 +5,7 @@ import pytest
 
 from numbapool._formulas.base import Gradient, Reduction
 from numbapool._variant import GENERAL
+from numbapool.cuda.formulas import PairedExtreme
 from tests import variants
 from tests.backends import BACKENDS, run_python
 
@@ -25,13 +26,12 @@ def test_every_kind_of_kernel_is_right(backend):
         for case in variants.CASES:
             case(backend)
     on_cpu = backend is BACKENDS["cpu"]
-    formulas = {
-        one
-        for one in _descendants(Reduction) | _descendants(Gradient)
-        if on_cpu or ".cpu" not in one.__module__
-    }
-    for general in False, True:
-        assert {type(one.formula) for one in seen if (one.baked == GENERAL) == general} == formulas
+    other_backend = "numbapool.cuda" if on_cpu else "numbapool.cpu"
+    formulas = _descendants(Reduction) | _descendants(Gradient)
+    formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
+    assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
+    # A general GPU kernel has no channels to pair.
+    assert {type(one.formula) for one in seen if one.baked == GENERAL} == formulas - {PairedExtreme}
     for backward in False, True:
         chosen = [one for one in seen if one.tile.backward == backward]
         assert set(map(_tile_kind, chosen)) == {"general", "folded", "sliding", "single"}

@@ -79,6 +79,7 @@ CASES = [
         _case(SHAPES[at % 3], operation, specialised=True)
         for at, operation in enumerate(OPERATIONS)
     ),
+    _case(SHAPES[2], OPERATIONS[1], specialised=True),
     *(_case(SHAPES[-1], operation) for operation in OPERATIONS),
     *(_case(SHAPES[at], OPERATIONS[3 + at], specialised=at % 2 == 0, wide=True) for at in range(4)),
 ]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from numbapool._elements import BFLOAT16, FLOAT16, Element
 from numbapool._lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
 from numbapool.cuda.driver import SIMULATED, Capability
 
@@ -19,7 +20,7 @@ class _Ptx(Emitter):
         super().__init__(builder)
         self.capability = capability
 
-    def _instruction(self, text: str, constraints: str, dtype: Any, *operands: Symbol) -> Lanes:
+    def instruction(self, text: str, constraints: str, dtype: Any, *operands: Symbol) -> Lanes:
         result = np.dtype(dtype)
         signature = ir.FunctionType(llvm_type(result), [llvm_type(one.dtype) for one in operands])
         return self.each(
@@ -37,23 +38,44 @@ class _Ptx(Emitter):
         if a.dtype != np.float32 or self.capability < (8, 0):
             return np.where((a > b if largest else a < b) | (a != a), a, b)
         text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
-        return self._instruction(text, "=f,f,f", np.float32, a, b)
+        return self.instruction(text, "=f,f,f", np.float32, a, b)
 
     def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
         if a.dtype != np.float32:
             return a / b
         # The exact division branches, and takes a slow path on zeros.
-        inverse = self._instruction("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, b)
+        inverse = self.instruction("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, b)
         estimate = a * inverse
         # One step of Newton's method, so that a mean of equal numbers is that number.
         refined = self.math("fma", self.math("fma", -estimate, b, a), inverse, estimate)
         return np.where(abs(estimate) < np.inf, refined, estimate)
 
     def widen_half(self, halves: Symbol) -> Lanes:
-        return self._instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
+        return self.instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
 
     def narrow_half(self, floats: Symbol) -> Lanes:
-        return self._instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", np.float16, floats)
+        return self.instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", np.float16, floats)
+
+
+_PAIRED_EXTREMES = {
+    (True, FLOAT16): "max.NaN.f16x2 $0, $1, $2;",
+    (False, FLOAT16): "min.NaN.f16x2 $0, $1, $2;",
+    (True, BFLOAT16): "max.NaN.bf16x2 $0, $1, $2;",
+    (False, BFLOAT16): "min.NaN.bf16x2 $0, $1, $2;",
+}
+
+
+def extreme_of_pairs(largest: bool, element: Element, a: Lanes, b: Lanes) -> Lanes | None:
+    """Take the extremes of stored halves two lanes at a time, or return None if the GPU cannot."""
+    emitter = getattr(a, "emitter", None)
+    if not isinstance(emitter, _Ptx) or emitter.capability < (8, 0):
+        return None
+    even = np.arange(0, len(a), 2)
+    wide = [halves.view(np.uint16).astype(np.uint32) for halves in (a, b)]
+    words = [bits[even] | bits[even + 1] << 16 for bits in wide]
+    best = emitter.instruction(_PAIRED_EXTREMES[largest, element], "=r,r,r", np.uint32, *words)
+    word, half = np.divmod(np.arange(len(a), dtype=np.uint32), 2)
+    return (best[word] >> 16 * half).astype(np.uint16).view(a.dtype)
 
 
 def inliner_for(capability: Capability) -> Callable[[Step], Step]:

@@ -9,9 +9,16 @@ from functools import cache
 from numbapool._variant import Task, Variant, variant_of
 from numbapool.cuda import driver
 from numbapool.cuda.backward import backward_kernel
+from numbapool.cuda.formulas import for_gpu
 from numbapool.cuda.forward import forward_kernel
 from numbapool.cuda.memory import WIDEST_ACCESS
 from numbapool.cuda.tiling import ALONG, choose_tile
+
+
+def variant_for(task: Task, aligned: bool) -> Variant:
+    """Choose the kernel for a task. `aligned` says that its arrays allow the widest accesses."""
+    tile = choose_tile(task, aligned)
+    return variant_of(for_gpu(task, tile.channels), tile)
 
 
 def kernel_source(variant: Variant) -> driver.Source:
@@ -27,7 +34,7 @@ def prepare(task: Task, device: int) -> Callable[[Sequence[int], int], None]:
 
     @cache
     def launcher(aligned: bool) -> driver.Launch:
-        variant = variant_of(task, choose_tile(task, aligned))
+        variant = variant_for(task, aligned)
         tiles = math.prod(variant.tile_counts(task.result_shape, ALONG))
         numbers = variant.numbers(task.grid)
         return driver.launcher(
