@@ -74,8 +74,8 @@ def extreme_of_pairs(largest: bool, element: Element, a: Lanes, b: Lanes) -> Lan
     wide = [halves.view(np.uint16).astype(np.uint32) for halves in (a, b)]
     words = [bits[even] | bits[even + 1] << 16 for bits in wide]
     best = emitter.instruction(_PAIRED_EXTREMES[largest, element], "=r,r,r", np.uint32, *words)
-    word, half = np.divmod(np.arange(len(a), dtype=np.uint32), 2)
-    return (best[word] >> 16 * half).astype(np.uint16).view(a.dtype)
+    word, half = np.divmod(np.arange(len(a)), 2)
+    return (best[word] >> (16 * half).astype(np.uint32)).astype(np.uint16).view(a.dtype)
 
 
 def inliner_for(capability: Capability) -> Callable[[Step], Step]:
