@@ -2,38 +2,32 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from numbapool._arrays import read_out
-from numbapool._elements import INT64, Element
-from numbapool._formulas.base import Formula
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._arrays import read_array, read_out
+from numbapool._elements import ELEMENTS, INT64, Element
+from numbapool._formulas.difference import Difference
 from numbapool._labels import Labelling
-from numbapool._layout import Order, Shape, grid_of, is_dense, memory_order, working_order
+from numbapool._layout import (
+    Order,
+    Shape,
+    channel_of,
+    grid_of,
+    is_dense,
+    memory_order,
+    places_of,
+    working_order,
+)
 from numbapool._operand import SIMULATOR, Operand
-from numbapool._variant import Task
+from numbapool._plans import Pass, backend, plan, prepared
+from numbapool._tally import SUMS, Tally
 from numbapool._window import Window
-
-
-@cache
-def _backend(on_host: bool) -> Any:
-    return importlib.import_module("numbapool.cpu" if on_host else "numbapool.cuda")
-
-
-@lru_cache(maxsize=1024)
-def _plan(
-    device: int | None,
-    window: Window,
-    order: Order,
-    formula: Formula,
-    parameter: float,
-    count_padding: bool,
-    labelling: Labelling | None,
-) -> Callable[[Sequence[int], int | None], None]:
-    task = Task(formula, grid_of(window, order, count_padding, labelling), parameter)
-    return _backend(device is None).prepare(task, device)  # type: ignore[no-any-return]
 
 
 def _place(device: int | None) -> str:
@@ -46,49 +40,81 @@ def _place(device: int | None) -> str:
     )
 
 
+def check_place(name: str, operand: Operand, lead_name: str, lead: Operand) -> None:
+    """Refuse an array that is not where the one that picks the backend is."""
+    if operand.device != lead.device:
+        raise TypeError(
+            f"{name} is {_place(operand.device)} but {lead_name} is "
+            f"{_place(lead.device)}; move them to the same place"
+        )
+
+
+def on_host(operand: Operand) -> NDArray[Any]:
+    """Return a small array's stored elements. If it is on a GPU, this waits for its stream."""
+    if 0 in operand.shape:
+        return np.empty(operand.shape, operand.element.stored)
+    if operand.device is None:
+        return operand.ndarray()
+    low, high = operand.byte_range()
+    raw = backend(False).download(
+        low, high - low, operand.device, operand.library.stream(operand) or 0
+    )
+    return np.ndarray(
+        operand.shape, operand.element.stored, raw, operand.address - low, operand.strides
+    )
+
+
 class Call:
     """The work of one public call: a context in which to run passes and return their results.
 
     Results come from the library, device and stream of the first of `inputs`,
     and have the memory order of `x`, or else of the last input: what a forward
-    pass saved has the order that `x` had.
+    pass saved has the order that `x` had. `weights` may be on the host in any call.
     """
 
     def __init__(
-        self, window: Window, inputs: dict[str, Operand], out: Any, shape: Shape, element: Element
+        self,
+        window: Window,
+        inputs: dict[str, Operand],
+        out: Any,
+        shape: Shape,
+        element: Element,
+        weights: Operand | None = None,
     ) -> None:
-        self.window = window
+        self.window, self._weights = window, weights
         self._inputs = list(inputs.values())
         self._lead = lead = self._inputs[0]
         self._shape, self._element = shape, element
         self._out = None if out is None else read_out(out, shape, element)
-        self._everything = inputs if self._out is None else {**inputs, "out": self._out}
-        for name, operand in self._everything.items():
-            if operand.device != lead.device:
-                raise TypeError(
-                    f"{name} is {_place(operand.device)} but {next(iter(inputs))} is "
-                    f"{_place(lead.device)}; move them to the same place"
-                )
         model = inputs.get("x") or self._inputs[-1]
+        self._everything = dict(inputs)
+        if weights and (weights.device is not None or lead.device is None):
+            self._everything["weights"] = weights
+            self._inputs.append(weights)
+        if self._out is not None:
+            self._everything["out"] = self._out
+        lead_name = next(iter(inputs))
+        for name, operand in self._everything.items():
+            check_place(name, operand, lead_name, lead)
         self._order = memory_order(model.shape, model.strides, model.element.size)
-        self._idle = 0 in shape
+        self._idle = 0 in window.shape
         self._working_order = working_order(window, self._order)
-        self._stream: int | None = None
+        self.stream: int | None = None
         self._other_streams: set[int | None] = set()
 
     def __enter__(self) -> Call:
-        if self._lead.device is not None and not self._idle:
+        if self._lead.device is not None and 0 not in self._shape:
             streams = [operand.library.stream(operand) for operand in self._everything.values()]
-            self._stream = streams[0] or 0
-            self._other_streams = set(streams) - {self._stream}
+            self.stream = streams[0] or 0
+            self._other_streams = set(streams) - {self.stream}
             for other in self._other_streams - {None}:
-                _backend(False).wait(self._lead.device, self._stream, other)
+                backend(False).wait(self._lead.device, self.stream, other)
         return self
 
     def __exit__(self, *_: object) -> None:
         # An array's owner may reuse its memory as soon as its own stream allows.
         for other in self._other_streams:
-            _backend(False).wait(self._lead.device, other, self._stream)
+            backend(False).wait(self._lead.device, other, self.stream)
 
     @property
     def in_c_order(self) -> bool:
@@ -103,8 +129,8 @@ class Call:
     def _copy(
         self, source: Operand, target: Operand, shift: Sequence[int] | None = None
     ) -> Operand:
-        if not self._idle:
-            _backend(target.device is None).copy(source, target, self._stream, shift)
+        if 0 not in target.shape:
+            backend(target.device is None).copy(source, target, self.stream, shift)
         return target
 
     def _suits_kernels(self, operand: Operand) -> bool:
@@ -138,27 +164,60 @@ class Call:
             return out
         return self._allocate(self._shape, self._element, self._working_order)
 
-    def run(
-        self,
-        formula: Formula,
-        arrays: Sequence[Operand | None],
-        parameter: float = 1.0,
-        count_padding: bool = False,
-        labelling: Labelling | None = None,
-    ) -> None:
-        """Run one pass, on the dense arrays that `formula.elements` lists."""
+    def temporary(self, count: int, dtype: np.dtype[Any]) -> Operand:
+        """Allocate a flat array for kernels to hand values on in."""
+        return self._allocate((count,), ELEMENTS[f"uint{8 * dtype.itemsize}"], (0,))
+
+    def _brought(self, operand: Operand) -> Operand:
+        """Return a small array where the kernels run, without gaps in it."""
+        shape, element, order = operand.shape, operand.element, tuple(range(len(operand.shape)))
+        if operand.device != self._lead.device:
+            here = self._allocate(shape, element, order)
+            if 0 not in shape:
+                values = np.ascontiguousarray(on_host(operand))
+                backend(False).upload(values, here.address, here.device, self.stream)
+            return here
+        own_order = memory_order(shape, operand.strides, element.size)
+        if operand.address % element.size == 0 and is_dense(
+            shape, operand.strides, own_order, element.size
+        ):
+            return operand
+        return self._copy(operand, self._allocate(shape, element, order))
+
+    @cached_property
+    def weights(self) -> Operand | None:
+        """The weights as a kernel needs them, if there are any."""
+        return self._weights and (self._weights if self._idle else self._brought(self._weights))
+
+    def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
+        """Run one pass, on the dense arrays that its formula's `elements` lists."""
         if not self._idle:
-            device = self._lead.device
-            launch = _plan(
-                device,
-                self.window,
-                self._working_order,
-                formula,
-                parameter,
-                count_padding,
-                labelling,
-            )
-            launch([array.address if array else 0 for array in arrays], self._stream)
+            weights = self.weights.address if work.stencil.weights and self.weights else 0
+            addresses = [array.address if array else 0 for array in arrays]
+            plan(self._lead.device, self._working_order, work)(addresses, weights, self)
+
+    def subtract(self, a: Operand, b: Operand, result: Operand) -> None:
+        """Subtract dense arrays. The result may be either of them."""
+        if not self._idle:
+            formula = Difference(a.element, b.element, result.element)
+            launch = prepared("difference", result.device, formula, math.prod(result.shape))
+            launch([a.address, b.address, result.address], self.stream)
+
+    def tally(
+        self, grad: Operand, offsets: Operand, sign: float, channel_axis: int | None
+    ) -> Operand:
+        """Sum dense gradients by their offsets, into a flat array with a row for each channel."""
+        window, element = self.window, grad.element
+        if self._idle:
+            zeros = np.zeros(math.prod(self._shape), element.stored)
+            return self._brought(read_array(zeros, "zeros"))._replace(element=element)
+        places = places_of(window, self._working_order, channel_axis)
+        grid = grid_of(window, places, False, Labelling("offsets", window))
+        task = Tally(element, offsets.element, sign, grid, channel_of(window, places, channel_axis))
+        count, launch = prepared("tally", grad.device, task)
+        sums, bins = self.temporary(count, SUMS), self._allocate((task.bins,), element, (0,))
+        launch([array.address for array in (grad, offsets, sums, bins)], self.stream)
+        return bins
 
     def _returned(self, operand: Operand, shift: Sequence[int] | None = None) -> Any:
         if shift or self._working_order != self._order:
@@ -176,6 +235,14 @@ class Call:
             self._copy(target, out)
         out.library.written(out)
         return out.array
+
+    def copied_result(self, source: Operand) -> Any:
+        """Return a copy as the caller's array, for a result that has neither cells nor windows."""
+        if self._out is not None:
+            return self.result(source)
+        return self._copy(
+            source, self._allocate(self._shape, self._element, tuple(range(len(self._shape))))
+        ).array
 
     def labels(self, labels: Operand, labelling: Labelling) -> Any:
         """Return the caller's array for labels that a kernel wrote."""

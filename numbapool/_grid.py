@@ -38,6 +38,20 @@ class Axis(NamedTuple):
     #: The inverse of ``dilation / common``, modulo ``stride / common``.
     inverse: Lanes
 
+    @property
+    def idle(self) -> bool:
+        """Whether each window is one cell. Only for an axis of plain numbers."""
+        return bool((self.taps, self.stride, self.before, self.windows) == (1, 1, 0, self.cells))
+
+
+#: None stands for a number that a kernel is passed at run time.
+UNKNOWN_AXIS = Axis(*[None] * len(Axis._fields))
+
+
+def idle_axis(length: int) -> Axis:
+    """Return an axis that is not pooled."""
+    return Axis(length, length, 1, 1, 1, 0, 0, 0, length, 0, 0, 1, 0)
+
 
 class Grid(NamedTuple):
     """All the geometry of one launch."""
@@ -67,18 +81,6 @@ class Grid(NamedTuple):
         """The five lengths of the pooled result."""
         return self.outer, self.depth.windows, self.height.windows, self.width.windows, self.inner
 
-    def flatten(self) -> tuple[Lanes, ...]:
-        """List every number of the grid."""
-        return (self.outer, *self.depth, *self.height, *self.width, self.inner)
-
-    @classmethod
-    def unflatten(cls, numbers: Iterable[Lanes]) -> Grid:
-        """Undo `flatten`."""
-        outer, *rest, inner = numbers
-        size = len(Axis._fields)
-        depth, height, width = (Axis(*rest[at : at + size]) for at in (0, size, 2 * size))
-        return cls(outer, depth, height, width, inner)
-
 
 class Spot(NamedTuple):
     """A position in one of the two five-dimensional arrays."""
@@ -88,6 +90,26 @@ class Spot(NamedTuple):
     row: Lanes
     column: Lanes
     channel: Lanes
+
+
+class Channel(NamedTuple):
+    """The axis along which weights vary. It may have been merged with others into one place."""
+
+    #: Which of the five places holds it.
+    place: Lanes
+    #: The product of the lengths of the later axes in that place.
+    pitch: Lanes
+    length: Lanes
+
+    def at(self, spot: Iterable[Lanes]) -> Lanes:
+        """Return the channel of a spot."""
+        position: Lanes = sum(np.where(self.place == place, at, 0) for place, at in enumerate(spot))
+        return position // self.pitch % self.length
+
+
+#: For weights that do not vary.
+SHARED = Channel(0, 1, 1)
+UNKNOWN_CHANNEL = Channel(None, None, None)
 
 
 class Link(NamedTuple):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import TypeAlias
 
-from numbapool._grid import Axis, Grid
+from numbapool._grid import SHARED, Axis, Channel, Grid, idle_axis
 from numbapool._labels import Labelling
 from numbapool._window import Span, Window
 
@@ -45,26 +45,30 @@ def memory_order(shape: Shape, strides: Shape, size: int) -> Order:
     return tuple(next(moving) if strides[axis] else axis for axis in order)
 
 
-def _places(window: Window, order: Order) -> tuple[int, list[tuple[int | None, Span]], int]:
-    """Split the axes into outer, middle and inner, merging neighbours that pooling leaves alone."""
-    places: list[tuple[int | None, Span]] = []
+def places_of(window: Window, order: Order, channel_axis: int | None = None) -> list[Order]:
+    """List the axes in the outer place, in three or more middle ones, and in the inner one.
+
+    Neighbours that pooling leaves alone share a place. An axis along which
+    weights vary is never in the width.
+    """
+    places: list[Order] = []
     present = [axis for axis in order if window.spans[axis] != Span(1, 1)]
-    for active, axes in groupby(present, lambda axis: window.spans[axis].active):
-        if active:
-            places += [(axis, window.spans[axis]) for axis in axes]
-        else:
-            length = math.prod(window.spans[axis].cells for axis in axes)
-            places.append((None, Span(length, length)))
-    inner = places.pop()[1].cells if len(places) > 1 and places[-1][0] is None else 1
+    for active, group in groupby(present, lambda axis: window.spans[axis].active):
+        axes = tuple(group)
+        places += [(axis,) for axis in axes] if active else [axes]
+    if len(places) == 1 and channel_axis in present:  # The window is a single tap.
+        at = present.index(channel_axis)
+        return [(), (), (), tuple(present[:at]), tuple(present[at:])]
+    inner = places.pop() if len(places) > 1 and not window.spans[places[-1][0]].active else ()
     # With one pooled axis, the planes serve as rows, which kernels take several at a time.
-    outer = places.pop(0)[1].cells if len(places) > 2 and places[0][0] is None else 1
-    return outer, places, inner
+    outer = places.pop(0) if len(places) > 2 and not window.spans[places[0][0]].active else ()
+    return [outer, *[()] * (3 - len(places)), *places, inner]
 
 
 @lru_cache(maxsize=1024)
 def working_order(window: Window, order: Order) -> Order:
     """Return `order` if a kernel can work in it, or else one with the active axes together."""
-    if len(_places(window, order)[1]) <= 3:
+    if len(places_of(window, order)) == 5:
         return order
     return tuple(sorted(order, key=lambda axis: window.spans[axis].active))
 
@@ -89,15 +93,28 @@ def _axis(span: Span, count_padding: bool, weights: tuple[int, int]) -> Axis:
     )
 
 
-def grid_of(window: Window, order: Order, count_padding: bool, labelling: Labelling | None) -> Grid:
-    """Describe a window to a kernel, for dense arrays in a `working_order`."""
-    outer, places, inner = _places(window, order)
+def grid_of(
+    window: Window, places: list[Order], count_padding: bool, labelling: Labelling | None
+) -> Grid:
+    """Describe a window to a kernel, for dense arrays with their axes in five places."""
+    outer, *lengths, inner = (math.prod(window.shape[axis] for axis in axes) for axes in places)
     depth, height, width = (
         _axis(
-            span,
+            window.spans[axes[0]],
             count_padding,
-            labelling.weights(axis) if labelling and axis is not None else (0, 0),
+            labelling.weights(axes[0]) if labelling else (0, 0),
         )
-        for axis, span in [(None, Span(1, 1))] * (3 - len(places)) + places
+        if axes and window.spans[axes[0]].active
+        else idle_axis(length)
+        for axes, length in zip(places[1:4], lengths, strict=True)
     )
     return Grid(outer, depth, height, width, inner)
+
+
+def channel_of(window: Window, places: list[Order], axis: int | None) -> Channel:
+    """Tell a kernel where one unpooled axis is."""
+    for place, axes in enumerate(places):
+        if axis in axes:
+            later = axes[axes.index(axis) + 1 :]
+            return Channel(place, math.prod(window.shape[one] for one in later), window.shape[axis])
+    return SHARED

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +17,20 @@ from numbapool._elements import Element
 SIMULATOR = -1
 
 
-def host_array(address: int, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return a flat array on `size` bytes of host memory, for a kernel that is interpreted."""
-    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype)
+#: The number and the dtype of an array's elements. None stands for an array that is not used.
+Extent: TypeAlias = tuple[int, np.dtype[Any]] | None
+
+
+def host_array(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return a flat array on host memory."""
+    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype)
+
+
+def host_arrays(addresses: Sequence[int], extents: Sequence[Extent]) -> list[NDArray[Any] | None]:
+    """Return the arrays of a kernel that is interpreted."""
+    pairs = zip(addresses, extents, strict=True)
+    return [host_array(address, *extent) if extent else None for address, extent in pairs]
 
 
 class Operand(NamedTuple):
@@ -40,6 +53,17 @@ class Operand(NamedTuple):
         ]
         low = self.address + sum(reach for reach in reaches if reach < 0)
         return low, low + sum(map(abs, reaches)) + self.element.size
+
+    def ndarray(self) -> NDArray[Any]:
+        """Return the stored elements of an array in host memory, without copying them."""
+        interface = {
+            "version": 3,
+            "data": (self.address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.element.stored.str,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
 
     def may_overlap(self, other: Operand) -> bool:
         """Tell whether two arrays could share memory."""

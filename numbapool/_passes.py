@@ -24,6 +24,8 @@ from numbapool._formulas.norm import (
 from numbapool._formulas.total import Divisor, float_work, spread, total
 from numbapool._labels import Labelling
 from numbapool._operand import Operand
+from numbapool._plans import Pass
+from numbapool._stencil import BOX, Stencil
 from numbapool._window import Window, window_on
 
 #: window, stride, padding, dilation, axes, layout and ceil_mode, as the caller gave them.
@@ -93,18 +95,30 @@ def _reduce(
 ) -> Any:
     with Call(window, {"x": source}, out, window.result_shape, formula.result) as call:
         y = call.target()
-        call.run(formula, ForwardArrays(call.dense(source), y), parameter, count_padding)
+        call.run(
+            Pass(formula, window, parameter, count_padding), ForwardArrays(call.dense(source), y)
+        )
         return call.result(y)
 
 
-def _find_winners(
-    call: Call, kind: type[Winner], largest: bool, x: Operand, y: Operand, labelling: Labelling
+def find_winners(
+    call: Call,
+    kind: type[Winner],
+    largest: bool,
+    x: Operand,
+    y: Operand,
+    labelling: Labelling,
+    stencil: Stencil = BOX,
 ) -> Operand:
+    """Write each window's extreme to `y`, and return the winners' labels."""
     labels = call.per_window(labelling.element)
     formula = kind(
         x.element, y.element, largest, labels.element, labelling.carried(x.element), call.in_c_order
     )
-    call.run(formula, ForwardArrays(x, y, labels), labelling=labelling)
+    call.run(
+        Pass(formula, call.window, labelling=labelling, stencil=stencil),
+        ForwardArrays(x, y, labels),
+    )
     return labels
 
 
@@ -120,7 +134,7 @@ def extreme_forward(
     with Call(window, {"x": source}, out, window.result_shape, source.element) as call:
         dense, y = call.dense(source), call.target()
         labels = [
-            call.labels(_find_winners(call, Winner, largest, dense, y, one), one)
+            call.labels(find_winners(call, Winner, largest, dense, y, one), one)
             for one in labellings
         ]
         return call.result(y), *labels
@@ -143,24 +157,29 @@ def norm_forward(x: Any, geometry: Geometry, p: Any, out: Any) -> Any:
     )
 
 
-def _backward_call(
-    grad: Any, x: Any, geometry: Geometry, out: Any, needs: str = "", **saved: Any
-) -> tuple[Call, dict[str, Operand]]:
-    """Validate the arrays of a backward function. `needs` says why a shape will not do for `x`."""
+def read_gradient(grad: Any, x: Any, needs: str) -> tuple[dict[str, Operand], tuple[int, ...]]:
+    """Return `grad` and `x`, and the shape of `x`. `needs` says why a shape will not do for it."""
     inputs = {"grad": read_array(grad, "grad")}
     element = inputs["grad"].element
     if element.kind != "f":
         raise TypeError(f"grad must have a floating dtype, not {element}")
     if not isinstance(x, tuple):
         inputs["x"] = read_array(x, "x")
-    elif needs:
+        return inputs, inputs["x"].shape
+    if needs:
         raise TypeError(
             f"x must be the array itself, not a shape such as {_checks.show(x)}: {needs}"
         )
-    window = window_on(
-        inputs["x"].shape if "x" in inputs else _checks.shape_of(x, "the shape x"), *geometry
-    )
-    inputs |= {name: read_array(array, name) for name, array in saved.items() if array is not None}
+    return inputs, _checks.shape_of(x, "the shape x")
+
+
+def check_per_window(
+    window: Window, inputs: dict[str, Operand], x: Any, **saved: Any
+) -> dict[str, Operand]:
+    """Add what a forward pass saved to the inputs, and check that all but `x` fit the windows."""
+    inputs = inputs | {
+        name: read_array(array, name) for name, array in saved.items() if array is not None
+    }
     for name, operand in inputs.items():
         if name != "x" and operand.shape != window.result_shape:
             raise ValueError(
@@ -168,7 +187,27 @@ def _backward_call(
                 f"gives, not {operand.shape}"
                 + ("; to give x's shape, use a tuple" if isinstance(x, list) else "")
             )
-    return Call(window, inputs, out, window.shape, element), inputs
+    return inputs
+
+
+def _backward_call(
+    grad: Any, x: Any, geometry: Geometry, out: Any, needs: str = "", **saved: Any
+) -> tuple[Call, dict[str, Operand]]:
+    inputs, shape = read_gradient(grad, x, needs)
+    window = window_on(shape, *geometry)
+    inputs = check_per_window(window, inputs, x, **saved)
+    return Call(window, inputs, out, shape, inputs["grad"].element), inputs
+
+
+def route(call: Call, grad: Operand, labels: Operand, labelling: Labelling) -> Any:
+    """Send each window's gradient to its winner, and return the caller's array."""
+    window, dx = call.window, call.target()
+    formula = Routed(grad.element, float_work(window.most_windows, grad.element), labels.element)
+    call.run(
+        Pass(formula, window, labelling=labelling),
+        BackwardArrays(call.dense(grad), labels, None, dx),
+    )
+    return call.result(dx)
 
 
 def extreme_backward(
@@ -180,7 +219,7 @@ def extreme_backward(
     saved = indices is not None or offsets is not None
     needs = "" if saved else "without indices or offsets, its values tell which cells won"
     call, inputs = _backward_call(grad, x, geometry, out, needs, indices=indices, offsets=offsets)
-    window, element = call.window, inputs["grad"].element
+    window = call.window
     with call:
         if saved:
             labelling = Labelling("offsets" if indices is None else "indices", window)
@@ -188,19 +227,10 @@ def extreme_backward(
             labels = call.dense_labels(inputs[labelling.name], labelling)
         else:
             labelling, source = Labelling.compact(window), call.dense(inputs["x"])
-            labels = _find_winners(
+            labels = find_winners(
                 call, Winner, largest, source, call.per_window(source.element), labelling
             )
-        formula, dx = (
-            Routed(element, float_work(window.most_windows, element), labels.element),
-            call.target(),
-        )
-        call.run(
-            formula,
-            BackwardArrays(call.dense(inputs["grad"]), labels, None, dx),
-            labelling=labelling,
-        )
-        return call.result(dx)
+        return route(call, inputs["grad"], labels, labelling)
 
 
 def total_backward(
@@ -214,7 +244,8 @@ def total_backward(
     with call:
         dx = call.target()
         call.run(
-            formula, BackwardArrays(call.dense(inputs["grad"]), None, None, dx), by, count_padding
+            Pass(formula, call.window, by, count_padding),
+            BackwardArrays(call.dense(inputs["grad"]), None, None, dx),
         )
         return call.result(dx)
 
@@ -236,7 +267,7 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             formula = SignGradient(element, work, source.element)
         elif power == math.inf:
             labelling = Labelling.compact(window)
-            saved = _find_winners(
+            saved = find_winners(
                 call, PeakWinner, True, source, call.per_window(element), labelling
             )
             formula = PeakGradient(element, work, labels=saved.element, source=source.element)
@@ -251,10 +282,8 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             formula = kind(element, work, source.element, saved.element)
         dx = call.target()
         call.run(
-            formula,
+            Pass(formula, window, power, labelling=labelling),
             BackwardArrays(call.dense(inputs["grad"]), saved, source, dx),
-            power,
-            labelling=labelling,
         )
         return call.result(dx)
 
@@ -262,5 +291,6 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
 def _norms(call: Call, x: Operand, grad: Element, p: float) -> Operand:
     """Compute the forward result again, without rounding it to a half."""
     y = call.per_window(norm_work(1, p, grad, x.element))
-    call.run(norm(x.element, y.element, call.window.most_cells, p), ForwardArrays(x, y), p)
+    formula = norm(x.element, y.element, call.window.most_cells, p)
+    call.run(Pass(formula, call.window, p), ForwardArrays(x, y))
     return y

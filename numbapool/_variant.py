@@ -8,27 +8,26 @@ shapes included, is passed at run time to the same source.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numbapool._formulas.base import Formula, Gradient
-from numbapool._grid import Axis, Grid
+from numbapool._grid import UNKNOWN_AXIS, Axis, Grid
 from numbapool._lanes import Lanes
-from numbapool._operand import host_array
+from numbapool._operand import Extent
 from numbapool._tile import Fold, Tile
+from numbapool._trees import leaves
 
 #: Below this many terms, a call is too short to be worth a compile of its own.
 SPECIALISE_FROM = 2**14
 #: Index arithmetic is done in 32 bits if all of it stays below this.
 NARROW_BELOW = 2**31
 
-_UNKNOWN_AXIS = Axis(*[None] * len(Axis._fields))
 #: A grid with nothing baked in.
-GENERAL = Grid(None, _UNKNOWN_AXIS, _UNKNOWN_AXIS, _UNKNOWN_AXIS, None)
+GENERAL = Grid(None, UNKNOWN_AXIS, UNKNOWN_AXIS, UNKNOWN_AXIS, None)
 
 
 @dataclass(frozen=True)
@@ -66,15 +65,14 @@ class Task:
         """Whether the pass is long enough to get a kernel of its own."""
         return self.terms >= SPECIALISE_FROM
 
-    def host_arrays(self, addresses: Sequence[int]) -> list[NDArray[Any] | None]:
-        """Return flat arrays on host memory, for a kernel that is interpreted."""
+    @property
+    def extents(self) -> list[Extent]:
+        """The size and the dtype of each array."""
         cells, windows = math.prod(self.grid.cell_shape), math.prod(self.grid.window_shape)
-        elements = self.formula.elements
-        arrays = []
-        for name, element, address in zip(elements._fields, elements, addresses, strict=True):
-            count = cells if name in ("x", "dx") else windows
-            arrays.append(element and host_array(address, count * element.size, element.stored))
-        return arrays
+        return [
+            element and (cells if name in ("x", "dx") else windows, element.stored)
+            for name, element in self.formula.elements._asdict().items()
+        ]
 
 
 @dataclass(frozen=True)
@@ -90,19 +88,7 @@ class Variant:
     @property
     def number_count(self) -> int:
         """How many numbers are passed at run time."""
-        return self.baked.flatten().count(None)
-
-    def numbers(self, grid: Grid) -> list[int]:
-        """Pick the numbers that are passed at run time."""
-        pairs = zip(self.baked.flatten(), grid.flatten(), strict=True)
-        return [given for baked, given in pairs if baked is None]
-
-    def bind(self, numbers: Iterable[Lanes], index: np.dtype[Any]) -> Grid:
-        """Rebuild the grid, inside a kernel, from the constants and the `numbers`."""
-        given = (number.astype(index) for number in numbers)
-        return Grid.unflatten(
-            next(given) if one is None else index.type(one) for one in self.baked.flatten()
-        )
+        return leaves(self.baked).count(None)
 
     def most_steps(self, axis: Axis) -> int | None:
         """Return the length of the longest run along an axis of `baked`, if it is a constant."""
@@ -132,14 +118,14 @@ def fold_of(axis: Axis) -> Fold | None:
 
 
 def _baked_axis(axis: Axis) -> Axis:
-    if (axis.cells, axis.windows, axis.taps, axis.stride, axis.before) == (1, 1, 1, 1, 0):
+    if axis.idle and axis.cells == 1:
         return axis._replace(tap_weight=0, cell_weight=0)
     trivial = ("stride", "dilation", "common", "tap_weight", "cell_weight")
     names = [name for name in trivial if getattr(axis, name) <= 1]
     names += ["overhangs"] if axis.overhangs else ["overhangs", "before"]
     if fold_of(axis):
         names += ["taps", "stride", "dilation", "common", "inverse"]
-    return _UNKNOWN_AXIS._replace(**{name: getattr(axis, name) for name in names})
+    return UNKNOWN_AXIS._replace(**{name: getattr(axis, name) for name in names})
 
 
 def _index_dtype(grid: Grid, tile: Tile) -> np.dtype[Any]:

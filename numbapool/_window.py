@@ -6,7 +6,7 @@ import math
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from numbapool._checks import flag, integer, is_sequence, show
@@ -71,9 +71,14 @@ class Window:
         return tuple(span.windows for span in self.spans)
 
     @cached_property
+    def tap_shape(self) -> tuple[int, ...]:
+        """The number of taps along each axis."""
+        return tuple(span.taps for span in self.spans)
+
+    @cached_property
     def taps(self) -> int:
         """The number of taps in a window."""
-        return math.prod(span.taps for span in self.spans)
+        return math.prod(self.tap_shape)
 
     @cached_property
     def most_cells(self) -> int:
@@ -103,7 +108,7 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
     return pooled
 
 
-def _every_axis(window: Any, rank: int) -> tuple[int, ...]:
+def _every_axis(window: Any, rank: int, argument: str) -> tuple[int, ...]:
     if len(window) == rank if is_sequence(window) else rank <= 2:
         return tuple(range(rank))
     count = len(window) if is_sequence(window) else None
@@ -115,12 +120,12 @@ def _every_axis(window: Any, rank: int) -> tuple[int, ...]:
     ]
     examples = "; ".join(ways) or f"axes={tuple(range(rank))[-(count or 2) :]}"
     raise ValueError(
-        f"window {show(window)} does not say which of the array's {rank} axes to pool. "
+        f"{argument} {show(window)} does not say which of the array's {rank} axes to pool. "
         f"Give one entry for every axis, or name the pooled axes: {examples}"
     )
 
 
-def _pooled_axes(rank: int, window: Any, axes: Any, layout: Any) -> tuple[int, ...]:
+def pooled_axes(rank: int, window: Any, axes: Any, layout: Any, argument: str) -> tuple[int, ...]:
     """Return the pooled axes, in the order that per-axis arguments follow."""
     if rank == 0:
         raise ValueError("the array must have at least one axis, but its shape is ()")
@@ -131,7 +136,7 @@ def _pooled_axes(rank: int, window: Any, axes: Any, layout: Any) -> tuple[int, .
             )
         return _axes_of_layout(layout, rank)
     if axes is None:
-        return _every_axis(window, rank)
+        return _every_axis(window, rank, argument)
     listed = axes if is_sequence(axes) else [axes]
     name = f"each of the axes of a {rank}-D array"
     pooled = tuple(integer(axis, name, -rank, rank - 1) % rank for axis in listed)
@@ -226,11 +231,12 @@ def _parse(
     axes: Any,
     layout: Any,
     ceil_mode: Any,
+    argument: str = "window",
 ) -> Window:
     if not is_sequence(window):
-        integer(window, "window")
-    pooled = _pooled_axes(len(shape), window, axes, layout)
-    taps = _sizes(window, "window", len(pooled))
+        integer(window, argument)
+    pooled = pooled_axes(len(shape), window, axes, layout, argument)
+    taps = _sizes(window, argument, len(pooled))
     strides = taps if stride is None else _sizes(stride, "stride", len(pooled))
     dilations, paddings = _sizes(dilation, "dilation", len(pooled)), _paddings(padding, len(pooled))
     round_up = flag(ceil_mode, "ceil_mode")
@@ -252,7 +258,10 @@ _parsed: dict[bytes, Window] = {}
 
 
 def window_on(shape: tuple[int, ...], *geometry: Any) -> Window:
-    """Validate window, stride, padding, dilation, axes, layout and ceil_mode for a shape."""
+    """Validate window, stride, padding, dilation, axes, layout and ceil_mode for a shape.
+
+    They may be followed by what errors should call the window.
+    """
     try:
         # A tuple as the key could not hold a list, and would take 2.0 for 2 and True for 1.
         key = pickle.dumps((shape, geometry))
@@ -264,3 +273,10 @@ def window_on(shape: tuple[int, ...], *geometry: Any) -> Window:
             _parsed.clear()
         window = _parsed[key] = _parse(shape, *geometry)
     return window
+
+
+@lru_cache(maxsize=1024)
+def mirrored(window: Window) -> Window:
+    """Return a window that keeps its array's shape, with its padding on the other sides."""
+    spans = (span._replace(before=span.after, after=span.before) for span in window.spans)
+    return Window(tuple(spans), window.pooled)

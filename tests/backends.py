@@ -14,7 +14,7 @@ from numba import config, cuda
 from numpy.lib.array_utils import byte_bounds
 
 import numbapool
-from numbapool import _dispatch, _variant
+from numbapool import _plans, _variant
 from numbapool.cpu import threads
 from numbapool.cuda import driver
 
@@ -94,6 +94,11 @@ class Gpu(Backend):
 BACKENDS = {"cpu": Backend(), "cuda": Simulator() if config.ENABLE_CUDASIM else Gpu()}
 
 
+def _forget_plans():
+    _plans.plan.cache_clear()
+    _plans.prepared.cache_clear()
+
+
 @contextmanager
 def kernels(specialised=False, wide=False):
     """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices."""
@@ -103,11 +108,11 @@ def kernels(specialised=False, wide=False):
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
     ):
-        _dispatch._plan.cache_clear()
+        _forget_plans()
         try:
             yield
         finally:
-            _dispatch._plan.cache_clear()
+            _forget_plans()
 
 
 def run_python(code, cwd=ROOT, **environment):

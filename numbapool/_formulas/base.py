@@ -60,6 +60,15 @@ class Reduction(ABC):
         """A stored value that changes no result. It stands in for padding."""
         return self.source.stored.type(0)
 
+    @property
+    def counts_taps(self) -> bool:
+        """Whether `finish` works out how many taps each window has."""
+        return False
+
+    def constant(self, stored: Lanes) -> State:
+        """Return the state of padding that holds a value, which is stored as results are."""
+        return self.lift(stored, (), np.float64(1))
+
     def empty(self, count: int) -> State:
         """Return the state of `count` windows without any cell."""
         return self.lift(np.full(count, self.neutral), (), np.float64(1))
@@ -78,6 +87,13 @@ class Reduction(ABC):
 
     def locate(self, state: State, links: Links) -> State:
         """Tell a state about the axes that `lift` was not told about."""
+        return state
+
+    def at_tap(self, state: State, label: Lanes, addend: State, padded: bool) -> State:
+        """Make a term of a state in a slab, for a tap that adds to labels and may have a weight.
+
+        Unless `padded`, the slab holds only cells.
+        """
         return state
 
     @abstractmethod

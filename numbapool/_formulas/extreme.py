@@ -12,6 +12,7 @@ import numpy as np
 from numbapool._elements import Element
 from numbapool._formulas.base import (
     BackwardArrays,
+    Formula,
     ForwardArrays,
     Gradient,
     Links,
@@ -46,6 +47,33 @@ class Extreme(Reduction):
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
         return (self.result.encode(state[0]),)
+
+
+@dataclass(frozen=True)
+class RankedExtreme(Extreme):
+    """Compares floats as integers in the same order: no widening, and no test for NaN."""
+
+    def value(self, stored: Lanes) -> Lanes:
+        ranks = np.iinfo(f"i{self.source.size}")
+        bits = stored.view(ranks.dtype) if self.largest else stored.view(ranks.dtype) ^ ranks.min
+        # As integers, negative numbers lie below negative NaNs, which thus rank with positive ones.
+        minus_infinity = self.source.encode(np.array([-np.inf], np.float32)).view(ranks.dtype)[0]
+        return (bits & ranks.max) ^ -(bits <= minus_infinity).astype(ranks.dtype)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        return (np.maximum(a[0], b[0]),)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        (rank,), ranks = state, np.iinfo(state[0].dtype)
+        bits = rank ^ (rank >> ranks.bits - 1 & ranks.max)
+        return ((bits if self.largest else bits ^ ranks.min).view(self.result.stored),)
+
+
+def ranked(formula: Formula, *elements: Element) -> Any:
+    """Return a formula with the same results, which compares these float types by rank."""
+    if type(formula) is Extreme and formula.source in elements:
+        return RankedExtreme(formula.source, formula.result, formula.largest)
+    return formula
 
 
 @dataclass(frozen=True)
@@ -95,6 +123,33 @@ class Winner(Extreme):
         label: Lanes = np.where(state[0] == self.empty(1)[0][0], first, state[1])
         has_cells = reduce(operator.and_, (run.steps > 0 for _, run in runs))
         stored = np.where(has_cells, label.astype(self.labels.stored), ~self.labels.stored.type(0))
+        return self.result.encode(state[0]), stored
+
+
+@dataclass(frozen=True)
+class SlidingWinner(Winner):
+    """A winner in a slab, where a label counts from the first tap of whichever window reads it.
+
+    Padding has the label's top bit set, so that it loses every tie.
+    """
+
+    @property
+    def _none(self) -> Lanes:
+        return self.carried.type(1 << 8 * self.carried.itemsize - 1)
+
+    def empty(self, count: int) -> State:
+        return self.value(np.full(count, self.neutral)), np.full(count, self._none)
+
+    def at_tap(self, state: State, label: Lanes, addend: State, padded: bool) -> State:
+        return state[0], state[1] + label.astype(self.carried)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        label = state[1].astype(self.labels.stored)
+        if self.labels.kind == "i":  # Indices count from the plane's first cell.
+            for axis, window in windows:
+                first = (window * axis.stride - axis.before).astype(label.dtype)
+                label = label + first * axis.cell_weight.astype(label.dtype)
+        stored = np.where(state[1] < self._none, label, ~self.labels.stored.type(0))
         return self.result.encode(state[0]), stored
 
 

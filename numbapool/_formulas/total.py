@@ -48,6 +48,10 @@ class Total(Reduction):
     quotient: np.dtype[Any]
     divisor: Divisor
 
+    @property
+    def counts_taps(self) -> bool:
+        return self.divisor == "count"
+
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         return (self.source.decode(stored).astype(self.accumulator),)
 

@@ -53,7 +53,12 @@ class Symbol(NDArrayOperatorsMixin):
         raise TypeError("a step on lanes cannot branch on their values; use np.where")
 
     def __getitem__(self, lanes: Any) -> Symbol:
-        """Shuffle by an array of lane numbers. A lane that asks for -1 may get anything."""
+        """Shuffle by an array of lane numbers. A lane that asks for -1 may get anything.
+
+        Where each lane is a register, one number picks a scalar.
+        """
+        if isinstance(lanes, int) and self.emitter.width == 1:
+            return Symbol(self.emitter, [self.registers[lanes]], self.dtype)
         return self.emitter.shuffle(self, lanes)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Lanes:

@@ -68,7 +68,7 @@ def backward_kernel(variant: Variant) -> Callable[..., None]:
                         total = add_strip(job, spot, x, total, runs, (layer, row, column))
         store_tile(job, spot, x, total)
 
-    def backward(packet: Any, first: int, last: int) -> None:
+    def backward(packet: Any, band: int, first: int, last: int) -> None:
         """Compute the tiles from `first` up to `last`, row by row."""
         job, spot = start_band(packet, first, last)
         while position(job, spot) < job.stop:

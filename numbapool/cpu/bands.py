@@ -14,10 +14,11 @@ import numpy as np
 
 from numbapool._formulas.base import Windows
 from numbapool._grid import Axis, Grid, Run, Spot, cells_under, offset_of, position_of, windows_over
-from numbapool._lanes import Lanes, Symbol
+from numbapool._lanes import Lanes
+from numbapool._trees import bind
 from numbapool._variant import Variant
+from numbapool.cpu.driver import unpack
 from numbapool.cpu.instructions import inliner_for
-from numbapool.cpu.memory import load_word
 from numbapool.cpu.tiling import ALONG
 
 
@@ -72,13 +73,10 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     @inline
     def start_band(packet: Any, first: Lanes, last: Lanes) -> tuple[Job, Spot]:
         """Unpack the addresses, the parameter and the grid, and find the first tile."""
-        count = len(elements)
-        if isinstance(packet, Symbol):
-            kinds = [np.uint64] * count + [np.float64] + [np.int64] * variant.number_count
-            packet = [load_word(packet, place, kind) for place, kind in enumerate(kinds)]
-        grid = variant.bind(packet[count + 1 :], np.dtype(np.int64))
+        arrays, parameter, numbers = unpack(packet, len(elements), variant.number_count)
+        grid = bind(baked, numbers, np.dtype(np.int64))
         stop = offset_of(result_shape(grid), spot_of(grid, last))
-        return Job(type(elements)(*packet[:count]), packet[count], grid, stop), spot_of(grid, first)
+        return Job(type(elements)(*arrays), parameter, grid, stop), spot_of(grid, first)
 
     @inline
     def start_row(job: Job, spot: Spot) -> tuple[Run, Run, Lanes]:

@@ -8,30 +8,11 @@ import numpy as np
 
 from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.base import Links, State, Windows
-from numbapool._formulas.extreme import Extreme
+from numbapool._formulas.extreme import ranked
 from numbapool._formulas.norm import Norm
 from numbapool._formulas.total import float_work
 from numbapool._lanes import Lanes
 from numbapool._variant import Task
-
-
-@dataclass(frozen=True)
-class HalfExtreme(Extreme):
-    """Compares halves as integers in the same order: twice the lanes, and no test for NaN."""
-
-    def value(self, stored: Lanes) -> Lanes:
-        bits = stored.view(np.int16) if self.largest else stored.view(np.int16) ^ -0x8000
-        # As integers, negative numbers lie below negative NaNs, which thus rank with positive ones.
-        minus_infinity = self.source.encode(np.array([-np.inf], np.float32)).view(np.int16)[0]
-        return (bits & 0x7FFF) ^ -(bits <= minus_infinity).astype(np.int16)
-
-    def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        return (np.maximum(a[0], b[0]),)
-
-    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        (rank,) = state
-        bits = rank ^ (rank >> 15 & 0x7FFF)
-        return ((bits if self.largest else bits ^ -0x8000).view(self.result.stored),)
 
 
 @dataclass(frozen=True)
@@ -65,10 +46,8 @@ class RescaledL2(Norm):
 
 
 def for_cpu(task: Task) -> Task:
-    """Return a task with the same results, and one of the formulas above if it fits."""
+    """Return a task with the same results, and a faster formula if there is one."""
     formula = task.formula
-    if type(formula) is Extreme and formula.source in (FLOAT16, BFLOAT16):
-        return replace(task, formula=HalfExtreme(formula.source, formula.result, formula.largest))
     if (
         isinstance(formula, Norm)
         and formula.power == 2
@@ -77,4 +56,4 @@ def for_cpu(task: Task) -> Task:
         work = float_work(task.most_cells, formula.source, formula.result)
         if work == formula.source.exact:
             return Task(RescaledL2(formula.source, formula.result, work, 2), task.grid, 1.0)
-    return task
+    return replace(task, formula=ranked(formula, FLOAT16, BFLOAT16))

@@ -83,7 +83,7 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
                 state = add_strip(job, state, strip, columns, column)
         return state
 
-    def forward(packet: Any, first: int, last: int) -> None:
+    def forward(packet: Any, band: int, first: int, last: int) -> None:
         """Compute the tiles from `first` up to `last`, row by row."""
         job, spot = start_band(packet, first, last)
         while position(job, spot) < job.stop:

@@ -16,7 +16,7 @@ from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
 
 _CACHE_LINE = 64
 #: How many bytes ahead of each load to ask for memory. Hardware alone falls behind on short rows.
-_PREFETCH_DISTANCE = 1024
+_PREFETCH_DISTANCE = np.int64(1024)
 _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
 
@@ -74,18 +74,66 @@ def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int) -> None:
     signature = ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3])
     hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     for line in range(0, length, _CACHE_LINE):
-        ahead = builder.gep(pointer, [_WORD(_PREFETCH_DISTANCE + line)])
+        ahead = builder.gep(pointer, [_WORD(line)])
         builder.call(hint, [ahead, *map(cgutils.int32_t, (0, 3, 1))])  # Read data, to every cache.
 
 
-def load_word(address: Symbol, position: int, dtype: Any) -> Lanes:
-    """Load one of the eight-byte scalars at an address."""
-    pointer = _pointer(address, np.int64(8 * position), llvm_type(np.dtype(dtype)))
-    return address.emitter.scalar(address.emitter.builder.load(pointer), dtype)
+def _read(emitter: Emitter, pointer: ir.Value, dtype: np.dtype[Any], count: int) -> Lanes:
+    places = _registers_at(emitter, pointer, dtype, count)
+    return emitter.lanes([emitter.builder.load(place, align=1) for place in places], dtype)
 
 
-def load(array: Lanes, dtype: np.dtype[Any], size: Lanes, start: Lanes, count: int) -> Lanes:
-    """Load `count` elements from `start` on. Lanes outside ``[0, size)`` hold anything."""
+def _write(pointer: ir.Value, values: Symbol) -> None:
+    emitter = values.emitter
+    places = _registers_at(emitter, pointer, values.dtype, values.count or emitter.width)
+    for register, place in zip(values.registers, places, strict=True):
+        emitter.builder.store(register, place, align=1)
+
+
+def _within(array: Any, start: Lanes, count: int) -> Any:
+    if not 0 <= start <= len(array) - count:
+        raise IndexError(f"a kernel reached for {count} elements at {start} of {len(array)}")
+    return array[start : start + count]
+
+
+def advance(array: Lanes, dtype: np.dtype[Any], start: Lanes) -> Lanes:
+    """Return an array without its first elements."""
+    if not isinstance(array, Symbol):
+        return array[start:]
+    return array + (start * dtype.itemsize).view(np.uint64)
+
+
+def peek(array: Lanes, dtype: np.dtype[Any], start: Lanes, count: int | None = None) -> Lanes:
+    """Load `count` elements, or else a scalar, from memory that is known to be there."""
+    if not isinstance(array, Symbol):
+        return _within(array, start, count).copy() if count else _within(array, start, 1)[0]
+    emitter, offset = array.emitter, start * dtype.itemsize
+    if count:
+        return _read(emitter, _pointer(array, offset), dtype, count)
+    pointer = _pointer(array, offset, llvm_type(dtype))
+    return emitter.scalar(emitter.builder.load(pointer, align=1), dtype)
+
+
+def poke(array: Lanes, start: Lanes, values: Lanes) -> None:
+    """Store lanes in memory that is known to be there. With one lane to a register, a scalar too."""
+    if isinstance(array, Symbol):
+        _write(_pointer(array, start * values.dtype.itemsize), array.emitter.align([values])[0])
+    else:
+        _within(array, start, values.size)[:] = values
+
+
+def load(
+    array: Lanes,
+    dtype: np.dtype[Any],
+    size: Lanes,
+    start: Lanes,
+    count: int,
+    ahead: Lanes = _PREFETCH_DISTANCE,
+) -> Lanes:
+    """Load `count` elements from `start` on. Lanes outside ``[0, size)`` hold anything.
+
+    It also asks for the memory that is some bytes `ahead`.
+    """
     if not isinstance(array, Symbol):
         return array.take(np.arange(start, start + count), mode="clip")
     emitter, builder, each = array.emitter, array.emitter.builder, dtype.itemsize
@@ -98,9 +146,8 @@ def load(array: Lanes, dtype: np.dtype[Any], size: Lanes, start: Lanes, count: i
     pointer = builder.phi(_BYTES)
     pointer.add_incoming(direct, common)
     pointer.add_incoming(staged, rare)
-    _prefetch(builder, pointer, count * each)
-    places = _registers_at(emitter, pointer, dtype, count)
-    return emitter.lanes([builder.load(place, align=1) for place in places], dtype)
+    _prefetch(builder, builder.gep(direct, [emitter.align([ahead])[0].value]), count * each)
+    return _read(emitter, pointer, dtype, count)
 
 
 def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
@@ -111,16 +158,11 @@ def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     if not isinstance(array, Symbol):
         array[start:stop][: len(values)] = values[: stop - start]
         return
-    emitter, builder, each = array.emitter, array.emitter.builder, values.dtype.itemsize
-
-    def write(pointer: ir.Value) -> None:
-        places = _registers_at(emitter, pointer, values.dtype, values.count)
-        for register, place in zip(values.registers, places, strict=True):
-            builder.store(register, place, align=1)
-
+    builder, each = array.emitter.builder, values.dtype.itemsize
     with builder.if_else((start <= stop - values.count).value, likely=True) as (whole, part):
         with whole:
-            write(_pointer(array, start * each))
+            _write(_pointer(array, start * each), values)
         with part:
-            write(staged := cgutils.alloca_once(builder, _BYTES.pointee, values.count * each))
+            staged = cgutils.alloca_once(builder, _BYTES.pointee, values.count * each)
+            _write(staged, values)
             _exchange(array, stop * each, start * each, staged, values.count * each, storing=True)

@@ -24,25 +24,24 @@ from numbapool._jit import compile_lock, disk_cache, name_kernel
 #: Waking a thread pays only if it gets this many terms.
 TERMS_PER_THREAD = 2**17
 
-_SIGNATURE = types.void(*[types.int64] * 4)
 # The `workqueue` threading layer aborts the process if two threads enter it.
 _threads_in_use = threading.Lock()
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, kernel: Any, packet: Any, first: Any, last: Any) -> Any:
+def _call(_: Any, kernel: Any, packet: Any, band: Any, first: Any, last: Any) -> Any:
     def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
         signature = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
         builder.call(builder.inttoptr(values[0], signature.as_pointer()), values[1:])
 
-    return _SIGNATURE, generate
+    return types.void(*[types.int64] * 5), generate
 
 
 def _run_bands(kernel: int, packet: int, tiles: int, bands: int) -> None:
     """Give each thread an equal band of planes, rows and tiles."""
     for band in numba.prange(bands):
         number = numba.int64(band)
-        _call(kernel, packet, tiles * number // bands, tiles * (number + 1) // bands)
+        _call(kernel, packet, number, tiles * number // bands, tiles * (number + 1) // bands)
 
 
 @cache
@@ -57,7 +56,7 @@ def _parallel_loop() -> Any:
         name_kernel(_run_bands, None)
         loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
         loop._cache = disk_cache(FunctionCache, _run_bands)
-        loop.compile(_SIGNATURE)
+        loop.compile(types.void(*[types.int64] * 4))
         return loop
 
 
@@ -69,13 +68,18 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-def run_in_parallel(kernel: int, packet: int, tiles: int, terms: int) -> bool:
-    """Run a kernel on several threads, or return False if the caller should run it alone."""
+def band_count(tiles: int, terms: int) -> int:
+    """Return how many threads some work is worth."""
     wanted = min(tiles, terms // TERMS_PER_THREAD)
-    if wanted < 2 or (threads := thread_count()) < 2 or not _threads_in_use.acquire(blocking=False):
+    return min(wanted, thread_count()) if wanted > 1 else 1
+
+
+def run_in_parallel(kernel: int, packet: int, tiles: int, bands: int) -> bool:
+    """Run a kernel on several threads, or return False if the caller should run it alone."""
+    if bands < 2 or not _threads_in_use.acquire(blocking=False):
         return False
     try:
-        _parallel_loop()(kernel, packet, tiles, min(threads, wanted))
+        _parallel_loop()(kernel, packet, tiles, bands)
     finally:
         _threads_in_use.release()
     return True

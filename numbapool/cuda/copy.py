@@ -11,7 +11,7 @@ from numba import cuda
 
 from numbapool._grid import position_of
 from numbapool._lanes import Lanes
-from numbapool._operand import Operand, host_array
+from numbapool._operand import Operand
 from numbapool.cuda import driver
 from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import load, store
@@ -105,18 +105,15 @@ def copy(source: Operand, target: Operand, stream: int, shift: Sequence[int] | N
         (one.address - low) // dtype.itemsize
         for one, (low, _), dtype in zip(pair, ranges, dtypes, strict=True)
     ]
-
-    def host_arrays(_: Sequence[int]) -> list[Any]:
-        return [
-            host_array(low, high - low, dtype)
-            for (low, high), dtype in zip(ranges, dtypes, strict=True)
-        ]
-
+    extents = [
+        ((high - low) // dtype.itemsize, dtype)
+        for (low, high), dtype in zip(ranges, dtypes, strict=True)
+    ]
     kernel = copy_source(Copy(dtypes[0], dtypes[1], len(axes), shift is not None))
     count, numbers = (
         math.prod(axis.length for axis in axes),
         [*starts, *(n for axis in axes for n in axis)],
     )
-    driver.launcher(kernel, source.device, count, 0.0, numbers, host_arrays)(
+    driver.launcher(kernel, source.device, count, 0.0, numbers, extents)(
         [low for low, _ in ranges], stream
     )

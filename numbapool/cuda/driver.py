@@ -16,7 +16,7 @@ import numpy as np
 from numba import config, cuda, from_dtype, types
 
 from numbapool._jit import compile_lock, disk_cache, name_kernel
-from numbapool._operand import SIMULATOR, Operand
+from numbapool._operand import SIMULATOR, Extent, Operand, host_arrays
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 #: A GPU's compute capability, such as (8, 0).
@@ -51,8 +51,20 @@ class Source(NamedTuple):
         return types.UniTuple(types.uint64, self.addresses), types.int64, types.float64, numbers
 
 
+class Team(NamedTuple):
+    """For a kernel whose work items each take a whole block.
+
+    Its last few addresses are of shared memory, counted from the start of that.
+    """
+
+    threads: int
+    shared_bytes: int
+    shared_arrays: int
+
+
 @cache
-def _api() -> Any:
+def api() -> Any:
+    """Return the bindings of CUDA's driver."""
     try:
         metadata.version("numba-cuda")
     except metadata.PackageNotFoundError:
@@ -63,7 +75,7 @@ def _api() -> Any:
     return importlib.import_module("cuda.bindings.driver")
 
 
-def _checked(answer: tuple[Any, ...]) -> Any:
+def checked(answer: tuple[Any, ...]) -> Any:
     """Return the value of a driver call, or raise its error."""
     if answer[0]:
         raise RuntimeError(f"the CUDA driver reported {answer[0].name}")
@@ -73,17 +85,17 @@ def _checked(answer: tuple[Any, ...]) -> Any:
 @cache
 def _primary_context(device: int) -> Any:
     """Return the context that PyTorch, CuPy and Numba share on a device."""
-    return _checked(_api().cuDevicePrimaryCtxRetain(_checked(_api().cuDeviceGet(device))))
+    return checked(api().cuDevicePrimaryCtxRetain(checked(api().cuDeviceGet(device))))
 
 
 @contextmanager
-def _on(device: int) -> Iterator[None]:
+def on_device(device: int) -> Iterator[None]:
     """Make a device current for this thread, and then restore what was."""
-    _checked(_api().cuCtxPushCurrent(_primary_context(device)))
+    checked(api().cuCtxPushCurrent(_primary_context(device)))
     try:
         yield
     finally:
-        _api().cuCtxPopCurrent()
+        api().cuCtxPopCurrent()
 
 
 @contextmanager
@@ -115,7 +127,7 @@ def _kernel(source: Source, device: int) -> Any:
 
 
 def _compile(source: Source, device: int) -> Any:
-    with _on(device), numpy_for_compiler():
+    with on_device(device), numpy_for_compiler():
         from numba.cuda.dispatcher import CUDACache
 
         capability = tuple(cuda.get_current_device().compute_capability)
@@ -132,25 +144,25 @@ def launcher(
     count: int,
     parameter: float,
     numbers: Sequence[int],
-    host_arrays: Callable[[Sequence[int]], list[Any]],
+    extents: Sequence[Extent],
+    team: Team | None = None,
 ) -> Launch:
     """Return a function that launches a kernel with these arguments.
 
-    `host_arrays` turns addresses into the flat arrays that the simulator needs.
+    The simulator needs the `extents` of the arrays.
     """
     if device is None or (device == SIMULATOR) != SIMULATED:
         raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
     kernel = _kernel(source, device)
 
     def simulate(addresses: Sequence[int], stream: int) -> None:
-        arguments = (
-            host_arrays(addresses),
-            count,
-            np.float64(parameter),
-            list(np.array(numbers, source.number_dtype)),
-        )
+        _, shared_bytes, shared_arrays = team or (0, 0, 0)
+        shared, own = np.full(shared_bytes, 0xFF, np.uint8), len(addresses) - shared_arrays
+        addresses = [*addresses[:own], *(shared.ctypes.data + at for at in addresses[own:])]
+        arrays, words = host_arrays(addresses, extents), np.array(numbers, source.number_dtype)
         with _simulator_lock:
-            kernel[2, 1](*arguments)  # Each thread costs more than many elements do.
+            # Each thread costs more than many elements do. Two show a missing barrier.
+            kernel[2, 2 if team else 1](arrays, count, np.float64(parameter), list(words))
 
     if SIMULATED:
         return simulate
@@ -160,18 +172,16 @@ def launcher(
         *(ctypes.addressof(words) + 8 * at for at in range(len(words)))
     )
     struct.pack_into(f"qd{len(numbers)}q", words, 8 * source.addresses, count, parameter, *numbers)
-    api, in_use = _api(), threading.Lock()
-    function = api.CUfunction(int(kernel[0].handle))
-    blocks = min(-(-count // _BLOCK), _MOST_BLOCKS)
+    in_use = threading.Lock()
+    function = api().CUfunction(int(kernel[0].handle))
+    threads, shared_bytes = team[:2] if team else (_BLOCK, 0)
+    blocks = min(count if team else -(-count // threads), _MOST_BLOCKS)
+    shape = blocks, 1, 1, threads, 1, 1, shared_bytes
 
     def launch(addresses: Sequence[int], stream: int) -> None:
-        with in_use, _on(device):
+        with in_use, on_device(device):
             words[: len(addresses)] = addresses
-            _checked(
-                api.cuLaunchKernel(
-                    function, blocks, 1, 1, _BLOCK, 1, 1, 0, stream, ctypes.addressof(pointers), 0
-                )
-            )
+            checked(api().cuLaunchKernel(function, *shape, stream, ctypes.addressof(pointers), 0))
 
     return launch
 
@@ -180,30 +190,28 @@ def wait(device: int, waiting: int | None, working: int) -> None:
     """Make one stream, or the host if it is None, wait for the work now on another stream."""
     if SIMULATED:
         return
-    api = _api()
-    with _on(device):
+    with on_device(device):
         if waiting is None:
-            _checked(api.cuStreamSynchronize(working))
+            checked(api().cuStreamSynchronize(working))
             return
-        event = _checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        event = checked(api().cuEventCreate(api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
         try:
-            _checked(api.cuEventRecord(event, working))
-            _checked(api.cuStreamWaitEvent(waiting, event, 0))
+            checked(api().cuEventRecord(event, working))
+            checked(api().cuStreamWaitEvent(waiting, event, 0))
         finally:
-            api.cuEventDestroy(event)
+            api().cuEventDestroy(event)
 
 
 def device_of(address: int) -> int:
     """Return the number of the GPU that holds an address. An empty array has none."""
     if SIMULATED:
         raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
-    api = _api()
     if not address:
         return int(cuda.get_current_device().id)
     return int(
-        _checked(
-            api.cuPointerGetAttribute(
-                api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
+        checked(
+            api().cuPointerGetAttribute(
+                api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
             )
         )
     )
@@ -213,7 +221,7 @@ def device_array(
     like: Operand, shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...]
 ) -> Any:
     """Allocate a Numba device array on the device and the stream of `like`."""
-    with _on(like.device or 0):
+    with on_device(like.device or 0):
         if hasattr(like.array, "__cuda_ndarray__"):
             stream = like.array.stream
         else:
@@ -228,7 +236,7 @@ def describe() -> str:
     """Name the GPUs, or raise the reason why there are none."""
     if SIMULATED:
         return "Numba's CUDA simulator"
-    _api()
+    api()
     names = [
         gpu.name.decode() if isinstance(gpu.name, bytes) else gpu.name
         for gpu in cuda.list_devices()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from numbapool._trees import unbaked
 from numbapool._variant import Task, Variant, variant_of
 from numbapool.cuda import driver
 from numbapool.cuda.backward import backward_kernel
@@ -36,9 +37,9 @@ def prepare(task: Task, device: int) -> Callable[[Sequence[int], int], None]:
     def launcher(aligned: bool) -> driver.Launch:
         variant = variant_for(task, aligned)
         tiles = math.prod(variant.tile_counts(task.result_shape, ALONG))
-        numbers = variant.numbers(task.grid)
+        numbers = unbaked(variant.baked, task.grid)
         return driver.launcher(
-            kernel_source(variant), device, tiles, task.parameter, numbers, task.host_arrays
+            kernel_source(variant), device, tiles, task.parameter, numbers, task.extents
         )
 
     def launch(addresses: Sequence[int], stream: int) -> None:

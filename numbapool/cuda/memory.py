@@ -1,4 +1,4 @@
-"""Guarded loads and stores of a strip: a few channels at each of a few positions.
+"""Guarded loads and stores: of a few channels at each of a few positions, or of single elements.
 
 An array is its address in a compiled kernel, and a flat ndarray in the
 simulator. The channels of one position are adjacent in memory and aligned to
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from numbapool._lanes import Lanes, Symbol, llvm_type
+from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
 
 #: The bytes that one instruction can move.
 WIDEST_ACCESS = 16
-_GLOBAL_MEMORY = 1
+_GLOBAL_MEMORY, _SHARED_MEMORY = 1, 3
 _LANE = ir.IntType(32)
 
 
@@ -51,9 +51,17 @@ def _simulated_slice(array: Any, start: Lanes, channels: int) -> Any:
 
 
 def load(
-    array: Lanes, starts: list[Lanes], inside: list[Lanes], channels: int, fill: Lanes
+    array: Lanes,
+    starts: list[Lanes],
+    inside: list[Lanes],
+    channels: int,
+    fill: Lanes,
+    changes: bool = False,
 ) -> Lanes:
-    """Load the channels at each start, or `fill` where the position is not `inside`."""
+    """Load the channels at each start, or `fill` where the position is not `inside`.
+
+    `changes` says that the kernel also writes this array.
+    """
     missing = np.full(channels, fill)
     if not isinstance(array, Symbol):
         pairs = zip(starts, inside, strict=True)
@@ -68,8 +76,8 @@ def load(
         skipped, skipping = builder.bitcast(absent, pointer.type.pointee), builder.block
         with builder.if_then(wanted.value):
             loaded, loading = builder.load(pointer, align=alignment), builder.block
-            # No kernel writes what it reads. Saying so lets loads start ahead of earlier stores.
-            loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
+            if not changes:  # Saying so lets loads start ahead of earlier stores.
+                loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
         words = builder.phi(loaded.type)
         words.add_incoming(skipped, skipping)
         words.add_incoming(loaded, loading)
@@ -99,3 +107,74 @@ def store(
                 )
         elif wanted:
             _simulated_slice(array, start, channels)[:] = part
+
+
+def _scalars(emitter: Emitter, values: Lanes, count: int | None) -> list[Lanes]:
+    (lanes,) = emitter.align([values], count or 1)
+    return [emitter.scalar(register, lanes.dtype) for register in lanes.registers]
+
+
+def _checked(array: Any, places: Lanes) -> Lanes:
+    if np.any((places < 0) | (places >= len(array))):
+        raise IndexError(f"a kernel reached for elements {places} of {len(array)}")
+    return places
+
+
+def gather(
+    array: Lanes,
+    dtype: np.dtype[Any],
+    places: Lanes,
+    wanted: Lanes = np.True_,
+    changes: bool = False,
+) -> Lanes:
+    """Load an element for a scalar or for each lane, or 0 where it is not `wanted`."""
+    if not isinstance(array, Symbol):
+        return np.where(wanted, array[_checked(array, np.where(wanted, places, 0))], dtype.type(0))[
+            ()
+        ]
+    starts, inside = (_scalars(array.emitter, one, places.count) for one in (places, wanted))
+    values = load(array, starts, inside, 1, dtype.type(0), changes)
+    return values if places.count else values[0]
+
+
+def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_) -> None:
+    """Store a scalar, or each lane that is `wanted`, at its own place."""
+    if not isinstance(array, Symbol):
+        places, values, wanted = np.broadcast_arrays(places, values, wanted)
+        array[_checked(array, places[wanted])] = values[wanted]
+        return
+    starts, inside = (_scalars(array.emitter, one, places.count) for one in (places, wanted))
+    store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
+
+
+def _shared_pointers(array: Symbol, dtype: np.dtype[Any], places: Lanes) -> list[ir.Value]:
+    builder, name = array.emitter.builder, "numbapool_shared"
+    memory = builder.module.globals.get(name)
+    if memory is None:
+        memory = ir.GlobalVariable(
+            builder.module, ir.ArrayType(ir.IntType(8), 0), name, _SHARED_MEMORY
+        )
+        memory.linkage, memory.align = "external", WIDEST_ACCESS
+    start = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
+    first = builder.bitcast(start, llvm_type(dtype).as_pointer(_SHARED_MEMORY))
+    return [builder.gep(first, [place]) for place in places.registers]
+
+
+def peek(array: Lanes, dtype: np.dtype[Any], places: Lanes) -> Lanes:
+    """Load an element of shared memory for each lane."""
+    if not isinstance(array, Symbol):
+        return array[_checked(array, places)]
+    pointers = _shared_pointers(array, dtype, places)
+    return array.emitter.lanes(list(map(array.emitter.builder.load, pointers)), dtype)
+
+
+def poke(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+    """Store each lane that is `wanted` in shared memory."""
+    if not isinstance(array, Symbol):
+        scatter(array, places, values, wanted)
+        return
+    builder, pointers = array.emitter.builder, _shared_pointers(array, values.dtype, places)
+    lanes = (_scalars(array.emitter, one, len(pointers)) for one in (values, wanted))
+    for pointer, value, flag in zip(pointers, *lanes, strict=True):
+        with builder.if_then(flag.value):
+            builder.store(value.value, pointer)

@@ -19,6 +19,7 @@ from numbapool._grid import (
     windows_over,
 )
 from numbapool._lanes import Lanes
+from numbapool._trees import bind
 from numbapool._variant import Variant
 from numbapool.cuda.tiling import ALONG
 
@@ -97,7 +98,7 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
 
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
         arrays = type(variant.formula.elements)(*addresses)
-        return Job(arrays, parameter, variant.bind(numbers, variant.index))
+        return Job(arrays, parameter, bind(variant.baked, numbers, variant.index))
 
     def find_tile(job: Job, number: Lanes) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
         """Return a tile's first spot, its run along each axis, and the turns of each loop."""

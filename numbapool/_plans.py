@@ -1,0 +1,91 @@
+"""Chooses the kernels for a pass, and remembers the choice, so that a warm call only launches."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
+
+from numbapool._formulas.base import Formula, Reduction
+from numbapool._labels import Labelling
+from numbapool._layout import Order, grid_of, places_of
+from numbapool._operand import Operand
+from numbapool._slabs.task import slab_task, suits_slabs
+from numbapool._stencil import BOX, Stencil
+from numbapool._variant import Task
+from numbapool._window import Window
+
+
+class Workshop(Protocol):
+    """What a plan needs of the call that it runs in."""
+
+    stream: int | None
+
+    def temporary(self, count: int, dtype: np.dtype[Any]) -> Operand:
+        """Allocate a flat array."""
+
+
+class Pass(NamedTuple):
+    """One formula over one window."""
+
+    formula: Formula
+    window: Window
+    parameter: float = 1.0
+    count_padding: bool = False
+    labelling: Labelling | None = None
+    stencil: Stencil = BOX
+
+
+#: Takes the addresses of the formula's arrays, and that of the weights.
+Plan = Callable[[Sequence[int], int, Workshop], None]
+
+
+@cache
+def backend(on_host: bool) -> Any:
+    """Return the CPU backend or the CUDA one."""
+    return importlib.import_module("numbapool.cpu" if on_host else "numbapool.cuda")
+
+
+def _relayed(launches: Sequence[Any]) -> Plan:
+    """Chain slab launches, each of which leaves its states in new arrays for the next."""
+    *early, (_, last) = launches
+    relays = [
+        (launch, sweep.extents[len(sweep.variant.dtypes.source) :]) for sweep, launch in early
+    ]
+
+    def run(addresses: Sequence[int], weights: int, workshop: Workshop) -> None:
+        source, results = addresses[:1], [address for address in addresses[1:] if address]
+        states: list[Operand] = []
+        for launch, extents in relays:
+            read, states = states, [workshop.temporary(*extent) for extent in extents]
+            target = [array.address for array in states]
+            launch([*source, *target], weights, workshop.stream)
+            source = target
+            del read  # Only now may its memory be reused.
+        last([*source, *results], weights, workshop.stream)
+
+    return run
+
+
+@lru_cache(maxsize=1024)
+def plan(device: int | None, order: Order, work: Pass) -> Plan:
+    """Return the way to run a pass on dense arrays in a `working_order`."""
+    formula, window, parameter, count_padding, labelling, stencil = work
+    grid = grid_of(window, places_of(window, order), count_padding, labelling)
+    task, kernels = Task(formula, grid, parameter), backend(device is None)
+    if stencil != BOX or suits_slabs(task):
+        slabs = slab_task(
+            cast(Reduction, formula), window, order, parameter, count_padding, labelling, stencil
+        )
+        return _relayed(kernels.prepare_slabs(slabs, device))
+    launch = kernels.prepare(task, device)
+    return lambda addresses, weights, workshop: launch(addresses, workshop.stream)
+
+
+@lru_cache(maxsize=256)
+def prepared(name: str, device: int | None, *task: Any) -> Any:
+    """Return what a backend's ``prepare_<name>`` does."""
+    return getattr(backend(device is None), f"prepare_{name}")(*task, device)

@@ -1,0 +1,206 @@
+"""Turns a reduction into launches of a slab kernel."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool import _variant
+from numbapool._formulas.base import State
+from numbapool._formulas.extreme import Extreme
+from numbapool._grid import Axis, idle_axis
+from numbapool._slabs import program
+from numbapool._slabs.frame import (
+    ORDER_WORDS,
+    TERM_WORDS,
+    Frame,
+    Order,
+    Side,
+    SlabVariant,
+)
+from numbapool._slabs.program import GATHER, LOAD, Piece, Step
+from numbapool._slabs.task import SlabTask, label_steps
+from numbapool._slabs.tiling import Machine, Work, choose_tile, cut_window, halo_of, spacing
+from numbapool._trees import leaves
+
+#: A box that would need more slabs for each tile than this is done one axis at a time.
+_MOST_JOINT_PIECES = 16
+#: The ways to share three axes out among launches.
+_GROUPINGS = [[(0, 1, 2)], [(0,), (1, 2)], [(0, 1), (2,)], [(0,), (1,), (2,)]]
+
+
+#: Takes the addresses of the source and the target, that of the weights, and a stream.
+Launch: TypeAlias = Callable[[Sequence[int], int, Any], None]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One launch."""
+
+    variant: SlabVariant
+    frame: Frame
+    program: NDArray[Any]
+    padding: State
+    #: The cells of scratch memory that a tile needs.
+    scratch: int
+    cost: float
+
+    @property
+    def extents(self) -> list[tuple[int, np.dtype[Any]]]:
+        """The size and the dtype of each array of the source and of the target."""
+        cells, results = map(math.prod, (self.frame.source_shape, self.frame.target_shape))
+        dtypes = self.variant.dtypes
+        return [(cells, one) for one in dtypes.source] + [(results, one) for one in dtypes.target]
+
+    @property
+    def terms(self) -> NDArray[Any]:
+        """The program's terms, one to a row."""
+        return self.program[self.frame.steps * ORDER_WORDS :].reshape(-1, TERM_WORDS)
+
+
+class _Draft(NamedTuple):
+    """A launch, before its program is written out."""
+
+    cost: float
+    axes: list[Axis]
+    steps: list[Step]
+    work: Work
+    tile: tuple[int, ...]
+    slab: tuple[int, ...]
+
+
+def _steps(task: SlabTask, machine: Machine, piece: Piece) -> Iterator[Step]:
+    if task.footprint is None:
+        return program.box_steps(piece, isinstance(machine.formula, Extreme), machine.in_place)
+    part = task.footprint[tuple(slice(taps.start, taps.stop, taps.step) for taps in piece)]
+    if not part.any():
+        return iter(())
+    if task.weights.span:
+        return program.tap_steps(piece, part)
+    return program.run_steps(piece, part, machine.in_place)
+
+
+def _draft(task: SlabTask, machine: Machine, group: Sequence[int]) -> _Draft | None:
+    """Plan the launch that reduces a group of axes, after those before it. None if it is no use."""
+    grid, boxed = task.grid, task.footprint is None
+    axes = [
+        axis if at in group else idle_axis(axis.windows if at < group[0] else axis.cells)
+        for at, axis in enumerate(grid.axes)
+    ]
+    taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
+    buffers = 1 + (not task.weights.span) * (2 - machine.in_place)
+    room = machine.capacity // (buffers + 1) - 2 * machine.strip
+    groups = cut_window(axes, taps, grid.inner, room, machine.short_row)
+    joint = sum(not axis.idle for axis in axes) > 1
+    if boxed and joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
+        return None
+    pieces = list(itertools.product(*groups))
+    steps = [step for piece in pieces for step in _steps(task, machine, piece)]
+    shape, work = (grid.outer, *(axis.windows for axis in axes), grid.inner), Work.of(steps)
+    most = [machine.most_across(at, task.weights.channel) or shape[at] for at in (1, 2)]
+    cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
+    if group[0] > 0 and not all(axis.idle for axis in grid.axes[: group[0]]):
+        cost += machine.relay_cost * math.prod(axis.cells for axis in axes) * shape[0] * shape[4]
+    return _Draft(cost, axes, steps, work, tile, slab)
+
+
+def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
+    """Choose which axes each launch reduces. Only a box can be taken apart."""
+    active = [at for at, axis in enumerate(task.grid.axes) if not axis.idle]
+    groupings = dict.fromkeys(
+        tuple(filter(None, (tuple(at for at in group if at in active) for group in grouping)))
+        or ((0, 1, 2),)
+        for grouping in (_GROUPINGS if task.footprint is None else _GROUPINGS[:1])
+    )
+    drafts = {group: _draft(task, machine, group) for group in set().union(*groupings)}
+    plans = [
+        [draft for group in grouping if (draft := drafts[group])]
+        for grouping in groupings
+        if all(drafts[group] for group in grouping)
+    ]
+    return min(plans, key=lambda plan: sum(draft.cost for draft in plan))
+
+
+def _write_program(task: SlabTask, machine: Machine, draft: _Draft) -> NDArray[np.int64]:
+    """Turn steps in taps and buffers into words in cells, for a slab of a known shape."""
+    axes, slab, table = draft.axes, draft.slab, machine.table(draft.slab)
+    pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
+    per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
+    orders, terms = [], []
+    word, resumes = len(draft.steps) * ORDER_WORDS, False
+    for kind, piece, shifts, covered, buffer in draft.steps:
+        taps = shifts[:, 1:] * [run.step for run in piece]
+        if kind == GATHER:
+            taps += [run.start for run in piece]
+            buffer = draft.work.tables if draft.work.accumulates else 0
+        if kind == LOAD:
+            depth, height, width = (
+                run.start * axis.dilation - axis.before
+                for run, axis in zip(piece, axes, strict=True)
+            )
+            numbers = depth, height, width
+        else:
+            along = zip(draft.tile, piece, covered, axes, strict=False)
+            extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
+            numbers = machine.region(extent, slab)
+        starts = shifts @ [table, *pitches]
+        terms.append(np.column_stack([starts, taps @ per_tap + [0, task.weights.origin]]).ravel())
+        stop = word + len(terms[-1])
+        orders += leaves(
+            Order(kind, buffer * table, resumes and kind == GATHER, word, stop, numbers)
+        )
+        word, resumes = stop, resumes or kind == GATHER
+    return np.concatenate([np.array(orders, np.int64), *terms])
+
+
+def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int) -> np.dtype[Any]:
+    """Return int32 if no position overflows it, even far out in a slab's padding."""
+    reaches = [
+        2 * axis.before + axis.taps * axis.dilation + axis.counted_to for axis in frame.grid.axes
+    ]
+    pitch, overshoot = 1, 0
+    for side, reach in zip(frame.sides[::-1], (0, *reaches[::-1]), strict=True):
+        overshoot += (reach + (side.results + 2 * side.slab) * side.stride) * pitch
+        pitch *= max(side.cells, side.results)
+    largest = max(frame.grid.outer * pitch + overshoot, span, len(words), *leaves(frame))
+    narrow = 2 * max(largest, int(abs(words).max())) < _variant.NARROW_BELOW
+    return np.dtype(np.int32 if narrow else np.int64)
+
+
+def plan_sweeps(task: SlabTask, machine: Machine) -> list[Sweep]:
+    """Return the launches that do a task, each of which reads what the last one wrote."""
+    grid, formula, border, weights = task.grid, machine.formula, task.border, task.weights
+    padding = formula.empty(1)
+    if border.mode == "constant":
+        padding = formula.constant(np.frombuffer(border.constant, formula.result.stored))
+    drafts, sweeps = _cheapest(task, machine), []
+    for draft in drafts:
+        sides = tuple(
+            Side(axis.cells, axis.windows, tile, slab, axis.stride, *border.cycle(axis.cells))
+            for axis, tile, slab in zip(
+                [*draft.axes, idle_axis(grid.inner)], draft.tile, draft.slab, strict=True
+            )
+        )
+        frame = Frame(grid, sides, len(draft.steps), weights.channel, weights.channel_pitch)
+        words, finishes = _write_program(task, machine, draft), draft is drafts[-1]
+        variant = SlabVariant(
+            formula,
+            lifts=draft is drafts[0],
+            finishes=finishes,
+            repeats_cells=border.repeats_cells,
+            weights_in_lanes=weights.channel.place == 4,
+            one_channel=grid.inner == 1,
+            undilated=formula.counts_taps and all(axis.dilation == 1 for axis in grid.axes),
+            index=_index_dtype(frame, words, weights.span),
+        )
+        scratch = machine.scratch(draft.tile, draft.slab, draft.work)
+        sweeps.append(
+            Sweep(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
+        )
+    return sweeps

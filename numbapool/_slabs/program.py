@@ -1,0 +1,155 @@
+"""Programs: the steps that turn a slab into the states of its windows.
+
+Table ``n`` holds, at each position, the reduction of the ``n`` taps that start
+there. A few shifted copies of one table make a table several times as long, so
+a run of taps costs the logarithm of its length. Nothing is ever subtracted.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: The kinds of step: fill buffer 0 from the array; make a longer table; add to the windows.
+LOAD, BUILD, GATHER = range(3)
+
+#: The taps along depth, height and width that one slab serves.
+Piece: TypeAlias = tuple[range, ...]
+
+#: A step costs about this many terms besides its own, for its loop and its stores.
+STEP_COST = 2
+#: A table also covers the halo, so its terms cost more than those of the windows.
+_HALO_COST = 2
+_MOST_TERMS = 8
+
+
+class Step(NamedTuple):
+    """One sweep over a slab."""
+
+    kind: int
+    piece: Piece
+    #: One row for each term: a buffer, and a shift in taps along each of the three axes.
+    terms: NDArray[np.int64]
+    #: The taps along each axis that one position of the result covers.
+    covered: tuple[int, ...] = (1, 1, 1)
+    #: The buffer that is written. Gathering steps share one of their own.
+    target: int = 0
+
+
+def _load(piece: Piece) -> Step:
+    return Step(LOAD, piece, np.zeros((0, 4), np.int64))
+
+
+def _along(axis: int, terms: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
+    """Turn pairs of a buffer and a shift along one axis into a step's terms."""
+    rows = np.zeros((len(terms), 4), np.int64)
+    rows[:, 0], rows[:, 1 + axis] = zip(*terms, strict=True)
+    return rows
+
+
+def _cover(length: int, table: int) -> list[int]:
+    """Return the shifts at which a table covers a run. The last copy may overlap another."""
+    return [min(shift, length - table) for shift in range(0, length, table)]
+
+
+def _spare(*busy: int) -> int:
+    return min({0, 1, 2} - set(busy))
+
+
+@lru_cache(maxsize=4096)
+def _ladder(length: int, overlap: bool) -> tuple[int, tuple[int, ...]]:
+    """Return the cost and the lengths of the cheapest tables that lead from 1 to `length`."""
+    if length == 1:
+        return 0, (1,)
+    ladders = []
+    for copies in range(2, min(length, _MOST_TERMS) + 1):
+        # Copies that may not overlap leave some taps over, which are added singly.
+        shorter, singles = (-(-length // copies), 0) if overlap else divmod(length, copies)
+        cost, lengths = _ladder(shorter, overlap)
+        ladders.append((cost + copies + singles + STEP_COST, (*lengths, length)))
+    return min(ladders)
+
+
+def box_steps(piece: Piece, overlap: bool, in_place: bool) -> Iterator[Step]:
+    """Reduce a box one axis after another.
+
+    `overlap` says that a cell may be counted twice, and `in_place` that a step
+    may write the buffer that it reads.
+    """
+    step, table, covered = _load(piece), 0, [1, 1, 1]
+    for axis, taps in enumerate(piece):
+        singles = table
+        for shorter, length in itertools.pairwise(_ladder(len(taps), overlap)[1]):
+            yield step
+            whole = length if overlap else length - length % shorter
+            terms = [(table, shift) for shift in _cover(whole, shorter)]
+            terms += [(singles, shift) for shift in range(whole, length)]
+            needed_later = [] if overlap or length == len(taps) else [singles]
+            table = _spare(*needed_later, *([] if in_place else [buffer for buffer, _ in terms]))
+            covered[axis] = length
+            step = Step(BUILD, piece, _along(axis, terms), tuple(covered), table)
+    if step.kind == LOAD:
+        yield step
+        step = Step(BUILD, piece, _along(0, [(0, 0)]))
+    yield step._replace(kind=GATHER, target=0)
+
+
+def _runs(footprint: NDArray[np.bool_], axis: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the first tap and the length of each unbroken run along an axis."""
+    edges = np.diff(np.moveaxis(footprint, axis, -1).astype(np.int8), prepend=0, append=0)
+    starts, ends = np.argwhere(edges > 0), np.argwhere(edges < 0)
+    return np.insert(starts[:, :2], axis, starts[:, 2], axis=1), ends[:, 2] - starts[:, 2]
+
+
+def _tables_for(runs: Counter[int]) -> tuple[int, ...]:
+    """Choose the tables that cover runs, counted by their length, with the fewest terms."""
+    longest = max(runs)
+    choices = sorted({size << power for size in (1, 3) for power in range(longest.bit_length())})
+
+    def served(table: int, below: int) -> int:
+        return sum(count * -(-run // table) for run, count in runs.items() if table <= run < below)
+
+    best: dict[int, tuple[int, tuple[int, ...]]] = {}
+    for table in reversed([size for size in choices if size <= longest]):
+        options = [(served(table, longest + 1), ())] + [
+            (served(table, longer) + _HALO_COST * (-(-longer // table) + STEP_COST) + cost, rest)
+            for longer, (cost, rest) in best.items()
+        ]
+        cost, rest = min(options)
+        best[table] = cost + STEP_COST, (table, *rest)
+    return best[1][1]
+
+
+def run_steps(piece: Piece, footprint: NDArray[np.bool_], in_place: bool) -> Iterator[Step]:
+    """Cover each run of a footprint with the longest table that fits in it."""
+    by_axis = {axis: _runs(footprint, axis) for axis in (2, 1, 0)}
+    axis = min(by_axis, key=lambda axis: len(by_axis[axis][1]))
+    (starts, lengths), buffer = by_axis[axis], 0
+    tables = _tables_for(Counter(lengths.tolist()))
+    yield _load(piece)
+    for table, longer in itertools.zip_longest(tables, tables[1:]):
+        chosen = np.flatnonzero((table <= lengths) & (lengths < (longer or np.inf)))
+        if len(chosen):
+            terms = [
+                _along(axis, [(buffer, shift) for shift in _cover(lengths[run], table)])
+                + np.r_[0, starts[run]]
+                for run in chosen
+            ]
+            yield Step(GATHER, piece, np.concatenate(terms), footprint.shape)
+        if longer:
+            copies = _along(axis, [(buffer, shift) for shift in _cover(longer, table)])
+            buffer = buffer if in_place else _spare(buffer)
+            covered = tuple(longer if at == axis else 1 for at in range(3))
+            yield Step(BUILD, piece, copies, covered, buffer)
+
+
+def tap_steps(piece: Piece, footprint: NDArray[np.bool_]) -> Iterator[Step]:
+    """Gather every tap by itself, as weights need."""
+    yield _load(piece)
+    yield Step(GATHER, piece, np.insert(np.argwhere(footprint), 0, 0, axis=1), footprint.shape)

@@ -1,0 +1,197 @@
+"""A structuring element: `size`, `footprint` and `weights` in, one validated `Structure` out."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool import _checks
+from numbapool._arrays import read_array
+from numbapool._dispatch import check_place, on_host
+from numbapool._elements import FLOAT64, Element
+from numbapool._operand import Operand
+from numbapool._stencil import MODES, Border, Stencil, Weights
+from numbapool._window import Window, pooled_axes, window_on
+
+
+class Shaping(NamedTuple):
+    """The arguments that describe an element and where it goes, as the caller gave them."""
+
+    footprint: Any
+    size: Any
+    weights: Any
+    dilation: Any
+    axes: Any
+    layout: Any
+    stride: Any = 1
+    padding: Any = "same_lower"
+
+
+class Structure(NamedTuple):
+    """An element on an array of one shape."""
+
+    window: Window
+    #: As a `Stencil` has it.
+    footprint: bytes | None = None
+    weights: Operand | None = None
+    #: The axis of the array that each axis of the weights lies along.
+    weight_axes: tuple[int, ...] = ()
+    #: The unpooled axis along which the weights vary, if there is one.
+    channel_axis: int | None = None
+
+    def result_element(self, source: Element) -> Element:
+        """Return the type of a dilation or an erosion."""
+        promoted = self.weights and self.weights.element.kind == "f" and source.kind != "f"
+        return FLOAT64 if promoted else source
+
+    def stencil(self, weights: Operand | None, border: Border, mirrored: bool = False) -> Stencil:
+        """Describe the taps to a kernel, which reads these dense `weights`."""
+        footprint = self.footprint and self.footprint[:: -1 if mirrored else 1]
+        if weights is None:
+            return Stencil(footprint, None, border)
+        strides, origin = [0] * len(self.window.shape), 0
+        for axis, length, stride in zip(
+            self.weight_axes, weights.shape, weights.strides, strict=True
+        ):
+            strides[axis] = stride // weights.element.size if length > 1 else 0
+            if mirrored and axis in self.window.pooled:
+                origin, strides[axis] = origin + (length - 1) * strides[axis], -strides[axis]
+        located = Weights(
+            weights.element, tuple(strides), origin, math.prod(weights.shape), self.channel_axis
+        )
+        return Stencil(footprint, located, border)
+
+
+def _read_footprint(footprint: Any, lead: Operand, lead_name: str) -> NDArray[np.bool_]:
+    operand = read_array(footprint, "footprint")
+    if operand.device is not None:
+        check_place("footprint", operand, lead_name, lead)
+    values = (
+        operand.element.decode(on_host(operand))
+        if operand.element.kind != "b"
+        else on_host(operand)
+    )
+    if not operand.shape or (
+        len(operand.shape) == 1 and operand.element.kind != "b" and (values > 1).any()
+    ):
+        given = _checks.show(values.tolist())
+        raise (ValueError if operand.shape else TypeError)(
+            f"footprint must be an array whose non-zero cells belong to the element, not {given}; "
+            f"for a box, give size={given}"
+        )
+    if not values.any():
+        raise ValueError(
+            f"footprint must have a non-zero cell, but this one of shape {operand.shape} has none; "
+            "for a box, give size="
+        )
+    return values != 0  # type: ignore[no-any-return]
+
+
+def _read_weights(weights: Any) -> Operand:
+    operand = read_array(weights, "weights")
+    if operand.element.kind == "b":
+        raise TypeError("weights must be numbers, not bool; give a mask as footprint=")
+    if not operand.shape:
+        raise TypeError(
+            f"weights must have an axis for each pooled axis, not be the number {weights}"
+        )
+    return operand
+
+
+def _line_up(
+    weights: tuple[int, ...], shape: tuple[int, ...], pooled: tuple[int, ...]
+) -> tuple[tuple[int, ...], int | None]:
+    """Return the array's axis for each axis of the weights, and the unpooled one they vary along."""
+    if len(weights) == len(pooled):
+        return pooled, None
+    axes = tuple(range(len(shape) - len(weights), len(shape)))
+    if axes[0] < 0 or axes[0] > min(pooled) or len(weights) < len(pooled):
+        raise ValueError(
+            f"weights of shape {weights} must have one axis for each of the pooled axes {pooled}, "
+            f"or line up with trailing axes of the array's shape {shape} that include them all"
+        )
+    varying = {
+        axis: n for axis, n in zip(axes, weights, strict=True) if axis not in pooled and n != 1
+    }
+    if len(varying) > 1 or any(length != shape[axis] for axis, length in varying.items()):
+        raise ValueError(
+            f"weights of shape {weights} line up with the trailing axes of the array's shape "
+            f"{shape}. Along the axes that are not pooled they must have length 1, except that "
+            "one may have the array's length"
+        )
+    return axes, next(iter(varying), None)
+
+
+def structure_on(
+    shape: tuple[int, ...], given: Shaping, lead: Operand, lead_name: str
+) -> Structure:
+    """Validate an element for a shape. `lead` is the array that picks the backend."""
+    shaped = given.footprint is not None or given.weights is not None
+    if shaped == (given.size is not None):
+        raise (ValueError if shaped else TypeError)(
+            "give the element as size, or footprint, or weights, or footprint with weights"
+            + ("; size cannot be combined with the others" if shaped else "")
+        )
+    where = given.axes, given.layout
+    geometry = given.stride, given.padding, given.dilation, *where, False
+    if not shaped:
+        return Structure(window_on(shape, given.size, *geometry, "size"))
+
+    footprint = (
+        None if given.footprint is None else _read_footprint(given.footprint, lead, lead_name)
+    )
+    weights, weight_axes, channel_axis = None, (), None
+    if given.weights is not None:
+        name, weights = "the shape of weights", _read_weights(given.weights)
+        pooled = pooled_axes(len(shape), weights.shape, *where, name)
+        weight_axes, channel_axis = _line_up(weights.shape, shape, pooled)
+        taps = tuple(weights.shape[weight_axes.index(axis)] for axis in pooled)
+    else:
+        name, taps = "the shape of footprint", np.shape(footprint)
+        pooled = pooled_axes(len(shape), taps, *where, name)
+    if footprint is not None and footprint.ndim != len(pooled):
+        raise ValueError(
+            f"footprint must have one axis for each of the pooled axes {pooled}, "
+            f"not the shape {footprint.shape}"
+        )
+    if footprint is not None and footprint.shape != taps:
+        raise ValueError(
+            f"footprint must have the shape {taps} that weights have along the pooled axes, "
+            f"not {footprint.shape}"
+        )
+    window = window_on(shape, taps, *geometry, name)
+    if footprint is None or footprint.all():
+        cells = b"\1" * window.taps if weights else None
+    else:
+        cells = footprint.transpose(np.argsort(pooled)).tobytes()
+    return Structure(window, cells, weights, weight_axes, channel_axis)
+
+
+def border_of(mode: Any, cval: Any, element: Element) -> Border:
+    """Validate `mode` and `cval` for a result of some type."""
+    if not isinstance(mode, str) or mode not in MODES:
+        kind = ValueError if isinstance(mode, str) else TypeError
+        raise kind(f"mode must be one of {MODES}, not {_checks.show(mode)}")
+    if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0:
+        cval = cval.item()
+    number = int(cval) if isinstance(cval, numbers.Integral) else _checks.real(cval, "cval")
+    if mode != "constant":
+        return Border(mode)
+    low, high = element.limits
+    if element.kind == "f":
+        number = _checks.real(number, "cval")
+    elif not low <= number <= high or number % 1:
+        raise ValueError(
+            f"cval must be a whole number from {low} to {high} for {element}, not {cval}"
+        )
+    with np.errstate(over="ignore"):
+        value = (
+            np.array([number], np.float64)
+            if element.kind == "f"
+            else np.array([int(number)], element.stored)
+        )
+        return Border(mode, element.encode(value).tobytes())

@@ -1,0 +1,89 @@
+"""Runs the launches of a slab plan on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from numbapool._formulas.extreme import ranked
+from numbapool._formulas.weighted import Weighted
+from numbapool._operand import host_array
+from numbapool._slabs.frame import Term
+from numbapool._slabs.plan import Launch, Sweep, plan_sweeps
+from numbapool._slabs.task import SlabTask
+from numbapool._trees import unbaked
+from numbapool.cpu import driver
+from numbapool.cpu.slab_tiling import CpuMachine
+from numbapool.cpu.slabs import slab_kernel
+from numbapool.cpu.threads import band_count
+
+_ALIGNMENT = 64
+
+
+def _aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    raw = np.empty(count * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][: count * dtype.itemsize].view(dtype)
+
+
+def _weight_tables(
+    task: SlabTask, sweep: Sweep, strip: int
+) -> tuple[NDArray[Any], Callable[[int], Sequence[NDArray[Any]]]]:
+    """Return a program that reads weights from tables, and a function that fills those.
+
+    A table has a row for each term. Where weights vary from lane to lane, it
+    repeats each tile's channels, so that a strip can start at any of them.
+    """
+    formula, places, channels = sweep.variant.formula, task.weights, sweep.frame.sides[3]
+    if not isinstance(formula, Weighted):
+        return sweep.program, lambda address: ()
+    columns = np.arange(places.channel.length)
+    if sweep.variant.weights_in_lanes:
+        firsts = np.arange(0, channels.cells, channels.tile)
+        lanes = np.add.outer(firsts, np.arange(channels.tile + strip) % channels.tile).ravel()
+        columns = places.channel.at((0, 0, 0, 0, lanes))
+    sweep = replace(sweep, program=sweep.program.copy())
+    rows = Term(*sweep.terms.T).weight
+    sources = rows.astype(np.intp)[:, None] + places.channel_pitch * columns
+    rows[:] = np.arange(len(rows)) * len(columns)
+
+    @np.errstate(all="ignore")
+    def fill(address: int) -> Sequence[NDArray[Any]]:
+        stored = host_array(address, places.span, formula.weights.stored)
+        return [part.take(sources).ravel() for part in formula.addend(stored)]
+
+    return sweep.program, fill
+
+
+def _launcher(task: SlabTask, machine: CpuMachine, sweep: Sweep) -> Launch:
+    variant, frame = sweep.variant, sweep.frame
+    program, weight_tables = _weight_tables(task, sweep, machine.strip)
+    constants = [program, *(np.repeat(part, machine.lanes) for part in sweep.padding)]
+    tiles = math.prod(frame.tile_counts)
+    blank_weights = np.zeros(task.weights.span, variant.dtypes.weights)
+    extents = [
+        *sweep.extents,
+        *((one.size, one.dtype) for one in (*weight_tables(blank_weights.ctypes.data), *constants)),
+        *((sweep.scratch, dtype) for dtype in variant.dtypes.scratch),
+    ]
+    numbers = [*unbaked(variant.baked, frame), sweep.scratch]
+    run = driver.launcher(slab_kernel, variant, tiles, task.parameter, numbers, extents)
+
+    def launch(addresses: Sequence[int], weights: int, stream: object) -> None:
+        bands = band_count(tiles, int(sweep.cost))
+        scratch = [_aligned(bands * sweep.scratch, dtype) for dtype in variant.dtypes.scratch]
+        own = [*weight_tables(weights), *constants, *scratch]
+        run([*addresses, *(array.ctypes.data for array in own)], bands)
+
+    return launch
+
+
+def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Sweep, Launch]]:
+    """Plan a task, and return each launch with the function that runs it."""
+    machine = CpuMachine(ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64))
+    return [(sweep, _launcher(task, machine, sweep)) for sweep in plan_sweeps(task, machine)]

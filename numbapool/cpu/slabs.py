@@ -1,0 +1,334 @@
+"""The CPU's slab kernel: large boxes, footprints and weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.base import State
+from numbapool._formulas.weighted import Weighted
+from numbapool._grid import Spot, ceil_divide, offset_of
+from numbapool._lanes import Lanes
+from numbapool._slabs.frame import (
+    BLANK_ORDER,
+    ORDER_WORDS,
+    TERM_WORDS,
+    Arrays,
+    Job,
+    Order,
+    SlabVariant,
+    Term,
+)
+from numbapool._slabs.program import LOAD
+from numbapool._trees import bind, leaves, refill
+from numbapool.cpu.driver import unpack
+from numbapool.cpu.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.memory import advance, load, peek, poke, store
+from numbapool.cpu.slab_tiling import CpuMachine
+
+#: How many rows ahead of each load to ask for memory.
+_ROWS_AHEAD = 2
+
+
+class _Stretch(NamedTuple):
+    """Part of a row that is copied in one way: some equal pieces, evenly spaced."""
+
+    #: In the array. For padding it is negative.
+    there: Lanes
+    pitch: Lanes
+    pieces: Lanes
+    #: The elements in each piece, and the columns in all of them.
+    length: Lanes
+    columns: Lanes
+
+
+def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
+    """Return the part of the kernel that copies a slab to scratch memory."""
+    dtypes, lanes = variant.dtypes, machine.lanes
+    inline = inliner_for(lanes)
+
+    @inline
+    def find_row(job: Job, origin: Spot, layer: Lanes, row: Lanes) -> tuple[Lanes, Lanes]:
+        """Return where a slab's row starts in the array, or -1 for padding, and in the slab."""
+        frame = job.frame
+        (deep, has_layer), (down, has_row) = (
+            variant.cell_at(side, first + at * side.stride)
+            for side, first, at in zip(frame.sides, origin[1:], (layer, row), strict=False)
+        )
+        start = offset_of(frame.source_shape, (origin.plane, deep, down, 0, origin.channel))
+        return np.where(has_layer & has_row, start, -1), offset_of(frame.slab_shape, (layer, row))
+
+    @inline
+    def find_edges(job: Job, origin: Spot) -> tuple[Lanes, ...]:
+        """Return the slab's first column in the array, and its first one beyond."""
+        width = job.frame.sides[2]
+        return tuple(
+            np.minimum(ceil_divide(np.maximum(edge - origin.column, 0), width.stride), width.slab)
+            for edge in (0, width.cells)
+        )
+
+    @inline
+    def find_stretch(
+        job: Job, origin: Spot, edges: Any, row_start: Lanes, column: Lanes
+    ) -> _Stretch:
+        width, channels = job.frame.sides[2:]
+        position, left = origin.column + column * width.stride, width.slab - column
+        cell, shown = variant.cell_at(width, position)
+        columns = (
+            np.where(column < edges[0], edges[0], np.where(column < edges[1], edges[1], width.slab))
+            - column
+        )
+        if variant.repeats_cells:
+            columns = np.where(cell == position, columns, 1)
+        columns, shown = np.where(row_start < 0, left, columns), shown & (row_start >= 0)
+        joined = ~shown | (width.stride == 1) & (channels.slab == channels.cells)
+        return _Stretch(
+            np.where(shown, row_start + cell * channels.cells, -1),
+            width.stride * channels.cells,
+            np.where(joined, 1, columns),
+            np.where(joined, columns, 1) * channels.slab,
+            columns,
+        )
+
+    @inline
+    def copy_cells(job: Job, there: Lanes, here: Lanes) -> None:
+        shape, height = job.frame.source_shape, job.frame.sides[1]
+        ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
+        ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, 8 * lanes), 32 * lanes)
+        stored = [
+            load(array, dtype, math.prod(shape), there, lanes, ahead * dtype.itemsize)
+            for array, dtype in zip(job.arrays.source, dtypes.source, strict=True)
+        ]
+        for array, part in zip(job.arrays.scratch, variant.lift(job, stored), strict=True):
+            poke(array, here, part)
+
+    @inline
+    def copy_padding(job: Job, here: Lanes) -> None:
+        for source, array, dtype in zip(
+            job.arrays.padding, job.arrays.scratch, dtypes.padding, strict=True
+        ):
+            poke(array, here, peek(source, dtype, np.int64(0), lanes))
+
+    @part_of_kernel
+    def load_slab(job: Job, origin: Spot) -> None:
+        """Copy row by row. Whole registers are written, and later ones overwrite what ran over."""
+        depth, height, width, channels = job.frame.sides
+        edges = find_edges(job, origin)
+        for layer in range(depth.slab):
+            for row in range(height.slab):
+                row_start, start = find_row(job, origin, layer, row)
+                column = 0
+                while column < width.slab:
+                    stretch = find_stretch(job, origin, edges, row_start, column)
+                    here, there = start + column * channels.slab, stretch.there
+                    if there < 0:
+                        for lane in range(0, stretch.length, lanes):
+                            copy_padding(job, here + lane)
+                    else:
+                        for _ in range(stretch.pieces):
+                            for lane in range(0, stretch.length, lanes):
+                                copy_cells(job, there + lane, here + lane)
+                            here, there = here + stretch.length, there + stretch.pitch
+                    column += stretch.columns
+
+    return load_slab
+
+
+def _combiner(variant: SlabVariant, machine: CpuMachine, padded: bool) -> Callable[..., None]:
+    """Return the part of the kernel that does one step, on a slab with or without padding."""
+    formula, dtypes, strip = variant.formula, variant.dtypes, machine.strip
+    inline = inliner_for(machine.lanes)
+
+    @inline
+    def read_state(job: Job, start: Lanes) -> State:
+        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
+        return tuple(peek(array, dtype, start, strip) for array, dtype in pairs)
+
+    @inline
+    def empty_state() -> State:
+        return formula.empty(strip)
+
+    @inline
+    def find_weights(job: Job, corner: Spot, position: Lanes) -> Lanes:
+        """Return the column of the table of weights that a strip starts at."""
+        frame, channels = job.frame, job.frame.sides[3]
+        if not variant.weights_in_lanes:
+            return frame.channel.at(corner) if variant.weighted else None
+        return corner.channel // channels.tile * (channels.tile + strip) + position % channels.tile
+
+    def term_at(job: Job, position: Lanes, word: Lanes, column: Lanes) -> State:
+        term = Term(
+            *(
+                peek(job.arrays.program, dtypes.program, word + at).astype(np.int64)
+                for at in range(TERM_WORDS)
+            )
+        )
+        count = strip if variant.weights_in_lanes else None
+        addend = tuple(
+            peek(array, formula.result.exact, term.weight + column, count)
+            for array in job.arrays.weights
+        )
+        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
+        state = tuple(peek(array, dtype, term.start + position, strip) for array, dtype in pairs)
+        return formula.at_tap(state, term.label, addend, padded)
+
+    @inline
+    def add_term(job: Job, state: State, position: Lanes, word: Lanes, column: Lanes) -> State:
+        return formula.combine(state, term_at(job, position, word, column), job.parameter)
+
+    @inline
+    def write_state(job: Job, start: Lanes, state: State) -> None:
+        for array, part in zip(job.arrays.scratch, state, strict=True):
+            poke(array, start, part)
+
+    @part_of_kernel
+    def combine(job: Job, corner: Spot, order: Order) -> None:
+        """Keep a strip of states in registers while all its terms are added."""
+        _, height, width, channels = job.frame.sides
+        layers, rows, length = order.numbers
+        for layer in range(layers):
+            for row in range(rows):
+                start = (layer * height.slab + row) * width.slab * channels.slab
+                for position in range(start, start + length, strip):
+                    column = find_weights(job, corner, position)
+                    state = (
+                        read_state(job, order.target + position) if order.resumes else empty_state()
+                    )
+                    word = order.first
+                    while word < order.stop:
+                        state = add_term(job, state, position, word, column)
+                        word += TERM_WORDS
+                    write_state(job, order.target + position, state)
+
+    return combine
+
+
+def _storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
+    """Return the part of the kernel that finishes a tile's states and stores them."""
+    dtypes, lanes = variant.dtypes, machine.lanes
+    inline = inliner_for(lanes)
+
+    @inline
+    def clip_tile(job: Job, corner: Spot) -> tuple[Lanes, ...]:
+        """Return the layers and rows that exist, and a row's pieces and their length."""
+        sides = job.frame.sides
+        layers, rows, columns, channels = (
+            np.minimum(side.tile, side.results - at)
+            for side, at in zip(sides, corner[1:], strict=True)
+        )
+        joined = sides[3].tile == sides[3].results
+        return layers, rows, np.where(joined, 1, columns), np.where(joined, columns, 1) * channels
+
+    @inline
+    def find_piece(
+        job: Job, corner: Spot, place: Any, rows: Lanes, length: Lanes
+    ) -> tuple[Lanes, ...]:
+        """Return where a piece is in the slab and in the target, and how far a store may run."""
+        frame, (layer, row, column) = job.frame, place
+        spot = (
+            corner.plane,
+            corner.layer + layer,
+            corner.row + row,
+            corner.column + column,
+            corner.channel,
+        )
+        there = offset_of(frame.target_shape, spot)
+        whole_rows = length == math.prod(frame.target_shape[3:])
+        stop = there + length * np.where(whole_rows, rows - row, 1)
+        return offset_of(frame.slab_shape, place), there, stop
+
+    @inline
+    def store_lanes(
+        job: Job, corner: Spot, place: Any, states: Lanes, piece: Any, lane: Lanes
+    ) -> None:
+        here, there, stop = piece
+        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
+        state = tuple(peek(array, dtype, states + here + lane, lanes) for array, dtype in pairs)
+        across = lane.astype(np.int32) + np.arange(lanes, dtype=np.int32)
+        if (
+            not variant.one_channel
+        ):  # Lanes have no integer division. A row is short enough for this.
+            share = 1 / job.frame.sides[3].tile.astype(np.float32)
+            across = ((across.astype(np.float32) + 0.5) * share).astype(np.int32)
+        layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
+        results = variant.finish(job, state, (layer, row, column.astype(variant.index) + across))
+        for array, values in zip(job.arrays.target, results, strict=True):
+            store(array, stop, there + lane, values)
+
+    @part_of_kernel
+    def store_tile(job: Job, corner: Spot, states: int) -> None:
+        layers, rows, pieces, length = clip_tile(job, corner)
+        for layer in range(layers):
+            for row in range(rows):
+                for column in range(pieces):
+                    place = layer, row, column
+                    piece = find_piece(job, corner, place, rows, length)
+                    for lane in range(0, length, lanes):
+                        store_lanes(job, corner, place, states, piece, lane)
+
+    return store_tile
+
+
+def _blank_arrays(variant: SlabVariant) -> Arrays:
+    """Return the dtypes of a kernel's arrays. Its weights are a table for each part of an addend."""
+    formula, dtypes = variant.formula, variant.dtypes
+    parts = formula.addend(np.zeros(1, dtypes.weights)) if isinstance(formula, Weighted) else ()
+    return dtypes._replace(weights=tuple(part.dtype for part in parts))
+
+
+def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
+    """Return the function that computes one band of tiles."""
+    machine, blank = CpuMachine(variant.formula), _blank_arrays(variant)
+    inline, weighted, baked = inliner_for(machine.lanes), variant.weighted, (variant.baked, None)
+    load_slab, store_tile = _loader(variant, machine), _storer(variant, machine)
+    combine, combine_padded = (_combiner(variant, machine, padded) for padded in (False, True))
+
+    @inline
+    def open_job(packet: Any, band: Lanes) -> Job:
+        """Unpack the addresses, the parameter and the frame, and find this band's scratch memory."""
+        addresses, parameter, numbers = unpack(
+            packet, len(leaves(blank)), leaves(baked).count(None)
+        )
+        arrays = refill(blank, iter(addresses))
+        frame, scratch_cells = bind(baked, numbers, np.dtype(np.int64))
+        pairs = zip(arrays.scratch, blank.scratch, strict=True)
+        own = tuple(advance(array, dtype, band * scratch_cells) for array, dtype in pairs)
+        return Job(arrays._replace(scratch=own), parameter, frame)
+
+    @inline
+    def find_tile(job: Job, number: Lanes) -> Spot:
+        return job.frame.corner(number)
+
+    @inline
+    def read_order(job: Job, step: Lanes) -> Order:
+        words = (
+            peek(job.arrays.program, blank.program, step * ORDER_WORDS + at).astype(np.int64)
+            for at in range(ORDER_WORDS)
+        )
+        return refill(BLANK_ORDER, words)
+
+    @inline
+    def place_slab(job: Job, corner: Spot, order: Order) -> tuple[Spot, Lanes]:
+        return job.frame.place_slab(corner, order.numbers)
+
+    def slabs(packet: Any, band: int, first: int, last: int) -> None:
+        """Run the program on each of the tiles from `first` up to `last`."""
+        job = open_job(packet, band)
+        for number in range(first, last):
+            corner, padded, states = find_tile(job, number), False, 0
+            for step in range(job.frame.steps):
+                order = read_order(job, step)
+                if order.kind == LOAD:
+                    origin, padded = place_slab(job, corner, order)
+                    load_slab(job, origin)
+                elif weighted and padded:
+                    combine_padded(job, corner, order)
+                else:
+                    combine(job, corner, order)
+                states = order.target
+            store_tile(job, corner, states)
+
+    return slabs

@@ -1,0 +1,123 @@
+"""The gradient for weights on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._elements import Element
+from numbapool._grid import UNKNOWN_CHANNEL, Channel, Grid, Spot, position_of
+from numbapool._lanes import Lanes
+from numbapool._operand import host_array
+from numbapool._tally import SUMS, Tally, checked_offset, is_whole, names_a_cell, taps_of
+from numbapool._trees import bind, leaves
+from numbapool._variant import GENERAL
+from numbapool.cpu import driver
+from numbapool.cpu.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.memory import peek, poke
+from numbapool.cpu.threads import band_count
+
+_MOST_CHUNKS = 64
+_BLANK = GENERAL, UNKNOWN_CHANNEL, None
+
+
+class _Job(NamedTuple):
+    grad: Any
+    labels: Any
+    sums: Any
+    grid: Grid
+    channel: Channel
+    #: The pixels in a chunk. A pixel is a window's position with all its channels.
+    chunk: Lanes
+
+
+def tally_kernel(elements: tuple[Element, Element]) -> Callable[..., None]:
+    """Return the function that fills the bins of some chunks, for a gradient's and labels' types."""
+    grad, labels = elements
+    inline = inliner_for(1)
+
+    @inline
+    def open_job(packet: Any) -> _Job:
+        arrays, _, numbers = driver.unpack(packet, 3, len(leaves(_BLANK)))
+        return _Job(*arrays, *bind(_BLANK, numbers, np.dtype(np.int64)))
+
+    @inline
+    def start_row(job: _Job, chunk: Lanes, pixel: Lanes) -> tuple[Spot, Lanes, Lanes]:
+        """Return a pixel's spot, the pixels from there to the end of its row or chunk, and bins."""
+        grid, shape = job.grid, job.grid.window_shape
+        spot = Spot(*position_of(shape[:4], pixel), pixel * 0)
+        left = np.minimum(shape[3] - spot.column, (chunk + 1) * job.chunk - pixel)
+        first_bin = (chunk * job.channel.length + job.channel.at(spot)) * taps_of(grid)
+        return spot, np.where(spot.plane < grid.outer, left, 0), first_bin
+
+    @inline
+    def whole_at(job: _Job, spot: Spot, step: Lanes) -> Lanes:
+        return is_whole(job.grid, (spot.layer, spot.row, spot.column + step))
+
+    @inline
+    def read_offset(job: _Job, window: Lanes) -> Lanes:
+        return checked_offset(job.grid, peek(job.labels, labels.stored, window))
+
+    @inline
+    def on_a_cell(job: _Job, spot: Spot, step: Lanes, offset: Lanes) -> Lanes:
+        return names_a_cell(job.grid, (spot.layer, spot.row, spot.column + step), offset)
+
+    @inline
+    def add(job: _Job, window: Lanes, bin_number: Lanes) -> None:
+        value = grad.decode(peek(job.grad, grad.stored, window)).astype(SUMS)
+        poke(job.sums, bin_number, peek(job.sums, SUMS, bin_number) + value)
+
+    @part_of_kernel
+    def add_pixel(job: _Job, spot: Spot, step: int, pixel: int, first_bin: int) -> None:
+        grid, channel, whole = job.grid, job.channel, whole_at(job, spot, step)
+        taps = grid.depth.taps * grid.height.taps * grid.width.taps
+        # Counted and not divided out: the channel changes after every `pitch` inner elements.
+        number, left = 0, channel.pitch
+        for window in range(pixel * grid.inner, (pixel + 1) * grid.inner):
+            offset = read_offset(job, window)
+            if offset >= 0 and (whole or on_a_cell(job, spot, step, offset)):
+                add(job, window, first_bin + number * taps + offset)
+            left -= 1
+            if channel.place == 4 and left == 0:
+                number, left = (number + 1 if number + 1 < channel.length else 0), channel.pitch
+
+    def tally(packet: Any, band: int, first: int, last: int) -> None:
+        """Go through each chunk's windows in memory order."""
+        job = open_job(packet)
+        for chunk in range(first, last):
+            pixel, count = chunk * job.chunk, 1
+            while count > 0:
+                spot, count, first_bin = start_row(job, chunk, pixel)
+                for step in range(count):
+                    add_pixel(job, spot, step, pixel + step, first_bin)
+                pixel += count
+
+    return tally
+
+
+def prepare_tally(
+    task: Tally, device: object = None
+) -> tuple[int, Callable[[Sequence[int], object], None]]:
+    """Return the partial sums to allocate, and a function of gradients, labels, those and bins."""
+    pixels, bins, element = task.windows // task.grid.inner, task.bins, task.grad
+    chunks = min(pixels, task.chunks(_MOST_CHUNKS))
+    extents = [(task.windows, one.stored) for one in (element, task.labels)]
+    run = driver.launcher(
+        tally_kernel,
+        (element, task.labels),
+        chunks,
+        0.0,
+        [*task.numbers, -(-pixels // chunks)],
+        [*extents, (chunks * bins, SUMS)],
+    )
+
+    @np.errstate(all="ignore")
+    def launch(addresses: Sequence[int], stream: object) -> None:
+        sums = host_array(addresses[2], chunks * bins, SUMS).reshape(chunks, bins)
+        sums[:] = 0
+        run(addresses[:3], band_count(chunks, 8 * task.windows))
+        host_array(addresses[3], bins, element.stored)[:] = element.encode(task.sign * sums.sum(0))
+
+    return chunks * bins, launch
