@@ -1,10 +1,11 @@
 """Calls numbapool on either backend with NumPy arrays in and out, and forces kernel variants."""
 
+import math
 import os
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -15,6 +16,8 @@ from numpy.lib.array_utils import byte_bounds
 
 import numbapool
 from numbapool import _plans, _variant
+from numbapool._slabs import plan as slab_plan
+from numbapool._slabs import task as slab_task
 from numbapool.cpu import threads
 from numbapool.cuda import driver
 
@@ -100,13 +103,48 @@ def _forget_plans():
 
 
 @contextmanager
-def kernels(specialised=False, wide=False):
-    """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices."""
+def _planned_at_random(seed):
+    """Give slab kernels smaller tiles, more pieces and other groups of axes than they would get."""
+    rng, choose_tile, cut_window = (
+        np.random.default_rng(seed),
+        slab_plan.choose_tile,
+        slab_plan.cut_window,
+    )
+
+    def any_tile(machine, shape, most, halo, work):
+        tile = list(choose_tile(machine, shape, most, halo, work)[1])
+        for axis in rng.integers(4, size=2):
+            tile[axis] = int(rng.integers(tile[axis] // 3, tile[axis])) + 1
+        slab = [length + more for length, more in zip(tile, [*halo, 0], strict=True)]
+        return 1e9 * rng.random() ** 8, tuple(tile), tuple(slab)
+
+    def any_cut(axes, taps, inner, cells, short_row):
+        groups = cut_window(axes, taps, inner, cells, short_row)
+        axis, at = rng.integers(3), rng.integers(1, 8)
+        groups[axis] = [part for run in groups[axis] for part in (run[:at], run[at:]) if part]
+        return groups
+
     with (
-        mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62),
+        mock.patch.object(slab_plan, "choose_tile", any_tile),
+        mock.patch.object(slab_plan, "cut_window", any_cut),
+    ):
+        yield
+
+
+@contextmanager
+def kernels(specialised=False, wide=False, slabs=None, plan=None):
+    """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices.
+
+    `slabs` sends boxes to the slab kernels or keeps them away. `plan` seeds random slab plans.
+    """
+    overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
+    with (
+        mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised or slabs else 2**62),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
+        mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
+        nullcontext() if plan is None else _planned_at_random(plan),
     ):
         _forget_plans()
         try:

@@ -5,7 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from tests import reference
+from tests import morphology_reference, reference
 
 
 def assert_same(actual, expected):
@@ -137,3 +137,34 @@ def check_norm(backend, x, geometry, grad, p, give_y=False):
         grad.dtype,
         growth * epsilon * scale,
     )
+
+
+def check_morphology(backend, x, element, largest):
+    y = (backend.dilate if largest else backend.erode)(x, **element.keywords())
+    assert_same(y, morphology_reference.extreme(x, element, largest)[0])
+
+
+def check_compound(backend, x, element, name):
+    y = getattr(backend, name)(x, **element.keywords(geometry=False))
+    assert_same(y, morphology_reference.compound(name, x, element))
+
+
+def check_morphology_gradients(backend, x, element, grad, largest, saved):
+    name, keywords = "dilate" if largest else "erode", element.keywords(border=False)
+    if saved:
+        found = getattr(backend, name)(x, **keywords, return_offsets=True)
+        for actual, expected in zip(
+            found, morphology_reference.extreme(x, element, largest), strict=True
+        ):
+            assert_same(actual, expected)
+        keywords["offsets"] = found[1]
+    dx, dw = morphology_reference.gradients(grad, x, element, largest)
+    x_scale, w_scale = morphology_reference.gradients(_magnitudes(grad), x, element, largest)
+    arguments = grad, x.shape if saved else x
+    error = math.prod(element.shape) * _work_epsilon(grad.dtype) * x_scale
+    assert_close(
+        getattr(backend, f"{name}_backward")(*arguments, **keywords), dx, grad.dtype, error
+    )
+    if dw is not None:
+        found = getattr(backend, f"{name}_backward_weights")(*arguments, **keywords)
+        assert_close(found, dw, grad.dtype, grad.size * 2.0**-52 * abs(w_scale))

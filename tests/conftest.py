@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,6 +24,9 @@ def _has_gpu():
 if not _has_gpu():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
+
+if SIMULATED:  # The simulator polls its threads, and by default holds the GIL for 5 ms each time.
+    sys.setswitchinterval(1e-4)
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)

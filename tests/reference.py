@@ -31,7 +31,7 @@ class Window:
     padded_taps: int
 
 
-def _padding(padding, length, extent, stride):
+def padding_pair(padding, length, extent, stride):
     if not isinstance(padding, str):
         return padding
     needed = max((math.ceil(length / stride) - 1) * stride + extent - length, 0)
@@ -46,7 +46,7 @@ def _padding(padding, length, extent, stride):
 def _along(length, taps, stride, padding, dilation, ceil_mode):
     """For each window on one axis: its (tap, cell) pairs, and its taps within the padding."""
     extent = dilation * (taps - 1) + 1
-    before, after = _padding(padding, length, extent, stride)
+    before, after = padding_pair(padding, length, extent, stride)
     starts, start = [], -before
     while start + extent <= length + after:
         starts.append(start)

@@ -1,13 +1,14 @@
 """Hypothesis strategies for shapes, geometries and arrays."""
 
 import math
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from tests import reference
+from tests import morphology_reference, reference
 from tests.reference import Geometry
 
 FLOATS = [np.dtype(one) for one in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)]
@@ -111,3 +112,59 @@ divisions = st.sampled_from(
     [{}, {}, {"count_include_pad": True}, {"divisor": 4}, {"divisor": -3}, {"divisor": 0.1}]
 )
 powers = st.sampled_from([2, 1, math.inf, 3, 1.5, 0.5, 40])
+
+
+MODES = ["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
+
+
+@st.composite
+def _weights(draw, shape, axes, taps, dtype):
+    """Draw weights that are shared, or that line up with trailing axes and may vary along one."""
+    pooled = [axis % len(shape) for axis in axes]
+    unpooled = [axis for axis in range(len(shape)) if axis not in pooled]
+    if unpooled and draw(st.integers(0, 2)):
+        channel = draw(st.sampled_from(unpooled))
+        lengths = [shape[axis] if axis == channel else 1 for axis in range(len(shape))]
+        for axis, length in zip(pooled, taps, strict=True):
+            lengths[axis] = length
+        taps = tuple(lengths[draw(st.integers(0, min(channel, *pooled))) :])
+    kinds = [np.dtype(np.int64), FLOATS[1]] + [dtype] * 3 * (dtype != bool)
+    return draw(arrays(taps, st.sampled_from(kinds) | st.sampled_from(FLOATS + INTEGERS)))
+
+
+@st.composite
+def morphology_cases(draw, kind, modes=MODES, geometry=True, dtypes=dtypes):
+    """Return an array and a "box", a "footprint" or "weights": even, hollow or oversized ones too."""
+    rank = draw(st.sampled_from([2, 3, 1, 3, 4, 4, 5]))
+    axes = draw(st.permutations(range(rank)))[: draw(st.sampled_from([2, 1, 2, 3]))]
+    shape = [draw(st.integers(1, 6 if axis in axes else 3)) for axis in range(rank)]
+    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([9, 2, 3, 5, 17, 35, 70]))
+    taps = [draw(st.integers(1, 5 if len(axes) < 3 else 3)) for _ in axes]
+    taps[draw(st.integers(0, len(axes) - 1))] = draw(st.sampled_from([3, 1, 2, 4, 7, 12, 21]))
+    dilation = tuple(draw(st.sampled_from([1, 1, 1, 1, 2, 3])) for _ in axes)
+    placing = {}
+    if geometry and draw(st.booleans()):
+        pairs = []
+        for axis, count, spread in zip(axes, taps, dilation, strict=True):
+            before, after = (draw(st.sampled_from([0, 1, 2, 7])) for _ in "ab")
+            missing = max(0, spread * (count - 1) + 1 - shape[axis] - before - after)
+            pairs.append((before + missing // 2, after + missing - missing // 2))
+        placing = {
+            "stride": tuple(draw(st.sampled_from([1, 2, 1, 3, 4, 11])) for _ in axes),
+            "padding": draw(st.sampled_from([tuple(pairs)] * 3 + ["same", "causal"])),
+        }
+    axes = tuple(axis - rank * draw(st.booleans()) for axis in axes)
+    element = morphology_reference.Element(axes, tuple(taps), dilation, **placing)
+    windows = math.prod(morphology_reference.output_shape(shape, element))
+    assume(max(windows, math.prod(shape)) <= 500 and windows * math.prod(taps) <= 6000)
+
+    x, footprint, weights = draw(arrays(tuple(shape), dtypes)), None, None
+    if kind == "footprint" or (kind == "weights" and draw(st.booleans())):
+        rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+        footprint = rng.random(taps) < draw(st.sampled_from([0.85, 0.5, 0.15]))
+        footprint.flat[rng.integers(footprint.size)] = True
+    if kind == "weights":
+        weights = draw(_weights(shape, axes, tuple(taps), x.dtype))
+    cvals = [1.5, -2, np.nan, np.inf] if reference.is_float(x.dtype) else [1, 0]
+    border = {"mode": draw(st.sampled_from(modes)), "cval": draw(st.sampled_from(cvals))}
+    return x, replace(element, footprint=footprint, weights=weights, **border)

@@ -8,19 +8,23 @@ import numbapool
 from tests import checks, reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
 
-KINDS = ["general", "specialised", "wide"]
+KINDS = ["general", "specialised", "wide", "slabs"]
 
 
 def check_many(backend, kind, check, **options):
     """Draw cases and `options`. Where each case costs a compile, there are fewer."""
     compiled = not isinstance(backend, Simulator)
-    share = {"general": 1, "specialised": 0.15, "wide": 0.06}[kind] if compiled else 0.7
+    shares = {"general": 1, "specialised": 0.15, "wide": 0.06, "slabs": 0.12}
+    share = shares[kind] if compiled else 0.2 if kind == "slabs" else 0.7
 
     @settings(max_examples=int(settings.default.max_examples * share))
-    @given(strategies.cases(), st.booleans(), st.fixed_dictionaries(options))
-    def run(case, baked, drawn):
+    @given(strategies.cases(), st.booleans(), st.integers(0, 2**16), st.fixed_dictionaries(options))
+    def run(case, baked, plan, drawn):
         with kernels(
-            specialised=kind == "specialised" or (kind == "wide" and baked), wide=kind == "wide"
+            specialised=kind == "specialised" or (kind == "wide" and baked),
+            wide=kind == "wide",
+            slabs=kind == "slabs",
+            plan=plan,
         ):
             check(backend, *case, **drawn.pop("division", {}), **drawn)
 

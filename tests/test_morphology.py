@@ -1,0 +1,114 @@
+"""Morphology equals the plain loops on both backends, and obeys its laws."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import checks, reference, strategies
+from tests import morphology_reference as plain
+from tests.backends import BACKENDS, Simulator, kernels
+
+COMPOUNDS = ["opening", "closing", "white_tophat", "black_tophat", "morphological_gradient"]
+#: A seed for random tiles and cuts, or None for the planner's own.
+PLANS = st.none() | st.integers(0, 2**16) | st.integers(0, 2**16).map(int)
+
+
+def examples(backend, share):
+    """The simulator is slow for each cell, and a compiler for each new dtype."""
+    share *= 0.6 if isinstance(backend, Simulator) else 1
+    return settings(max_examples=int(settings.default.max_examples * share))
+
+
+@pytest.mark.parametrize("kind", ["box", "footprint", "weights"])
+def test_dilation_and_erosion(backend, kind):
+    @examples(backend, 0.4 if kind == "weights" else 0.6)
+    @given(strategies.morphology_cases(kind), st.booleans(), PLANS)
+    def run(case, largest, plan):
+        with kernels(plan=plan):
+            checks.check_morphology(backend, *case, largest)
+
+    run()
+
+
+@pytest.mark.parametrize("kind", ["footprint", "weights"])
+def test_offsets_and_gradients(backend, kind):
+    @examples(backend, 0.25)
+    @given(
+        strategies.morphology_cases(kind, modes=["ignore"]),
+        st.booleans(),
+        st.booleans(),
+        PLANS,
+        st.data(),
+    )
+    def run(case, largest, saved, plan, data):
+        x, element = case
+        grad = data.draw(strategies.arrays(plain.output_shape(x.shape, element), strategies.floats))
+        with kernels(plan=plan):
+            checks.check_morphology_gradients(backend, x, element, grad, largest, saved)
+
+    run()
+
+
+def test_compound_operations(backend):
+    cases = st.sampled_from(["box", "footprint", "weights"]).flatmap(
+        lambda kind: strategies.morphology_cases(kind, geometry=False)
+    )
+
+    @examples(backend, 0.3)
+    @given(cases, st.sampled_from(COMPOUNDS), PLANS)
+    def run(case, name, plan):
+        with kernels(plan=plan):
+            checks.check_compound(backend, *case, name)
+
+    run()
+
+
+def test_a_flat_opening_is_idempotent_and_never_above_x(backend):
+    cases = strategies.morphology_cases(
+        "footprint",
+        ["ignore", "wrap"],
+        geometry=False,
+        dtypes=st.sampled_from([np.uint8, np.float32]),
+    )
+
+    @examples(backend, 0.2)
+    @given(cases)
+    def run(case):
+        x, keywords = np.nan_to_num(case[0]), case[1].keywords(geometry=False)
+        for operation, bounded in (
+            (backend.opening, np.less_equal),
+            (backend.closing, np.greater_equal),
+        ):
+            y = operation(x, **keywords)
+            assert bounded(y, x).all()
+            checks.assert_same(operation(y, **keywords), y)
+
+    run()
+
+
+@pytest.mark.parametrize("kind", ["footprint", "weights"])
+def test_erosion_is_the_dual_of_dilation(backend, kind):
+    @examples(backend, 0.2)
+    @given(strategies.morphology_cases(kind, dtypes=st.sampled_from([np.int16, np.float32])))
+    def run(case):
+        x, element = case
+        floating = reference.is_float(plain.result_dtype(x, element))
+        flip = np.negative if floating else np.invert  # Both reverse the order of their whole type.
+        x, keywords = x.astype(plain.result_dtype(x, element)), element.keywords()
+        dual = backend.dilate(flip(x), **keywords | {"cval": flip(element.cval)})
+        checks.assert_same(backend.erode(x, **keywords), flip(dual))
+
+    run()
+
+
+@settings(max_examples=settings.default.max_examples // 5)
+@given(strategies.morphology_cases("weights", ["ignore"], dtypes=st.just(np.float32)), PLANS)
+def test_the_backends_pick_the_same_taps(case, plan):
+    x, element = case
+    with kernels(plan=plan):
+        cpu, cuda = (
+            one.erode(x, **element.keywords(), return_offsets=True) for one in BACKENDS.values()
+        )
+    for a, b in zip(cpu, cuda, strict=True):
+        checks.assert_same(a, b)
