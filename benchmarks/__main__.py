@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 
-from benchmarks import contenders, report, timing
-from benchmarks.rows import ROWS, Row
+from benchmarks import morphology, pooling, report, timing
+from benchmarks.contest import UnsupportedError
+from benchmarks.rows import ROWS, SWEEP, Pooling, Row
+
+_PEERS = list(pooling.CPU_PEERS | morphology.CPU_PEERS | morphology.GPU_PEERS)
 
 
 def _progress(text: str) -> None:
@@ -23,45 +26,36 @@ def _progress(text: str) -> None:
 
 
 def _check(name: str, result: Any, expected: Any) -> None:
-    tensor = torch.as_tensor(result).to_dense()
-    torch.testing.assert_close(tensor, expected, rtol=1e-4, atol=1e-5, msg=lambda m: f"{name}: {m}")
+    tensor = torch.as_tensor(result, device=expected.device).to_dense()
+    tolerance = {"rtol": 1e-4, "atol": 1e-5} if expected.is_floating_point() else {}
+    torch.testing.assert_close(tensor, expected, **tolerance, msg=lambda m: f"{name}: {m}")
 
 
-def _traffic(row: Row, cells: int, windows: int) -> list[timing.Traffic]:
-    # An L2 gradient also reads the input and the forward result.
-    backward = (2 * windows + cells if row.operation == "l2" else windows), cells
-    return [(cells, windows), backward] if row.train else [(cells, windows)]
-
-
-def measure(row: Row, gpu: bool, peers: dict[str, Any], counter: str) -> dict[str, Any]:
+def measure(row: Row, gpu: bool, peers: list[str], counter: str) -> dict[str, Any]:
     """Time one row."""
-    torch.manual_seed(0)
-    x = torch.randn(
-        row.shape(gpu), dtype=getattr(torch, row.dtype), device="cuda" if gpu else "cpu"
+    contest = (
+        pooling.contest(row, gpu) if isinstance(row, Pooling) else morphology.contest(row, gpu)
     )
-    if row.channels_last:
-        x = x.contiguous(memory_format=torch.channels_last)
-    grad = torch.randn_like(contenders.torch_function(row)(x))
-    expected = contenders.eager(row, x, grad)()
-
     times = {}
-    for name, prepare in {"numbapool": contenders.ours, **peers}.items():
+    for name, prepare in contest.entrants.items():
+        if name not in ("numbapool", *peers):
+            continue
         _progress(f"{counter} {row.name}: {name}")
         try:
-            call = prepare(row, x, grad)
-            _check(name, call(), expected)
+            call = prepare()
+            _check(name, call(), contest.expected)
         except Exception as error:
             if name == "numbapool":
                 raise
-            if not isinstance(error, contenders.UnsupportedError | ModuleNotFoundError):
+            if not isinstance(error, UnsupportedError | ModuleNotFoundError):
                 print(f"\n{name} is left out of {row.name}: {error!r:.200}", file=sys.stderr)
             continue
         times[name] = timing.milliseconds(call, gpu)
 
     _progress(f"{counter} {row.name}: floor")
-    ours, floor = times.pop("numbapool"), timing.floor(_traffic(row, x.nbytes, grad.nbytes), gpu)
+    ours, floor = times.pop("numbapool"), timing.floor(contest.traffic, gpu)
     speed_up = min(times.values()) / ours if times else None
-    most_floors, least_speed_up = row.target(gpu)
+    most_floors, least_speed_up = row.targets[gpu]
     return {
         "row": row.name,
         "shape": row.shape(gpu),
@@ -79,7 +73,9 @@ def main() -> None:
     """Run the command line."""
     names = [row.name for row in ROWS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--sweep", action="store_true", help="time boxes and disks of growing size")
+    choice.add_argument(
         "--rows",
         nargs="+",
         choices=names,
@@ -88,7 +84,7 @@ def main() -> None:
         help=f"any of: {' '.join(names)}",
     )
     parser.add_argument(
-        "--peers", nargs="*", choices=contenders.CPU_PEERS, help="default: all that are installed"
+        "--peers", nargs="*", choices=_PEERS, default=_PEERS, help="default: all that are installed"
     )
     parser.add_argument("--gpu", action="store_true", help="time the CUDA backend")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -98,13 +94,10 @@ def main() -> None:
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
-    known = contenders.GPU_PEERS if options.gpu else contenders.CPU_PEERS
-    peers = {
-        name: peer for name, peer in known.items() if options.peers is None or name in options.peers
-    }
-    rows = [row for row in ROWS if row.name in options.rows]
+    rows = SWEEP if options.sweep else [row for row in ROWS if row.name in options.rows]
     results = [
-        measure(row, options.gpu, peers, f"[{at}/{len(rows)}]") for at, row in enumerate(rows, 1)
+        measure(row, options.gpu, options.peers, f"[{at}/{len(rows)}]")
+        for at, row in enumerate(rows, 1)
     ]
     _progress("")
     machine = report.machine(options.gpu)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
@@ -27,9 +28,10 @@ def machine(gpu: bool) -> dict[str, Any]:
         "threads": numba.get_num_threads(),
         "numbapool": numbapool.__version__,
     }
-    for package in ("numba", "numba-cuda", "numpy", "torch", "onnxruntime", "openvino"):
-        with suppress(metadata.PackageNotFoundError):
-            facts[package] = metadata.version(package)
+    with suppress(metadata.PackageNotFoundError):
+        facts["numba-cuda"] = metadata.version("numba-cuda")
+    used = "numba", "numpy", "torch", "onnxruntime", "openvino", "cv2", "scipy", "cupy"
+    facts |= {name: sys.modules[name].__version__ for name in used if name in sys.modules}
     return facts
 
 

@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+#: No slower than the fastest peer. The rest is noise.
+_AS_FAST = 0.95
+
+
+class Target(NamedTuple):
+    """The most floors, and the least speed-up on the fastest peer."""
+
+    floors: float = math.inf
+    speed_up: float = _AS_FAST
+
+
+def _both(*limits: float) -> tuple[Target, Target]:
+    return Target(*limits), Target(*limits)
+
+
+def _faster(cpu: float, gpu: float) -> tuple[Target, Target]:
+    return Target(speed_up=cpu), Target(speed_up=gpu)
 
 
 @dataclass(frozen=True)
-class Row:
-    """One workload. A training row is a forward pass and then a backward pass."""
+class Pooling:
+    """One pooling workload. A training row is a forward pass and then a backward pass."""
 
     name: str
     operation: str  # "max", "mean" or "l2"
@@ -20,6 +40,8 @@ class Row:
     channels_last: bool = False
     dtype: str = "float32"
     train: bool = False
+    #: On the CPU and on the GPU.
+    targets: tuple[Target, Target] = (Target(1.5), Target(1.25))
 
     @property
     def geometry(self) -> tuple[int, int, int]:
@@ -30,26 +52,76 @@ class Row:
         """Return the input's shape with channels second, whatever its memory order."""
         return self.batch[gpu], *self.item
 
-    def target(self, gpu: bool) -> tuple[float, float]:
-        """Return the most floors, and the least speed-up on the fastest peer (5% is noise)."""
-        if self.train:
-            return (1.5 if gpu else 2.0), 2.0
-        return (1.25 if gpu else 1.5), 0.95
+    def trained(self) -> Pooling:
+        """Return the training row for this one."""
+        return replace(
+            self, name=f"{self.name}-train", train=True, targets=(Target(2, 2), Target(1.5, 2))
+        )
 
 
-_RESNET = Row("resnet", "max", 3, 2, 1, (32, 128), (64, 112, 112))
-_INCEPTION = Row("inception", "mean", 3, 1, 1, (64, 256), (288, 35, 35))
+@dataclass(frozen=True)
+class Dilation:
+    """One dilation that keeps its input's shape."""
+
+    name: str
+    #: "box" and its size, "round" and its radius, or "weights" and their size, for NHWC.
+    element: str
+    size: int
+    dtype: str
+    #: On the CPU and on the GPU.
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    targets: tuple[Target, Target] = _both()
+
+    def shape(self, gpu: bool) -> tuple[int, ...]:
+        """Return the input's shape."""
+        return self.shapes[gpu]
+
+
+Row = Pooling | Dilation
+
+
+def _cubes(cpu: int, gpu: int, rank: int = 2) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return (cpu,) * rank, (gpu,) * rank
+
+
+_RESNET = Pooling("resnet", "max", 3, 2, 1, (32, 128), (64, 112, 112))
+_INCEPTION = Pooling("inception", "mean", 3, 1, 1, (64, 256), (288, 35, 35))
 _L2 = replace(_RESNET, name="l2", operation="l2", padding=0)
 
-ROWS = (
+ROWS: tuple[Row, ...] = (
     _RESNET,
     replace(_RESNET, name="resnet-nhwc", channels_last=True),
     replace(_RESNET, name="resnet-half", channels_last=True, dtype="float16", batch=(32, 256)),
-    replace(_RESNET, name="resnet-train", train=True),
-    Row("vgg", "max", 2, 2, 0, (16, 64), (128, 112, 112)),
+    _RESNET.trained(),
+    Pooling("vgg", "max", 2, 2, 0, (16, 64), (128, 112, 112)),
     _INCEPTION,
-    replace(_INCEPTION, name="inception-train", train=True),
+    _INCEPTION.trained(),
     _L2,
-    replace(_L2, name="l2-train", train=True),
-    Row("video", "max", 2, 2, 0, (2, 8), (64, 16, 112, 112)),
+    _L2.trained(),
+    Pooling("video", "max", 2, 2, 0, (2, 8), (64, 16, 112, 112)),
+    Pooling("spp", "max", 13, 1, 6, (64, 256), (512, 20, 20), targets=_both(4, 2)),
+    Dilation("box3", "box", 3, "uint8", _cubes(4096, 16384), _both(2)),
+    Dilation("box31", "box", 31, "float32", _cubes(4096, 8192), _both(4, 1.5)),
+    Dilation("disk7", "round", 7, "uint8", _cubes(4096, 8192), _faster(3, 20)),
+    Dilation("disk25", "round", 25, "uint16", _cubes(2048, 4096), _faster(10, 30)),
+    Dilation("ball5", "round", 5, "uint16", _cubes(128, 256, 3), _faster(50, 10)),
+    Dilation(
+        "weighted",
+        "weights",
+        5,
+        "float32",
+        ((4, 256, 256, 32), (32, 256, 256, 32)),
+        _faster(2, 1.5),
+    ),
+)
+#: How time grows with an element's size.
+SWEEP: tuple[Row, ...] = (
+    *(
+        Dilation(f"box {size}", "box", size, "float32", _cubes(4096, 8192))
+        for size in (3, 7, 9, 15, 31, 61, 101, 301)
+    ),
+    *(
+        Dilation(f"disk {radius}", "round", radius, "uint16", _cubes(2048, 4096))
+        for radius in (1, 3, 6, 12, 25, 50)
+    ),
 )

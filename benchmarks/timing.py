@@ -14,6 +14,7 @@ import torch
 
 #: The bytes that one pass reads, and the bytes that it writes.
 Traffic = tuple[int, int]
+_GPU_REPEATS = 20
 
 
 def _cpu_sample(call: Callable[[], Any]) -> float:
@@ -22,25 +23,28 @@ def _cpu_sample(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def _gpu_sample(call: Callable[[], Any], repeats: int = 20) -> float:
+def _gpu_sample(call: Callable[[], Any]) -> float:
     """Time calls made back to back, so that host time shows if it cannot keep the GPU busy."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     call()
     start.record()
-    for _ in range(repeats):
+    for _ in range(_GPU_REPEATS):
         call()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / repeats / 1000
+    return start.elapsed_time(end) / _GPU_REPEATS / 1000
 
 
 def milliseconds(call: Callable[[], Any], gpu: bool, budget: float = 0.5) -> float:
-    """Return the median time of a warm call, over `budget` seconds and at least five samples."""
+    """Return the median time of a warm call, over `budget` seconds.
+
+    There are at least five samples, unless they would take several seconds.
+    """
     sample = _gpu_sample if gpu else _cpu_sample
     time.sleep(0.1)  # The last contender's threads may still be spinning.
-    sample(call)
+    least = 5 if sample(call) * (_GPU_REPEATS if gpu else 1) < 1 else 1
     samples, deadline = [], time.perf_counter() + budget
-    while len(samples) < 5 or time.perf_counter() < deadline:
+    while len(samples) < least or time.perf_counter() < deadline:
         samples.append(sample(call))
     return 1000 * statistics.median(samples)
 

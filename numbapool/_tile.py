@@ -8,6 +8,7 @@ Lanes are ordered by position, then by channel.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -57,6 +58,8 @@ class Tile:
     per_register: int = 1
     #: Whether the tile covers its axis, so that its position is a constant.
     whole: bool = False
+    #: If the channels are really neighbours in a row: the lanes by which each tap shifts them.
+    sideways: tuple[int, ...] = ()
 
     @cached_property
     def _sources(self) -> list[list[tuple[int, int]]]:
@@ -137,6 +140,19 @@ class Tile:
             lane = np.where(idle | ~live[result], -1, position * self.channels + channel)
             rounds.append(Round(position, lane, tap, live[result]))
         return rounds
+
+    def shifted(self, strips: Sequence[State]) -> list[State]:
+        """Turn the strips of neighbouring columns into one strip for each `sideways` tap."""
+        position, channel = np.divmod(np.arange(self.strip_lanes), self.channels)
+        terms = []
+        for shift in self.sideways:
+            column, source = np.divmod(channel + shift, self.channels)
+            lane = position * self.channels + source
+            pairs = zip(strips[column.min()], strips[column.max()], strict=True)
+            terms.append(
+                tuple(np.where(column == column.min(), a[lane], b[lane]) for a, b in pairs)
+            )
+        return terms
 
     def run(self, axis: Axis, position: Lanes) -> Run:
         """Link the tile that starts at `position` to the start of each strip that it needs."""

@@ -112,10 +112,13 @@ def _planned_at_random(seed):
     )
 
     def any_tile(machine, shape, most, halo, work):
-        tile = list(choose_tile(machine, shape, most, halo, work)[1])
+        chosen = choose_tile(machine, shape, most, halo, work)
+        tile = list(chosen[1])
         for axis in rng.integers(4, size=2):
             tile[axis] = int(rng.integers(tile[axis] // 3, tile[axis])) + 1
         slab = [length + more for length, more in zip(tile, [*halo, 0], strict=True)]
+        if machine.scratch(tile, slab, work) > machine.capacity:
+            return chosen
         return 1e9 * rng.random() ** 8, tuple(tile), tuple(slab)
 
     def any_cut(axes, taps, inner, cells, short_row):

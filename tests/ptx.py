@@ -18,7 +18,7 @@ def _sources():
     sources = []
 
     def note(task, device):
-        sources.append(kernel_source(variant_for(task, aligned=True)))
+        sources.append(kernel_source(variant_for(task, aligned=True)[1]))
         return prepare(task, device)
 
     with mock.patch("numbapool.cpu.prepare", note):

@@ -128,7 +128,7 @@ def _weights(draw, shape, axes, taps, dtype):
         for axis, length in zip(pooled, taps, strict=True):
             lengths[axis] = length
         taps = tuple(lengths[draw(st.integers(0, min(channel, *pooled))) :])
-    kinds = [np.dtype(np.int64), FLOATS[1]] + [dtype] * 3 * (dtype != bool)
+    kinds = [np.dtype(np.int64), FLOATS[1]] + [dtype] * 3 * (dtype.kind != "b")
     return draw(arrays(taps, st.sampled_from(kinds) | st.sampled_from(FLOATS + INTEGERS)))
 
 

@@ -78,6 +78,10 @@ class Weighted(Extreme):
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         return super().combine(a, b, parameter)[0], a[1]
 
+    def combine_numbers(self, a: State, b: State) -> State:
+        """Do as `combine`, knowing that there is no NaN."""
+        return np.where(a[0] > b[0] if self.largest else a[0] < b[0], a[0], b[0]), a[1]
+
 
 @dataclass(frozen=True)
 class WeightedWinner(Weighted, SlidingWinner):

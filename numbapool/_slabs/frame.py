@@ -10,7 +10,7 @@ import numpy as np
 
 from numbapool._formulas.base import Reduction, State
 from numbapool._formulas.weighted import Weighted
-from numbapool._grid import UNKNOWN_AXIS, UNKNOWN_CHANNEL, Axis, Channel, Grid, Spot, position_of
+from numbapool._grid import UNKNOWN_AXIS, UNKNOWN_CHANNEL, Axis, Channel, Grid, Spot
 from numbapool._lanes import Lanes
 from numbapool._stencil import source_cell
 from numbapool._trees import leaves
@@ -69,9 +69,9 @@ class Frame(NamedTuple):
             (side.results + side.tile - 1) // side.tile for side in self.sides
         )
 
-    def corner(self, number: Lanes) -> Spot:
-        """Return a tile's first result."""
-        plane, *rest = position_of(self.tile_counts, number)
+    def corner(self, tile: Sequence[Lanes]) -> Spot:
+        """Return the first result of a tile, given its number along each axis."""
+        plane, *rest = tile
         return Spot(plane, *(at * side.tile for at, side in zip(rest, self.sides, strict=True)))
 
     def place_slab(self, corner: Spot, shift: Sequence[Lanes]) -> tuple[Spot, Lanes]:
@@ -121,6 +121,8 @@ class Term(NamedTuple):
     label: Lanes
     #: Where the tap's weight is.
     weight: Lanes
+    #: How many taps below each other it stands for: at most `Machine.joined_taps`.
+    taps: Lanes
 
 
 BLANK_ORDER = Order(0, 0, 0, 0, 0, (0, 0, 0))
@@ -186,7 +188,8 @@ class SlabVariant:
         """Return the cell that a position on a padded axis shows, and whether it shows one."""
         if self.repeats_cells:
             return source_cell(position, side.cells, side.period, side.turn), np.True_
-        return position, (position >= 0) & (position < side.cells)
+        unsigned = f"u{position.dtype.itemsize}"  # Then a negative position is beyond the end.
+        return position, position.view(unsigned) < side.cells.view(unsigned)
 
     def lift(self, job: Job, stored: Sequence[Lanes]) -> State:
         """Make a state of what was loaded from the source."""

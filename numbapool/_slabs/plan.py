@@ -23,6 +23,7 @@ from numbapool._slabs.frame import (
     Order,
     Side,
     SlabVariant,
+    Term,
 )
 from numbapool._slabs.program import GATHER, LOAD, Piece, Step
 from numbapool._slabs.task import SlabTask, label_steps
@@ -82,7 +83,7 @@ def _steps(task: SlabTask, machine: Machine, piece: Piece) -> Iterator[Step]:
     if not part.any():
         return iter(())
     if task.weights.span:
-        return program.tap_steps(piece, part)
+        return program.tap_steps(piece, part, machine.joined_taps)
     return program.run_steps(piece, part, machine.in_place)
 
 
@@ -94,17 +95,19 @@ def _draft(task: SlabTask, machine: Machine, group: Sequence[int]) -> _Draft | N
         for at, axis in enumerate(grid.axes)
     ]
     taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
-    buffers = 1 + (not task.weights.span) * (2 - machine.in_place)
-    room = machine.capacity // (buffers + 1) - 2 * machine.strip
-    groups = cut_window(axes, taps, grid.inner, room, machine.short_row)
-    joint = sum(not axis.idle for axis in axes) > 1
-    if boxed and joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
-        return None
-    pieces = list(itertools.product(*groups))
-    steps = [step for piece in pieces for step in _steps(task, machine, piece)]
-    shape, work = (grid.outer, *(axis.windows for axis in axes), grid.inner), Work.of(steps)
+    shape = grid.outer, *(axis.windows for axis in axes), grid.inner
     most = [machine.most_across(at, task.weights.channel) or shape[at] for at in (1, 2)]
-    cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
+    joint = boxed and sum(not axis.idle for axis in axes) > 1
+    # How many buffers a program needs is known only once it is written. So guess, and try again.
+    room, cost = machine.capacity // (2 if machine.in_place or task.weights.span else 3), math.inf
+    while cost == math.inf:
+        groups, room = cut_window(axes, taps, grid.inner, room, machine.short_row), room // 2
+        if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
+            return None
+        pieces = list(itertools.product(*groups))
+        steps = [step for piece in pieces for step in _steps(task, machine, piece)]
+        work = Work.of(steps)
+        cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
     if group[0] > 0 and not all(axis.idle for axis in grid.axes[: group[0]]):
         cost += machine.relay_cost * math.prod(axis.cells for axis in axes) * shape[0] * shape[4]
     return _Draft(cost, axes, steps, work, tile, slab)
@@ -129,12 +132,12 @@ def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
 
 def _write_program(task: SlabTask, machine: Machine, draft: _Draft) -> NDArray[np.int64]:
     """Turn steps in taps and buffers into words in cells, for a slab of a known shape."""
-    axes, slab, table = draft.axes, draft.slab, machine.table(draft.slab)
+    axes, slab, table = draft.axes, draft.slab, int(machine.table(draft.tile, draft.slab))
     pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
     per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
     orders, terms = [], []
     word, resumes = len(draft.steps) * ORDER_WORDS, False
-    for kind, piece, shifts, covered, buffer in draft.steps:
+    for kind, piece, shifts, covered, buffer, joined in draft.steps:
         taps = shifts[:, 1:] * [run.step for run in piece]
         if kind == GATHER:
             taps += [run.start for run in piece]
@@ -150,7 +153,9 @@ def _write_program(task: SlabTask, machine: Machine, draft: _Draft) -> NDArray[n
             extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
             numbers = machine.region(extent, slab)
         starts = shifts @ [table, *pitches]
-        terms.append(np.column_stack([starts, taps @ per_tap + [0, task.weights.origin]]).ravel())
+        labels, weights = (taps @ per_tap).T
+        fields = np.broadcast_arrays(*Term(starts, labels, weights + task.weights.origin, joined))
+        terms.append(np.column_stack(fields).ravel())
         stop = word + len(terms[-1])
         orders += leaves(
             Order(kind, buffer * table, resumes and kind == GATHER, word, stop, numbers)

@@ -40,6 +40,8 @@ class Step(NamedTuple):
     covered: tuple[int, ...] = (1, 1, 1)
     #: The buffer that is written. Gathering steps share one of their own.
     target: int = 0
+    #: For each term, how many taps below each other it stands for.
+    joined: NDArray[np.int64] | int = 1
 
 
 def _load(piece: Piece) -> Step:
@@ -149,7 +151,12 @@ def run_steps(piece: Piece, footprint: NDArray[np.bool_], in_place: bool) -> Ite
             yield Step(BUILD, piece, copies, covered, buffer)
 
 
-def tap_steps(piece: Piece, footprint: NDArray[np.bool_]) -> Iterator[Step]:
-    """Gather every tap by itself, as weights need."""
+def tap_steps(piece: Piece, footprint: NDArray[np.bool_], joined: int) -> Iterator[Step]:
+    """Gather every tap by itself, as weights need. A term takes up to `joined` below each other."""
+    (starts, lengths), terms, taps = _runs(footprint, 1), [], []
+    for skipped in range(0, lengths.max(), joined):
+        left = lengths > skipped
+        terms.append(np.insert(starts[left] + np.array([0, skipped, 0]), 0, 0, axis=1))
+        taps.append(np.minimum(lengths[left] - skipped, joined))
     yield _load(piece)
-    yield Step(GATHER, piece, np.insert(np.argwhere(footprint), 0, 0, axis=1), footprint.shape)
+    yield Step(GATHER, piece, np.concatenate(terms), footprint.shape, 0, np.concatenate(taps))

@@ -34,7 +34,11 @@ class Work(NamedTuple):
         """Count the work of a program."""
         kinds = [step.kind for step in steps]
         built, gathered = (
-            sum(len(step.terms) + STEP_COST for step in steps if step.kind == kind)
+            sum(
+                int(np.broadcast_to(step.joined, len(step.terms)).sum()) + STEP_COST
+                for step in steps
+                if step.kind == kind
+            )
             for kind in (BUILD, GATHER)
         )
         tables = 1 + max(step.target for step in steps)
@@ -59,6 +63,10 @@ class Machine(ABC):
     workers: int
     #: What it costs for each cell to pass through an array between two launches.
     relay_cost: float
+    #: Tiles whose depth or height is a multiple of this are worth trying.
+    grain = 1
+    #: How many weighted taps below each other a term may stand for.
+    joined_taps = 1
 
     def __init__(self, formula: Reduction) -> None:
         self.formula = formula
@@ -86,13 +94,15 @@ class Machine(ABC):
         """Return the width of a slab that needs at least some columns."""
         return needed
 
-    def table(self, slab: Sequence[Any]) -> Any:
-        """Return the cells of one buffer."""
-        return (math.prod(slab) // self.strip + 2) * self.strip
+    @abstractmethod
+    def table(self, tile: Sequence[Any], slab: Sequence[Any]) -> Any:
+        """Return the cells of one buffer, with room for a strip that runs over its end."""
 
     def scratch(self, tile: Sequence[Any], slab: Sequence[Any], work: Work) -> Any:
         """Return the cells of all buffers."""
-        return work.tables * self.table(slab) + work.accumulates * self.accumulator(tile, slab)
+        return work.tables * self.table(tile, slab) + work.accumulates * self.accumulator(
+            tile, slab
+        )
 
 
 def spacing(axis: Axis) -> int:
@@ -145,10 +155,11 @@ def _even(length: Any, most: Any) -> Any:
     return -(-length // -(-length // np.maximum(most, 1)))
 
 
-def _lengths(length: int, most: int, growth: float) -> Any:
+def _lengths(length: int, most: int, growth: float, grain: int = 1) -> Any:
     most = min(length, most)
     series = itertools.takewhile(lambda one: one < most, (growth**n for n in itertools.count()))
-    return np.unique(_even(length, np.array([*series, most], np.int64)))
+    even = _even(length, np.array([*series, most], np.int64))
+    return np.unique([even, np.where(even < grain, even, even // grain * grain)])
 
 
 def choose_tile(
@@ -157,8 +168,8 @@ def choose_tile(
     """Return the least cost of a target's five-dimensional `shape`, and its tile and slab."""
     outer, *lengths = shape
     depth, height, channels, share = np.ix_(
-        _lengths(lengths[0], min(most[0], machine.capacity), 2**0.5),
-        _lengths(lengths[1], min(most[1], machine.capacity), 2**0.25),
+        _lengths(lengths[0], min(most[0], machine.capacity), 2**0.5, machine.grain),
+        _lengths(lengths[1], min(most[1], machine.capacity), 2**0.25, machine.grain),
         _lengths(lengths[3], machine.capacity, 2),
         np.array([1, 0.95, 0.85, 0.7, 0.5, 0.3, 0.15, 0.06, 0]),
     )

@@ -34,14 +34,15 @@ def _aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 def _weight_tables(
     task: SlabTask, sweep: Sweep, strip: int
 ) -> tuple[NDArray[Any], Callable[[int], Sequence[NDArray[Any]]]]:
-    """Return a program that reads weights from tables, and a function that fills those.
+    """Return a program that reads weights from tables, and a function that fills `WeightTables`.
 
     A table has a row for each term. Where weights vary from lane to lane, it
     repeats each tile's channels, so that a strip can start at any of them.
     """
     formula, places, channels = sweep.variant.formula, task.weights, sweep.frame.sides[3]
     if not isinstance(formula, Weighted):
-        return sweep.program, lambda address: ()
+        unused = [np.zeros(1, np.uint8)]
+        return sweep.program, lambda address: unused
     columns = np.arange(places.channel.length)
     if sweep.variant.weights_in_lanes:
         firsts = np.arange(0, channels.cells, channels.tile)
@@ -55,7 +56,9 @@ def _weight_tables(
     @np.errstate(all="ignore")
     def fill(address: int) -> Sequence[NDArray[Any]]:
         stored = host_array(address, places.span, formula.weights.stored)
-        return [part.take(sources).ravel() for part in formula.addend(stored)]
+        parts = formula.addend(stored)
+        unusual = not np.isfinite(parts[0]).all() or np.isnan(sweep.padding[0][0])
+        return [*(part.take(sources).ravel() for part in parts), np.array([unusual], np.uint8)]
 
     return sweep.program, fill
 

@@ -47,8 +47,11 @@ class CpuMachine(Machine):
         odd_lines = (-(-needed // line) | 1) * line
         return np.where((channels == 1) & (needed >= 8 * line), odd_lines, needed)
 
+    def table(self, tile: Sequence[Any], slab: Sequence[Any]) -> Any:
+        return self._whole_strips(math.prod(slab)) + self.strip
+
     def accumulator(self, tile: Sequence[Any], slab: Sequence[Any]) -> Any:
-        return self.table(slab)
+        return self.table(tile, slab)
 
     def _whole_strips(self, cells: Any) -> Any:
         return -(-cells // self.strip) * self.strip

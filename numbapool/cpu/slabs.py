@@ -10,7 +10,7 @@ import numpy as np
 
 from numbapool._formulas.base import State
 from numbapool._formulas.weighted import Weighted
-from numbapool._grid import Spot, ceil_divide, offset_of
+from numbapool._grid import Spot, ceil_divide, offset_of, position_of
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import (
     BLANK_ORDER,
@@ -33,6 +33,15 @@ from numbapool.cpu.slab_tiling import CpuMachine
 _ROWS_AHEAD = 2
 
 
+class WeightTables(NamedTuple):
+    """Weights as the kernel takes them."""
+
+    #: A table for each part of `Weighted.addend`.
+    addends: tuple[Any, ...]
+    #: One byte, which is 1 if a weight is not finite or the padding is NaN.
+    unusual: Any
+
+
 class _Stretch(NamedTuple):
     """Part of a row that is copied in one way: some equal pieces, evenly spaced."""
 
@@ -45,7 +54,15 @@ class _Stretch(NamedTuple):
     columns: Lanes
 
 
-def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
+def _watches_for_nan(variant: SlabVariant) -> bool:
+    """Tell whether a kernel takes care over a slab for the sake of NaN, and not of padding.
+
+    If all weights are finite, infinite padding never wins, and only a NaN cell gives NaN.
+    """
+    return type(variant.formula) is Weighted and variant.formula.result.kind == "f"
+
+
+def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
     """Return the part of the kernel that copies a slab to scratch memory."""
     dtypes, lanes = variant.dtypes, machine.lanes
     inline = inliner_for(lanes)
@@ -94,7 +111,8 @@ def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
         )
 
     @inline
-    def copy_cells(job: Job, there: Lanes, here: Lanes) -> None:
+    def copy_cells(job: Job, there: Lanes, here: Lanes) -> Lanes:
+        """Copy a register of cells, and tell if one of them is NaN."""
         shape, height = job.frame.source_shape, job.frame.sides[1]
         ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
         ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, 8 * lanes), 32 * lanes)
@@ -102,8 +120,10 @@ def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
             load(array, dtype, math.prod(shape), there, lanes, ahead * dtype.itemsize)
             for array, dtype in zip(job.arrays.source, dtypes.source, strict=True)
         ]
-        for array, part in zip(job.arrays.scratch, variant.lift(job, stored), strict=True):
+        state = variant.lift(job, stored)
+        for array, part in zip(job.arrays.scratch, state, strict=True):
             poke(array, here, part)
+        return np.any(state[0] != state[0])
 
     @inline
     def copy_padding(job: Job, here: Lanes) -> None:
@@ -113,10 +133,13 @@ def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
             poke(array, here, peek(source, dtype, np.int64(0), lanes))
 
     @part_of_kernel
-    def load_slab(job: Job, origin: Spot) -> None:
-        """Copy row by row. Whole registers are written, and later ones overwrite what ran over."""
+    def load_slab(job: Job, origin: Spot) -> bool:
+        """Copy row by row. Whole registers are written, and later ones overwrite what ran over.
+
+        Return whether there may be a NaN.
+        """
         depth, height, width, channels = job.frame.sides
-        edges = find_edges(job, origin)
+        edges, has_nan = find_edges(job, origin), False
         for layer in range(depth.slab):
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
@@ -130,15 +153,19 @@ def _loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
                     else:
                         for _ in range(stretch.pieces):
                             for lane in range(0, stretch.length, lanes):
-                                copy_cells(job, there + lane, here + lane)
+                                has_nan |= copy_cells(job, there + lane, here + lane)
                             here, there = here + stretch.length, there + stretch.pitch
                     column += stretch.columns
+        return has_nan
 
     return load_slab
 
 
-def _combiner(variant: SlabVariant, machine: CpuMachine, padded: bool) -> Callable[..., None]:
-    """Return the part of the kernel that does one step, on a slab with or without padding."""
+def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Callable[..., None]:
+    """Return the part of the kernel that does one step.
+
+    Only a `careful` one lets weights meet padding or NaN.
+    """
     formula, dtypes, strip = variant.formula, variant.dtypes, machine.strip
     inline = inliner_for(machine.lanes)
 
@@ -169,15 +196,18 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, padded: bool) -> Callab
         count = strip if variant.weights_in_lanes else None
         addend = tuple(
             peek(array, formula.result.exact, term.weight + column, count)
-            for array in job.arrays.weights
+            for array in job.arrays.weights.addends
         )
         pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
         state = tuple(peek(array, dtype, term.start + position, strip) for array, dtype in pairs)
-        return formula.at_tap(state, term.label, addend, padded)
+        return formula.at_tap(state, term.label, addend, careful)
 
     @inline
     def add_term(job: Job, state: State, position: Lanes, word: Lanes, column: Lanes) -> State:
-        return formula.combine(state, term_at(job, position, word, column), job.parameter)
+        term = term_at(job, position, word, column)
+        if isinstance(formula, Weighted) and _watches_for_nan(variant) and not careful:
+            return formula.combine_numbers(state, term)
+        return formula.combine(state, term, job.parameter)
 
     @inline
     def write_state(job: Job, start: Lanes, state: State) -> None:
@@ -273,10 +303,12 @@ def _storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
 
 
 def _blank_arrays(variant: SlabVariant) -> Arrays:
-    """Return the dtypes of a kernel's arrays. Its weights are a table for each part of an addend."""
+    """Return the dtypes of a kernel's arrays."""
     formula, dtypes = variant.formula, variant.dtypes
     parts = formula.addend(np.zeros(1, dtypes.weights)) if isinstance(formula, Weighted) else ()
-    return dtypes._replace(weights=tuple(part.dtype for part in parts))
+    return dtypes._replace(
+        weights=WeightTables(tuple(part.dtype for part in parts), np.dtype(np.uint8))
+    )
 
 
 def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
@@ -284,7 +316,7 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     machine, blank = CpuMachine(variant.formula), _blank_arrays(variant)
     inline, weighted, baked = inliner_for(machine.lanes), variant.weighted, (variant.baked, None)
     load_slab, store_tile = _loader(variant, machine), _storer(variant, machine)
-    combine, combine_padded = (_combiner(variant, machine, padded) for padded in (False, True))
+    combine, combine_carefully = (_combiner(variant, machine, careful) for careful in (False, True))
 
     @inline
     def open_job(packet: Any, band: Lanes) -> Job:
@@ -300,7 +332,7 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
 
     @inline
     def find_tile(job: Job, number: Lanes) -> Spot:
-        return job.frame.corner(number)
+        return job.frame.corner(position_of(job.frame.tile_counts, number))
 
     @inline
     def read_order(job: Job, step: Lanes) -> Order:
@@ -314,18 +346,24 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     def place_slab(job: Job, corner: Spot, order: Order) -> tuple[Spot, Lanes]:
         return job.frame.place_slab(corner, order.numbers)
 
+    @inline
+    def needs_care(job: Job, padded: Lanes, has_nan: Lanes) -> Lanes:
+        if not _watches_for_nan(variant):
+            return padded
+        return has_nan | (peek(job.arrays.weights.unusual, blank.weights.unusual, np.int64(0)) != 0)
+
     def slabs(packet: Any, band: int, first: int, last: int) -> None:
         """Run the program on each of the tiles from `first` up to `last`."""
         job = open_job(packet, band)
         for number in range(first, last):
-            corner, padded, states = find_tile(job, number), False, 0
+            corner, careful, states = find_tile(job, number), False, 0
             for step in range(job.frame.steps):
                 order = read_order(job, step)
                 if order.kind == LOAD:
                     origin, padded = place_slab(job, corner, order)
-                    load_slab(job, origin)
-                elif weighted and padded:
-                    combine_padded(job, corner, order)
+                    careful = needs_care(job, padded, load_slab(job, origin))
+                elif weighted and careful:
+                    combine_carefully(job, corner, order)
                 else:
                     combine(job, corner, order)
                 states = order.target

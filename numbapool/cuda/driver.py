@@ -43,6 +43,8 @@ class Source(NamedTuple):
     addresses: int
     number_dtype: np.dtype[Any]
     numbers: int
+    #: The threads in a block, and the blocks that must fit in a multiprocessor's registers.
+    launch_bounds: tuple[int, int] | None = None
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -132,8 +134,8 @@ def _compile(source: Source, device: int) -> Any:
 
         capability = tuple(cuda.get_current_device().compute_capability)
         function = source.build(source.identity, capability)
-        name_kernel(function, (source.identity, capability, metadata.version("numba-cuda")))
-        dispatcher = cuda.jit(function)
+        name_kernel(function, (source[1:], capability, metadata.version("numba-cuda")))
+        dispatcher = cuda.jit(function, launch_bounds=source.launch_bounds)
         dispatcher._cache = disk_cache(CUDACache, function)
         return dispatcher.compile(source.signature).library.get_cufunc(), dispatcher
 

@@ -31,12 +31,16 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
     @inline
     def add_columns(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], turn: Any) -> State:
         grid = job.grid
-        terms = [] if all(unrolled_steps(variant)) else [strip]
+        terms, (layers, columns) = [], unrolled_steps(variant)
         for (layer, _, column), source in strips(variant, job, spot, runs, turn):
             cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
             terms.append(
                 reduction.lift(cells, [(grid.depth, layer), (grid.width, column)], job.parameter)
             )
+        if tile.sideways and columns:
+            rows = (terms[at : at + columns] for at in range(0, len(terms), columns))
+            terms = [term for row in rows for term in tile.shifted(row)]
+        terms = terms if layers and columns else [strip, *terms]
         return reduce(partial(reduction.append, parameter=job.parameter), terms)
 
     @inline

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import cuda
 
 from numbapool._elements import BFLOAT16, FLOAT16, Element
 from numbapool._lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
@@ -76,6 +77,11 @@ def extreme_of_pairs(largest: bool, element: Element, a: Lanes, b: Lanes) -> Lan
     best = emitter.instruction(_PAIRED_EXTREMES[largest, element], "=r,r,r", np.uint32, *words)
     word, half = np.divmod(np.arange(len(a)), 2)
     return (best[word] >> (16 * half).astype(np.uint32)).astype(np.uint16).view(a.dtype)
+
+
+def part_of_kernel(function: Step) -> Step:
+    """Mark a piece of a kernel that has loops or branches, and so cannot be a step."""
+    return function if SIMULATED else cuda.jit(device=True, inline="always")(function)  # type: ignore[no-any-return]
 
 
 def inliner_for(capability: Capability) -> Callable[[Step], Step]:

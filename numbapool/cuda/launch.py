@@ -13,13 +13,18 @@ from numbapool.cuda.backward import backward_kernel
 from numbapool.cuda.formulas import for_gpu
 from numbapool.cuda.forward import forward_kernel
 from numbapool.cuda.memory import WIDEST_ACCESS
-from numbapool.cuda.tiling import ALONG, choose_tile
+from numbapool.cuda.tiling import ALONG, choose_tile, regrouped
 
 
-def variant_for(task: Task, aligned: bool) -> Variant:
-    """Choose the kernel for a task. `aligned` says that its arrays allow the widest accesses."""
-    tile = choose_tile(task, aligned)
-    return variant_of(for_gpu(task, tile.channels), tile)
+def variant_for(task: Task, aligned: bool) -> tuple[Task, Variant]:
+    """Return a task with the same results, and its kernel.
+
+    `aligned` says that the arrays allow the widest accesses.
+    """
+    task, sideways = regrouped(task) if aligned else (task, ())
+    tile = choose_tile(task, aligned, sideways)
+    task = for_gpu(task, tile.channels)
+    return task, variant_of(task, tile)
 
 
 def kernel_source(variant: Variant) -> driver.Source:
@@ -35,9 +40,9 @@ def prepare(task: Task, device: int) -> Callable[[Sequence[int], int], None]:
 
     @cache
     def launcher(aligned: bool) -> driver.Launch:
-        variant = variant_for(task, aligned)
-        tiles = math.prod(variant.tile_counts(task.result_shape, ALONG))
-        numbers = unbaked(variant.baked, task.grid)
+        own, variant = variant_for(task, aligned)
+        tiles = math.prod(variant.tile_counts(own.result_shape, ALONG))
+        numbers = unbaked(variant.baked, own.grid)
         return driver.launcher(
             kernel_source(variant), device, tiles, task.parameter, numbers, task.extents
         )

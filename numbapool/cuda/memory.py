@@ -147,7 +147,9 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
     store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
 
 
-def _shared_pointers(array: Symbol, dtype: np.dtype[Any], places: Lanes) -> list[ir.Value]:
+def _shared_pointers(
+    array: Symbol, dtype: np.dtype[Any], start: Lanes, places: Lanes
+) -> list[ir.Value]:
     builder, name = array.emitter.builder, "numbapool_shared"
     memory = builder.module.globals.get(name)
     if memory is None:
@@ -155,25 +157,26 @@ def _shared_pointers(array: Symbol, dtype: np.dtype[Any], places: Lanes) -> list
             builder.module, ir.ArrayType(ir.IntType(8), 0), name, _SHARED_MEMORY
         )
         memory.linkage, memory.align = "external", WIDEST_ACCESS
-    start = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
-    first = builder.bitcast(start, llvm_type(dtype).as_pointer(_SHARED_MEMORY))
-    return [builder.gep(first, [place]) for place in places.registers]
+    first = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
+    first = builder.bitcast(first, llvm_type(dtype).as_pointer(_SHARED_MEMORY))
+    # Added last, the start costs one instruction for each lane in a loop that changes only it.
+    return [builder.gep(builder.gep(first, [place]), [start.value]) for place in places.registers]
 
 
-def peek(array: Lanes, dtype: np.dtype[Any], places: Lanes) -> Lanes:
-    """Load an element of shared memory for each lane."""
+def peek(array: Lanes, dtype: np.dtype[Any], start: Lanes, places: Lanes) -> Lanes:
+    """Load an element of shared memory for each lane. Places count from `start`."""
     if not isinstance(array, Symbol):
-        return array[_checked(array, places)]
-    pointers = _shared_pointers(array, dtype, places)
+        return array[_checked(array, start + places)]
+    pointers = _shared_pointers(array, dtype, start, places)
     return array.emitter.lanes(list(map(array.emitter.builder.load, pointers)), dtype)
 
 
-def poke(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+def poke(array: Lanes, start: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
     """Store each lane that is `wanted` in shared memory."""
     if not isinstance(array, Symbol):
-        scatter(array, places, values, wanted)
+        scatter(array, start + places, values, wanted)
         return
-    builder, pointers = array.emitter.builder, _shared_pointers(array, values.dtype, places)
+    builder, pointers = array.emitter.builder, _shared_pointers(array, values.dtype, start, places)
     lanes = (_scalars(array.emitter, one, len(pointers)) for one in (values, wanted))
     for pointer, value, flag in zip(pointers, *lanes, strict=True):
         with builder.if_then(flag.value):

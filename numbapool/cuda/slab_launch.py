@@ -6,29 +6,45 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from numbapool._elements import BFLOAT16, FLOAT16
-from numbapool._formulas.extreme import ranked
-from numbapool._slabs.frame import SlabVariant
+from numbapool._slabs.frame import Frame, SlabVariant
 from numbapool._slabs.plan import Launch, Sweep, plan_sweeps
-from numbapool._slabs.task import SlabTask
+from numbapool._slabs.task import SlabTask, label_steps
 from numbapool._trees import leaves, unbaked
 from numbapool.cuda import driver, transfer
+from numbapool.cuda.columns import Columns, Divider, column_axis
 from numbapool.cuda.slab_tiling import THREADS, GpuMachine
-from numbapool.cuda.slabs import BLANK_LANEWORK, Lanework, slab_kernel
+from numbapool.cuda.slabs import UNKNOWN_SHARES, Shares, slab_kernel
+
+#: The blocks that should fit in one multiprocessor's registers, to cover each other's waits.
+_BLOCKS_AT_ONCE = 4
 
 
 def slab_source(variant: SlabVariant) -> driver.Source:
     """Describe the kernel of a variant."""
-    numbers = leaves((variant.baked, BLANK_LANEWORK)).count(None)
-    return driver.Source(slab_kernel, variant, len(leaves(variant.dtypes)), variant.index, numbers)
+    numbers = leaves((variant.baked, UNKNOWN_SHARES)).count(None)
+    return driver.Source(
+        slab_kernel,
+        variant,
+        len(leaves(variant.dtypes)),
+        variant.index,
+        numbers,
+        (THREADS, _BLOCKS_AT_ONCE),
+    )
 
 
-def gpu_sweeps(task: SlabTask) -> list[Sweep]:
-    """Plan a task for a GPU."""
-    return plan_sweeps(task, GpuMachine(ranked(task.formula, FLOAT16, BFLOAT16)))
+def _shares(task: SlabTask, machine: GpuMachine, frame: Frame) -> Shares:
+    slab, tile, height = frame.slab_shape, frame.tile_shape, task.grid.height
+    taps_apart = height.stride // height.common
+    return Shares(
+        tuple(Divider.of(min(count, 2**31 - 1)) for count in frame.tile_counts[1:]),
+        Columns.of(slab, int(column_axis(slab, range(3))), frame.sides, frame.source_shape[1:]),
+        Columns.of(tile, int(machine.tile_axis(tile)), frame.sides, frame.target_shape[1:]),
+        label_steps(task.grid)[1] * taps_apart if machine.joined_taps > 1 else 0,
+        task.weights.tap_strides[1] * taps_apart,
+    )
 
 
-def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
+def _launcher(task: SlabTask, machine: GpuMachine, sweep: Sweep, device: int) -> Launch:
     variant, frame, dtypes = sweep.variant, sweep.frame, sweep.variant.dtypes
     constants = [sweep.program, *sweep.padding]
     resident = transfer.Resident(constants, device)
@@ -41,7 +57,7 @@ def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
         device,
         math.prod(frame.tile_counts),
         task.parameter,
-        unbaked((variant.baked, BLANK_LANEWORK), (frame, Lanework.of(frame))),
+        unbaked((variant.baked, UNKNOWN_SHARES), (frame, _shares(task, machine, frame))),
         [
             *sweep.extents,
             (task.weights.span, dtypes.weights) if variant.weighted else None,
@@ -59,4 +75,7 @@ def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
 
 def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Sweep, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
-    return [(sweep, _launcher(task, sweep, device)) for sweep in gpu_sweeps(task)]
+    machine = GpuMachine(task)
+    return [
+        (sweep, _launcher(task, machine, sweep, device)) for sweep in plan_sweeps(task, machine)
+    ]

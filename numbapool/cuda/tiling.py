@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from numbapool._formulas.extreme import Extreme
+from numbapool._grid import idle_axis
 from numbapool._tile import Tile
 from numbapool._variant import Task, fold_of
 from numbapool.cuda.memory import WIDEST_ACCESS
@@ -18,25 +20,54 @@ from numbapool.cuda.memory import WIDEST_ACCESS
 ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
+_MOST_CHANNELS = 8
 
 
-def choose_tile(task: Task, aligned: bool) -> Tile:
+def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:
+    """Treat neighbours in a row as channels, so that small elements are loaded several at a time.
+
+    Return the task on these groups and the tile's `sideways` shifts, if that can be done.
+    """
+    formula, grid, width = task.formula, task.grid, task.grid.width
+    cells, windows = width.cells * grid.inner, width.windows * grid.inner
+    group = math.gcd(cells, windows, _MOST_CHANNELS)
+    before = -(-width.before * grid.inner // group)
+    first, step = before * group - width.before * grid.inner, width.dilation * grid.inner
+    shifts = range(first, first + width.taps * step, step)
+    taps = -(-shifts[-1] // group) + 1
+    if not (
+        type(formula) is Extreme
+        and formula.source.size <= 2
+        and task.worth_specialising
+        and width.stride == 1
+        and group > max(2, math.gcd(grid.inner, group))
+        and taps <= 3
+        and fold_of(width)
+    ):
+        return task, ()
+    groups = idle_axis(cells // group)._replace(
+        windows=windows // group, taps=taps, before=before, overhangs=1
+    )
+    return replace(task, grid=grid._replace(width=groups, inner=group)), tuple(shifts)
+
+
+def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Tile:
     """Return the tile for a task. `aligned` says that its arrays allow the widest accesses."""
     if not task.worth_specialising:
         return Tile(task.backward, 1, 1)
-    widest = min(8, WIDEST_ACCESS // task.formula.elements[0].size)
+    widest = min(_MOST_CHANNELS, WIDEST_ACCESS // task.formula.elements[0].size)
     channels = math.gcd(task.grid.inner, widest) if aligned else 1
     height, rows = task.grid.height, task.result_shape[ALONG]
     fold = fold_of(height)
     step = height.stride if fold and task.backward else 1
-    single = Tile(task.backward, 1, channels)
+    single = Tile(task.backward, 1, channels, sideways=sideways)
     if not fold and height.stride > 1:
         return single
     # A gradient that reads the input holds it in registers too.
     wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
-    chosen = single
+    wanted, chosen = _MOST_LANES if sideways else wanted, single
     for length in range(step, rows + step, step):
-        tile = Tile(task.backward, length, channels, fold)
+        tile = replace(single, length=length, fold=fold)
         if tile.most_lanes > _MOST_LANES:
             break
         chosen = tile

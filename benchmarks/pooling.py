@@ -1,4 +1,4 @@
-"""numbapool and its peers, each as a function that prepares a row and returns the call to time.
+"""Pooling by numbapool and its peers, each as a function that prepares a row and returns the call to time.
 
 The call returns the pooled array, or in a training row the input's gradient.
 Converting the input to a peer's own format is not timed.
@@ -14,16 +14,11 @@ import torch
 from torch.nn import functional
 
 import numbapool
-from benchmarks.rows import Row
-
-Call = Callable[[], Any]
-
-
-class UnsupportedError(Exception):
-    """A peer does not have this row's operation."""
+from benchmarks.contest import Call, Contest, UnsupportedError
+from benchmarks.rows import Pooling
 
 
-def ours(row: Row, x: Any, grad: Any) -> Call:
+def ours(row: Pooling, x: Any, grad: Any) -> Call:
     """Use NumPy arrays on the CPU and PyTorch tensors on the GPU."""
     if not x.is_cuda:
         x, grad = x.numpy(), grad.numpy()
@@ -46,7 +41,7 @@ def ours(row: Row, x: Any, grad: Any) -> Call:
     return train if row.train else lambda: forward(x, *row.geometry, **where)
 
 
-def torch_function(row: Row) -> Callable[[Any], Any]:
+def torch_function(row: Pooling) -> Callable[[Any], Any]:
     """Return the row's forward pass in PyTorch."""
     if row.operation == "max":
         pool = functional.max_pool3d if len(row.item) == 4 else functional.max_pool2d
@@ -56,32 +51,32 @@ def torch_function(row: Row) -> Callable[[Any], Any]:
     return lambda x: functional.lp_pool2d(x, 2, row.window, row.stride)
 
 
-def _with_autograd(function: Callable[[Any], Any], row: Row, x: Any, grad: Any) -> Call:
+def _with_autograd(function: Callable[[Any], Any], row: Pooling, x: Any, grad: Any) -> Call:
     if not row.train:
         return lambda: function(x)
     leaf = x.detach().requires_grad_()
     return lambda: torch.autograd.grad(function(leaf), leaf, grad)[0]
 
 
-def eager(row: Row, x: Any, grad: Any) -> Call:
+def eager(row: Pooling, x: Any, grad: Any) -> Call:
     """PyTorch as most people run it."""
     return _with_autograd(torch_function(row), row, x, grad)
 
 
-def compiled(row: Row, x: Any, grad: Any) -> Call:
+def compiled(row: Pooling, x: Any, grad: Any) -> Call:
     """PyTorch's compiler, specialised to the row's shape."""
     torch.compiler.reset()
     return _with_autograd(torch.compile(torch_function(row), dynamic=False), row, x, grad)
 
 
-def onednn(row: Row, x: Any, grad: Any) -> Call:
+def onednn(row: Pooling, x: Any, grad: Any) -> Call:
     """The oneDNN library, through PyTorch's tensors in its format."""
     if row.operation == "l2" or row.channels_last or not torch.backends.mkldnn.is_available():
         raise UnsupportedError
     return _with_autograd(torch_function(row), row, x.to_mkldnn(), grad.to_mkldnn())
 
 
-def _onnx_model(row: Row, x: Any) -> bytes:
+def _onnx_model(row: Pooling, x: Any) -> bytes:
     from onnx import TensorProto, helper
 
     if row.train or row.channels_last:
@@ -102,7 +97,7 @@ def _onnx_model(row: Row, x: Any) -> bytes:
     return model.SerializeToString()
 
 
-def onnx_runtime(row: Row, x: Any, grad: Any) -> Call:
+def onnx_runtime(row: Pooling, x: Any, grad: Any) -> Call:
     """ONNX Runtime, with a graph of one node."""
     import onnxruntime
 
@@ -113,7 +108,7 @@ def onnx_runtime(row: Row, x: Any, grad: Any) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
-def openvino(row: Row, x: Any, grad: Any) -> Call:
+def openvino(row: Pooling, x: Any, grad: Any) -> Call:
     """OpenVINO, with the same graph, in float32."""
     import openvino
 
@@ -126,3 +121,23 @@ def openvino(row: Row, x: Any, grad: Any) -> Call:
 
 GPU_PEERS = {"torch": eager, "torch.compile": compiled}
 CPU_PEERS = {**GPU_PEERS, "oneDNN": onednn, "onnxruntime": onnx_runtime, "openvino": openvino}
+
+
+def contest(row: Pooling, gpu: bool) -> Contest:
+    """Make a row's data."""
+    torch.manual_seed(0)
+    x = torch.randn(
+        row.shape(gpu), dtype=getattr(torch, row.dtype), device="cuda" if gpu else "cpu"
+    )
+    if row.channels_last:
+        x = x.contiguous(memory_format=torch.channels_last)
+    grad = torch.randn_like(torch_function(row)(x))
+    cells, windows = x.nbytes, grad.nbytes
+    # An L2 gradient also reads the input and the forward result.
+    backward = (2 * windows + cells if row.operation == "l2" else windows), cells
+    entrants = {"numbapool": ours, **(GPU_PEERS if gpu else CPU_PEERS)}
+    return Contest(
+        {name: partial(prepare, row, x, grad) for name, prepare in entrants.items()},
+        eager(row, x, grad)(),
+        [(cells, windows), backward] if row.train else [(cells, windows)],
+    )

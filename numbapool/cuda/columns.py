@@ -1,0 +1,120 @@
+"""How a block's threads share out a tile or a slab.
+
+A thread takes a *column* at a time: a few cells that are evenly spaced along one
+axis. It works out where it is once for the column, and neighbouring threads
+take neighbouring cells.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._lanes import Lanes
+from numbapool._slabs.frame import Side
+
+#: The cells in a column.
+LANES = 8
+WARP = 32
+_WIDTH = 2
+
+
+class Divider(NamedTuple):
+    """A divisor with its reciprocal, which divides numbers below 2**31 exactly and quickly."""
+
+    divisor: Lanes
+    #: The bits of an unsigned number, to fit in the signed ones that a kernel is passed.
+    reciprocal: Lanes
+    shift: Lanes
+
+    @classmethod
+    def of(cls, divisor: int) -> Divider:
+        """Work out the reciprocal."""
+        shift = 31 + (divisor - 1).bit_length()
+        return cls(divisor, -(-(1 << shift) // divisor) - 2**32, shift)
+
+    def split(self, number: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the quotient and the remainder."""
+        a, b, shift = (one.astype(np.uint32).astype(np.uint64) for one in (number, *self[1:]))
+        quotient = (a * b >> shift).astype(number.dtype)
+        return quotient, number - quotient * self.divisor.astype(number.dtype)
+
+
+UNKNOWN_DIVIDER = Divider(None, None, None)
+
+
+def split_up(number: Lanes, dividers: Sequence[Divider]) -> list[Lanes]:
+    """Do as `position_of`, given a divider for each length but the first."""
+    positions = []
+    for divider in dividers[::-1]:
+        number, rest = divider.split(number)
+        positions.append(rest)
+    return [number, *positions[::-1]]
+
+
+def rounded_up(length: Any) -> Any:
+    """Return the cells in the columns that cover a length."""
+    return -(-length // LANES) * LANES
+
+
+def column_axis(shape: Sequence[Any], allowed: Sequence[int]) -> Any:
+    """Return the axis along which columns waste the least, for a shape or for arrays of shapes."""
+    waste = [rounded_up(length) / length for length in shape[:3]]
+    # Along the width a column's cells are spread out, and a warp's may not be neighbours.
+    waste[_WIDTH] = waste[_WIDTH] * np.where(shape[2] * shape[3] < LANES * WARP, 1.5, 1.01)
+    return np.take(allowed, np.argmin(np.broadcast_arrays(*(waste[at] for at in allowed)), 0))
+
+
+class Columns(NamedTuple):
+    """The columns of a box with a depth, a height, a width and channels."""
+
+    axis: Lanes
+    side: Side
+    #: Along that axis: the distance between a column's cells, and between columns.
+    step: Lanes
+    jump: Lanes
+    #: The distance between neighbours along it, in the slab and in the array.
+    slab_pitch: Lanes
+    array_pitch: Lanes
+    count: Lanes
+    #: For the columns along the height, the width and the channels.
+    dividers: tuple[Divider, ...]
+
+    @classmethod
+    def of(
+        cls, shape: Sequence[int], axis: int, sides: Sequence[Side], array: Sequence[int]
+    ) -> Columns:
+        """Cover a shape with columns along an axis. `array` has the shape's four axes too."""
+        counts = [-(-length // LANES) if at == axis else length for at, length in enumerate(shape)]
+        step, jump = (counts[axis], 1) if axis == _WIDTH else (1, LANES)
+        pitches = math.prod(side.slab for side in sides[axis + 1 :]), math.prod(array[axis + 1 :])
+        dividers = tuple(map(Divider.of, counts[1:]))
+        return cls(axis, sides[axis], step, jump, *pitches, math.prod(counts), dividers)
+
+    def first(self, number: Lanes, one_channel: bool) -> list[Lanes]:
+        """Return the layer, the row, the column and the channel of a column's first cell."""
+        number = number.astype(self.count.dtype)
+        found = (
+            [*split_up(number, self.dividers[:2]), number * 0]
+            if one_channel
+            else split_up(number, self.dividers)
+        )
+        return [
+            np.where(self.axis == axis, at * self.jump, at) for axis, at in enumerate(found[:3])
+        ] + found[3:]
+
+    def pick(self, values: Sequence[Lanes]) -> Lanes:
+        """Return the one of a layer, a row and a column that is along the columns' axis."""
+        return np.where(self.axis == 0, values[0], np.where(self.axis == 1, values[1], values[2]))
+
+    def spread(self, first: Lanes, pitch: Lanes = 1) -> Lanes:
+        """Return a number for each cell of a column, given how it changes along the axis."""
+        return first + np.arange(LANES, dtype=np.int32) * (self.step * pitch)
+
+
+UNKNOWN_COLUMNS = Columns(
+    None, Side(*[None] * len(Side._fields)), *[None] * 5, (UNKNOWN_DIVIDER,) * 3
+)
