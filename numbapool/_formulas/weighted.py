@@ -76,11 +76,13 @@ class Weighted(Extreme):
         return super().at_tap(state, label, addend, padded)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        return super().combine(a, b, parameter)[0], a[1]
+        return super().combine(a, b, parameter)[0], self.empty(len(a[0]))[1]
 
     def combine_numbers(self, a: State, b: State) -> State:
         """Do as `combine`, knowing that there is no NaN."""
-        return np.where(a[0] > b[0] if self.largest else a[0] < b[0], a[0], b[0]), a[1]
+        return np.where(a[0] > b[0] if self.largest else a[0] < b[0], a[0], b[0]), self.empty(
+            len(a[0])
+        )[1]
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,9 @@ class SlabVariant:
     one_channel: bool
     undilated: bool
     index: np.dtype[Any]
+    #: The neighbours in memory that count as one cell, and whether arrays are aligned for them.
+    group: int
+    aligned: bool = True
 
     @property
     def weighted(self) -> bool:

@@ -55,7 +55,8 @@ class Sweep:
     @property
     def extents(self) -> list[tuple[int, np.dtype[Any]]]:
         """The size and the dtype of each array of the source and of the target."""
-        cells, results = map(math.prod, (self.frame.source_shape, self.frame.target_shape))
+        shapes = self.frame.source_shape, self.frame.target_shape
+        cells, results = (math.prod(shape) * self.variant.group for shape in shapes)
         dtypes = self.variant.dtypes
         return [(cells, one) for one in dtypes.source] + [(results, one) for one in dtypes.target]
 
@@ -69,6 +70,8 @@ class _Draft(NamedTuple):
     """A launch, before its program is written out."""
 
     cost: float
+    machine: Machine
+    #: Depth, height, width and channels, as this launch sees them.
     axes: list[Axis]
     steps: list[Step]
     work: Work
@@ -94,14 +97,21 @@ def _draft(task: SlabTask, machine: Machine, group: Sequence[int]) -> _Draft | N
         axis if at in group else idle_axis(axis.windows if at < group[0] else axis.cells)
         for at, axis in enumerate(grid.axes)
     ]
+    inner = grid.inner
+    if axes[2].idle and not grid.width.idle:  # The width is left for later, so a row is all alike.
+        machine = machine.grouped(axes[2].cells * inner)
+        axes[2], inner = idle_axis(axes[2].cells * inner // machine.group), 1
+    else:
+        machine = machine.grouped(inner)
+        inner //= machine.group
     taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
-    shape = grid.outer, *(axis.windows for axis in axes), grid.inner
+    shape = grid.outer, *(axis.windows for axis in axes), inner
     most = [machine.most_across(at, task.weights.channel) or shape[at] for at in (1, 2)]
     joint = boxed and sum(not axis.idle for axis in axes) > 1
     # How many buffers a program needs is known only once it is written. So guess, and try again.
     room, cost = machine.capacity // (2 if machine.in_place or task.weights.span else 3), math.inf
     while cost == math.inf:
-        groups, room = cut_window(axes, taps, grid.inner, room, machine.short_row), room // 2
+        groups, room = cut_window(axes, taps, inner, room, machine.short_row), room // 2
         if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
             return None
         pieces = list(itertools.product(*groups))
@@ -110,7 +120,7 @@ def _draft(task: SlabTask, machine: Machine, group: Sequence[int]) -> _Draft | N
         cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
     if group[0] > 0 and not all(axis.idle for axis in grid.axes[: group[0]]):
         cost += machine.relay_cost * math.prod(axis.cells for axis in axes) * shape[0] * shape[4]
-    return _Draft(cost, axes, steps, work, tile, slab)
+    return _Draft(cost, machine, [*axes, idle_axis(inner)], steps, work, tile, slab)
 
 
 def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
@@ -130,9 +140,10 @@ def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
     return min(plans, key=lambda plan: sum(draft.cost for draft in plan))
 
 
-def _write_program(task: SlabTask, machine: Machine, draft: _Draft) -> NDArray[np.int64]:
+def _write_program(task: SlabTask, draft: _Draft) -> NDArray[np.int64]:
     """Turn steps in taps and buffers into words in cells, for a slab of a known shape."""
-    axes, slab, table = draft.axes, draft.slab, int(machine.table(draft.tile, draft.slab))
+    machine = draft.machine
+    axes, slab, table = draft.axes[:3], draft.slab, int(machine.table(draft.tile, draft.slab))
     pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
     per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
     orders, terms = [], []
@@ -164,12 +175,12 @@ def _write_program(task: SlabTask, machine: Machine, draft: _Draft) -> NDArray[n
     return np.concatenate([np.array(orders, np.int64), *terms])
 
 
-def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int) -> np.dtype[Any]:
+def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int, group: int) -> np.dtype[Any]:
     """Return int32 if no position overflows it, even far out in a slab's padding."""
     reaches = [
         2 * axis.before + axis.taps * axis.dilation + axis.counted_to for axis in frame.grid.axes
     ]
-    pitch, overshoot = 1, 0
+    pitch, overshoot = group, 0
     for side, reach in zip(frame.sides[::-1], (0, *reaches[::-1]), strict=True):
         overshoot += (reach + (side.results + 2 * side.slab) * side.stride) * pitch
         pitch *= max(side.cells, side.results)
@@ -188,23 +199,22 @@ def plan_sweeps(task: SlabTask, machine: Machine) -> list[Sweep]:
     for draft in drafts:
         sides = tuple(
             Side(axis.cells, axis.windows, tile, slab, axis.stride, *border.cycle(axis.cells))
-            for axis, tile, slab in zip(
-                [*draft.axes, idle_axis(grid.inner)], draft.tile, draft.slab, strict=True
-            )
+            for axis, tile, slab in zip(draft.axes, draft.tile, draft.slab, strict=True)
         )
         frame = Frame(grid, sides, len(draft.steps), weights.channel, weights.channel_pitch)
-        words, finishes = _write_program(task, machine, draft), draft is drafts[-1]
+        words, finishes = _write_program(task, draft), draft is drafts[-1]
         variant = SlabVariant(
             formula,
             lifts=draft is drafts[0],
             finishes=finishes,
             repeats_cells=border.repeats_cells,
             weights_in_lanes=weights.channel.place == 4,
-            one_channel=grid.inner == 1,
+            one_channel=machine.bakes_one_channel and sides[3].cells == 1,
             undilated=formula.counts_taps and all(axis.dilation == 1 for axis in grid.axes),
-            index=_index_dtype(frame, words, weights.span),
+            index=_index_dtype(frame, words, weights.span, draft.machine.group),
+            group=draft.machine.group,
         )
-        scratch = machine.scratch(draft.tile, draft.slab, draft.work)
+        scratch = draft.machine.scratch(draft.tile, draft.slab, draft.work)
         sweeps.append(
             Sweep(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
         )

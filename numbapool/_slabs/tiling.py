@@ -67,10 +67,17 @@ class Machine(ABC):
     grain = 1
     #: How many weighted taps below each other a term may stand for.
     joined_taps = 1
+    #: Whether a kernel of its own pays for arrays with one channel.
+    bakes_one_channel = True
 
-    def __init__(self, formula: Reduction) -> None:
-        self.formula = formula
-        self.sizes = [part.dtype.itemsize for part in formula.empty(1)]
+    def __init__(self, formula: Reduction, group: int = 1) -> None:
+        self.formula, self.group = formula, group
+        #: The bytes of each part of a cell's state.
+        self.sizes = [part.dtype.itemsize * group for part in formula.empty(1)]
+
+    def grouped(self, neighbours: int) -> Machine:
+        """Return the machine for a launch in which every tap shifts some neighbours alike."""
+        return self
 
     @abstractmethod
     def cost(

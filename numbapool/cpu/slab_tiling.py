@@ -26,6 +26,7 @@ class CpuMachine(Machine):
 
     in_place = True
     workers = 8
+    bakes_one_channel = False
 
     def __init__(self, formula: Reduction) -> None:
         super().__init__(formula)

@@ -9,15 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import Side
 
-#: The cells in a column.
-LANES = 8
 WARP = 32
 _WIDTH = 2
 
@@ -55,17 +53,9 @@ def split_up(number: Lanes, dividers: Sequence[Divider]) -> list[Lanes]:
     return [number, *positions[::-1]]
 
 
-def rounded_up(length: Any) -> Any:
-    """Return the cells in the columns that cover a length."""
-    return -(-length // LANES) * LANES
-
-
-def column_axis(shape: Sequence[Any], allowed: Sequence[int]) -> Any:
-    """Return the axis along which columns waste the least, for a shape or for arrays of shapes."""
-    waste = [rounded_up(length) / length for length in shape[:3]]
-    # Along the width a column's cells are spread out, and a warp's may not be neighbours.
-    waste[_WIDTH] = waste[_WIDTH] * np.where(shape[2] * shape[3] < LANES * WARP, 1.5, 1.01)
-    return np.take(allowed, np.argmin(np.broadcast_arrays(*(waste[at] for at in allowed)), 0))
+def column_length(group: int) -> int:
+    """Return the cells in a column, if each is a group of some elements."""
+    return 8 if group == 1 else 4
 
 
 class Columns(NamedTuple):
@@ -85,11 +75,16 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(
-        cls, shape: Sequence[int], axis: int, sides: Sequence[Side], array: Sequence[int]
+        cls,
+        shape: Sequence[int],
+        axis: int,
+        length: int,
+        sides: Sequence[Side],
+        array: Sequence[int],
     ) -> Columns:
-        """Cover a shape with columns along an axis. `array` has the shape's four axes too."""
-        counts = [-(-length // LANES) if at == axis else length for at, length in enumerate(shape)]
-        step, jump = (counts[axis], 1) if axis == _WIDTH else (1, LANES)
+        """Cover a shape with columns of a length along an axis. `array` has the shape's four axes too."""
+        counts = [-(-cells // length) if at == axis else cells for at, cells in enumerate(shape)]
+        step, jump = (counts[axis], 1) if axis == _WIDTH else (1, length)
         pitches = math.prod(side.slab for side in sides[axis + 1 :]), math.prod(array[axis + 1 :])
         dividers = tuple(map(Divider.of, counts[1:]))
         return cls(axis, sides[axis], step, jump, *pitches, math.prod(counts), dividers)
@@ -109,10 +104,6 @@ class Columns(NamedTuple):
     def pick(self, values: Sequence[Lanes]) -> Lanes:
         """Return the one of a layer, a row and a column that is along the columns' axis."""
         return np.where(self.axis == 0, values[0], np.where(self.axis == 1, values[1], values[2]))
-
-    def spread(self, first: Lanes, pitch: Lanes = 1) -> Lanes:
-        """Return a number for each cell of a column, given how it changes along the axis."""
-        return first + np.arange(LANES, dtype=np.int32) * (self.step * pitch)
 
 
 UNKNOWN_COLUMNS = Columns(

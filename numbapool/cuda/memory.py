@@ -7,7 +7,7 @@ their total size, up to `WIDEST_ACCESS`.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -20,16 +20,30 @@ _GLOBAL_MEMORY, _SHARED_MEMORY = 1, 3
 _LANE = ir.IntType(32)
 
 
+def _words(dtype: np.dtype[Any], channels: int) -> ir.Type:
+    """Return a type for some channels. NVVM would move small elements one at a time."""
+    size = dtype.itemsize * channels
+    word = dtype if channels == 1 or dtype.itemsize >= 4 else np.dtype(f"u{min(size, 4)}")
+    return llvm_type(word, size // word.itemsize)
+
+
+def _split(
+    builder: ir.IRBuilder, words: ir.Value, dtype: np.dtype[Any], channels: int
+) -> list[ir.Value]:
+    values = builder.bitcast(words, llvm_type(dtype, channels))
+    if channels == 1:
+        return [values]
+    return [builder.extract_element(values, _LANE(at)) for at in range(channels)]
+
+
 def _pointer(
     address: Symbol, start: Lanes, dtype: np.dtype[Any], channels: int
 ) -> tuple[ir.Value, int]:
     """Return a pointer to some channels, typed as whole words, and its alignment."""
     builder, size = address.emitter.builder, dtype.itemsize * channels
-    # NVVM would move a vector of small elements one element at a time.
-    word = dtype if channels == 1 or dtype.itemsize >= 4 else np.dtype(f"u{min(size, 4)}")
     base = builder.inttoptr(address.value, llvm_type(dtype).as_pointer(_GLOBAL_MEMORY))
     element = builder.gep(base, [start.astype(np.int64).value])
-    words = llvm_type(word, size // word.itemsize).as_pointer(_GLOBAL_MEMORY)
+    words = _words(dtype, channels).as_pointer(_GLOBAL_MEMORY)
     return builder.bitcast(element, words), min(size, WIDEST_ACCESS)
 
 
@@ -69,7 +83,7 @@ def load(
             [_simulated_slice(array, at, channels) if ok else missing for at, ok in pairs]
         )
     emitter, builder = array.emitter, array.emitter.builder
-    kind, lanes = llvm_type(fill.dtype, channels), []
+    lanes = []
     absent = _vector(builder, emitter.constant(missing).registers)
     for start, wanted in zip(starts, inside, strict=True):
         pointer, alignment = _pointer(array, start, fill.dtype, channels)
@@ -81,12 +95,7 @@ def load(
         words = builder.phi(loaded.type)
         words.add_incoming(skipped, skipping)
         words.add_incoming(loaded, loading)
-        values = builder.bitcast(words, kind)
-        lanes += (
-            [builder.extract_element(values, _LANE(at)) for at in range(channels)]
-            if channels > 1
-            else [values]
-        )
+        lanes += _split(builder, words, fill.dtype, channels)
     return emitter.lanes(lanes, fill.dtype)
 
 
@@ -147,37 +156,82 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
     store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
 
 
-def _shared_pointers(
-    array: Symbol, dtype: np.dtype[Any], start: Lanes, places: Lanes
-) -> list[ir.Value]:
-    builder, name = array.emitter.builder, "numbapool_shared"
-    memory = builder.module.globals.get(name)
-    if memory is None:
-        memory = ir.GlobalVariable(
-            builder.module, ir.ArrayType(ir.IntType(8), 0), name, _SHARED_MEMORY
+class Access(NamedTuple):
+    """Loads and stores whose places are counted in groups of neighbouring elements.
+
+    An array in shared memory is given by its distance from the start of that.
+    """
+
+    group: int
+    #: Whether the groups in global memory are aligned. Those in shared memory always are.
+    aligned: bool
+
+    def _elements(self, places: Lanes, wanted: Lanes) -> tuple[Lanes, Lanes]:
+        which, member = np.divmod(np.arange(len(places) * self.group, dtype=np.int32), self.group)
+        return places[which] * self.group + member, wanted if wanted is np.True_ else wanted[which]
+
+    def _starts(self, places: Lanes, wanted: Lanes) -> list[list[Lanes]]:
+        return [_scalars(places.emitter, one, len(places)) for one in (places * self.group, wanted)]
+
+    def gather(
+        self, array: Lanes, dtype: np.dtype[Any], places: Lanes, wanted: Lanes = np.True_
+    ) -> Lanes:
+        """Load a group from global memory for each lane, or zeros where it is not `wanted`."""
+        if not (self.aligned and isinstance(array, Symbol)):
+            return gather(array, dtype, *self._elements(places, wanted))
+        starts, inside = self._starts(places, wanted)
+        return load(array, starts, inside, self.group, dtype.type(0))
+
+    def scatter(self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+        """Store each group that is `wanted` in global memory."""
+        if not (self.aligned and isinstance(array, Symbol)):
+            places, wanted = self._elements(places, wanted)
+            scatter(array, places, values, wanted)
+            return
+        starts, inside = self._starts(places, wanted)
+        store(array, starts, inside, self.group, values)
+
+    def _shared(
+        self, array: Symbol, dtype: np.dtype[Any], start: Lanes, places: Lanes
+    ) -> list[ir.Value]:
+        builder, name = array.emitter.builder, "numbapool_shared"
+        memory = builder.module.globals.get(name)
+        if memory is None:
+            memory = ir.GlobalVariable(
+                builder.module, ir.ArrayType(ir.IntType(8), 0), name, _SHARED_MEMORY
+            )
+            memory.linkage, memory.align = "external", WIDEST_ACCESS
+        first = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
+        first = builder.bitcast(first, _words(dtype, self.group).as_pointer(_SHARED_MEMORY))
+        # Added last, the start costs one instruction for each lane in a loop that changes only it.
+        return [
+            builder.gep(builder.gep(first, [place]), [start.value]) for place in places.registers
+        ]
+
+    def peek(self, array: Lanes, dtype: np.dtype[Any], start: Lanes, places: Lanes) -> Lanes:
+        """Load a group from shared memory for each lane. Places count from `start`."""
+        if not isinstance(array, Symbol):
+            return self.gather(array, dtype, start + places)
+        builder, size = array.emitter.builder, dtype.itemsize * self.group
+        groups = (
+            builder.load(pointer, align=size)
+            for pointer in self._shared(array, dtype, start, places)
         )
-        memory.linkage, memory.align = "external", WIDEST_ACCESS
-    first = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
-    first = builder.bitcast(first, llvm_type(dtype).as_pointer(_SHARED_MEMORY))
-    # Added last, the start costs one instruction for each lane in a loop that changes only it.
-    return [builder.gep(builder.gep(first, [place]), [start.value]) for place in places.registers]
+        return array.emitter.lanes(
+            [one for words in groups for one in _split(builder, words, dtype, self.group)], dtype
+        )
 
-
-def peek(array: Lanes, dtype: np.dtype[Any], start: Lanes, places: Lanes) -> Lanes:
-    """Load an element of shared memory for each lane. Places count from `start`."""
-    if not isinstance(array, Symbol):
-        return array[_checked(array, start + places)]
-    pointers = _shared_pointers(array, dtype, start, places)
-    return array.emitter.lanes(list(map(array.emitter.builder.load, pointers)), dtype)
-
-
-def poke(array: Lanes, start: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
-    """Store each lane that is `wanted` in shared memory."""
-    if not isinstance(array, Symbol):
-        scatter(array, start + places, values, wanted)
-        return
-    builder, pointers = array.emitter.builder, _shared_pointers(array, values.dtype, start, places)
-    lanes = (_scalars(array.emitter, one, len(pointers)) for one in (values, wanted))
-    for pointer, value, flag in zip(pointers, *lanes, strict=True):
-        with builder.if_then(flag.value):
-            builder.store(value.value, pointer)
+    def poke(self, array: Lanes, start: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+        """Store each group that is `wanted` in shared memory."""
+        if not isinstance(array, Symbol):
+            self.scatter(array, start + places, values, wanted)
+            return
+        builder, size = array.emitter.builder, values.dtype.itemsize * self.group
+        (values,), flags = (
+            array.emitter.align([values]),
+            _scalars(array.emitter, wanted, len(places)),
+        )
+        for at, pointer in enumerate(self._shared(array, values.dtype, start, places)):
+            group = _vector(builder, values.registers[at * self.group :][: self.group])
+            with builder.if_then(flags[at].value):
+                builder.store(builder.bitcast(group, pointer.type.pointee), pointer, align=size)

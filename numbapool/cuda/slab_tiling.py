@@ -12,13 +12,17 @@ from numbapool._elements import BFLOAT16, FLOAT16
 from numbapool._formulas.extreme import ranked
 from numbapool._slabs.task import SlabTask
 from numbapool._slabs.tiling import Machine, Work, spacing
-from numbapool.cuda.columns import LANES, WARP, column_axis, rounded_up
+from numbapool.cuda.columns import WARP, column_length
 
 #: A block's shared memory, which is the most that every GPU grants, and its threads.
 SCRATCH_BYTES, THREADS = 48 * 1024, 256
+#: Each part of a state starts at a multiple of this many cells, which keeps it aligned.
+PART_GRAIN = 16
 #: The most taps in a term. They share the registers that hold their cells.
 JOINED_TAPS = 8
-_SECTOR_BYTES = 32
+#: The most bytes of state in a group, for which a thread has registers.
+_GROUP_BYTES = 20
+_SHORT_ROW_BYTES = 64
 
 
 class GpuMachine(Machine):
@@ -26,32 +30,56 @@ class GpuMachine(Machine):
 
     in_place = False
     workers = 512
-    strip = WARP * LANES
-    grain = LANES
 
-    def __init__(self, task: SlabTask) -> None:
-        super().__init__(ranked(task.formula, FLOAT16, BFLOAT16))
-        # Each part's buffers start at a multiple of eight cells, which keeps them aligned.
-        self.capacity = SCRATCH_BYTES // sum(self.sizes) // 8 * 8
-        self.short_row = _SECTOR_BYTES // self.sizes[0]
-        self.relay_cost = 8.0 * sum(self.sizes)
+    def __init__(self, task: SlabTask, group: int = 1) -> None:
+        super().__init__(ranked(task.formula, FLOAT16, BFLOAT16), group)
+        self._task, self.grain = task, column_length(group)
+        self.strip = WARP * self.grain
+        self.capacity = SCRATCH_BYTES // sum(self.sizes) // PART_GRAIN * PART_GRAIN
+        self.short_row = _SHORT_ROW_BYTES // self.sizes[0]
+        self.relay_cost = 6.0 * sum(self.sizes)
         height, channel = task.grid.height, task.weights.channel
         # The windows of a column share each weight.
         self._axes = [axis for axis in range(3) if axis + 1 != channel.place]
         if task.weights.span and height.taps > 1 and spacing(height) == 1:
             self._axes, self.joined_taps = [1], JOINED_TAPS
 
-    def tile_axis(self, tile: Sequence[Any]) -> Any:
-        """Return the axis of a tile's columns."""
-        return column_axis(tile, self._axes)
+    def grouped(self, neighbours: int) -> GpuMachine:
+        weights = self._task.weights
+        if weights.channel.place == 4:  # Then a group's weights must be a group as well.
+            adjacent = weights.channel.pitch == weights.channel_pitch == 1
+            starts = weights.channel.length, weights.origin, *weights.tap_strides
+            neighbours = math.gcd(neighbours, *starts) if adjacent else 1
+        fitting = (size for size in (4, 2) if size * sum(self.sizes) <= _GROUP_BYTES)
+        return GpuMachine(self._task, math.gcd(neighbours, next(fitting, 1)))
+
+    def _rounded_up(self, length: Any) -> Any:
+        return -(-length // self.grain) * self.grain
+
+    def column_axis(self, shape: Sequence[Any], of_tile: bool) -> Any:
+        """Return the axis along which columns cover a tile or a slab with the least waste."""
+        waste = [self._rounded_up(length) / length for length in shape[:3]]
+        # Along the width a column's cells are spread out, and a warp's may not be neighbours.
+        waste[2] = waste[2] * np.where(shape[2] * shape[3] < self.strip, 1.5, 1.01)
+        allowed = self._axes if of_tile else [0, 1, 2]
+        return np.take(allowed, np.argmin(np.broadcast_arrays(*(waste[at] for at in allowed)), 0))
+
+    def _in_columns(self, shape: Sequence[Any], of_tile: bool) -> Any:
+        """Return the cells in the columns that cover a tile or a slab."""
+        length = np.choose(self.column_axis(shape, of_tile), shape[:3])
+        return math.prod(shape) // length * self._rounded_up(length)
 
     def table(self, tile: Sequence[Any], slab: Sequence[Any]) -> Any:
         # The idle cells of the last columns are read too.
-        beyond = [(rounded_up(tile[at]) - tile[at]) * math.prod(slab[at + 1 :]) for at in range(3)]
-        return math.prod(slab) + np.maximum(np.choose(self.tile_axis(tile), beyond), self.strip)
+        idle = [
+            (self._rounded_up(tile[at]) - tile[at]) * math.prod(slab[at + 1 :]) for at in range(3)
+        ]
+        return math.prod(slab) + np.maximum(
+            np.choose(self.column_axis(tile, True), idle), self.strip
+        )
 
     def accumulator(self, tile: Sequence[Any], slab: Sequence[Any]) -> Any:
-        return _in_columns(tile, self.tile_axis(tile))
+        return self._in_columns(tile, True)
 
     def region(self, extent: Sequence[int], slab: Sequence[int]) -> tuple[int, int, int]:
         """Return, first, how many threads cover the cells up to the last one that is needed."""
@@ -63,27 +91,19 @@ class GpuMachine(Machine):
         self, tile: Sequence[Any], slab: Sequence[Any], shape: Sequence[int], work: Work
     ) -> Any:
         def busy(cells: Any) -> Any:
-            """Count half of the idle lanes of a last round: other blocks fill in for some."""
-            return (cells + -(-cells // (THREADS * LANES)) * THREADS * LANES) / 2
+            """Count some of the idle lanes of a last round: other blocks fill in for the rest."""
+            round_cells = THREADS * self.grain
+            return cells + 0.3 * (-cells % round_cells)
 
-        def traffic(lengths: Sequence[Any]) -> Any:
-            """Rate the memory traffic for each cell: a stretch wastes about a sector."""
+        def moved(lengths: Sequence[Any]) -> Any:
+            """Rate a load or a store for each cell. Short stretches waste memory and its banks."""
             stretch = np.where(tile[3] < shape[3], lengths[3], lengths[2] * lengths[3])
             whole = (tile[2] == shape[2]) & (tile[3] == shape[3])
-            return 2 * self.sizes[0] * np.where(whole, 1, 1 + self.short_row / stretch)
+            traffic = 2 * self.sizes[0] * np.where(whole, 1, 1 + 2 * self.short_row / stretch)
+            return 10 + 60 / self.grain + traffic
 
-        per_term = 3 * len(self.sizes)
-        loads = (
-            work.loads * busy(_in_columns(slab, column_axis(slab, range(3)))) * (14 + traffic(slab))
-        )
+        per_term = self.group * (3 if self._task.weights.span else 4 * len(self.sizes))
+        loads = work.loads * busy(self._in_columns(slab, False)) * moved(slab)
         tables = busy(math.prod(slab)) * per_term * work.table_terms
-        windows = busy(self.accumulator(tile, slab)) * (
-            14 + traffic(tile) + per_term * work.window_terms
-        )
-        return 150 * THREADS + loads + tables + windows
-
-
-def _in_columns(shape: Sequence[Any], axis: Any) -> Any:
-    """Return the cells in the columns that cover a shape along an axis."""
-    length = np.choose(axis, shape[:3])
-    return math.prod(shape) // length * rounded_up(length)
+        windows = busy(self._in_columns(tile, True)) * (moved(tile) + per_term * work.window_terms)
+        return 200 * THREADS + loads + tables + windows
