@@ -1,4 +1,4 @@
-"""Pools a photograph, saves the results side by side, and times them beside scikit-image."""
+"""Pools a photograph and evens out a page's lighting, beside scikit-image and SciPy."""
 
 import argparse
 import timeit
@@ -7,54 +7,81 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
+from scipy import ndimage
 from skimage import data
 from skimage.measure import block_reduce
 
 import numbapool
 
 BLOCK = 4
+RADIUS = 12
 PANEL = 384
 
 
-def compare(photo):
-    """Pool blocks three ways, check each against scikit-image, and print both times."""
-    print(f"{'':10}{'numbapool':>12}{'scikit-image':>15}{'speed-up':>10}")
-    results = {}
-    for name, pool, reducer in (
-        ("max", numbapool.max_pool, np.max),
-        ("min", numbapool.min_pool, np.min),
-        ("mean", numbapool.avg_pool, np.mean),
-    ):
-        ours = partial(pool, photo, BLOCK, layout="HWC")
-        theirs = partial(block_reduce, photo, (BLOCK, BLOCK, 1), reducer)
-        results[f"{name}, {BLOCK} x {BLOCK} blocks"] = result = ours()
-        np.testing.assert_allclose(result, theirs())
-        fast, slow = (
-            1000 * min(timeit.repeat(call, number=1, repeat=9)) for call in (ours, theirs)
+def race(name, ours, theirs, peer):
+    """Check one result against a peer's, print both times, and return it."""
+    result = ours()
+    np.testing.assert_allclose(result, theirs())
+    fast, slow = (1000 * min(timeit.repeat(call, number=1, repeat=5)) for call in (ours, theirs))
+    print(f"{name:10}{fast:9.3f} ms{slow:12.3f} ms{slow / fast:9.1f}x  {peer}")
+    return result
+
+
+def blocks(photo):
+    """Pool blocks three ways."""
+    return {
+        f"{name}, {BLOCK} x {BLOCK} blocks": race(
+            name,
+            partial(pool, photo, BLOCK, layout="HWC"),
+            partial(block_reduce, photo, (BLOCK, BLOCK, 1), reducer),
+            "scikit-image",
         )
-        print(f"{name:10}{fast:9.3f} ms{slow:12.3f} ms{slow / fast:9.1f}x")
-    return results
+        for name, pool, reducer in (
+            ("max", numbapool.max_pool, np.max),
+            ("min", numbapool.min_pool, np.min),
+            ("mean", numbapool.avg_pool, np.mean),
+        )
+    }
+
+
+def even_lighting(page):
+    """Find the paper's brightness with a disk that no letter can hold, and take it away."""
+    footprint = numbapool.disk(RADIUS)
+    ink = race(
+        "top-hat",
+        partial(numbapool.black_tophat, page, footprint, mode="reflect"),
+        partial(ndimage.black_tophat, page, footprint=footprint),
+        "SciPy",
+    )
+    return {
+        "a page in uneven light": page,
+        f"its closing by disk({RADIUS}): the light": numbapool.closing(page, footprint),
+        "its black top-hat, inverted: the ink": 255 - ink,
+    }
 
 
 def sliding(photo):
-    """Use overlapping windows to find edges, and a gradient to show which pixels a max used."""
-    box = {"window": 3, "stride": 1, "padding": "same", "layout": "HWC"}
-    edges = numbapool.max_pool(photo, **box) - numbapool.min_pool(photo, **box)
+    """Find edges, and use a backward pass to show which pixels a max used."""
+    edges = numbapool.morphological_gradient(photo, size=3, layout="HWC")
     grey = photo.mean(axis=2)
     brightest, offsets = numbapool.max_pool(grey, BLOCK, return_offsets=True)
     winners = numbapool.max_pool_backward(brightest, grey.shape, BLOCK, offsets=offsets)
-    return {"max - min, 3 x 3 at stride 1": edges, "max, sent back to the winners": winners}
+    return {"morphological gradient, 3 x 3": edges, "max, sent back to the winners": winners}
 
 
 def contact_sheet(panels):
     """Lay labelled pictures out in rows of three."""
-    sheet = Image.new("RGB", (3 * PANEL, -(-len(panels) // 3) * (PANEL + 24)), "white")
-    for place, (label, pixels) in enumerate(panels.items()):
-        left, top = place % 3 * PANEL, place // 3 * (PANEL + 24)
+    pictures = []
+    for pixels in panels.values():
         picture = Image.fromarray(np.rint(pixels).astype(np.uint8))
         # Enlarged pixels stay square, so that the blocks show.
         blend = Image.Resampling.NEAREST if max(picture.size) < PANEL else Image.Resampling.BOX
-        sheet.paste(ImageOps.contain(picture, (PANEL, PANEL), blend), (left, top + 24))
+        pictures.append(ImageOps.contain(picture, (PANEL, PANEL), blend))
+    tops = np.cumsum([0, *(picture.height + 24 for picture in pictures[::3])]).tolist()
+    sheet = Image.new("RGB", (3 * PANEL, tops[-1]), "white")
+    for place, (label, picture) in enumerate(zip(panels, pictures, strict=True)):
+        left, top = place % 3 * PANEL, tops[place // 3]
+        sheet.paste(picture, (left, top + 24))
         ImageDraw.Draw(sheet).text((left + 4, top + 4), label, "black", font_size=15)
     return sheet
 
@@ -89,7 +116,9 @@ def main():
     photo = np.ascontiguousarray(photo[:height, :width])
 
     print(f"Pooling a {width} x {height} photograph. The first run compiles the kernels.\n")
-    sheet = contact_sheet({"photograph": photo, **compare(photo), **sliding(photo)})
+    print(f"{'':10}{'numbapool':>12}{'peer':>15}{'speed-up':>10}")
+    panels = {"photograph": photo, **blocks(photo), **sliding(photo), **even_lighting(data.page())}
+    sheet = contact_sheet(panels)
     try:
         sheet.save(options.output)
     except (OSError, ValueError) as error:

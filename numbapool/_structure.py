@@ -144,14 +144,15 @@ def structure_on(
     footprint = (
         None if given.footprint is None else _read_footprint(given.footprint, lead, lead_name)
     )
-    weights, weight_axes, channel_axis = None, (), None
-    if given.weights is not None:
-        name, weights = "the shape of weights", _read_weights(given.weights)
+    weights = None if given.weights is None else _read_weights(given.weights)
+    weight_axes, channel_axis = tuple[int, ...](), None
+    if weights is not None:
+        name = "the shape of weights"
         pooled = pooled_axes(len(shape), weights.shape, *where, name)
         weight_axes, channel_axis = _line_up(weights.shape, shape, pooled)
         taps = tuple(weights.shape[weight_axes.index(axis)] for axis in pooled)
-    else:
-        name, taps = "the shape of footprint", np.shape(footprint)
+    elif footprint is not None:
+        name, taps = "the shape of footprint", footprint.shape
         pooled = pooled_axes(len(shape), taps, *where, name)
     if footprint is not None and footprint.ndim != len(pooled):
         raise ValueError(

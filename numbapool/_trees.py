@@ -22,7 +22,7 @@ def refill(tree: Tree, values: Iterator[Any]) -> Tree:
     if not isinstance(tree, tuple):
         return next(values)  # type: ignore[no-any-return]
     members = [refill(one, values) for one in tree]
-    return type(tree)(members) if type(tree) is tuple else type(tree)(*members)  # type: ignore[return-value]
+    return type(tree)(members) if type(tree) is tuple else type(tree)(*members)
 
 
 def unbaked(baked: Tree, whole: Tree) -> list[int]:

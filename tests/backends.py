@@ -119,7 +119,7 @@ def _planned_at_random(seed):
         slab = [length + more for length, more in zip(tile, [*halo, 0], strict=True)]
         if machine.scratch(tile, slab, work) > machine.capacity:
             return chosen
-        return 1e9 * rng.random() ** 8, tuple(tile), tuple(slab)
+        return 1e15 * rng.random() ** 8, tuple(tile), tuple(slab)
 
     def any_cut(axes, taps, inner, cells, short_row):
         groups = cut_window(axes, taps, inner, cells, short_row)
@@ -135,10 +135,11 @@ def _planned_at_random(seed):
 
 
 @contextmanager
-def kernels(specialised=False, wide=False, slabs=None, plan=None):
+def kernels(specialised=False, wide=False, slabs=None, plan=None, apart=False):
     """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices.
 
-    `slabs` sends boxes to the slab kernels or keeps them away. `plan` seeds random slab plans.
+    `slabs` sends boxes to the slab kernels or keeps them away. `plan` seeds random slab plans,
+    and `apart` gives each axis of a box a launch of its own.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
     with (
@@ -147,6 +148,7 @@ def kernels(specialised=False, wide=False, slabs=None, plan=None):
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
+        mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if apart else 0 :]),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):
         _forget_plans()

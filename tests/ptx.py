@@ -6,23 +6,41 @@ from unittest import mock
 import numpy as np
 from numba import cuda
 
-from numbapool.cpu import prepare
+from numbapool import _plans
+from numbapool import cuda as cuda_backend
+from numbapool._operand import SIMULATOR
 from numbapool.cuda import driver
 from numbapool.cuda.copy import Copy, copy_source
-from numbapool.cuda.launch import kernel_source, variant_for
 from tests import backends, variants
 
 
 def _sources():
-    """Run the cases on the CPU, and note the kernel that each task would get on a GPU."""
-    sources = []
+    """Run the cases on the CPU, and note the kernels that each task would get on a GPU."""
+    sources, on_host = [], _plans.backend(True)
 
-    def note(task, device):
-        sources.append(kernel_source(variant_for(task, aligned=True)[1]))
-        return prepare(task, device)
+    def note(source, *_):
+        sources.append(source)
+        return lambda *_: None
 
-    with mock.patch("numbapool.cpu.prepare", note):
-        for case in variants.CASES:
+    def both(name):
+        def prepare(*task):
+            launches = getattr(cuda_backend, name)(*task[:-1], SIMULATOR)
+            # Some kernels are chosen only at a launch, by how the arrays are aligned.
+            if name == "prepare":
+                launches([16], 0)
+            elif name == "prepare_slabs":
+                for sweep, launch in launches:
+                    launch([1 if sweep.variant.formula.source.name == "uint8" else 16], 0, 0)
+            return getattr(on_host, name)(*task)
+
+        return prepare
+
+    noting = {name: both(name) for name in on_host.__all__ if name.startswith("prepare")}
+    with (
+        mock.patch.object(_plans, "backend", return_value=SimpleNamespace(**noting)),
+        mock.patch.object(driver, "launcher", note),
+    ):
+        for case in variants.CASES + variants.SLAB_CASES:
             case(backends.Backend())
     copies = [
         Copy(np.dtype(f"u{size}"), np.dtype(f"u{size}"), size, False) for size in (1, 2, 4, 8)
@@ -35,7 +53,7 @@ def compile_all():
     """Return how many kernels were compiled. GPUs before 8.0 find extremes differently."""
     sources = _sources()
     for source, capability in [(one, (8, 0)) for one in sources] + [
-        (one, (7, 5)) for one in sources if "Extreme" in repr(one)
+        (one, (7, 5)) for one in sources if "formula=Extreme" in repr(one) or "Paired" in repr(one)
     ]:
         device = SimpleNamespace(compute_capability=capability)
         with (
@@ -43,7 +61,10 @@ def compile_all():
             mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
         ):
             ptx, _ = cuda.compile_ptx(
-                source.build(source.identity, capability), source.signature, cc=capability
+                source.build(source.identity, capability),
+                source.signature,
+                cc=capability,
+                launch_bounds=source.launch_bounds,
             )
         assert "st.global" in ptx, source
         assert "atom." not in ptx, source

@@ -140,6 +140,35 @@ def test_gradients_repeat_bit_for_bit(torch):
         assert all(torch.equal(first, other) for other in others)
 
 
+@pytest.mark.parametrize("shape", [(5, 5, 8), (3, 4)], ids=["per channel", "shared"])
+def test_the_gradients_of_morphology_repeat_bit_for_bit(torch, shape):
+    x, grad = torch.randn(2, 8, 200, 200, 8, device="cuda")
+    element = {"weights": torch.randn(shape, device="cuda"), "layout": "NHWC"}
+    for function in numbapool.dilate_backward, numbapool.erode_backward_weights:
+        first = function(grad, x, **element)
+        assert all(torch.equal(function(grad, x, **element), first) for _ in range(20))
+        expected = function(grad.cpu(), x.cpu(), **element | {"weights": element["weights"].cpu()})
+        torch.testing.assert_close(first.cpu(), expected)
+
+
+def test_morphology_stays_on_the_current_stream(torch, cupy):
+    element = {"footprint": numbapool.disk(3), "weights": np.ones((7, 7, 8)), "layout": "NHWC"}
+    expected, stream = numbapool.white_tophat(X, **element), torch.cuda.Stream()
+    assert_array_equal(numbapool.white_tophat(cupy.asarray(X), **element).get(), expected)
+    x = delayed_input(torch, stream)
+    with torch.cuda.stream(stream):
+        assert_array_equal(numbapool.white_tophat(x, **element).cpu(), expected)
+
+
+@pytest.mark.large
+def test_slabs_of_more_than_2_to_the_32_cells(torch):
+    x = torch.zeros(2**16 + 4, 2**16, dtype=torch.uint8, device="cuda")
+    x[-2, -3] = 1
+    for element, cells in ({"size": 41}, 22 * 23), ({"footprint": numbapool.disk(2)}, 12):
+        y = numbapool.dilate(x, **element)
+        assert (y[-30:, -30:].sum(), y[:-30].any(), y[:, :-30].amax()) == (cells, False, 0)
+
+
 def test_python_threads_may_launch_at_once(torch):
     inputs = [torch.from_numpy(X + shift).cuda() for shift in range(8)]
     with ThreadPoolExecutor(8) as threads:

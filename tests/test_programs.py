@@ -11,7 +11,7 @@ import numbapool.pooling
 from tests.backends import ROOT, run_python
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/pooling.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/pooling.md", "docs/morphology.md"])
 def test_the_examples_in_the_docs(page):
     text = (ROOT / page).read_text(encoding="utf-8").replace("```", "\n")
     outcome = doctest.DocTestRunner().run(
@@ -28,8 +28,9 @@ def test_the_autograd_example(torch):
     assert torch.autograd.gradcheck(names["MaxPool"].apply, x)
 
 
-def test_the_examples_in_docstrings():
-    outcome = doctest.testmod(numbapool.pooling)
+@pytest.mark.parametrize("module", [numbapool.pooling, numbapool.morphology])
+def test_the_examples_in_docstrings(module):
+    outcome = doctest.testmod(module)
     assert outcome.attempted
     assert not outcome.failed
 
@@ -48,15 +49,18 @@ def test_the_demo(tmp_path):
         "max",
         "min",
         "mean",
+        "top-hat",
     ]
     with Image.open(tmp_path / "demo.png") as picture:
         assert np.asarray(picture).std() > 30
 
 
 def test_the_benchmark(torch, tmp_path):
+    rows, peers = ["video", "box3"], ["torch", "opencv"]
     printed = run_module(
-        "benchmarks", "--rows", "video", "--peers", "torch", "--json", tmp_path / "out.json"
+        "benchmarks", "--rows", *rows, "--peers", *peers, "--json", tmp_path / "out.json"
     )
-    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert (result["row"], list(result["peers_ms"])) == ("video", ["torch"])
-    assert f"| {result['floors']:.2f} " in printed
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    for result, row, peer in zip(results, rows, peers, strict=True):
+        assert (result["row"], list(result["peers_ms"])) == (row, [peer])
+        assert f"| {result['floors']:.2f} " in printed

@@ -1,5 +1,6 @@
 """Both backends equal the plain loops, forward and backward, in every kind of kernel."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 import numbapool
 from tests import checks, reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
+from tests.reference import Geometry
 
 KINDS = ["general", "specialised", "wide", "slabs"]
 
@@ -81,3 +83,31 @@ def test_output_shape(case):
     assert numbapool.output_shape(shape, **vars(geometry)) == reference.output_shape(
         shape, geometry
     )
+
+
+@settings(max_examples=settings.default.max_examples // 4)
+@given(st.data())
+def test_small_elements_that_a_gpu_loads_several_at_a_time(data):
+    def pair(values):
+        return data.draw(st.tuples(values, values))
+
+    shape = (
+        2,
+        data.draw(st.integers(1, 9)),
+        data.draw(st.sampled_from([8, 12, 16])),
+        data.draw(st.integers(1, 3)),
+    )
+    x = data.draw(
+        strategies.arrays(shape, st.sampled_from([np.uint8, np.int16, np.float16]))
+    ).copy()
+    padding = data.draw(st.sampled_from(["same", "same_lower", "causal"]))
+    geometry = Geometry(
+        (1, 2),
+        pair(st.integers(2, 5)),
+        (data.draw(st.integers(1, 2)), 1),
+        padding,
+        pair(st.integers(1, 2)),
+    )
+    with kernels(specialised=True):
+        y = BACKENDS["cuda"].min_pool(x, **vars(geometry))
+    checks.assert_same(y, reference.extreme(x, geometry, False)[0])

@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 from numbapool._formulas.base import Gradient, Reduction
-from numbapool._variant import GENERAL
+from numbapool._formulas.extreme import RankedExtreme, SlidingWinner
+from numbapool._formulas.weighted import Weighted, WeightedWinner
+from numbapool._slabs.frame import SlabVariant
+from numbapool._variant import GENERAL, Variant
 from numbapool.cuda.formulas import PairedExtreme
 from tests import variants
 from tests.backends import BACKENDS, run_python
+
+SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
 
 
 def _descendants(kind):
@@ -22,13 +27,15 @@ def _tile_kind(variant):
 
 
 def test_every_kind_of_kernel_is_right(backend):
-    with variants.recorded() as seen:
+    with variants.recorded(backend) as launched:
         for case in variants.CASES:
             case(backend)
+    seen = [one for one in launched if isinstance(one, Variant)]
     on_cpu = backend is BACKENDS["cpu"]
     other_backend = "numbapool.cuda" if on_cpu else "numbapool.cpu"
     formulas = _descendants(Reduction) | _descendants(Gradient)
     formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
+    formulas -= SLAB_FORMULAS if on_cpu else SLAB_FORMULAS | {RankedExtreme}
     assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
     # A general GPU kernel has no channels to pair.
     assert {type(one.formula) for one in seen if one.baked == GENERAL} == formulas - {PairedExtreme}
@@ -38,6 +45,23 @@ def test_every_kind_of_kernel_is_right(backend):
         assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
         assert {one.tile.channels > 1 for one in chosen} == {False, True}
         assert {one.tile.whole for one in chosen} == {False, on_cpu}
+    assert {one.tile.channels for one in seen if one.tile.sideways} == (set() if on_cpu else {4, 8})
+
+
+def test_every_kind_of_slab_kernel_is_right(backend):
+    with variants.recorded(backend) as launched:
+        for case in variants.SLAB_CASES:
+            case(backend)
+    seen, on_cpu = (
+        [one for one in launched if isinstance(one, SlabVariant)],
+        backend is BACKENDS["cpu"],
+    )
+    assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | {RankedExtreme}
+    assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
+    assert {one.group for one in seen} == ({1} if on_cpu else {1, 2, 4})
+    flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
+    for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
+        assert {getattr(one, flag) for one in seen} == {False, True}, flag
 
 
 @pytest.mark.parametrize(
@@ -46,7 +70,7 @@ def test_every_kind_of_kernel_is_right(backend):
 def test_the_cpu_tiles_with_other_targets(setting):
     code = """
         from tests import backends, variants
-        for case in variants.CASES[: 2 * len(variants.SHAPES)]:
+        for case in variants.CASES[: 2 * len(variants.SHAPES)] + variants.SLAB_CASES[-7::2]:
             case(backends.Backend())
     """
     run_python(code, **setting)
@@ -56,5 +80,5 @@ def test_every_cuda_kernel_compiles_to_ptx():
     """The simulator accepts code that the compiler refuses."""
     pytest.importorskip("numba_cuda")
     assert int(run_python("from tests.ptx import compile_all; print(compile_all())").stdout) > len(
-        variants.CASES
+        variants.CASES + variants.SLAB_CASES
     )

@@ -7,11 +7,11 @@ from unittest import mock
 
 import numpy as np
 
-from numbapool import _variant
-from numbapool.cpu import launch as cpu_launch
-from numbapool.cuda import launch as cuda_launch
+from numbapool.cpu import driver as cpu_driver
+from numbapool.cuda import driver as cuda_driver
 from tests import checks, reference, strategies
-from tests.backends import kernels
+from tests.backends import BACKENDS, kernels
+from tests.morphology_reference import Element
 from tests.reference import Geometry
 
 F32, F64, F16, BF16 = strategies.FLOATS
@@ -63,7 +63,7 @@ def _case(shape, operation, **kind):
             dtype if dtype in strategies.FLOATS else F32,
             "plain",
         )
-        with kernels(**kind):
+        with kernels(**{"slabs": False} | kind):
             check(backend, x, geometry, grad)
 
     return run
@@ -80,22 +80,59 @@ CASES = [
         for at, operation in enumerate(OPERATIONS)
     ),
     _case(SHAPES[2], OPERATIONS[1], specialised=True),
+    # Small elements, in rows that a GPU loads eight or four at a time.
+    _case(_image(16, 1, 3, 1), OPERATIONS[1], specialised=True),
+    _case(_image(4, 3, 2, 1), OPERATIONS[2], specialised=True),
     *(_case(SHAPES[-1], operation) for operation in OPERATIONS),
     *(_case(SHAPES[at], OPERATIONS[3 + at], specialised=at % 2 == 0, wide=True) for at in range(4)),
 ]
 
 
+def _morphology(shape, dtype, check, *options, weights=None, mode="ignore", skew=0, **kind):
+    """A hollow element on axes 1 and 2. `skew` moves the array off its alignment."""
+
+    def run(backend):
+        rng, footprint = np.random.default_rng(0), np.arange(30).reshape(10, 3) % 7 > 0
+        x = strategies.values(rng, math.prod(shape) + skew, dtype, "plain")[skew:].reshape(shape)
+        taps = weights and strategies.values(rng, (10, 3, shape[3]), weights, "plain")
+        element = Element((1, 2), (10, 3), (1, 1), footprint, taps, mode, 1)
+        grad = [strategies.values(rng, shape, F32, "plain")] * (
+            check is checks.check_morphology_gradients
+        )
+        with kernels(**kind):
+            check(backend, x, element, *grad, *options)
+
+    return run
+
+
+_FLAT, _GRADIENTS = checks.check_morphology, checks.check_morphology_gradients
+_PLANES, _GROUPS = (2, 11, 5, 1), (1, 9, 3, 4)
+SLAB_CASES = [
+    *(_case(_image(12, 1, 5, 1), OPERATIONS[at], slabs=True, apart=True) for at in (0, 3, 5, 8)),
+    _case(_image(6, 2, 5, 2), OPERATIONS[12], slabs=True, wide=True),
+    _morphology(_PLANES, F16, _FLAT, True, mode="reflect"),
+    _morphology(_GROUPS, np.uint8, _FLAT, False, skew=1, plan=1),
+    _morphology(_GROUPS, F16, _FLAT, True, weights=F64, mode="wrap", wide=True),
+    _morphology(_GROUPS, np.int8, checks.check_compound, "white_tophat", weights=np.int64),
+    _morphology(
+        _PLANES, np.uint8, checks.check_compound, "black_tophat", weights=BF16, mode="constant"
+    ),
+    _morphology(_GROUPS, F32, _GRADIENTS, True, True, weights=F32),
+    _morphology(_PLANES, np.int64, _GRADIENTS, False, False, weights=np.uint64, wide=True),
+]
+
+
 @contextmanager
-def recorded():
+def recorded(backend):
     """Collect the variant of every kernel that is launched."""
     seen = []
 
-    def record(task, tile):
-        seen.append(_variant.variant_of(task, tile))
-        return seen[-1]
+    def launcher(source, *rest):
+        seen.append(rest[0] if on_cpu else source.identity)
+        return real(source, *rest)
 
-    with (
-        mock.patch.object(cpu_launch, "variant_of", record),
-        mock.patch.object(cuda_launch, "variant_of", record),
-    ):
+    on_cpu = backend is BACKENDS["cpu"]
+    driver = cpu_driver if on_cpu else cuda_driver
+    real = driver.launcher
+    with mock.patch.object(driver, "launcher", launcher):
         yield seen

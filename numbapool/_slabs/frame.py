@@ -31,6 +31,9 @@ class Side(NamedTuple):
     turn: Lanes
 
 
+UNKNOWN_SIDE = Side(*[None] * len(Side._fields))
+
+
 class Frame(NamedTuple):
     """The numbers of one launch."""
 
@@ -178,7 +181,7 @@ class SlabVariant:
     def baked(self) -> Frame:
         """The frame's constants. None stands for a number that is passed at run time."""
         axis = UNKNOWN_AXIS._replace(dilation=1 if self.undilated else None)
-        side, channels = Side(*[None] * len(Side._fields)), 1 if self.one_channel else None
+        side, channels = UNKNOWN_SIDE, 1 if self.one_channel else None
         return Frame(
             Grid(None, axis, axis, axis, None),
             (side, side, side, Side(channels, channels, channels, channels, 1, 0, 0)),

@@ -33,7 +33,12 @@ from numbapool._trees import leaves
 #: A box that would need more slabs for each tile than this is done one axis at a time.
 _MOST_JOINT_PIECES = 16
 #: The ways to share three axes out among launches.
-_GROUPINGS = [[(0, 1, 2)], [(0,), (1, 2)], [(0, 1), (2,)], [(0,), (1,), (2,)]]
+_GROUPINGS: list[list[tuple[int, ...]]] = [
+    [(0, 1, 2)],
+    [(0,), (1, 2)],
+    [(0, 1), (2,)],
+    [(0,), (1,), (2,)],
+]
 
 
 #: Takes the addresses of the source and the target, that of the weights, and a stream.
@@ -118,20 +123,20 @@ def _draft(task: SlabTask, machine: Machine, group: Sequence[int]) -> _Draft | N
         steps = [step for piece in pieces for step in _steps(task, machine, piece)]
         work = Work.of(steps)
         cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
-    if group[0] > 0 and not all(axis.idle for axis in grid.axes[: group[0]]):
-        cost += machine.relay_cost * math.prod(axis.cells for axis in axes) * shape[0] * shape[4]
+    if not all(axis.idle for axis in grid.axes[: group[0]]):
+        cells = grid.outer * math.prod(axis.cells for axis in axes) * inner
+        cost += machine.launch_cost + machine.relay_cost * cells
     return _Draft(cost, machine, [*axes, idle_axis(inner)], steps, work, tile, slab)
 
 
 def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
     """Choose which axes each launch reduces. Only a box can be taken apart."""
-    active = [at for at, axis in enumerate(task.grid.axes) if not axis.idle]
-    groupings = dict.fromkeys(
-        tuple(filter(None, (tuple(at for at in group if at in active) for group in grouping)))
-        or ((0, 1, 2),)
+    active = {at for at, axis in enumerate(task.grid.axes) if not axis.idle} or {2}
+    groupings = [
+        [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
         for grouping in (_GROUPINGS if task.footprint is None else _GROUPINGS[:1])
-    )
-    drafts = {group: _draft(task, machine, group) for group in set().union(*groupings)}
+    ]
+    drafts = {group: _draft(task, machine, group) for group in set(itertools.chain(*groupings))}
     plans = [
         [draft for group in grouping if (draft := drafts[group])]
         for grouping in groupings

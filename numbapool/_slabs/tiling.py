@@ -61,7 +61,8 @@ class Machine(ABC):
     strip: int
     #: About how many tiles are at work at once.
     workers: int
-    #: What it costs for each cell to pass through an array between two launches.
+    #: What another launch costs, and what each cell does that passes through an array before it.
+    launch_cost: float
     relay_cost: float
     #: Tiles whose depth or height is a multiple of this are worth trying.
     grain = 1

@@ -10,7 +10,7 @@ import numba.extending
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
-from numbapool._lanes import Step, inliner
+from numbapool._lanes import Lanes, Step, Symbol, inliner
 from numbapool.cpu.emitters import CpuEmitter, SoftwareHalves
 
 INTERPRETED = bool(config.DISABLE_JIT)
@@ -33,3 +33,13 @@ def inliner_for(width: int) -> Callable[[Step], Step]:
     # Without these instructions, LLVM would call a conversion routine that Numba does not link.
     emitter = CpuEmitter if _ARM or "+f16c" in _FEATURES else SoftwareHalves
     return inliner(None if INTERPRETED else numba.extending, partial(emitter, width=width))
+
+
+def keep_loops_as_written(anything: Lanes) -> None:
+    """Stop LLVM from unrolling and copying the loops of the kernel that a value is in.
+
+    Where the loops are many and short, that takes long and runs out of registers.
+    """
+    if isinstance(anything, Symbol):
+        for attribute in ("optsize", "noinline"):
+            anything.emitter.builder.function.attributes.add(attribute)

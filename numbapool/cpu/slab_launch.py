@@ -75,6 +75,8 @@ def _launcher(task: SlabTask, machine: CpuMachine, sweep: Sweep) -> Launch:
         *((sweep.scratch, dtype) for dtype in variant.dtypes.scratch),
     ]
     numbers = [*unbaked(variant.baked, frame), sweep.scratch]
+    if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
+        variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
     run = driver.launcher(slab_kernel, variant, tiles, task.parameter, numbers, extents)
 
     def launch(addresses: Sequence[int], weights: int, stream: object) -> None:

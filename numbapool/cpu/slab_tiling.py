@@ -26,6 +26,7 @@ class CpuMachine(Machine):
 
     in_place = True
     workers = 8
+    launch_cost = 1e5
     bakes_one_channel = False
 
     def __init__(self, formula: Reduction) -> None:
@@ -37,7 +38,7 @@ class CpuMachine(Machine):
         )
         self.capacity = max(SCRATCH_BYTES // sum(self.sizes), 16 * self.strip)
         self.short_row = 2 * self.lanes
-        self.relay_cost = 20 * sum(self.sizes) / REGISTER_BYTES
+        self.relay_cost = 32 * sum(self.sizes) / REGISTER_BYTES
 
     def most_across(self, place: int, channel: Channel) -> int | None:
         return 1 if place == channel.place and channel.length > 1 else None
@@ -81,4 +82,4 @@ class CpuMachine(Machine):
         row = np.minimum(self._whole_strips(tile[2] * tile[3]), slab[2] * slab[3])
         terms = work.table_terms * math.prod(slab) + work.window_terms * tile[0] * tile[1] * row
         nearby = self.scratch(tile, slab, work) * sum(self.sizes) <= _FIRST_LEVEL_BYTES
-        return work.loads * (200 + load) + terms * registers * np.where(nearby, 0.7, 1) + store
+        return work.loads * (200 + load) + terms * registers * np.where(nearby, 0.65, 0.8) + store

@@ -40,14 +40,14 @@ def tally_kernel(elements: tuple[Element, Element]) -> Callable[..., None]:
 
     @inline
     def open_job(packet: Any) -> _Job:
-        arrays, _, numbers = driver.unpack(packet, 3, len(leaves(_BLANK)))
-        return _Job(*arrays, *bind(_BLANK, numbers, np.dtype(np.int64)))
+        (grads, offsets, sums), _, numbers = driver.unpack(packet, 3, len(leaves(_BLANK)))
+        return _Job(grads, offsets, sums, *bind(_BLANK, numbers, np.dtype(np.int64)))
 
     @inline
     def start_row(job: _Job, chunk: Lanes, pixel: Lanes) -> tuple[Spot, Lanes, Lanes]:
         """Return a pixel's spot, the pixels from there to the end of its row or chunk, and bins."""
         grid, shape = job.grid, job.grid.window_shape
-        spot = Spot(*position_of(shape[:4], pixel), pixel * 0)
+        spot = Spot(*position_of((*shape[:4], 1), pixel))
         left = np.minimum(shape[3] - spot.column, (chunk + 1) * job.chunk - pixel)
         first_bin = (chunk * job.channel.length + job.channel.at(spot)) * taps_of(grid)
         return spot, np.where(spot.plane < grid.outer, left, 0), first_bin

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numbapool._lanes import Lanes
-from numbapool._slabs.frame import Side
+from numbapool._slabs.frame import UNKNOWN_SIDE, Side
 
 WARP = 32
 _WIDTH = 2
@@ -106,6 +106,4 @@ class Columns(NamedTuple):
         return np.where(self.axis == 0, values[0], np.where(self.axis == 1, values[1], values[2]))
 
 
-UNKNOWN_COLUMNS = Columns(
-    None, Side(*[None] * len(Side._fields)), *[None] * 5, (UNKNOWN_DIVIDER,) * 3
-)
+UNKNOWN_COLUMNS = Columns(None, UNKNOWN_SIDE, None, None, None, None, None, (UNKNOWN_DIVIDER,) * 3)

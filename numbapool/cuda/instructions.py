@@ -81,7 +81,7 @@ def extreme_of_pairs(largest: bool, element: Element, a: Lanes, b: Lanes) -> Lan
 
 def part_of_kernel(function: Step) -> Step:
     """Mark a piece of a kernel that has loops or branches, and so cannot be a step."""
-    return function if SIMULATED else cuda.jit(device=True, inline="always")(function)  # type: ignore[no-any-return]
+    return function if SIMULATED else cuda.jit(device=True, inline="always")(function)
 
 
 def inliner_for(capability: Capability) -> Callable[[Step], Step]:

@@ -15,8 +15,9 @@ from numbapool._trees import leaves, unbaked
 from numbapool.cuda import driver, transfer
 from numbapool.cuda.columns import Columns, Divider
 from numbapool.cuda.memory import WIDEST_ACCESS
+from numbapool.cuda.slab_steps import UNKNOWN_SHARES, Shares
 from numbapool.cuda.slab_tiling import PART_GRAIN, THREADS, GpuMachine
-from numbapool.cuda.slabs import UNKNOWN_SHARES, Shares, slab_kernel
+from numbapool.cuda.slabs import slab_kernel
 
 #: The blocks that should fit in one multiprocessor's registers, to cover each other's waits.
 _BLOCKS_AT_ONCE = 4

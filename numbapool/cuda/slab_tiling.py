@@ -30,6 +30,7 @@ class GpuMachine(Machine):
 
     in_place = False
     workers = 512
+    launch_cost = 3e8
 
     def __init__(self, task: SlabTask, group: int = 1) -> None:
         super().__init__(ranked(task.formula, FLOAT16, BFLOAT16), group)

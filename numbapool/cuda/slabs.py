@@ -1,235 +1,26 @@
-"""The GPU's slab kernel: large boxes, footprints and weights.
-
-To this kernel a cell may be a *group* of neighbours in memory, which every tap
-shifts alike. They move in one instruction and share their index arithmetic.
-"""
+"""The GPU's slab kernel: large boxes, footprints and weights."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from numbapool._formulas.base import State
-from numbapool._formulas.weighted import Weighted
-from numbapool._grid import Spot, offset_of, position_of
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import (
-    BLANK_ORDER,
-    ORDER_WORDS,
     TERM_WORDS,
     Job,
-    Order,
     SlabVariant,
     Term,
 )
 from numbapool._slabs.program import BUILD, LOAD
-from numbapool._trees import bind, refill
-from numbapool.cuda.columns import (
-    UNKNOWN_COLUMNS,
-    UNKNOWN_DIVIDER,
-    WARP,
-    Columns,
-    Divider,
-    column_length,
-    split_up,
-)
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for, part_of_kernel
-from numbapool.cuda.memory import Access, gather
+from numbapool.cuda.slab_steps import Shares, Steps
 from numbapool.cuda.slab_tiling import JOINED_TAPS
-
-
-class Shares(NamedTuple):
-    """How blocks share out the tiles, and threads a slab and a tile."""
-
-    tiles: tuple[Divider, ...]
-    slab: Columns
-    tile: Columns
-    #: What each further tap of a term adds to its label and to the place of its weight.
-    label_step: Lanes
-    weight_step: Lanes
-
-
-UNKNOWN_SHARES = Shares((UNKNOWN_DIVIDER,) * 4, UNKNOWN_COLUMNS, UNKNOWN_COLUMNS, None, None)
-
-
-class _Steps:
-    """The branch-free pieces of one variant's kernel."""
-
-    def __init__(self, variant: SlabVariant) -> None:
-        self.variant, self.formula, self.dtypes = variant, variant.formula, variant.dtypes
-        self.access = Access(variant.group, variant.aligned)
-        #: Each cell of a column, and for each lane its cell and its place in the group.
-        self.cells = np.arange(column_length(variant.group), dtype=np.int32)
-        self.cell_of, self.member = np.divmod(
-            np.arange(len(self.cells) * variant.group), variant.group
-        )
-
-    def _along(self, columns: Columns, first: Lanes, pitch: Lanes = 1) -> Lanes:
-        """Return a number for each cell of a column, given how it changes along the axis."""
-        return first + self.cells * (columns.step * pitch)
-
-    def _read(self, job: Job, start: Lanes, cells: Lanes) -> State:
-        pairs = zip(job.arrays.scratch, self.dtypes.scratch, strict=True)
-        return tuple(self.access.peek(array, dtype, start, cells) for array, dtype in pairs)
-
-    def _write(
-        self, job: Job, start: Lanes, cells: Lanes, state: State, wanted: Lanes = np.True_
-    ) -> None:
-        for array, part in zip(job.arrays.scratch, state, strict=True):
-            self.access.poke(array, start, cells, part, wanted)
-
-    def _words(self, job: Job, first: Lanes, count: int) -> list[Lanes]:
-        first = first.astype(self.variant.index).astype(np.int64)
-        return [gather(job.arrays.program, self.variant.index, first + at) for at in range(count)]
-
-    def open_job(self, addresses: Any, parameter: Lanes, numbers: Any) -> tuple[Job, Shares]:
-        frame, shares = bind((self.variant.baked, UNKNOWN_SHARES), numbers, self.variant.index)
-        return Job(refill(self.dtypes, iter(addresses)), parameter, frame), shares
-
-    def find_tile(self, job: Job, shares: Shares, number: Lanes) -> Spot:
-        number = number.astype(self.variant.index)
-        if number.dtype == np.int32:
-            return job.frame.corner(split_up(number, shares.tiles))
-        return job.frame.corner(position_of(job.frame.tile_counts, number))
-
-    def read_order(self, job: Job, step: Lanes) -> Order:
-        return refill(BLANK_ORDER, iter(self._words(job, step * ORDER_WORDS, ORDER_WORDS)))
-
-    def place_slab(self, job: Job, corner: Spot, order: Order) -> tuple[Spot, Lanes]:
-        return job.frame.place_slab(corner, order.numbers)
-
-    def plus(self, a: Lanes, b: Lanes) -> Lanes:
-        """Add without widening to 64 bits, as Numba would."""
-        return a.astype(self.variant.index) + b.astype(self.variant.index)
-
-    def load_column(self, job: Job, columns: Columns, origin: Spot, number: Lanes) -> None:
-        """Copy one column of a slab to shared memory."""
-        variant, frame = self.variant, job.frame
-        at = columns.first(number, variant.one_channel)
-        triples = zip(origin[1:], at, frame.sides, strict=True)
-        positions = [first + one * side.stride for first, one, side in triples]
-        spot, inside = [origin.plane], positions[3] < frame.sides[3].cells
-        for axis, side in enumerate(frame.sides[:3]):
-            cell, shown = variant.cell_at(side, positions[axis])
-            spot.append(np.where(columns.axis == axis, 0, cell))
-            inside = inside & (shown | (columns.axis == axis))
-        along = self._along(columns, columns.pick(positions), columns.side.stride)
-        cells, shown = variant.cell_at(columns.side, along)
-        places = offset_of(frame.source_shape, (*spot, positions[3])) + cells * columns.array_pitch
-        inside = inside & shown & (self.cells >= 0)
-        pairs = zip(job.arrays.source, self.dtypes.source, strict=True)
-        found = variant.lift(job, [self.access.gather(*pair, places, inside) for pair in pairs])
-        pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
-        padding = [gather(*pair, origin.plane * 0) for pair in pairs]
-        state = tuple(
-            np.where(inside[self.cell_of], *pair) for pair in zip(found, padding, strict=True)
-        )
-        wanted = self._along(columns, columns.pick(at)) < columns.side.slab
-        self._write(
-            job,
-            offset_of(frame.slab_shape, at),
-            self._along(columns, 0, columns.slab_pitch),
-            state,
-            wanted,
-        )
-
-    def start_strip(self, number: Lanes) -> tuple[State, Lanes]:
-        """Return empty states, and a thread's cells in a table. A warp takes consecutive ones."""
-        first = number // WARP * (WARP * len(self.cells)) + number % WARP
-        return self.formula.empty(len(self.cell_of)), first + WARP * self.cells
-
-    def end_strip(self, job: Job, order: Order, cells: Lanes, state: State) -> None:
-        self._write(job, order.target, cells, state)
-
-    def start_column(
-        self, job: Job, columns: Columns, corner: Spot, number: Lanes
-    ) -> tuple[State, Lanes, Lanes]:
-        """Return empty states, the windows' first cells in the slab, and their weights' place."""
-        frame, at = job.frame, columns.first(number, self.variant.one_channel)
-        *spot, channel = (
-            corner.plane,
-            *(first + one for first, one in zip(corner[1:], at, strict=True)),
-        )
-        weights = frame.channel.at((*spot, channel * self.variant.group)) * frame.channel_pitch
-        cells = self._along(columns, offset_of(frame.slab_shape, at), columns.slab_pitch)
-        return self.formula.empty(len(self.cell_of)), cells, weights
-
-    def resume_column(self, job: Job, columns: Columns, order: Order, number: Lanes) -> State:
-        return self._read(job, order.target + number, columns.count * self.cells)
-
-    def keep_column(
-        self, job: Job, columns: Columns, order: Order, number: Lanes, state: State
-    ) -> None:
-        self._write(job, order.target + number, columns.count * self.cells, state)
-
-    def store_column(
-        self, job: Job, columns: Columns, corner: Spot, number: Lanes, state: State
-    ) -> None:
-        """Finish one column of a tile, and store it."""
-        frame, at = job.frame, columns.first(number, self.variant.one_channel)
-        spot = [first + one for first, one in zip(corner[1:], at, strict=True)]
-        room = np.minimum(
-            columns.side.tile - columns.pick(at), columns.side.results - columns.pick(spot)
-        )
-        for one, side in zip(spot, frame.sides, strict=True):
-            room = np.where(one < side.results, room, 0)
-        places = self._along(
-            columns, offset_of(frame.target_shape, (corner.plane, *spot)), columns.array_pitch
-        )
-        windows = [
-            self._along(columns, one, (columns.axis == axis).astype(one.dtype))[self.cell_of]
-            for axis, one in enumerate(spot[:3])
-        ]
-        for array, values in zip(
-            job.arrays.target, self.variant.finish(job, state, windows), strict=True
-        ):
-            self.access.scatter(array, places, values, self._along(columns, 0) < room)
-
-    def _held(self, job: Job, start: Lanes, cells: Lanes) -> State:
-        state = self._read(job, start, cells)
-        if not self.variant.weighted:
-            return state
-        # With weights the second part only marks padding, which a group has in common.
-        return state[0], state[1][
-            np.arange(len(state[1])) // self.variant.group * self.variant.group
-        ]
-
-    def open_term(self, job: Job, cells: Lanes, word: Lanes, weights: Lanes) -> tuple[Term, State]:
-        term = Term(*self._words(job, word, TERM_WORDS))
-        return term._replace(weight=term.weight + weights), self._held(job, term.start, cells)
-
-    def next_tap(
-        self, job: Job, shares: Shares, cells: Lanes, term: Term, held: State
-    ) -> tuple[Term, State]:
-        """Move down a row. All but one of the cells that the column needs are in registers."""
-        steps = shares.tile.slab_pitch, shares.label_step, shares.weight_step, 0
-        term = Term(*(number + step for number, step in zip(term, steps, strict=True)))
-        below = np.roll(np.arange(len(self.cell_of)), -self.variant.group)
-        pairs = zip(held, self._held(job, term.start, cells[self.cells[-1:]]), strict=True)
-        kept = self.cell_of < self.cells[-1]
-        return term, tuple(np.where(kept, old[below], new[self.member]) for old, new in pairs)
-
-    def add_tap(
-        self, job: Job, term: Term, held: State, state: State, padded: bool = False
-    ) -> State:
-        formula, addend = self.formula, tuple[Lanes, ...]()
-        if isinstance(formula, Weighted) and self.variant.weights_in_lanes:
-            place = term.weight // self.variant.group + self.cells[:1]
-            stored = self.access.gather(job.arrays.weights, self.dtypes.weights, place)
-            addend = tuple(part[self.member] for part in formula.addend(stored))
-        elif isinstance(formula, Weighted):
-            addend = formula.addend(gather(job.arrays.weights, self.dtypes.weights, term.weight))
-        return formula.combine(
-            state, formula.at_tap(held, term.label, addend, padded), job.parameter
-        )
-
-    def add_padded_tap(self, job: Job, term: Term, held: State, state: State) -> State:
-        return self.add_tap(job, term, held, state, padded=True)
 
 
 def _term_adder(
@@ -277,14 +68,13 @@ def _term_adder(
 
 def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., None]:
     """Return the kernel that computes every tile."""
-    inline, steps, weighted = inliner_for(capability), _Steps(variant), variant.weighted
-    open_job, find_tile, read_order, plus = map(
-        inline, (steps.open_job, steps.find_tile, steps.read_order, steps.plus)
-    )
+    inline, steps, weighted = inliner_for(capability), Steps(variant), variant.weighted
+    open_job, find_tile = inline(steps.open_job), inline(steps.find_tile)
+    read_order, plus = inline(steps.read_order), inline(steps.plus)
     place_slab, load_column = inline(steps.place_slab), inline(steps.load_column)
     # Finding the cell that padding repeats takes a division, which most slabs can do without.
     repeats_cells = variant.repeats_cells
-    load_inner_column = inline(_Steps(replace(variant, repeats_cells=False)).load_column)
+    load_inner_column = inline(Steps(replace(variant, repeats_cells=False)).load_column)
     start_strip, end_strip = inline(steps.start_strip), inline(steps.end_strip)
     start_column, resume_column = inline(steps.start_column), inline(steps.resume_column)
     keep_column, store_column = inline(steps.keep_column), inline(steps.store_column)

@@ -89,6 +89,8 @@ def strips(
         aside = 0, layer * source(layers.step), 0, column * source(columns.step)
         exists = (down < layers.steps) & (across < columns.steps)
         links = follow(layers, down), follow(rows, turn[1]), follow(columns, across)
+        if variant.tile.sideways:
+            exists = exists & (links[2].cell >= 0) & (links[2].cell < shape[3])
         yield links, column_of(shape, top, variant.tile.span, aside, exists)
 
 
@@ -107,7 +109,9 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         plane, layer, row, column, chunk = position_of(counts, number.astype(variant.index))
         spot = Spot(plane, layer, row * tile.length, column, chunk * tile.channels)
         across = windows_over if tile.backward else cells_under
-        layers, columns = across(grid.depth, layer), across(grid.width, column)
+        # Shifts count on every column being in its place, so then those in the padding stay.
+        width = grid.width._replace(overhangs=np.False_) if tile.sideways else grid.width
+        layers, columns = across(grid.depth, layer), across(width, column)
         rows = tile.run(grid.height, spot.row)
         once = variant.index.type(1)
         turns = (

@@ -1,0 +1,197 @@
+"""Copies rows between an array and a slab on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._grid import Spot, ceil_divide, offset_of
+from numbapool._lanes import Lanes
+from numbapool._slabs.frame import (
+    Job,
+    SlabVariant,
+)
+from numbapool.cpu.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.memory import load, peek, poke, store
+from numbapool.cpu.slab_tiling import CpuMachine
+
+#: How many rows ahead of each load to ask for memory.
+_ROWS_AHEAD = 2
+
+
+class _Stretch(NamedTuple):
+    """Part of a row that is copied in one way: some equal pieces, evenly spaced."""
+
+    #: In the array. For padding it is negative.
+    there: Lanes
+    pitch: Lanes
+    pieces: Lanes
+    #: The elements in each piece, and the columns in all of them.
+    length: Lanes
+    columns: Lanes
+
+
+def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
+    """Return the part of the kernel that copies a slab to scratch memory."""
+    dtypes, lanes = variant.dtypes, machine.lanes
+    inline = inliner_for(lanes)
+
+    @inline
+    def find_row(job: Job, origin: Spot, layer: Lanes, row: Lanes) -> tuple[Lanes, Lanes]:
+        """Return where a slab's row starts in the array, or -1 for padding, and in the slab."""
+        frame = job.frame
+        (deep, has_layer), (down, has_row) = (
+            variant.cell_at(side, first + at * side.stride)
+            for side, first, at in zip(frame.sides, origin[1:], (layer, row), strict=False)
+        )
+        start = offset_of(frame.source_shape, (origin.plane, deep, down, 0, origin.channel))
+        return np.where(has_layer & has_row, start, -1), offset_of(frame.slab_shape, (layer, row))
+
+    @inline
+    def find_edges(job: Job, origin: Spot) -> tuple[Lanes, ...]:
+        """Return the slab's first column in the array, and its first one beyond."""
+        width = job.frame.sides[2]
+        return tuple(
+            np.minimum(ceil_divide(np.maximum(edge - origin.column, 0), width.stride), width.slab)
+            for edge in (0, width.cells)
+        )
+
+    @inline
+    def find_stretch(
+        job: Job, origin: Spot, edges: Any, row_start: Lanes, column: Lanes
+    ) -> _Stretch:
+        width, channels = job.frame.sides[2:]
+        position, left = origin.column + column * width.stride, width.slab - column
+        cell, shown = variant.cell_at(width, position)
+        columns = (
+            np.where(column < edges[0], edges[0], np.where(column < edges[1], edges[1], width.slab))
+            - column
+        )
+        if variant.repeats_cells:
+            columns = np.where(cell == position, columns, 1)
+        columns, shown = np.where(row_start < 0, left, columns), shown & (row_start >= 0)
+        joined = ~shown | (width.stride == 1) & (channels.slab == channels.cells)
+        return _Stretch(
+            np.where(shown, row_start + cell * channels.cells, -1),
+            width.stride * channels.cells,
+            np.where(joined, 1, columns),
+            np.where(joined, columns, 1) * channels.slab,
+            columns,
+        )
+
+    @inline
+    def copy_cells(job: Job, there: Lanes, here: Lanes) -> Lanes:
+        """Copy a register of cells, and tell if one of them is NaN."""
+        shape, height = job.frame.source_shape, job.frame.sides[1]
+        ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
+        ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, 8 * lanes), 32 * lanes)
+        stored = [
+            load(array, dtype, math.prod(shape), there, lanes, ahead * dtype.itemsize)
+            for array, dtype in zip(job.arrays.source, dtypes.source, strict=True)
+        ]
+        state = variant.lift(job, stored)
+        for array, part in zip(job.arrays.scratch, state, strict=True):
+            poke(array, here, part)
+        return np.any(state[0] != state[0])
+
+    @inline
+    def copy_padding(job: Job, here: Lanes) -> None:
+        for source, array, dtype in zip(
+            job.arrays.padding, job.arrays.scratch, dtypes.padding, strict=True
+        ):
+            poke(array, here, peek(source, dtype, np.int64(0), lanes))
+
+    @part_of_kernel
+    def load_slab(job: Job, origin: Spot) -> bool:
+        """Copy row by row. Whole registers are written, and later ones overwrite what ran over.
+
+        Return whether there may be a NaN.
+        """
+        depth, height, width, channels = job.frame.sides
+        edges, has_nan = find_edges(job, origin), False
+        for layer in range(depth.slab):
+            for row in range(height.slab):
+                row_start, start = find_row(job, origin, layer, row)
+                column = 0
+                while column < width.slab:
+                    stretch = find_stretch(job, origin, edges, row_start, column)
+                    here, there = start + column * channels.slab, stretch.there
+                    if there < 0:
+                        for lane in range(0, stretch.length, lanes):
+                            copy_padding(job, here + lane)
+                    else:
+                        for _ in range(stretch.pieces):
+                            for lane in range(0, stretch.length, lanes):
+                                has_nan |= copy_cells(job, there + lane, here + lane)
+                            here, there = here + stretch.length, there + stretch.pitch
+                    column += stretch.columns
+        return has_nan
+
+    return load_slab
+
+
+def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
+    """Return the part of the kernel that finishes a tile's states and stores them."""
+    dtypes, lanes = variant.dtypes, machine.lanes
+    inline = inliner_for(lanes)
+
+    @inline
+    def clip_tile(job: Job, corner: Spot) -> tuple[Lanes, ...]:
+        """Return the layers and rows that exist, and a row's pieces and their length."""
+        sides = job.frame.sides
+        layers, rows, columns, channels = (
+            np.minimum(side.tile, side.results - at)
+            for side, at in zip(sides, corner[1:], strict=True)
+        )
+        joined = sides[3].tile == sides[3].results
+        return layers, rows, np.where(joined, 1, columns), np.where(joined, columns, 1) * channels
+
+    @inline
+    def find_piece(
+        job: Job, corner: Spot, place: Any, rows: Lanes, length: Lanes
+    ) -> tuple[Lanes, ...]:
+        """Return where a piece is in the slab and in the target, and how far a store may run."""
+        frame, (layer, row, column) = job.frame, place
+        spot = (
+            corner.plane,
+            corner.layer + layer,
+            corner.row + row,
+            corner.column + column,
+            corner.channel,
+        )
+        there = offset_of(frame.target_shape, spot)
+        whole_rows = length == math.prod(frame.target_shape[3:])
+        stop = there + length * np.where(whole_rows, rows - row, 1)
+        return offset_of(frame.slab_shape, place), there, stop
+
+    @inline
+    def store_lanes(
+        job: Job, corner: Spot, place: Any, states: Lanes, piece: Any, lane: Lanes
+    ) -> None:
+        here, there, stop = piece
+        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
+        state = tuple(peek(array, dtype, states + here + lane, lanes) for array, dtype in pairs)
+        across = lane.astype(np.int32) + np.arange(lanes, dtype=np.int32)
+        # Lanes have no integer division. A row is short enough for a float one to be exact.
+        share = 1 / job.frame.sides[3].tile.astype(np.float32)
+        across = ((across.astype(np.float32) + 0.5) * share).astype(np.int32)
+        layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
+        results = variant.finish(job, state, (layer, row, column.astype(variant.index) + across))
+        for array, values in zip(job.arrays.target, results, strict=True):
+            store(array, stop, there + lane, values)
+
+    @part_of_kernel
+    def store_tile(job: Job, corner: Spot, states: int) -> None:
+        layers, rows, pieces, length = clip_tile(job, corner)
+        for layer in range(layers):
+            for row in range(rows):
+                for column in range(pieces):
+                    place = layer, row, column
+                    piece = find_piece(job, corner, place, rows, length)
+                    for lane in range(0, length, lanes):
+                        store_lanes(job, corner, place, states, piece, lane)
+
+    return store_tile
