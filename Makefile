@@ -11,7 +11,7 @@ test: .venv/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-long: .venv/has-test
-	$(BIN)/python -m pytest -n auto --hypothesis-profile long tests/test_properties.py $(ARGS)
+	$(BIN)/python -m pytest -n auto --hypothesis-profile long tests/test_properties.py tests/test_morphology.py $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

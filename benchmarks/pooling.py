@@ -1,4 +1,4 @@
-"""Pooling by numbapool and its peers, each as a function that prepares a row and returns the call to time.
+"""Pooling by numbapool and its peers, each as a function that returns the call to time.
 
 The call returns the pooled array, or in a training row the input's gradient.
 Converting the input to a peer's own format is not timed.

@@ -52,13 +52,19 @@ class Border(NamedTuple):
         return list(dict.fromkeys(between(window, window) for window in range(axis.windows)))
 
 
-def source_cell(cell: Lanes, cells: Lanes, period: Lanes, turn: Lanes) -> Lanes:
-    """Return the cell that a position on an extended axis repeats, given `Border.cycle`."""
+def source_cell(cell: Lanes, cells: Lanes, period: Lanes, turn: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the cell that a position on an extended axis repeats, given `Border.cycle`.
+
+    Also return which way the next positions move through the cells: 1, -1 or 0.
+    """
     # Lanes divide only numbers that are not negative.
     rest = np.where(cell < 0, ~cell, cell) % np.maximum(period, 1)
     phase = np.where(cell < 0, period - 1 - rest, rest)
-    nearest = np.minimum(np.maximum(cell, 0), cells - 1)
-    return np.where(period == 0, nearest, np.where(phase < cells, phase, turn - phase))
+    nearest, forward = np.minimum(np.maximum(cell, 0), cells - 1), phase < cells
+    return (
+        np.where(period == 0, nearest, np.where(forward, phase, turn - phase)),
+        np.where(period == 0, (nearest == cell).astype(np.int64), np.where(forward, 1, -1)),
+    )
 
 
 class Weights(NamedTuple):

@@ -105,7 +105,7 @@ def _read_weights(weights: Any) -> Operand:
 def _line_up(
     weights: tuple[int, ...], shape: tuple[int, ...], pooled: tuple[int, ...]
 ) -> tuple[tuple[int, ...], int | None]:
-    """Return the array's axis for each axis of the weights, and the unpooled one they vary along."""
+    """Return the array's axis for each of the weights', and the unpooled one they vary along."""
     if len(weights) == len(pooled):
         return pooled, None
     axes = tuple(range(len(shape) - len(weights), len(shape)))

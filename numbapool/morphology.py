@@ -95,7 +95,7 @@ def erode(
     return_offsets: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """Return ``min(x[i + k] - weights[k])`` over an element. The arguments are those of `dilate`."""
+    """Return ``min(x[i + k] - weights[k])`` over an element. It takes what `dilate` takes."""
     _checks.nan_policy(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
     return _morphing.forward(False, x, shaping, mode, cval, return_offsets, out)
@@ -194,7 +194,7 @@ def black_tophat(
     nan_policy: str = "propagate",
     out: Array | None = None,
 ) -> Array:
-    """Return the `closing` of `x` minus `x`: the dark details. It subtracts as `white_tophat` does."""
+    """Return the `closing` of `x` minus `x`: the dark details. See also `white_tophat`."""
     _checks.nan_policy(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
     return _morphing.compound("black_tophat", x, shaping, mode, cval, out)

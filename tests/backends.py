@@ -135,11 +135,11 @@ def _planned_at_random(seed):
 
 
 @contextmanager
-def kernels(specialised=False, wide=False, slabs=None, plan=None, apart=False):
+def kernels(specialised=False, wide=False, slabs=None, plan=None, one_by_one=False):
     """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices.
 
     `slabs` sends boxes to the slab kernels or keeps them away. `plan` seeds random slab plans,
-    and `apart` gives each axis of a box a launch of its own.
+    and `one_by_one` gives each axis of a box a launch of its own.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
     with (
@@ -148,7 +148,7 @@ def kernels(specialised=False, wide=False, slabs=None, plan=None, apart=False):
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
-        mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if apart else 0 :]),
+        mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):
         _forget_plans()

@@ -134,11 +134,11 @@ def _weights(draw, shape, axes, taps, dtype):
 
 @st.composite
 def morphology_cases(draw, kind, modes=MODES, geometry=True, dtypes=dtypes):
-    """Return an array and a "box", a "footprint" or "weights": even, hollow or oversized ones too."""
+    """Return an array and a "box", "footprint" or "weights", which may be even, hollow or huge."""
     rank = draw(st.sampled_from([2, 3, 1, 3, 4, 4, 5]))
     axes = draw(st.permutations(range(rank)))[: draw(st.sampled_from([2, 1, 2, 3]))]
-    shape = [draw(st.integers(1, 6 if axis in axes else 3)) for axis in range(rank)]
-    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([9, 2, 3, 5, 17, 35, 70]))
+    shape = [draw(st.integers(1, 6 if axis in axes else 4)) for axis in range(rank)]
+    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([9, 2, 3, 8, 12, 17, 35, 70]))
     taps = [draw(st.integers(1, 5 if len(axes) < 3 else 3)) for _ in axes]
     taps[draw(st.integers(0, len(axes) - 1))] = draw(st.sampled_from([3, 1, 2, 4, 7, 12, 21]))
     dilation = tuple(draw(st.sampled_from([1, 1, 1, 1, 2, 3])) for _ in axes)

@@ -58,7 +58,9 @@ def test_every_kind_of_slab_kernel_is_right(backend):
     )
     assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | {RankedExtreme}
     assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
-    assert {one.group for one in seen} == ({1} if on_cpu else {1, 2, 4})
+    assert {one.group for one in seen} >= (
+        {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
+    )
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
         assert {getattr(one, flag) for one in seen} == {False, True}, flag

@@ -108,9 +108,12 @@ def _morphology(shape, dtype, check, *options, weights=None, mode="ignore", skew
 _FLAT, _GRADIENTS = checks.check_morphology, checks.check_morphology_gradients
 _PLANES, _GROUPS = (2, 11, 5, 1), (1, 9, 3, 4)
 SLAB_CASES = [
-    *(_case(_image(12, 1, 5, 1), OPERATIONS[at], slabs=True, apart=True) for at in (0, 3, 5, 8)),
+    *(
+        _case(_image(12, 1, 5, 1), OPERATIONS[at], slabs=True, one_by_one=True)
+        for at in (0, 3, 5, 8)
+    ),
     _case(_image(6, 2, 5, 2), OPERATIONS[12], slabs=True, wide=True),
-    _morphology(_PLANES, F16, _FLAT, True, mode="reflect"),
+    _morphology((4, 11, 5, 1), F16, _FLAT, True, mode="reflect", plan=3),
     _morphology(_GROUPS, np.uint8, _FLAT, False, skew=1, plan=1),
     _morphology(_GROUPS, F16, _FLAT, True, weights=F64, mode="wrap", wide=True),
     _morphology(_GROUPS, np.int8, checks.check_compound, "white_tophat", weights=np.int64),

@@ -61,8 +61,8 @@ class Reduction(ABC):
         return self.source.stored.type(0)
 
     @property
-    def counts_taps(self) -> bool:
-        """Whether `finish` works out how many taps each window has."""
+    def reads_windows(self) -> bool:
+        """Whether `finish` needs to know where its windows are."""
         return False
 
     def constant(self, stored: Lanes) -> State:

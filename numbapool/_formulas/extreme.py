@@ -95,6 +95,10 @@ class Winner(Extreme):
     def elements(self) -> ForwardArrays:
         return ForwardArrays(self.source, self.result, self.labels)
 
+    @property
+    def reads_windows(self) -> bool:
+        return True
+
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         return self.value(stored), label_of(links, self.carried) + np.zeros(
             len(stored), self.carried

@@ -49,7 +49,7 @@ class Total(Reduction):
     divisor: Divisor
 
     @property
-    def counts_taps(self) -> bool:
+    def reads_windows(self) -> bool:
         return self.divisor == "count"
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:

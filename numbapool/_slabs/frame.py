@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,6 +133,22 @@ BLANK_ORDER = Order(0, 0, 0, 0, 0, (0, 0, 0))
 ORDER_WORDS, TERM_WORDS = len(leaves(BLANK_ORDER)), len(Term._fields)
 
 
+class Group(NamedTuple):
+    """Some elements that every tap shifts alike, and that a kernel takes for one cell."""
+
+    size: int = 1
+    #: Whether each is in its own equal part of the array. Otherwise they are neighbours.
+    apart: bool = False
+
+    @property
+    def neighbours(self) -> int:
+        """The elements that are adjacent in the array."""
+        return 1 if self.apart else self.size
+
+
+SINGLE = Group()
+
+
 class Job(NamedTuple):
     """A kernel's arguments."""
 
@@ -154,8 +171,8 @@ class SlabVariant:
     one_channel: bool
     undilated: bool
     index: np.dtype[Any]
-    #: The neighbours in memory that count as one cell, and whether arrays are aligned for them.
-    group: int
+    group: Group
+    #: Whether the arrays allow a group of neighbours to move in one instruction.
     aligned: bool = True
 
     @property
@@ -163,7 +180,7 @@ class SlabVariant:
         """Whether each tap has a weight."""
         return isinstance(self.formula, Weighted)
 
-    @property
+    @cached_property
     def dtypes(self) -> Arrays:
         """What each array holds."""
         state = tuple(part.dtype for part in self.formula.empty(1))
@@ -177,7 +194,7 @@ class SlabVariant:
             state,
         )
 
-    @property
+    @cached_property
     def baked(self) -> Frame:
         """The frame's constants. None stands for a number that is passed at run time."""
         axis = UNKNOWN_AXIS._replace(dilation=1 if self.undilated else None)
@@ -193,7 +210,7 @@ class SlabVariant:
     def cell_at(self, side: Side, position: Lanes) -> tuple[Lanes, Lanes]:
         """Return the cell that a position on a padded axis shows, and whether it shows one."""
         if self.repeats_cells:
-            return source_cell(position, side.cells, side.period, side.turn), np.True_
+            return source_cell(position, side.cells, side.period, side.turn)[0], np.True_
         unsigned = f"u{position.dtype.itemsize}"  # Then a negative position is beyond the end.
         return position, position.view(unsigned) < side.cells.view(unsigned)
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from numbapool import _variant
 from numbapool._formulas.base import State
 from numbapool._formulas.extreme import Extreme
+from numbapool._formulas.total import Total
 from numbapool._grid import Axis, idle_axis
 from numbapool._slabs import program
 from numbapool._slabs.frame import (
@@ -61,7 +62,7 @@ class Sweep:
     def extents(self) -> list[tuple[int, np.dtype[Any]]]:
         """The size and the dtype of each array of the source and of the target."""
         shapes = self.frame.source_shape, self.frame.target_shape
-        cells, results = (math.prod(shape) * self.variant.group for shape in shapes)
+        cells, results = (math.prod(shape) * self.variant.group.size for shape in shapes)
         dtypes = self.variant.dtypes
         return [(cells, one) for one in dtypes.source] + [(results, one) for one in dtypes.target]
 
@@ -71,17 +72,48 @@ class Sweep:
         return self.program[self.frame.steps * ORDER_WORDS :].reshape(-1, TERM_WORDS)
 
 
+class _View(NamedTuple):
+    """The arrays as one launch sees them: five axes, whose cells may be groups."""
+
+    machine: Machine
+    axes: list[Axis]
+    #: Whether an earlier launch wrote the source.
+    relayed: bool
+
+
 class _Draft(NamedTuple):
     """A launch, before its program is written out."""
 
     cost: float
-    machine: Machine
-    #: Depth, height, width and channels, as this launch sees them.
-    axes: list[Axis]
+    view: _View
     steps: list[Step]
     work: Work
     tile: tuple[int, ...]
     slab: tuple[int, ...]
+
+
+def _views(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> Iterator[_View]:
+    """List the ways to see the launch that reduces some axes, after those before them."""
+    grid, channel = task.grid, task.weights.channel
+    middle = [
+        axis if at in reduced else idle_axis(axis.windows if at < reduced[0] else axis.cells)
+        for at, axis in enumerate(grid.axes)
+    ]
+    axes, last = [idle_axis(grid.outer), *middle, idle_axis(grid.inner)], 4
+    if 2 not in reduced:  # The width is left for later, so every tap shifts a whole row alike.
+        axes[3:], last = [idle_axis(grid.width.cells * grid.inner), idle_axis(1)], 3
+    first = next((at for at in range(last) if not axes[at].idle or axes[at].cells > 1), 0)
+    relayed = not all(axis.idle for axis in grid.axes[: reduced[0]])
+    # The parts that the first axis can be cut into, which differ in nothing but their cells.
+    parts = axes[first].cells // (channel.pitch * channel.length if channel.place == first else 1)
+    if not axes[first].idle or (
+        task.formula.reads_windows and first and not grid.axes[first - 1].idle
+    ):
+        parts = 1
+    for option in machine.groupings(axes[last].cells, parts):
+        at, seen = first if option.group.apart else last, list(axes)
+        seen[at] = idle_axis(axes[at].cells // option.group.size)
+        yield _View(option, seen, relayed)
 
 
 def _steps(task: SlabTask, machine: Machine, piece: Piece) -> Iterator[Step]:
@@ -95,38 +127,28 @@ def _steps(task: SlabTask, machine: Machine, piece: Piece) -> Iterator[Step]:
     return program.run_steps(piece, part, machine.in_place)
 
 
-def _draft(task: SlabTask, machine: Machine, group: Sequence[int]) -> _Draft | None:
-    """Plan the launch that reduces a group of axes, after those before it. None if it is no use."""
-    grid, boxed = task.grid, task.footprint is None
-    axes = [
-        axis if at in group else idle_axis(axis.windows if at < group[0] else axis.cells)
-        for at, axis in enumerate(grid.axes)
-    ]
-    inner = grid.inner
-    if axes[2].idle and not grid.width.idle:  # The width is left for later, so a row is all alike.
-        machine = machine.grouped(axes[2].cells * inner)
-        axes[2], inner = idle_axis(axes[2].cells * inner // machine.group), 1
-    else:
-        machine = machine.grouped(inner)
-        inner //= machine.group
+def _draft(task: SlabTask, view: _View) -> _Draft | None:
+    """Plan a launch, or return None if it reduces too large a box at once."""
+    machine, axes, boxed = view.machine, view.axes[1:4], task.footprint is None
     taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
-    shape = grid.outer, *(axis.windows for axis in axes), inner
+    shape = [axis.windows for axis in view.axes]
     most = [machine.most_across(at, task.weights.channel) or shape[at] for at in (1, 2)]
     joint = boxed and sum(not axis.idle for axis in axes) > 1
     # How many buffers a program needs is known only once it is written. So guess, and try again.
     room, cost = machine.capacity // (2 if machine.in_place or task.weights.span else 3), math.inf
     while cost == math.inf:
-        groups, room = cut_window(axes, taps, inner, room, machine.short_row), room // 2
+        groups, room = cut_window(axes, taps, shape[4], room, machine.short_row), room // 2
         if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
             return None
         pieces = list(itertools.product(*groups))
         steps = [step for piece in pieces for step in _steps(task, machine, piece)]
         work = Work.of(steps)
         cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
-    if not all(axis.idle for axis in grid.axes[: group[0]]):
-        cells = grid.outer * math.prod(axis.cells for axis in axes) * inner
-        cost += machine.launch_cost + machine.relay_cost * cells
-    return _Draft(cost, machine, [*axes, idle_axis(inner)], steps, work, tile, slab)
+    if view.relayed:
+        cost += machine.launch_cost + machine.relay_cost * math.prod(
+            axis.cells for axis in view.axes
+        )
+    return _Draft(cost, view, steps, work, tile, slab)
 
 
 def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
@@ -136,7 +158,14 @@ def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
         [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
         for grouping in (_GROUPINGS if task.footprint is None else _GROUPINGS[:1])
     ]
-    drafts = {group: _draft(task, machine, group) for group in set(itertools.chain(*groupings))}
+    drafts = {
+        group: min(
+            filter(None, (_draft(task, view) for view in _views(task, machine, group))),
+            key=lambda draft: draft.cost,
+            default=None,
+        )
+        for group in set(itertools.chain(*groupings))
+    }
     plans = [
         [draft for group in grouping if (draft := drafts[group])]
         for grouping in groupings
@@ -147,8 +176,8 @@ def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
 
 def _write_program(task: SlabTask, draft: _Draft) -> NDArray[np.int64]:
     """Turn steps in taps and buffers into words in cells, for a slab of a known shape."""
-    machine = draft.machine
-    axes, slab, table = draft.axes[:3], draft.slab, int(machine.table(draft.tile, draft.slab))
+    machine = draft.view.machine
+    axes, slab, table = draft.view.axes[1:4], draft.slab, int(machine.table(draft.tile, draft.slab))
     pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
     per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
     orders, terms = [], []
@@ -204,9 +233,16 @@ def plan_sweeps(task: SlabTask, machine: Machine) -> list[Sweep]:
     for draft in drafts:
         sides = tuple(
             Side(axis.cells, axis.windows, tile, slab, axis.stride, *border.cycle(axis.cells))
-            for axis, tile, slab in zip(draft.axes, draft.tile, draft.slab, strict=True)
+            for axis, tile, slab in zip(draft.view.axes[1:], draft.tile, draft.slab, strict=True)
         )
-        frame = Frame(grid, sides, len(draft.steps), weights.channel, weights.channel_pitch)
+        group, outer = draft.view.machine.group, draft.view.axes[0].cells
+        frame = Frame(
+            grid._replace(outer=outer),
+            sides,
+            len(draft.steps),
+            weights.channel,
+            weights.channel_pitch,
+        )
         words, finishes = _write_program(task, draft), draft is drafts[-1]
         variant = SlabVariant(
             formula,
@@ -215,11 +251,13 @@ def plan_sweeps(task: SlabTask, machine: Machine) -> list[Sweep]:
             repeats_cells=border.repeats_cells,
             weights_in_lanes=weights.channel.place == 4,
             one_channel=machine.bakes_one_channel and sides[3].cells == 1,
-            undilated=formula.counts_taps and all(axis.dilation == 1 for axis in grid.axes),
-            index=_index_dtype(frame, words, weights.span, draft.machine.group),
-            group=draft.machine.group,
+            undilated=isinstance(formula, Total)
+            and formula.reads_windows
+            and all(axis.dilation == 1 for axis in grid.axes),
+            index=_index_dtype(frame, words, weights.span, group.size),
+            group=group,
         )
-        scratch = draft.machine.scratch(draft.tile, draft.slab, draft.work)
+        scratch = draft.view.machine.scratch(draft.tile, draft.slab, draft.work)
         sweeps.append(
             Sweep(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from numbapool._formulas.base import Reduction
 from numbapool._grid import Axis, Channel
+from numbapool._slabs.frame import SINGLE, Group
 from numbapool._slabs.program import BUILD, GATHER, LOAD, STEP_COST, Piece, Step
 
 #: A tile should be at least this long for each cell of its halo. Else the window is cut up.
@@ -71,14 +72,14 @@ class Machine(ABC):
     #: Whether a kernel of its own pays for arrays with one channel.
     bakes_one_channel = True
 
-    def __init__(self, formula: Reduction, group: int = 1) -> None:
+    def __init__(self, formula: Reduction, group: Group = SINGLE) -> None:
         self.formula, self.group = formula, group
         #: The bytes of each part of a cell's state.
-        self.sizes = [part.dtype.itemsize * group for part in formula.empty(1)]
+        self.sizes = [part.dtype.itemsize * group.size for part in formula.empty(1)]
 
-    def grouped(self, neighbours: int) -> Machine:
-        """Return the machine for a launch in which every tap shifts some neighbours alike."""
-        return self
+    def groupings(self, neighbours: int, parts: int) -> Sequence[Machine]:
+        """Return a machine for each `Group` worth trying, whose size divides one of these."""
+        return [self]
 
     @abstractmethod
     def cost(

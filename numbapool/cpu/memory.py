@@ -115,7 +115,7 @@ def peek(array: Lanes, dtype: np.dtype[Any], start: Lanes, count: int | None = N
 
 
 def poke(array: Lanes, start: Lanes, values: Lanes) -> None:
-    """Store lanes in memory that is known to be there. With one lane to a register, a scalar too."""
+    """Store lanes in memory that is known to exist. A scalar needs registers of one lane."""
     if isinstance(array, Symbol):
         _write(_pointer(array, start * values.dtype.itemsize), array.emitter.align([values])[0])
     else:

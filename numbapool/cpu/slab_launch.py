@@ -90,5 +90,7 @@ def _launcher(task: SlabTask, machine: CpuMachine, sweep: Sweep) -> Launch:
 
 def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Sweep, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
-    machine = CpuMachine(ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64))
+    width = task.grid.width
+    formula = ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+    machine = CpuMachine(formula, min(width.taps // width.stride, 2 * width.cells))
     return [(sweep, _launcher(task, machine, sweep)) for sweep in plan_sweeps(task, machine)]

@@ -14,6 +14,7 @@ from numbapool._slabs.frame import (
     Job,
     SlabVariant,
 )
+from numbapool._stencil import source_cell
 from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import load, peek, poke, store
 from numbapool.cpu.slab_tiling import CpuMachine
@@ -70,13 +71,16 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
             np.where(column < edges[0], edges[0], np.where(column < edges[1], edges[1], width.slab))
             - column
         )
-        if variant.repeats_cells:
-            columns = np.where(cell == position, columns, 1)
+        step = width.stride
+        if variant.repeats_cells:  # A stretch also ends where the cells turn back or start again.
+            way = source_cell(position, width.cells, width.period, width.turn)[1]
+            ahead = np.where(way < 0, cell, width.cells - 1 - cell) // width.stride + 1
+            columns, step = np.where(way == 0, columns, np.minimum(columns, ahead)), way * step
         columns, shown = np.where(row_start < 0, left, columns), shown & (row_start >= 0)
-        joined = ~shown | (width.stride == 1) & (channels.slab == channels.cells)
+        joined = ~shown | (step == 1) & (channels.slab == channels.cells)
         return _Stretch(
             np.where(shown, row_start + cell * channels.cells, -1),
-            width.stride * channels.cells,
+            step * channels.cells,
             np.where(joined, 1, columns),
             np.where(joined, columns, 1) * channels.slab,
             columns,

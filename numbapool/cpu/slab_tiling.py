@@ -29,14 +29,15 @@ class CpuMachine(Machine):
     launch_cost = 1e5
     bakes_one_channel = False
 
-    def __init__(self, formula: Reduction) -> None:
+    def __init__(self, formula: Reduction, longest_run: int = 0) -> None:
+        """A very long run of taps gets the memory that it needs: cutting it up costs more."""
         super().__init__(formula)
         #: The lanes in one register.
         self.lanes = REGISTER_BYTES // self.sizes[0]
         self.strip = self.lanes * max(
             1, _STRIP_REGISTERS * self.sizes[0] // sum(self.sizes) // 2 * 2
         )
-        self.capacity = max(SCRATCH_BYTES // sum(self.sizes), 16 * self.strip)
+        self.capacity = max(SCRATCH_BYTES // sum(self.sizes), 4 * longest_run)
         self.short_row = 2 * self.lanes
         self.relay_cost = 32 * sum(self.sizes) / REGISTER_BYTES
 

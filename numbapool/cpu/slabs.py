@@ -144,7 +144,7 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
 
     @inline
     def open_job(packet: Any, band: Lanes) -> Job:
-        """Unpack the addresses, the parameter and the frame, and find this band's scratch memory."""
+        """Unpack the packet, and find this band's scratch memory."""
         keep_loops_as_written(band)
         addresses, parameter, numbers = unpack(
             packet, len(leaves(blank)), leaves(baked).count(None)

@@ -34,7 +34,7 @@ class _Job(NamedTuple):
 
 
 def tally_kernel(elements: tuple[Element, Element]) -> Callable[..., None]:
-    """Return the function that fills the bins of some chunks, for a gradient's and labels' types."""
+    """Return the function that fills some chunks' bins, given the types of grad and labels."""
     grad, labels = elements
     inline = inliner_for(1)
 

@@ -82,7 +82,7 @@ class Columns(NamedTuple):
         sides: Sequence[Side],
         array: Sequence[int],
     ) -> Columns:
-        """Cover a shape with columns of a length along an axis. `array` has the shape's four axes too."""
+        """Cover a shape with columns of a length along an axis. `array` has four axes too."""
         counts = [-(-cells // length) if at == axis else cells for at, cells in enumerate(shape)]
         step, jump = (counts[axis], 1) if axis == _WIDTH else (1, length)
         pitches = math.prod(side.slab for side in sides[axis + 1 :]), math.prod(array[axis + 1 :])

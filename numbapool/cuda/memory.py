@@ -157,35 +157,46 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
 
 
 class Access(NamedTuple):
-    """Loads and stores whose places are counted in groups of neighbouring elements.
+    """Loads and stores whose places are counted in groups of elements.
 
+    A group's elements are neighbours, or else a given distance `apart` in global memory.
     An array in shared memory is given by its distance from the start of that.
     """
 
     group: int
-    #: Whether the groups in global memory are aligned. Those in shared memory always are.
+    #: Whether a group in global memory is neighbours and aligned, as one in shared memory is.
     aligned: bool
 
-    def _elements(self, places: Lanes, wanted: Lanes) -> tuple[Lanes, Lanes]:
+    def _elements(self, places: Lanes, wanted: Lanes, apart: Lanes) -> tuple[Lanes, Lanes]:
         which, member = np.divmod(np.arange(len(places) * self.group, dtype=np.int32), self.group)
-        return places[which] * self.group + member, wanted if wanted is np.True_ else wanted[which]
+        elements = (
+            places[which] * self.group + member if apart is None else places[which] + member * apart
+        )
+        return elements, wanted if wanted is np.True_ else wanted[which]
 
     def _starts(self, places: Lanes, wanted: Lanes) -> list[list[Lanes]]:
         return [_scalars(places.emitter, one, len(places)) for one in (places * self.group, wanted)]
 
     def gather(
-        self, array: Lanes, dtype: np.dtype[Any], places: Lanes, wanted: Lanes = np.True_
+        self,
+        array: Lanes,
+        dtype: np.dtype[Any],
+        places: Lanes,
+        wanted: Lanes = np.True_,
+        apart: Lanes = None,
     ) -> Lanes:
         """Load a group from global memory for each lane, or zeros where it is not `wanted`."""
         if not (self.aligned and isinstance(array, Symbol)):
-            return gather(array, dtype, *self._elements(places, wanted))
+            return gather(array, dtype, *self._elements(places, wanted, apart))
         starts, inside = self._starts(places, wanted)
         return load(array, starts, inside, self.group, dtype.type(0))
 
-    def scatter(self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+    def scatter(
+        self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, apart: Lanes = None
+    ) -> None:
         """Store each group that is `wanted` in global memory."""
         if not (self.aligned and isinstance(array, Symbol)):
-            places, wanted = self._elements(places, wanted)
+            places, wanted = self._elements(places, wanted, apart)
             scatter(array, places, values, wanted)
             return
         starts, inside = self._starts(places, wanted)

@@ -63,7 +63,7 @@ def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
     shares = _shares(task, GpuMachine(task, variant.group), frame)
     constants = [sweep.program, *sweep.padding]
     resident = transfer.Resident(constants, device)
-    elements = -(-sweep.scratch // PART_GRAIN) * PART_GRAIN * variant.group
+    elements = -(-sweep.scratch // PART_GRAIN) * PART_GRAIN * variant.group.size
     *starts, size = itertools.accumulate(
         (elements * one.itemsize for one in dtypes.scratch), initial=0
     )
@@ -71,7 +71,7 @@ def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
         *sweep.extents,
         (task.weights.span, dtypes.weights) if variant.weighted else None,
         *((array.size, array.dtype) for array in constants),
-        *((sweep.scratch * variant.group, dtype) for dtype in dtypes.scratch),
+        *((sweep.scratch * variant.group.size, dtype) for dtype in dtypes.scratch),
     ]
 
     @cache
@@ -87,7 +87,9 @@ def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
         )
 
     def launch(addresses: Sequence[int], weights: int, stream: int) -> None:
-        aligned = variant.group == 1 or math.gcd(*addresses, weights) % WIDEST_ACCESS == 0
+        aligned = (
+            variant.group.neighbours == 1 or math.gcd(*addresses, weights) % WIDEST_ACCESS == 0
+        )
         launcher(aligned)([*addresses, weights, *resident.addresses, *starts], stream)
 
     return launch

@@ -1,11 +1,12 @@
 """The branch-free steps of the GPU's slab kernel.
 
-To them a cell may be a *group* of neighbours in memory, which every tap shifts
-alike. A group moves in one instruction, and shares its index arithmetic.
+To them a cell may be a `Group` of elements, which shares its index arithmetic
+and moves to and from shared memory in one instruction.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,16 +56,19 @@ class Steps:
 
     def __init__(self, variant: SlabVariant) -> None:
         self.variant, self.formula, self.dtypes = variant, variant.formula, variant.dtypes
-        self.access = Access(variant.group, variant.aligned)
+        self.access = Access(variant.group.size, variant.aligned and not variant.group.apart)
         #: Each cell of a column, and for each lane its cell and its place in the group.
-        self.cells = np.arange(column_length(variant.group), dtype=np.int32)
+        self.cells = np.arange(column_length(variant.group.size), dtype=np.int32)
         self.cell_of, self.member = np.divmod(
-            np.arange(len(self.cells) * variant.group), variant.group
+            np.arange(len(self.cells) * variant.group.size), variant.group.size
         )
 
     def _along(self, columns: Columns, first: Lanes, pitch: Lanes = 1) -> Lanes:
         """Return a number for each cell of a column, given how it changes along the axis."""
         return first + self.cells * (columns.step * pitch)
+
+    def _part(self, shape: tuple[Lanes, ...]) -> Lanes:
+        return math.prod(shape) if self.variant.group.apart else None
 
     def _read(self, job: Job, start: Lanes, cells: Lanes) -> State:
         pairs = zip(job.arrays.scratch, self.dtypes.scratch, strict=True)
@@ -116,7 +120,13 @@ class Steps:
         places = offset_of(frame.source_shape, (*spot, positions[3])) + cells * columns.array_pitch
         inside = inside & shown & (self.cells >= 0)
         pairs = zip(job.arrays.source, self.dtypes.source, strict=True)
-        found = variant.lift(job, [self.access.gather(*pair, places, inside) for pair in pairs])
+        found = variant.lift(
+            job,
+            [
+                self.access.gather(*pair, places, inside, self._part(frame.source_shape))
+                for pair in pairs
+            ],
+        )
         pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
         padding = [gather(*pair, origin.plane * 0) for pair in pairs]
         state = tuple(
@@ -148,7 +158,9 @@ class Steps:
             corner.plane,
             *(first + one for first, one in zip(corner[1:], at, strict=True)),
         )
-        weights = frame.channel.at((*spot, channel * self.variant.group)) * frame.channel_pitch
+        weights = (
+            frame.channel.at((*spot, channel * self.variant.group.neighbours)) * frame.channel_pitch
+        )
         cells = self._along(columns, offset_of(frame.slab_shape, at), columns.slab_pitch)
         return self.formula.empty(len(self.cell_of)), cells, weights
 
@@ -181,7 +193,13 @@ class Steps:
         for array, values in zip(
             job.arrays.target, self.variant.finish(job, state, windows), strict=True
         ):
-            self.access.scatter(array, places, values, self._along(columns, 0) < room)
+            self.access.scatter(
+                array,
+                places,
+                values,
+                self._along(columns, 0) < room,
+                self._part(frame.target_shape),
+            )
 
     def _held(self, job: Job, start: Lanes, cells: Lanes) -> State:
         state = self._read(job, start, cells)
@@ -189,7 +207,7 @@ class Steps:
             return state
         # With weights the second part only marks padding, which a group has in common.
         return state[0], state[1][
-            np.arange(len(state[1])) // self.variant.group * self.variant.group
+            np.arange(len(state[1])) // self.variant.group.size * self.variant.group.size
         ]
 
     def open_term(self, job: Job, cells: Lanes, word: Lanes, weights: Lanes) -> tuple[Term, State]:
@@ -202,7 +220,7 @@ class Steps:
         """Move down a row. All but one of the cells that the column needs are in registers."""
         steps = shares.tile.slab_pitch, shares.label_step, shares.weight_step, 0
         term = Term(*(number + step for number, step in zip(term, steps, strict=True)))
-        below = np.roll(np.arange(len(self.cell_of)), -self.variant.group)
+        below = np.roll(np.arange(len(self.cell_of)), -self.variant.group.size)
         pairs = zip(held, self._held(job, term.start, cells[self.cells[-1:]]), strict=True)
         kept = self.cell_of < self.cells[-1]
         return term, tuple(np.where(kept, old[below], new[self.member]) for old, new in pairs)
@@ -211,8 +229,12 @@ class Steps:
         self, job: Job, term: Term, held: State, state: State, padded: bool = False
     ) -> State:
         formula, addend = self.formula, tuple[Lanes, ...]()
-        if isinstance(formula, Weighted) and self.variant.weights_in_lanes:
-            place = term.weight // self.variant.group + self.cells[:1]
+        if (
+            isinstance(formula, Weighted)
+            and self.variant.weights_in_lanes
+            and not self.variant.group.apart
+        ):
+            place = term.weight // self.variant.group.size + self.cells[:1]
             stored = self.access.gather(job.arrays.weights, self.dtypes.weights, place)
             addend = tuple(part[self.member] for part in formula.addend(stored))
         elif isinstance(formula, Weighted):

@@ -10,6 +10,7 @@ import numpy as np
 
 from numbapool._elements import BFLOAT16, FLOAT16
 from numbapool._formulas.extreme import ranked
+from numbapool._slabs.frame import SINGLE, Group
 from numbapool._slabs.task import SlabTask
 from numbapool._slabs.tiling import Machine, Work, spacing
 from numbapool.cuda.columns import WARP, column_length
@@ -32,12 +33,12 @@ class GpuMachine(Machine):
     workers = 512
     launch_cost = 3e8
 
-    def __init__(self, task: SlabTask, group: int = 1) -> None:
+    def __init__(self, task: SlabTask, group: Group = SINGLE) -> None:
         super().__init__(ranked(task.formula, FLOAT16, BFLOAT16), group)
-        self._task, self.grain = task, column_length(group)
+        self._task, self.grain = task, column_length(group.size)
         self.strip = WARP * self.grain
         self.capacity = SCRATCH_BYTES // sum(self.sizes) // PART_GRAIN * PART_GRAIN
-        self.short_row = _SHORT_ROW_BYTES // self.sizes[0]
+        self.short_row = _SHORT_ROW_BYTES * group.size // (self.sizes[0] * group.neighbours)
         self.relay_cost = 6.0 * sum(self.sizes)
         height, channel = task.grid.height, task.weights.channel
         # The windows of a column share each weight.
@@ -45,14 +46,18 @@ class GpuMachine(Machine):
         if task.weights.span and height.taps > 1 and spacing(height) == 1:
             self._axes, self.joined_taps = [1], JOINED_TAPS
 
-    def grouped(self, neighbours: int) -> GpuMachine:
+    def groupings(self, neighbours: int, parts: int) -> list[GpuMachine]:
         weights = self._task.weights
         if weights.channel.place == 4:  # Then a group's weights must be a group as well.
             adjacent = weights.channel.pitch == weights.channel_pitch == 1
             starts = weights.channel.length, weights.origin, *weights.tap_strides
             neighbours = math.gcd(neighbours, *starts) if adjacent else 1
-        fitting = (size for size in (4, 2) if size * sum(self.sizes) <= _GROUP_BYTES)
-        return GpuMachine(self._task, math.gcd(neighbours, next(fitting, 1)))
+        largest = next((size for size in (4, 2) if size * sum(self.sizes) <= _GROUP_BYTES), 1)
+        neighbours, parts = math.gcd(neighbours, largest), math.gcd(parts, largest)
+        if neighbours > 1:
+            return [GpuMachine(self._task, Group(neighbours))]
+        # With these, less of the array fits in a slab, which a large halo may not allow.
+        return [self, GpuMachine(self._task, Group(parts, apart=True))] if parts > 1 else [self]
 
     def _rounded_up(self, length: Any) -> Any:
         return -(-length // self.grain) * self.grain
@@ -100,10 +105,11 @@ class GpuMachine(Machine):
             """Rate a load or a store for each cell. Short stretches waste memory and its banks."""
             stretch = np.where(tile[3] < shape[3], lengths[3], lengths[2] * lengths[3])
             whole = (tile[2] == shape[2]) & (tile[3] == shape[3])
-            traffic = 2 * self.sizes[0] * np.where(whole, 1, 1 + 2 * self.short_row / stretch)
-            return 10 + 60 / self.grain + traffic
+            traffic = 2.5 * self.sizes[0] * np.where(whole, 1, 1 + 2 * self.short_row / stretch)
+            return 7 + 3 * self.group.size // self.group.neighbours + 60 / self.grain + traffic
 
-        per_term = self.group * (3 if self._task.weights.span else 4 * len(self.sizes))
+        per_element = 2.5 if self._task.weights.span else 3 * len(self.sizes)
+        per_term = 1.5 + self.group.size * per_element
         loads = work.loads * busy(self._in_columns(slab, False)) * moved(slab)
         tables = busy(math.prod(slab)) * per_term * work.table_terms
         windows = busy(self._in_columns(tile, True)) * (moved(tile) + per_term * work.window_terms)
