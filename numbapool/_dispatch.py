@@ -25,7 +25,7 @@ from numbapool._layout import (
     working_order,
 )
 from numbapool._operand import SIMULATOR, Operand
-from numbapool._plans import Pass, backend, plan, prepared
+from numbapool._plans import Pass, backend, plan, prepared, takes_slabs
 from numbapool._tally import SUMS, Tally
 from numbapool._window import Window
 
@@ -195,6 +195,10 @@ class Call:
             weights = self.weights.address if work.stencil.weights and self.weights else 0
             addresses = [array.address if array else 0 for array in arrays]
             plan(self._lead.device, self._working_order, work)(addresses, weights, self)
+
+    def takes_slabs(self, work: Pass) -> bool:
+        """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
+        return not self._idle and takes_slabs(self._working_order, work)
 
     def subtract(self, a: Operand, b: Operand, result: Operand) -> None:
         """Subtract dense arrays. The result may be either of them."""

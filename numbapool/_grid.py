@@ -101,10 +101,13 @@ class Channel(NamedTuple):
     pitch: Lanes
     length: Lanes
 
+    def position(self, spot: Iterable[Lanes]) -> Lanes:
+        """Return where a spot is within the place."""
+        return sum(np.where(self.place == place, at, 0) for place, at in enumerate(spot))
+
     def at(self, spot: Iterable[Lanes]) -> Lanes:
         """Return the channel of a spot."""
-        position: Lanes = sum(np.where(self.place == place, at, 0) for place, at in enumerate(spot))
-        return position // self.pitch % self.length
+        return self.position(spot) // self.pitch % self.length
 
 
 #: For weights that do not vary.

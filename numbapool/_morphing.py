@@ -15,7 +15,6 @@ from numbapool._passes import check_per_window, find_winners, read_gradient, rou
 from numbapool._plans import Pass
 from numbapool._stencil import Border
 from numbapool._structure import Shaping, Structure, border_of, structure_on
-from numbapool._window import mirrored
 
 Compound = Literal["opening", "closing", "white_tophat", "black_tophat", "gradient"]
 
@@ -41,7 +40,7 @@ def _extreme(
     mirror: bool = False,
 ) -> Operand:
     """Dilate or erode a dense array into another, and return that."""
-    window = mirrored(call.window) if mirror else call.window
+    window = (mirror and call.window.transposed) or call.window
     stencil = structure.stencil(call.weights, border, mirror)
     call.run(
         Pass(Extreme(x.element, y.element, largest), window, stencil=stencil), ForwardArrays(x, y)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import Call
-from numbapool._elements import FLOAT64, Element, element_of
+from numbapool._elements import ELEMENTS, FLOAT64, Element, element_of
 from numbapool._formulas.base import BackwardArrays, ForwardArrays, Reduction
 from numbapool._formulas.extreme import Extreme, Routed, Winner
 from numbapool._formulas.norm import (
@@ -21,7 +21,7 @@ from numbapool._formulas.norm import (
     norm,
     norm_work,
 )
-from numbapool._formulas.total import Divisor, float_work, spread, total
+from numbapool._formulas.total import Divisor, Total, float_work, spread, total
 from numbapool._labels import Labelling
 from numbapool._operand import Operand
 from numbapool._plans import Pass
@@ -239,14 +239,33 @@ def total_backward(
     """The gradient of sum or mean pooling."""
     _result_element(dtype)
     call, inputs = _backward_call(grad, x, geometry, out)
-    divisor, by, count_padding = _division(call.window, mean)
-    formula = spread(inputs["grad"].element, call.window.most_windows, divisor, by)
+    window, element = call.window, inputs["grad"].element
+    divisor, by, count_padding = _division(window, mean)
+    formula = spread(element, window.most_windows, divisor, by)
+    work = formula.work
     with call:
-        dx = call.target()
-        call.run(
-            Pass(formula, call.window, by, count_padding),
-            BackwardArrays(call.dense(inputs["grad"]), None, None, dx),
+        shares, dx = call.dense(inputs["grad"]), call.target()
+        # Without a stride, the gradient of a window sum is a window sum of the divided gradients.
+        divided = element if divisor == "none" else ELEMENTS[work.name]
+        summing = window.transposed and Pass(
+            Total(divided, element, work, work, "none"), window.transposed
         )
+        if not (summing and call.takes_slabs(summing)):
+            call.run(
+                Pass(formula, window, by, count_padding), BackwardArrays(shares, None, None, dx)
+            )
+            return call.result(dx)
+        if divisor != "none":
+            dividing = Pass(
+                Total(element, divided, work, work, divisor),
+                window,
+                by,
+                count_padding,
+                stencil=Stencil(reduced=True),
+            )
+            whole, shares = shares, call.per_window(divided)
+            call.run(dividing, ForwardArrays(whole, shares))
+        call.run(summing, ForwardArrays(shares, dx))
         return call.result(dx)
 
 

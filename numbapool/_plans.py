@@ -70,18 +70,28 @@ def _relayed(launches: Sequence[Any]) -> Plan:
     return run
 
 
+def _task(order: Order, work: Pass) -> Task:
+    grid = grid_of(work.window, places_of(work.window, order), work.count_padding, work.labelling)
+    return Task(work.formula, grid, work.parameter)
+
+
+@lru_cache(maxsize=1024)
+def takes_slabs(order: Order, work: Pass) -> bool:
+    """Tell whether a pass runs in slabs, and not as a walk over each window."""
+    return work.stencil != BOX or suits_slabs(_task(order, work))
+
+
 @lru_cache(maxsize=1024)
 def plan(device: int | None, order: Order, work: Pass) -> Plan:
     """Return the way to run a pass on dense arrays in a `working_order`."""
     formula, window, parameter, count_padding, labelling, stencil = work
-    grid = grid_of(window, places_of(window, order), count_padding, labelling)
-    task, kernels = Task(formula, grid, parameter), backend(device is None)
-    if stencil != BOX or suits_slabs(task):
+    kernels = backend(device is None)
+    if takes_slabs(order, work):
         slabs = slab_task(
             cast(Reduction, formula), window, order, parameter, count_padding, labelling, stencil
         )
         return _relayed(kernels.prepare_slabs(slabs, device))
-    launch = kernels.prepare(task, device)
+    launch = kernels.prepare(_task(order, work), device)
     return lambda addresses, weights, workshop: launch(addresses, workshop.stream)
 
 

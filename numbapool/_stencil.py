@@ -87,6 +87,8 @@ class Stencil(NamedTuple):
     footprint: bytes | None = None
     weights: Weights | None = None
     border: Border = Border()
+    #: Whether the source is reduced already, and each element is only finished as its window is.
+    reduced: bool = False
 
 
 BOX = Stencil()

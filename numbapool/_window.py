@@ -6,7 +6,7 @@ import math
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from numbapool._checks import flag, integer, is_sequence, show
@@ -89,6 +89,24 @@ class Window:
     def most_windows(self) -> int:
         """A bound on the number of windows that hold one cell."""
         return math.prod(min(span.taps, span.windows) for span in self.spans)
+
+    @cached_property
+    def transposed(self) -> Window | None:
+        """The window on the result that covers, for each cell, the windows that hold it.
+
+        There is none with a stride, or with more padding than a window can reach across.
+        """
+        spans = []
+        for span in self.spans:
+            before, after = (
+                (span.taps - 1) * span.dilation - side for side in (span.before, span.after)
+            )
+            if span.stride > 1 or min(before, after) < 0:
+                return None
+            spans.append(
+                span._replace(cells=span.windows, windows=span.cells, before=before, after=after)
+            )
+        return Window(tuple(spans), self.pooled)
 
 
 def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
@@ -273,10 +291,3 @@ def window_on(shape: tuple[int, ...], *geometry: Any) -> Window:
             _parsed.clear()
         window = _parsed[key] = _parse(shape, *geometry)
     return window
-
-
-@lru_cache(maxsize=1024)
-def mirrored(window: Window) -> Window:
-    """Return a window that keeps its array's shape, with its padding on the other sides."""
-    spans = (span._replace(before=span.after, after=span.before) for span in window.spans)
-    return Window(tuple(spans), window.pooled)

@@ -18,7 +18,7 @@ import numbapool
 from numbapool import _plans, _variant
 from numbapool._slabs import plan as slab_plan
 from numbapool._slabs import task as slab_task
-from numbapool.cpu import threads
+from numbapool.cpu import scatter, threads
 from numbapool.cuda import driver
 
 ROOT = Path(__file__).parent.parent
@@ -99,6 +99,7 @@ BACKENDS = {"cpu": Backend(), "cuda": Simulator() if config.ENABLE_CUDASIM else 
 
 def _forget_plans():
     _plans.plan.cache_clear()
+    _plans.takes_slabs.cache_clear()
     _plans.prepared.cache_clear()
 
 
@@ -138,7 +139,7 @@ def _planned_at_random(seed):
 def kernels(specialised=False, wide=False, slabs=None, plan=None, one_by_one=False):
     """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices.
 
-    `slabs` sends boxes to the slab kernels or keeps them away. `plan` seeds random slab plans,
+    `slabs` takes every window for a large one, or none. `plan` seeds random slab plans,
     and `one_by_one` gives each axis of a box a launch of its own.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
@@ -146,6 +147,10 @@ def kernels(specialised=False, wide=False, slabs=None, plan=None, one_by_one=Fal
         mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised or slabs else 2**62),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
+        mock.patch.object(
+            scatter, "SCATTER_FROM", scatter.SCATTER_FROM if slabs is None else overlap
+        ),
+        mock.patch.object(scatter, "TILE_CELLS", 24),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),

@@ -14,16 +14,20 @@ COMPOUNDS = ["opening", "closing", "white_tophat", "black_tophat", "morphologica
 PLANS = st.none() | st.integers(0, 2**16) | st.integers(0, 2**16).map(int)
 
 
-def examples(backend, share):
-    """The simulator is slow for each cell, and a compiler for each new dtype."""
-    share *= 0.6 if isinstance(backend, Simulator) else 1
+def examples(share):
     return settings(max_examples=int(settings.default.max_examples * share))
+
+
+def dtypes(backend):
+    """Each dtype costs a compiled backend several kernels, so only the long profile has all."""
+    few = not isinstance(backend, Simulator) and settings.default.derandomize
+    return st.sampled_from([np.float32, np.uint8]) if few else strategies.dtypes
 
 
 @pytest.mark.parametrize("kind", ["box", "footprint", "weights"])
 def test_dilation_and_erosion(backend, kind):
-    @examples(backend, 0.4 if kind == "weights" else 0.6)
-    @given(strategies.morphology_cases(kind), st.booleans(), PLANS)
+    @examples(0.5)
+    @given(strategies.morphology_cases(kind, dtypes=dtypes(backend)), st.booleans(), PLANS)
     def run(case, largest, plan):
         with kernels(plan=plan):
             checks.check_morphology(backend, *case, largest)
@@ -33,9 +37,9 @@ def test_dilation_and_erosion(backend, kind):
 
 @pytest.mark.parametrize("kind", ["footprint", "weights"])
 def test_offsets_and_gradients(backend, kind):
-    @examples(backend, 0.25)
+    @examples(0.25)
     @given(
-        strategies.morphology_cases(kind, modes=["ignore"]),
+        strategies.morphology_cases(kind, modes=["ignore"], dtypes=dtypes(backend)),
         st.booleans(),
         st.booleans(),
         PLANS,
@@ -43,7 +47,8 @@ def test_offsets_and_gradients(backend, kind):
     )
     def run(case, largest, saved, plan, data):
         x, element = case
-        grad = data.draw(strategies.arrays(plain.output_shape(x.shape, element), strategies.floats))
+        grads = dtypes(backend).filter(reference.is_float)
+        grad = data.draw(strategies.arrays(plain.output_shape(x.shape, element), grads))
         with kernels(plan=plan):
             checks.check_morphology_gradients(backend, x, element, grad, largest, saved)
 
@@ -52,10 +57,10 @@ def test_offsets_and_gradients(backend, kind):
 
 def test_compound_operations(backend):
     cases = st.sampled_from(["box", "footprint", "weights"]).flatmap(
-        lambda kind: strategies.morphology_cases(kind, geometry=False)
+        lambda kind: strategies.morphology_cases(kind, geometry=False, dtypes=dtypes(backend))
     )
 
-    @examples(backend, 0.3)
+    @examples(0.3)
     @given(cases, st.sampled_from(COMPOUNDS), PLANS)
     def run(case, name, plan):
         with kernels(plan=plan):
@@ -72,7 +77,7 @@ def test_a_flat_opening_is_idempotent_and_never_above_x(backend):
         dtypes=st.sampled_from([np.uint8, np.float32]),
     )
 
-    @examples(backend, 0.2)
+    @examples(0.2)
     @given(cases)
     def run(case):
         x, keywords = np.nan_to_num(case[0]), case[1].keywords(geometry=False)
@@ -89,20 +94,20 @@ def test_a_flat_opening_is_idempotent_and_never_above_x(backend):
 
 @pytest.mark.parametrize("kind", ["footprint", "weights"])
 def test_erosion_is_the_dual_of_dilation(backend, kind):
-    @examples(backend, 0.2)
-    @given(strategies.morphology_cases(kind, dtypes=st.sampled_from([np.int16, np.float32])))
+    @examples(0.2)
+    @given(strategies.morphology_cases(kind, dtypes=st.sampled_from([np.uint8, np.float32])))
     def run(case):
         x, element = case
         floating = reference.is_float(plain.result_dtype(x, element))
         flip = np.negative if floating else np.invert  # Both reverse the order of their whole type.
         x, keywords = x.astype(plain.result_dtype(x, element)), element.keywords()
-        dual = backend.dilate(flip(x), **keywords | {"cval": flip(element.cval)})
+        dual = backend.dilate(flip(x), **keywords | {"cval": flip(x.dtype.type(element.cval))})
         checks.assert_same(backend.erode(x, **keywords), flip(dual))
 
     run()
 
 
-@settings(max_examples=settings.default.max_examples // 5)
+@examples(0.2)
 @given(strategies.morphology_cases("weights", ["ignore"], dtypes=st.just(np.float32)), PLANS)
 def test_the_backends_pick_the_same_taps(case, plan):
     x, element = case

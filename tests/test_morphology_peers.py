@@ -119,6 +119,22 @@ def test_a_large_mean_against_scipy(backend, photo):
     assert_allclose(backend.avg_pool(x, (21, 45), 1, "same"), sums / counts, rtol=2.0**-23)
 
 
+@pytest.mark.parametrize("padded", [False, True])
+def test_the_gradient_of_a_large_mean_against_pytorch(backend, photo, torch, padded):
+    x = torch.tensor(photo("page", np.float64)[None], requires_grad=True)
+    y = torch.nn.functional.avg_pool2d(x, (9, 20), 1, (3, 10), count_include_pad=padded)
+    dx = backend.avg_pool_backward(
+        y.detach().numpy(),
+        tuple(x.shape),
+        (9, 20),
+        1,
+        (3, 10),
+        layout="CHW",
+        count_include_pad=padded,
+    )
+    assert_allclose(dx, torch.autograd.grad(y, x, y)[0].numpy(), rtol=1e-13)
+
+
 def test_large_windows_and_their_indices_against_pytorch(backend, photo, torch):
     x = photo("camera", np.float32)[None, None]
     expected = torch.nn.functional.max_pool2d(torch.from_numpy(x), 19, 2, 9, return_indices=True)

@@ -63,7 +63,14 @@ def test_one_plane_gives_the_same_bits_on_any_number_of_threads():
         def results(count):
             numba.set_num_threads(count)
             y = numbapool.avg_pool(x, 3, 1, 1)
-            return y.tobytes() + numbapool.avg_pool_backward(y, x.shape, 3, 1, 1).tobytes()
+            arrays = [
+                y,
+                numbapool.avg_pool_backward(y, x.shape, 3, 1, 1),
+                numbapool.avg_pool(x, 15, 1),
+                numbapool.dilate_backward(y, x, size=15),
+                numbapool.dilate_backward_weights(y, x, weights=[[0, 0.5], [0.25, 0]]),
+            ]
+            return [array.tobytes() for array in arrays]
         assert results(1) == results(2) == results(7)
         with mock.patch.object(threads, "_parallel_loop") as loop:
             numbapool.max_pool(x, 3, 1, 1)

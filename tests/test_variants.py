@@ -8,6 +8,7 @@ from numbapool._formulas.extreme import RankedExtreme, SlidingWinner
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
+from numbapool.cpu import scatter
 from numbapool.cuda.formulas import PairedExtreme
 from tests import variants
 from tests.backends import BACKENDS, run_python
@@ -61,6 +62,8 @@ def test_every_kind_of_slab_kernel_is_right(backend):
     assert {one.group for one in seen} >= (
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
     )
+    scatters = {one.by_indices for one in launched if isinstance(one, scatter.Kind)}
+    assert scatters == ({False, True} if on_cpu else set())
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
         assert {getattr(one, flag) for one in seen} == {False, True}, flag
@@ -72,7 +75,7 @@ def test_every_kind_of_slab_kernel_is_right(backend):
 def test_the_cpu_tiles_with_other_targets(setting):
     code = """
         from tests import backends, variants
-        for case in variants.CASES[: 2 * len(variants.SHAPES)] + variants.SLAB_CASES[-7::2]:
+        for case in variants.CASES[: 2 * len(variants.SHAPES)] + variants.SLAB_CASES[::5]:
             case(backends.Backend())
     """
     run_python(code, **setting)

@@ -100,7 +100,7 @@ def _views(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> Iterator
         for at, axis in enumerate(grid.axes)
     ]
     axes, last = [idle_axis(grid.outer), *middle, idle_axis(grid.inner)], 4
-    if 2 not in reduced:  # The width is left for later, so every tap shifts a whole row alike.
+    if reduced[-1] < 2:  # The width is left for later, so every tap shifts a whole row alike.
         axes[3:], last = [idle_axis(grid.width.cells * grid.inner), idle_axis(1)], 3
     first = next((at for at in range(last) if not axes[at].idle or axes[at].cells > 1), 0)
     relayed = not all(axis.idle for axis in grid.axes[: reduced[0]])
@@ -127,8 +127,8 @@ def _steps(task: SlabTask, machine: Machine, piece: Piece) -> Iterator[Step]:
     return program.run_steps(piece, part, machine.in_place)
 
 
-def _draft(task: SlabTask, view: _View) -> _Draft | None:
-    """Plan a launch, or return None if it reduces too large a box at once."""
+def _draft(task: SlabTask, view: _View) -> _Draft:
+    """Plan a launch. Its cost is infinite if it reduces too large a box at once."""
     machine, axes, boxed = view.machine, view.axes[1:4], task.footprint is None
     taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
     shape = [axis.windows for axis in view.axes]
@@ -139,7 +139,7 @@ def _draft(task: SlabTask, view: _View) -> _Draft | None:
     while cost == math.inf:
         groups, room = cut_window(axes, taps, shape[4], room, machine.short_row), room // 2
         if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
-            return None
+            return _Draft(math.inf, view, [], Work(0, 0, 0, 0, False), (), ())
         pieces = list(itertools.product(*groups))
         steps = [step for piece in pieces for step in _steps(task, machine, piece)]
         work = Work.of(steps)
@@ -151,26 +151,24 @@ def _draft(task: SlabTask, view: _View) -> _Draft | None:
     return _Draft(cost, view, steps, work, tile, slab)
 
 
+def _best_draft(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> _Draft:
+    drafts = (_draft(task, view) for view in _views(task, machine, reduced))
+    return min(drafts, key=lambda draft: draft.cost)
+
+
 def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
     """Choose which axes each launch reduces. Only a box can be taken apart."""
     active = {at for at, axis in enumerate(task.grid.axes) if not axis.idle} or {2}
+    if task.reduced:  # Then every axis comes before the one that is reduced.
+        return [_best_draft(task, machine, (3,))]
     groupings = [
         [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
         for grouping in (_GROUPINGS if task.footprint is None else _GROUPINGS[:1])
     ]
     drafts = {
-        group: min(
-            filter(None, (_draft(task, view) for view in _views(task, machine, group))),
-            key=lambda draft: draft.cost,
-            default=None,
-        )
-        for group in set(itertools.chain(*groupings))
+        group: _best_draft(task, machine, group) for group in set(itertools.chain(*groupings))
     }
-    plans = [
-        [draft for group in grouping if (draft := drafts[group])]
-        for grouping in groupings
-        if all(drafts[group] for group in grouping)
-    ]
+    plans = [[drafts[group] for group in grouping] for grouping in groupings]
     return min(plans, key=lambda plan: sum(draft.cost for draft in plan))
 
 

@@ -44,6 +44,7 @@ class SlabTask:
     footprint: NDArray[np.bool_] | None
     weights: WeightPlaces
     border: Border
+    reduced: bool
 
 
 def label_steps(grid: Grid) -> list[int]:
@@ -120,4 +121,4 @@ def slab_task(
             0 if channel_axis is None else weights.strides[channel_axis],
         )
     formula = _sliding(formula, grid, weights)
-    return SlabTask(formula, grid, parameter, footprint, located, stencil.border)
+    return SlabTask(formula, grid, parameter, footprint, located, stencil.border, stencil.reduced)

@@ -11,12 +11,15 @@ from numbapool.cpu import driver
 from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
+from numbapool.cpu.scatter import prepare_scatter, suits_scatter
 from numbapool.cpu.threads import band_count
 from numbapool.cpu.tiling import ALONG, choose_tile
 
 
 def prepare(task: Task, device: object = None) -> Callable[[Sequence[int], object], None]:
     """Return a function that runs a task on the arrays at some addresses."""
+    if suits_scatter(task):
+        return prepare_scatter(task)
     task = for_cpu(task)
     variant = variant_of(task, choose_tile(task))
     build = backward_kernel if task.backward else forward_kernel

@@ -157,25 +157,20 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
 
 
 class Access(NamedTuple):
-    """Loads and stores whose places are counted in groups of elements.
+    """Loads and stores of a group of elements for each lane.
 
-    A group's elements are neighbours, or else a given distance `apart` in global memory.
-    An array in shared memory is given by its distance from the start of that.
+    In global memory, places count elements, and a group's are some distance `apart`.
+    In shared memory they are neighbours, places count groups, and an array is
+    given by its distance from the start of that memory.
     """
 
     group: int
-    #: Whether a group in global memory is neighbours and aligned, as one in shared memory is.
+    #: Whether a group in global memory is neighbours, and aligned to its size.
     aligned: bool
 
     def _elements(self, places: Lanes, wanted: Lanes, apart: Lanes) -> tuple[Lanes, Lanes]:
         which, member = np.divmod(np.arange(len(places) * self.group, dtype=np.int32), self.group)
-        elements = (
-            places[which] * self.group + member if apart is None else places[which] + member * apart
-        )
-        return elements, wanted if wanted is np.True_ else wanted[which]
-
-    def _starts(self, places: Lanes, wanted: Lanes) -> list[list[Lanes]]:
-        return [_scalars(places.emitter, one, len(places)) for one in (places * self.group, wanted)]
+        return places[which] + member * apart, wanted if wanted is np.True_ else wanted[which]
 
     def gather(
         self,
@@ -183,23 +178,23 @@ class Access(NamedTuple):
         dtype: np.dtype[Any],
         places: Lanes,
         wanted: Lanes = np.True_,
-        apart: Lanes = None,
+        apart: Lanes = 1,
     ) -> Lanes:
-        """Load a group from global memory for each lane, or zeros where it is not `wanted`."""
+        """Load from global memory, or give zeros where a group is not `wanted`."""
         if not (self.aligned and isinstance(array, Symbol)):
             return gather(array, dtype, *self._elements(places, wanted, apart))
-        starts, inside = self._starts(places, wanted)
+        starts, inside = (_scalars(array.emitter, one, len(places)) for one in (places, wanted))
         return load(array, starts, inside, self.group, dtype.type(0))
 
     def scatter(
-        self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, apart: Lanes = None
+        self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, apart: Lanes = 1
     ) -> None:
         """Store each group that is `wanted` in global memory."""
         if not (self.aligned and isinstance(array, Symbol)):
             places, wanted = self._elements(places, wanted, apart)
             scatter(array, places, values, wanted)
             return
-        starts, inside = self._starts(places, wanted)
+        starts, inside = (_scalars(array.emitter, one, len(places)) for one in (places, wanted))
         store(array, starts, inside, self.group, values)
 
     def _shared(
@@ -222,7 +217,7 @@ class Access(NamedTuple):
     def peek(self, array: Lanes, dtype: np.dtype[Any], start: Lanes, places: Lanes) -> Lanes:
         """Load a group from shared memory for each lane. Places count from `start`."""
         if not isinstance(array, Symbol):
-            return self.gather(array, dtype, start + places)
+            return self.gather(array, dtype, (start + places) * self.group)
         builder, size = array.emitter.builder, dtype.itemsize * self.group
         groups = (
             builder.load(pointer, align=size)
@@ -235,7 +230,7 @@ class Access(NamedTuple):
     def poke(self, array: Lanes, start: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
         """Store each group that is `wanted` in shared memory."""
         if not isinstance(array, Symbol):
-            self.scatter(array, start + places, values, wanted)
+            self.scatter(array, (start + places) * self.group, values, wanted)
             return
         builder, size = array.emitter.builder, values.dtype.itemsize * self.group
         (values,), flags = (

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from numbapool._divider import Divider
 from numbapool._slabs.frame import Frame, SlabVariant
 from numbapool._slabs.plan import Launch, Sweep, plan_sweeps
 from numbapool._slabs.task import SlabTask, label_steps
 from numbapool._trees import leaves, unbaked
 from numbapool.cuda import driver, transfer
-from numbapool.cuda.columns import Columns, Divider
+from numbapool.cuda.columns import Columns
 from numbapool.cuda.memory import WIDEST_ACCESS
 from numbapool.cuda.slab_steps import UNKNOWN_SHARES, Shares
 from numbapool.cuda.slab_tiling import PART_GRAIN, THREADS, GpuMachine
@@ -49,8 +50,8 @@ def _shares(task: SlabTask, machine: GpuMachine, frame: Frame) -> Shares:
         )
     )
     return Shares(
-        # Only a kernel with 32-bit indices uses these.
-        tuple(Divider.of(min(count, 2**31 - 1)) for count in frame.tile_counts[1:]),
+        tuple(map(Divider.of, frame.tile_counts[1:])),
+        (Divider.of(frame.channel.length), Divider.of(frame.channel.pitch)),
         slab,
         tile,
         label_steps(task.grid)[1] * taps_apart,

@@ -7,10 +7,12 @@ and moves to and from shared memory in one instruction.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._formulas.base import State
 from numbapool._formulas.weighted import Weighted
 from numbapool._grid import Spot, offset_of, position_of
@@ -25,15 +27,7 @@ from numbapool._slabs.frame import (
     Term,
 )
 from numbapool._trees import bind, refill
-from numbapool.cuda.columns import (
-    UNKNOWN_COLUMNS,
-    UNKNOWN_DIVIDER,
-    WARP,
-    Columns,
-    Divider,
-    column_length,
-    split_up,
-)
+from numbapool.cuda.columns import UNKNOWN_COLUMNS, WARP, Columns, column_length
 from numbapool.cuda.memory import Access, gather
 
 
@@ -41,6 +35,8 @@ class Shares(NamedTuple):
     """How blocks share out the tiles, and threads a slab and a tile."""
 
     tiles: tuple[Divider, ...]
+    #: For the length and the pitch of the `Channel`.
+    channel: tuple[Divider, ...]
     slab: Columns
     tile: Columns
     #: What each further tap of a term adds to its label and to the place of its weight.
@@ -48,7 +44,9 @@ class Shares(NamedTuple):
     weight_step: Lanes
 
 
-UNKNOWN_SHARES = Shares((UNKNOWN_DIVIDER,) * 4, UNKNOWN_COLUMNS, UNKNOWN_COLUMNS, None, None)
+UNKNOWN_SHARES = Shares(
+    (UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 2, UNKNOWN_COLUMNS, UNKNOWN_COLUMNS, None, None
+)
 
 
 class Steps:
@@ -67,8 +65,10 @@ class Steps:
         """Return a number for each cell of a column, given how it changes along the axis."""
         return first + self.cells * (columns.step * pitch)
 
-    def _part(self, shape: tuple[Lanes, ...]) -> Lanes:
-        return math.prod(shape) if self.variant.group.apart else None
+    def _in_array(self, shape: tuple[Lanes, ...], cells: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the first element of each of some cells, and the distance to its next one."""
+        group = self.variant.group
+        return cells * group.neighbours, math.prod(shape) if group.apart else 1
 
     def _read(self, job: Job, start: Lanes, cells: Lanes) -> State:
         pairs = zip(job.arrays.scratch, self.dtypes.scratch, strict=True)
@@ -84,15 +84,17 @@ class Steps:
         first = first.astype(self.variant.index).astype(np.int64)
         return [gather(job.arrays.program, self.variant.index, first + at) for at in range(count)]
 
+    def _position_of(self, number: Lanes, dividers: Sequence[Divider]) -> Sequence[Lanes]:
+        if self.variant.index == np.int32:
+            return split_up(number, dividers)
+        return position_of((0, *(divider.divisor for divider in dividers)), number)
+
     def open_job(self, addresses: Any, parameter: Lanes, numbers: Any) -> tuple[Job, Shares]:
         frame, shares = bind((self.variant.baked, UNKNOWN_SHARES), numbers, self.variant.index)
         return Job(refill(self.dtypes, iter(addresses)), parameter, frame), shares
 
     def find_tile(self, job: Job, shares: Shares, number: Lanes) -> Spot:
-        number = number.astype(self.variant.index)
-        if number.dtype == np.int32:
-            return job.frame.corner(split_up(number, shares.tiles))
-        return job.frame.corner(position_of(job.frame.tile_counts, number))
+        return job.frame.corner(self._position_of(number.astype(self.variant.index), shares.tiles))
 
     def read_order(self, job: Job, step: Lanes) -> Order:
         return refill(BLANK_ORDER, iter(self._words(job, step * ORDER_WORDS, ORDER_WORDS)))
@@ -118,14 +120,12 @@ class Steps:
         along = self._along(columns, columns.pick(positions), columns.side.stride)
         cells, shown = variant.cell_at(columns.side, along)
         places = offset_of(frame.source_shape, (*spot, positions[3])) + cells * columns.array_pitch
+        places, apart = self._in_array(frame.source_shape, places)
         inside = inside & shown & (self.cells >= 0)
         pairs = zip(job.arrays.source, self.dtypes.source, strict=True)
         found = variant.lift(
             job,
-            [
-                self.access.gather(*pair, places, inside, self._part(frame.source_shape))
-                for pair in pairs
-            ],
+            [self.access.gather(*pair, places, inside, apart) for pair in pairs],
         )
         pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
         padding = [gather(*pair, origin.plane * 0) for pair in pairs]
@@ -150,19 +150,16 @@ class Steps:
         self._write(job, order.target, cells, state)
 
     def start_column(
-        self, job: Job, columns: Columns, corner: Spot, number: Lanes
+        self, job: Job, shares: Shares, corner: Spot, number: Lanes
     ) -> tuple[State, Lanes, Lanes]:
         """Return empty states, the windows' first cells in the slab, and their weights' place."""
-        frame, at = job.frame, columns.first(number, self.variant.one_channel)
-        *spot, channel = (
-            corner.plane,
-            *(first + one for first, one in zip(corner[1:], at, strict=True)),
-        )
-        weights = (
-            frame.channel.at((*spot, channel * self.variant.group.neighbours)) * frame.channel_pitch
-        )
+        frame, columns = job.frame, shares.tile
+        at = columns.first(number, self.variant.one_channel)
+        spot = [corner.plane, *(first + one for first, one in zip(corner[1:], at, strict=True))]
+        spot[4] = spot[4] * self.variant.group.neighbours
+        channel = self._position_of(frame.channel.position(spot), shares.channel)[1]
         cells = self._along(columns, offset_of(frame.slab_shape, at), columns.slab_pitch)
-        return self.formula.empty(len(self.cell_of)), cells, weights
+        return self.formula.empty(len(self.cell_of)), cells, channel * frame.channel_pitch
 
     def resume_column(self, job: Job, columns: Columns, order: Order, number: Lanes) -> State:
         return self._read(job, order.target + number, columns.count * self.cells)
@@ -186,6 +183,7 @@ class Steps:
         places = self._along(
             columns, offset_of(frame.target_shape, (corner.plane, *spot)), columns.array_pitch
         )
+        places, apart = self._in_array(frame.target_shape, places)
         windows = [
             self._along(columns, one, (columns.axis == axis).astype(one.dtype))[self.cell_of]
             for axis, one in enumerate(spot[:3])
@@ -193,13 +191,7 @@ class Steps:
         for array, values in zip(
             job.arrays.target, self.variant.finish(job, state, windows), strict=True
         ):
-            self.access.scatter(
-                array,
-                places,
-                values,
-                self._along(columns, 0) < room,
-                self._part(frame.target_shape),
-            )
+            self.access.scatter(array, places, values, self._along(columns, 0) < room, apart)
 
     def _held(self, job: Job, start: Lanes, cells: Lanes) -> State:
         state = self._read(job, start, cells)
@@ -234,7 +226,7 @@ class Steps:
             and self.variant.weights_in_lanes
             and not self.variant.group.apart
         ):
-            place = term.weight // self.variant.group.size + self.cells[:1]
+            place = term.weight + self.cells[:1]
             stored = self.access.gather(job.arrays.weights, self.dtypes.weights, place)
             addend = tuple(part[self.member] for part in formula.addend(stored))
         elif isinstance(formula, Weighted):

@@ -114,7 +114,7 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
                         number = plus(number, cuda.blockDim.x)
                 else:
                     while number < shares.tile.count:
-                        state, cells, weights = start_column(job, shares.tile, corner, number)
+                        state, cells, weights = start_column(job, shares, corner, number)
                         if order.resumes:
                             state = resume_column(job, shares.tile, order, number)
                         word = order.first

@@ -1,0 +1,45 @@
+"""Division by a number that is known at a launch, as a multiplication and a shift."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numbapool._lanes import Lanes
+
+DIVIDES_BELOW = 2**31
+
+
+class Divider(NamedTuple):
+    """A divisor with its reciprocal, which divides numbers below `DIVIDES_BELOW` exactly."""
+
+    divisor: Lanes
+    #: The bits of an unsigned number, to fit in the signed ones that a kernel is passed.
+    reciprocal: Lanes
+    shift: Lanes
+
+    @classmethod
+    def of(cls, divisor: int) -> Divider:
+        """Work out the reciprocal."""
+        shift = 31 + (divisor - 1).bit_length()
+        return cls(divisor, -(-(1 << shift) // divisor) - 2**32, shift)
+
+    def split(self, number: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the quotient and the remainder."""
+        a, b, shift = (one.astype(np.uint32).astype(np.uint64) for one in (number, *self[1:]))
+        quotient = (a * b >> shift).astype(number.dtype)
+        return quotient, number - quotient * self.divisor.astype(number.dtype)
+
+
+UNKNOWN_DIVIDER = Divider(None, None, None)
+
+
+def split_up(number: Lanes, dividers: Sequence[Divider]) -> list[Lanes]:
+    """Do as `position_of`, given a divider for each length but the first."""
+    positions = []
+    for divider in dividers[::-1]:
+        number, rest = divider.split(number)
+        positions.append(rest)
+    return [number, *positions[::-1]]
