@@ -49,7 +49,7 @@ def check_place(name: str, operand: Operand, lead_name: str, lead: Operand) -> N
         )
 
 
-def on_host(operand: Operand) -> NDArray[Any]:
+def host_values(operand: Operand) -> NDArray[Any]:
     """Return a small array's stored elements. If it is on a GPU, this waits for its stream."""
     if 0 in operand.shape:
         return np.empty(operand.shape, operand.element.stored)
@@ -174,7 +174,7 @@ class Call:
         if operand.device != self._lead.device:
             here = self._allocate(shape, element, order)
             if 0 not in shape:
-                values = np.ascontiguousarray(on_host(operand))
+                values = host_values(operand)
                 backend(False).upload(values, here.address, here.device, self.stream)
             return here
         own_order = memory_order(shape, operand.strides, element.size)

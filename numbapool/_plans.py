@@ -53,7 +53,7 @@ def _relayed(launches: Sequence[Any]) -> Plan:
     """Chain slab launches, each of which leaves its states in new arrays for the next."""
     *early, (_, last) = launches
     relays = [
-        (launch, sweep.extents[len(sweep.variant.dtypes.source) :]) for sweep, launch in early
+        (launch, stage.extents[len(stage.variant.dtypes.source) :]) for stage, launch in early
     ]
 
     def run(addresses: Sequence[int], weights: int, workshop: Workshop) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from numbapool import _checks
 from numbapool._arrays import read_array
-from numbapool._dispatch import check_place, on_host
+from numbapool._dispatch import check_place, host_values
 from numbapool._elements import FLOAT64, Element
 from numbapool._operand import Operand
 from numbapool._stencil import MODES, Border, Stencil, Weights
@@ -71,9 +71,9 @@ def _read_footprint(footprint: Any, lead: Operand, lead_name: str) -> NDArray[np
     if operand.device is not None:
         check_place("footprint", operand, lead_name, lead)
     values = (
-        operand.element.decode(on_host(operand))
+        operand.element.decode(host_values(operand))
         if operand.element.kind != "b"
-        else on_host(operand)
+        else host_values(operand)
     )
     if not operand.shape or (
         len(operand.shape) == 1 and operand.element.kind != "b" and (values > 1).any()

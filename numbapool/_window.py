@@ -130,6 +130,10 @@ def _every_axis(window: Any, rank: int, argument: str) -> tuple[int, ...]:
     if len(window) == rank if is_sequence(window) else rank <= 2:
         return tuple(range(rank))
     count = len(window) if is_sequence(window) else None
+    if count and count > rank:
+        raise ValueError(
+            f"{argument} {show(window)} has {count} axes, but the array has only {rank}"
+        )
     usual = {name: _axes_of_layout(name, rank) for name in _USUAL_LAYOUTS.get(rank, ())}
     ways = [
         f"layout={name!r} or axes={axes}"
@@ -214,11 +218,12 @@ def _span(
     dilation: int,
     padding: str | tuple[int, int],
     ceil_mode: bool,
+    noun: str,
 ) -> Span:
     extent = dilation * (taps - 1) + 1
     if extent > LIMIT:
         raise ValueError(
-            f"window {taps} with dilation {dilation} spans {extent} cells; the limit is {LIMIT}"
+            f"{noun} {taps} with dilation {dilation} spans {extent} cells; the limit is {LIMIT}"
         )
     if cells == 0:
         raise ValueError(
@@ -234,8 +239,8 @@ def _span(
     if windows < 1:
         dilated = f" with dilation {dilation} spans {extent} cells and" if extent > taps else ""
         raise ValueError(
-            f"window {taps}{dilated} does not fit axis {axis}, which has length {cells} "
-            f"and padding ({before}, {after}); use a smaller window or more padding"
+            f"{noun} {taps}{dilated} does not fit axis {axis}, which has length {cells} "
+            f"and padding ({before}, {after}); use a smaller one or more padding"
         )
     return Span(cells, windows, taps, stride, dilation if taps > 1 else 1, before, after)
 
@@ -258,16 +263,17 @@ def _parse(
     strides = taps if stride is None else _sizes(stride, "stride", len(pooled))
     dilations, paddings = _sizes(dilation, "dilation", len(pooled)), _paddings(padding, len(pooled))
     round_up = flag(ceil_mode, "ceil_mode")
+    noun = argument if argument in ("window", "size") else "an element of length"
     spans = [Span(length, length) for length in shape]
     for at, axis in enumerate(pooled):
         spans[axis] = _span(
-            axis, shape[axis], taps[at], strides[at], dilations[at], paddings[at], round_up
+            axis, shape[axis], taps[at], strides[at], dilations[at], paddings[at], round_up, noun
         )
     active = tuple(axis for axis, span in enumerate(spans) if span.active)
     if len(active) > 3:
         raise ValueError(
             f"at most three axes can be pooled in one call, "
-            f"but window, stride or padding act on axes {active}"
+            f"but {argument}, stride or padding act on axes {active}"
         )
     return Window(tuple(spans), tuple(sorted(pooled)))
 

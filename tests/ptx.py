@@ -29,8 +29,8 @@ def _sources():
             if name == "prepare":
                 launches([16], 0)
             elif name == "prepare_slabs":
-                for sweep, launch in launches:
-                    launch([1 if sweep.variant.formula.source.name == "uint8" else 16], 0, 0)
+                for stage, launch in launches:
+                    launch([1 if stage.variant.formula.source.name == "uint8" else 16], 0, 0)
             return getattr(on_host, name)(*task)
 
         return prepare

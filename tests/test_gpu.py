@@ -1,5 +1,6 @@
 """What only a real GPU can show: other libraries' arrays, streams, and compiled kernels."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import numbapool
+from numbapool import _plans
 from tests.backends import run_python
 
 pytestmark = pytest.mark.gpu
@@ -158,6 +160,33 @@ def test_morphology_stays_on_the_current_stream(torch, cupy):
     x = delayed_input(torch, stream)
     with torch.cuda.stream(stream):
         assert_array_equal(numbapool.white_tophat(x, **element).cpu(), expected)
+
+
+def test_pinned_weights_may_change_as_soon_as_a_call_returns(torch):
+    stream, weights = torch.cuda.Stream(), torch.ones(1, 1).pin_memory()
+    numbapool.dilate(torch.from_numpy(X).cuda(), weights=weights, layout="NHWC")
+    x = delayed_input(torch, stream)
+    with torch.cuda.stream(stream):
+        y = numbapool.dilate(x, weights=weights, layout="NHWC")
+        weights += 1
+        assert_array_equal(y.cpu(), X + 1)
+
+
+def test_a_cuda_graph_keeps_its_slab_program(torch):
+    x, graph, box = torch.zeros(X.shape, device="cuda"), torch.cuda.CUDAGraph(), {"layout": "NHWC"}
+    numbapool.max_pool(x, 11, 1, **box)
+    _plans.plan.cache_clear()  # The kernel is compiled, but the capture makes a new plan.
+    with torch.cuda.graph(graph):
+        y = numbapool.max_pool(x, 11, 1, **box)
+        with pytest.raises(TypeError, match="weights must be on the GPU"):
+            numbapool.dilate(x, weights=[[1.0]], **box)
+    _plans.plan.cache_clear()
+    gc.collect()
+    for size in range(12, 20):  # These programs would take the place of one that was freed.
+        numbapool.max_pool(x, size, 1, **box)
+    x.copy_(torch.from_numpy(X))
+    graph.replay()
+    assert_array_equal(y.cpu(), numbapool.max_pool(X, 11, 1, **box))
 
 
 @pytest.mark.large

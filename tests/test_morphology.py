@@ -11,7 +11,7 @@ from tests.backends import BACKENDS, Simulator, kernels
 
 COMPOUNDS = ["opening", "closing", "white_tophat", "black_tophat", "morphological_gradient"]
 #: A seed for random tiles and cuts, or None for the planner's own.
-PLANS = st.none() | st.integers(0, 2**16) | st.integers(0, 2**16).map(int)
+PLANS = st.integers(0, 2**16).map(lambda seed: seed if seed % 3 else None)
 
 
 def examples(share):

@@ -155,7 +155,13 @@ NCHW = {"x": IMAGES, "layout": "NCHW"}
         ),
         ({"size": 3, "mode": "wrap", "return_offsets": True}, ValueError, "needs mode='ignore'"),
         ({"size": 3, "nan_policy": "omit"}, ValueError, "nan_policy"),
-        ({"size": 7, "padding": "valid"}, ValueError, "7 does not fit axis 0"),
+        ({"size": 7, "padding": "valid"}, ValueError, "size 7 does not fit axis 0"),
+        (
+            {"footprint": np.ones((7, 1)), "padding": 0},
+            ValueError,
+            "element of length 7 does not fit",
+        ),
+        ({"footprint": numbapool.ball(1)}, ValueError, "has 3 axes, but the array has only 2"),
         ({"weights": [[0.5]], **NCHW, "out": IMAGES.copy()}, TypeError, "dtype float64, not uint8"),
     ],
 )

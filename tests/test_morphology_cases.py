@@ -69,6 +69,13 @@ def test_no_weight_makes_padding_win(backend, weight):
     assert_array_equal(backend.dilate(f32(1, 2), weights=f32(weight, 0, 0)), [2, weight])
 
 
+@pytest.mark.parametrize("name", ["dilate", "erode"])
+@pytest.mark.parametrize("at", range(3))
+def test_a_nan_outlasts_the_later_slabs_of_its_tile(backend, name, at):
+    x = np.where(np.arange(3) == at, f32(nan), f32(1))
+    assert np.isnan(getattr(backend, name)(x, weights=f32(0, 0, 0), stride=3, padding=0)).all()
+
+
 def test_a_float64_weight_is_rounded_to_a_half_only_once(backend):
     weight = np.array([1 + 2.0**-11 + 2.0**-30])
     assert backend.dilate(np.float16([0]), weights=weight) == np.float16(1 + 2.0**-10)
@@ -150,6 +157,10 @@ def test_a_spike_or_a_nan_stays_in_its_own_large_windows(backend):
     assert_array_equal(np.delete(y, np.s_[20:51], 1), np.full((2, 59), 31))
     assert_array_equal(y[1, 20:51], nan)
     assert (y[0, 20:51] >= 1e17).all()
+
+
+def test_a_mean_counts_exactly_in_a_row_too_long_for_float32():
+    assert (numbapool.avg_pool(np.ones(2**24 + 99), 2**24 + 1, 1, "same") == 1).all()
 
 
 def test_disks_and_balls():

@@ -102,7 +102,7 @@ class Arrays(NamedTuple):
     scratch: tuple[Any, ...]
 
 
-class Order(NamedTuple):
+class Command(NamedTuple):
     """A step as a program's words hold it. The `Term`s of all steps follow the last one."""
 
     kind: Lanes
@@ -129,8 +129,8 @@ class Term(NamedTuple):
     taps: Lanes
 
 
-BLANK_ORDER = Order(0, 0, 0, 0, 0, (0, 0, 0))
-ORDER_WORDS, TERM_WORDS = len(leaves(BLANK_ORDER)), len(Term._fields)
+BLANK_COMMAND = Command(0, 0, 0, 0, 0, (0, 0, 0))
+COMMAND_WORDS, TERM_WORDS = len(leaves(BLANK_COMMAND)), len(Term._fields)
 
 
 class Group(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,10 +18,11 @@ from numbapool._formulas.total import Total
 from numbapool._grid import Axis, idle_axis
 from numbapool._slabs import program
 from numbapool._slabs.frame import (
-    ORDER_WORDS,
+    BLANK_COMMAND,
+    COMMAND_WORDS,
     TERM_WORDS,
+    Command,
     Frame,
-    Order,
     Side,
     SlabVariant,
     Term,
@@ -29,7 +30,7 @@ from numbapool._slabs.frame import (
 from numbapool._slabs.program import GATHER, LOAD, Piece, Step
 from numbapool._slabs.task import SlabTask, label_steps
 from numbapool._slabs.tiling import Machine, Work, choose_tile, cut_window, halo_of, spacing
-from numbapool._trees import leaves
+from numbapool._trees import leaves, refill
 
 #: A box that would need more slabs for each tile than this is done one axis at a time.
 _MOST_JOINT_PIECES = 16
@@ -43,11 +44,11 @@ _GROUPINGS: list[list[tuple[int, ...]]] = [
 
 
 #: Takes the addresses of the source and the target, that of the weights, and a stream.
-Launch: TypeAlias = Callable[[Sequence[int], int, Any], None]
+StageLaunch: TypeAlias = Callable[[Sequence[int], int, Any], None]
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Stage:
     """One launch."""
 
     variant: SlabVariant
@@ -69,7 +70,7 @@ class Sweep:
     @property
     def terms(self) -> NDArray[Any]:
         """The program's terms, one to a row."""
-        return self.program[self.frame.steps * ORDER_WORDS :].reshape(-1, TERM_WORDS)
+        return self.program[self.frame.steps * COMMAND_WORDS :].reshape(-1, TERM_WORDS)
 
 
 class _View(NamedTuple):
@@ -81,12 +82,19 @@ class _View(NamedTuple):
     relayed: bool
 
 
+class _Batch(NamedTuple):
+    """Pieces of a window that are alike, and the steps that each of them takes."""
+
+    pieces: list[Piece]
+    steps: list[Step]
+
+
 class _Draft(NamedTuple):
     """A launch, before its program is written out."""
 
     cost: float
     view: _View
-    steps: list[Step]
+    batches: list[_Batch]
     work: Work
     tile: tuple[int, ...]
     slab: tuple[int, ...]
@@ -116,15 +124,28 @@ def _views(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> Iterator
         yield _View(option, seen, relayed)
 
 
-def _steps(task: SlabTask, machine: Machine, piece: Piece) -> Iterator[Step]:
-    if task.footprint is None:
-        return program.box_steps(piece, isinstance(machine.formula, Extreme), machine.in_place)
-    part = task.footprint[tuple(slice(taps.start, taps.stop, taps.step) for taps in piece)]
-    if not part.any():
-        return iter(())
-    if task.weights.span:
-        return program.tap_steps(piece, part, machine.joined_taps)
-    return program.run_steps(piece, part, machine.in_place)
+def _batches(task: SlabTask, machine: Machine, pieces: Iterable[Piece]) -> list[_Batch]:
+    """Write a program for each kind of piece. A large stride makes very many of very few kinds."""
+    batches: dict[Any, _Batch] = {}
+    for piece in pieces:
+        shape, part = tuple(map(len, piece)), None
+        if task.footprint is not None:
+            part = task.footprint[tuple(slice(run.start, run.stop, run.step) for run in piece)]
+        kind = shape, None if part is None else part.tobytes()
+        if kind not in batches:
+            if part is None:
+                steps = program.box_steps(
+                    shape, isinstance(machine.formula, Extreme), machine.in_place
+                )
+            elif not part.any():
+                steps = iter(())
+            elif task.weights.span:
+                steps = program.tap_steps(part, machine.joined_taps)
+            else:
+                steps = program.run_steps(part, machine.in_place)
+            batches[kind] = _Batch([], list(steps))
+        batches[kind].pieces.append(piece)
+    return [batch for batch in batches.values() if batch.steps]
 
 
 def _draft(task: SlabTask, view: _View) -> _Draft:
@@ -140,15 +161,14 @@ def _draft(task: SlabTask, view: _View) -> _Draft:
         groups, room = cut_window(axes, taps, shape[4], room, machine.short_row), room // 2
         if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
             return _Draft(math.inf, view, [], Work(0, 0, 0, 0, False), (), ())
-        pieces = list(itertools.product(*groups))
-        steps = [step for piece in pieces for step in _steps(task, machine, piece)]
-        work = Work.of(steps)
-        cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, pieces), work)
+        batches = _batches(task, machine, itertools.product(*groups))
+        work = Work.of((batch.steps, len(batch.pieces)) for batch in batches)
+        cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, groups), work)
     if view.relayed:
         cost += machine.launch_cost + machine.relay_cost * math.prod(
             axis.cells for axis in view.axes
         )
-    return _Draft(cost, view, steps, work, tile, slab)
+    return _Draft(cost, view, batches, work, tile, slab)
 
 
 def _best_draft(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> _Draft:
@@ -172,39 +192,56 @@ def _cheapest(task: SlabTask, machine: Machine) -> list[_Draft]:
     return min(plans, key=lambda plan: sum(draft.cost for draft in plan))
 
 
-def _write_program(task: SlabTask, draft: _Draft) -> NDArray[np.int64]:
-    """Turn steps in taps and buffers into words in cells, for a slab of a known shape."""
-    machine = draft.view.machine
-    axes, slab, table = draft.view.axes[1:4], draft.slab, int(machine.table(draft.tile, draft.slab))
+def _write_batch(
+    task: SlabTask, draft: _Draft, batch: _Batch
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Turn steps in taps and buffers into rows of `Command`s and `Term`s, which count cells.
+
+    What depends on a command's place in the program is left out, but `stop` is its terms' words.
+    """
+    machine, axes, slab = draft.view.machine, draft.view.axes[1:4], draft.slab
+    table = int(machine.table(draft.tile, slab))
     pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
     per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
-    orders, terms = [], []
-    word, resumes = len(draft.steps) * ORDER_WORDS, False
-    for kind, piece, shifts, covered, buffer, joined in draft.steps:
-        taps = shifts[:, 1:] * [run.step for run in piece]
-        if kind == GATHER:
-            taps += [run.start for run in piece]
-            buffer = draft.work.tables if draft.work.accumulates else 0
-        if kind == LOAD:
-            depth, height, width = (
-                run.start * axis.dilation - axis.before
-                for run, axis in zip(piece, axes, strict=True)
-            )
-            numbers = depth, height, width
-        else:
-            along = zip(draft.tile, piece, covered, axes, strict=False)
-            extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
-            numbers = machine.region(extent, slab)
-        starts = shifts @ [table, *pitches]
-        labels, weights = (taps @ per_tap).T
-        fields = np.broadcast_arrays(*Term(starts, labels, weights + task.weights.origin, joined))
-        terms.append(np.column_stack(fields).ravel())
-        stop = word + len(terms[-1])
-        orders += leaves(
-            Order(kind, buffer * table, resumes and kind == GATHER, word, stop, numbers)
+    first_taps = np.array([[run.start for run in piece] for piece in batch.pieces])
+    runs, commands, terms = batch.pieces[0], [], []
+    for step in batch.steps:
+        taps = (
+            step.terms[:, 1:] * [run.step for run in runs]
+            + (step.kind == GATHER) * first_taps[:, None]
         )
-        word, resumes = stop, resumes or kind == GATHER
-    return np.concatenate([np.array(orders, np.int64), *terms])
+        labels, weights = np.moveaxis(taps @ per_tap, -1, 0)
+        term = Term(
+            step.terms @ [table, *pitches], labels, weights + task.weights.origin, step.taps
+        )
+        terms.append(np.stack(np.broadcast_arrays(*term), -1))
+        if step.kind == LOAD:
+            depth, height, width = (
+                tap * axis.dilation - axis.before
+                for tap, axis in zip(first_taps.T, axes, strict=True)
+            )
+        else:
+            along = zip(draft.tile, runs, step.covered, axes, strict=False)
+            extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
+            depth, height, width = machine.region(extent, slab)
+        buffer = draft.work.tables * draft.work.accumulates if step.kind == GATHER else step.target
+        kinds, words = np.full(len(first_taps), step.kind), len(step.terms) * TERM_WORDS
+        command = Command(kinds, buffer * table, 0, 0, words, (depth, height, width))
+        commands.append(np.stack(np.broadcast_arrays(*leaves(command)), -1))
+    return np.stack(commands, 1).reshape(-1, COMMAND_WORDS), np.concatenate(terms, 1).reshape(
+        -1, TERM_WORDS
+    )
+
+
+def _write_program(task: SlabTask, draft: _Draft) -> tuple[int, NDArray[np.int64]]:
+    """Return the number of steps, and the program's words."""
+    written = [_write_batch(task, draft, batch) for batch in draft.batches]
+    rows, terms = (np.concatenate(parts) for parts in zip(*written, strict=True))
+    commands = refill(BLANK_COMMAND, iter(rows.T))
+    gathers, stops = commands.kind == GATHER, rows.size + commands.stop.cumsum()
+    commands.resumes[:] = gathers & (gathers.cumsum() > 1)
+    commands.first[:], commands.stop[:] = stops - commands.stop, stops
+    return len(rows), np.concatenate([rows.ravel(), terms.ravel()])
 
 
 def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int, group: int) -> np.dtype[Any]:
@@ -221,31 +258,31 @@ def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int, group: int) 
     return np.dtype(np.int32 if narrow else np.int64)
 
 
-def plan_sweeps(task: SlabTask, machine: Machine) -> list[Sweep]:
+def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
     """Return the launches that do a task, each of which reads what the last one wrote."""
     grid, formula, border, weights = task.grid, machine.formula, task.border, task.weights
     padding = formula.empty(1)
     if border.mode == "constant":
         padding = formula.constant(np.frombuffer(border.constant, formula.result.stored))
-    drafts, sweeps = _cheapest(task, machine), []
+    drafts, stages = _cheapest(task, machine), []
     for draft in drafts:
         sides = tuple(
             Side(axis.cells, axis.windows, tile, slab, axis.stride, *border.cycle(axis.cells))
             for axis, tile, slab in zip(draft.view.axes[1:], draft.tile, draft.slab, strict=True)
         )
+        steps, words = _write_program(task, draft)
         group, outer = draft.view.machine.group, draft.view.axes[0].cells
         frame = Frame(
             grid._replace(outer=outer),
             sides,
-            len(draft.steps),
+            steps,
             weights.channel,
             weights.channel_pitch,
         )
-        words, finishes = _write_program(task, draft), draft is drafts[-1]
         variant = SlabVariant(
             formula,
             lifts=draft is drafts[0],
-            finishes=finishes,
+            finishes=draft is drafts[-1],
             repeats_cells=border.repeats_cells,
             weights_in_lanes=weights.channel.place == 4,
             one_channel=machine.bakes_one_channel and sides[3].cells == 1,
@@ -256,7 +293,7 @@ def plan_sweeps(task: SlabTask, machine: Machine) -> list[Sweep]:
             group=group,
         )
         scratch = draft.view.machine.scratch(draft.tile, draft.slab, draft.work)
-        sweeps.append(
-            Sweep(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
+        stages.append(
+            Stage(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
         )
-    return sweeps
+    return stages

@@ -33,19 +33,22 @@ class Step(NamedTuple):
     """One sweep over a slab."""
 
     kind: int
-    piece: Piece
     #: One row for each term: a buffer, and a shift in taps along each of the three axes.
     terms: NDArray[np.int64]
     #: The taps along each axis that one position of the result covers.
     covered: tuple[int, ...] = (1, 1, 1)
     #: The buffer that is written. Gathering steps share one of their own.
     target: int = 0
-    #: For each term, how many taps below each other it stands for.
-    joined: NDArray[np.int64] | int = 1
+    #: For each term, how many taps below each other it stands for. None is one each.
+    joined: NDArray[np.int64] | None = None
+
+    @property
+    def taps(self) -> NDArray[np.int64]:
+        """The taps of each term."""
+        return np.ones(len(self.terms), np.int64) if self.joined is None else self.joined
 
 
-def _load(piece: Piece) -> Step:
-    return Step(LOAD, piece, np.zeros((0, 4), np.int64))
+_LOADING = Step(LOAD, np.zeros((0, 4), np.int64))
 
 
 def _along(axis: int, terms: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
@@ -78,27 +81,27 @@ def _ladder(length: int, overlap: bool) -> tuple[int, tuple[int, ...]]:
     return min(ladders)
 
 
-def box_steps(piece: Piece, overlap: bool, in_place: bool) -> Iterator[Step]:
+def box_steps(shape: tuple[int, ...], overlap: bool, in_place: bool) -> Iterator[Step]:
     """Reduce a box one axis after another.
 
     `overlap` says that a cell may be counted twice, and `in_place` that a step
     may write the buffer that it reads.
     """
-    step, table, covered = _load(piece), 0, [1, 1, 1]
-    for axis, taps in enumerate(piece):
+    step, table, covered = _LOADING, 0, [1, 1, 1]
+    for axis, taps in enumerate(shape):
         singles = table
-        for shorter, length in itertools.pairwise(_ladder(len(taps), overlap)[1]):
+        for shorter, length in itertools.pairwise(_ladder(taps, overlap)[1]):
             yield step
             whole = length if overlap else length - length % shorter
             terms = [(table, shift) for shift in _cover(whole, shorter)]
             terms += [(singles, shift) for shift in range(whole, length)]
-            needed_later = [] if overlap or length == len(taps) else [singles]
+            needed_later = [] if overlap or length == taps else [singles]
             table = _spare(*needed_later, *([] if in_place else [buffer for buffer, _ in terms]))
             covered[axis] = length
-            step = Step(BUILD, piece, _along(axis, terms), tuple(covered), table)
+            step = Step(BUILD, _along(axis, terms), tuple(covered), table)
     if step.kind == LOAD:
         yield step
-        step = Step(BUILD, piece, _along(0, [(0, 0)]))
+        step = Step(BUILD, _along(0, [(0, 0)]))
     yield step._replace(kind=GATHER, target=0)
 
 
@@ -128,13 +131,13 @@ def _tables_for(runs: Counter[int]) -> tuple[int, ...]:
     return best[1][1]
 
 
-def run_steps(piece: Piece, footprint: NDArray[np.bool_], in_place: bool) -> Iterator[Step]:
+def run_steps(footprint: NDArray[np.bool_], in_place: bool) -> Iterator[Step]:
     """Cover each run of a footprint with the longest table that fits in it."""
     by_axis = {axis: _runs(footprint, axis) for axis in (2, 1, 0)}
     axis = min(by_axis, key=lambda axis: len(by_axis[axis][1]))
     (starts, lengths), buffer = by_axis[axis], 0
     tables = _tables_for(Counter(lengths.tolist()))
-    yield _load(piece)
+    yield _LOADING
     for table, longer in itertools.zip_longest(tables, tables[1:]):
         chosen = np.flatnonzero((table <= lengths) & (lengths < (longer or np.inf)))
         if len(chosen):
@@ -143,20 +146,20 @@ def run_steps(piece: Piece, footprint: NDArray[np.bool_], in_place: bool) -> Ite
                 + np.r_[0, starts[run]]
                 for run in chosen
             ]
-            yield Step(GATHER, piece, np.concatenate(terms), footprint.shape)
+            yield Step(GATHER, np.concatenate(terms), footprint.shape)
         if longer:
             copies = _along(axis, [(buffer, shift) for shift in _cover(longer, table)])
             buffer = buffer if in_place else _spare(buffer)
             covered = tuple(longer if at == axis else 1 for at in range(3))
-            yield Step(BUILD, piece, copies, covered, buffer)
+            yield Step(BUILD, copies, covered, buffer)
 
 
-def tap_steps(piece: Piece, footprint: NDArray[np.bool_], joined: int) -> Iterator[Step]:
+def tap_steps(footprint: NDArray[np.bool_], joined: int) -> Iterator[Step]:
     """Gather every tap by itself, as weights need. A term takes up to `joined` below each other."""
     (starts, lengths), terms, taps = _runs(footprint, 1), [], []
     for skipped in range(0, lengths.max(), joined):
         left = lengths > skipped
         terms.append(np.insert(starts[left] + np.array([0, skipped, 0]), 0, 0, axis=1))
         taps.append(np.minimum(lengths[left] - skipped, joined))
-    yield _load(piece)
-    yield Step(GATHER, piece, np.concatenate(terms), footprint.shape, 0, np.concatenate(taps))
+    yield _LOADING
+    yield Step(GATHER, np.concatenate(terms), footprint.shape, 0, np.concatenate(taps))

@@ -21,6 +21,7 @@ from numbapool._window import Window
 
 #: Slabs pay where a cell lies in more windows than this along one axis.
 OVERLAP_FROM = 8
+_PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
 
 
 class WeightPlaces(NamedTuple):
@@ -66,15 +67,18 @@ def suits_slabs(task: Task) -> bool:
         type(formula) is not Winner or _highest_label(task.grid) >= 2**62
     ):
         return False
-    # Slabs hold their padding, which a walk skips, and there is one for each phase of a stride.
-    if any(axis.stride > 64 or (axis.windows - 1) * axis.stride > 4 * axis.cells for axis in axes):
-        return False
     overlaps = [
         min(axis.taps, axis.cells / axis.dilation, axis.windows * axis.stride)
         * axis.common
         / axis.stride
         for axis in axes
     ]
+    # Slabs hold their padding, which a walk skips, and there is one for each phase of a stride.
+    phases = min(_PHASES_PER_OVERLAP * math.prod(max(1, one) for one in overlaps), _MOST_PHASES)
+    if any(
+        axis.stride > phases or (axis.windows - 1) * axis.stride > 4 * axis.cells for axis in axes
+    ):
+        return False
     unrolled = all(map(fold_of, axes))
     return max(overlaps) > OVERLAP_FROM or (
         not unrolled and math.prod(overlaps) >= OVERLAP_FROM / 2

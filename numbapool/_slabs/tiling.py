@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from numbapool._formulas.base import Reduction
 from numbapool._grid import Axis, Channel
 from numbapool._slabs.frame import SINGLE, Group
-from numbapool._slabs.program import BUILD, GATHER, LOAD, STEP_COST, Piece, Step
+from numbapool._slabs.program import BUILD, GATHER, LOAD, STEP_COST, Step
 
 #: A tile should be at least this long for each cell of its halo. Else the window is cut up.
 _TILE_PER_HALO = 0.75
@@ -31,19 +31,15 @@ class Work(NamedTuple):
     accumulates: bool
 
     @classmethod
-    def of(cls, steps: Sequence[Step]) -> Work:
-        """Count the work of a program."""
-        kinds = [step.kind for step in steps]
-        built, gathered = (
-            sum(
-                int(np.broadcast_to(step.joined, len(step.terms)).sum()) + STEP_COST
-                for step in steps
-                if step.kind == kind
-            )
-            for kind in (BUILD, GATHER)
-        )
-        tables = 1 + max(step.target for step in steps)
-        return cls(kinds.count(LOAD), built, gathered, tables, kinds.count(GATHER) > 1)
+    def of(cls, programs: Iterable[tuple[Sequence[Step], int]]) -> Work:
+        """Count the work of the pieces' programs, each of which runs some number of times."""
+        steps, terms, tables = [0, 0, 0], [0, 0, 0], 1
+        for program, times in programs:
+            for step in program:
+                steps[step.kind] += times
+                terms[step.kind] += times * (int(step.taps.sum()) + STEP_COST)
+                tables = max(tables, step.target + 1)
+        return cls(steps[LOAD], terms[BUILD], terms[GATHER], tables, steps[GATHER] > 1)
 
 
 class Machine(ABC):
@@ -151,11 +147,10 @@ def cut_window(
     ]
 
 
-def halo_of(axes: Sequence[Axis], pieces: Sequence[Piece]) -> list[int]:
+def halo_of(axes: Sequence[Axis], groups: Sequence[Sequence[range]]) -> list[int]:
     """Return how much longer than its tile a slab must be, along each of the three axes."""
     return [
-        (max(len(piece[at]) for piece in pieces) - 1) * spacing(axis)
-        for at, axis in enumerate(axes)
+        (max(map(len, runs)) - 1) * spacing(axis) for runs, axis in zip(groups, axes, strict=True)
     ]
 
 

@@ -22,6 +22,7 @@ _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.
 #: The size and the number of the vector registers that Numba compiles for.
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
+CACHE_LINE = 64
 
 
 #: Marks a piece of a kernel that has loops or branches, and so cannot be a step.

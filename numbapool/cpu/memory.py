@@ -13,8 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
+from numbapool.cpu.instructions import CACHE_LINE
 
-_CACHE_LINE = 64
 #: How many bytes ahead of each load to ask for memory. Hardware alone falls behind on short rows.
 _PREFETCH_DISTANCE = np.int64(1024)
 _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
@@ -73,7 +73,7 @@ def _registers_at(
 def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int) -> None:
     signature = ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3])
     hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    for line in range(0, length, _CACHE_LINE):
+    for line in range(0, length, CACHE_LINE):
         ahead = builder.gep(pointer, [_WORD(line)])
         builder.call(hint, [ahead, *map(cgutils.int32_t, (0, 3, 1))])  # Read data, to every cache.
 

@@ -15,82 +15,86 @@ from numbapool._formulas.extreme import ranked
 from numbapool._formulas.weighted import Weighted
 from numbapool._operand import host_array
 from numbapool._slabs.frame import Term
-from numbapool._slabs.plan import Launch, Sweep, plan_sweeps
+from numbapool._slabs.plan import Stage, StageLaunch, plan_stages
 from numbapool._slabs.task import SlabTask
 from numbapool._trees import unbaked
 from numbapool.cpu import driver
+from numbapool.cpu.instructions import CACHE_LINE
 from numbapool.cpu.slab_tiling import CpuMachine
 from numbapool.cpu.slabs import slab_kernel
 from numbapool.cpu.threads import band_count
 
-_ALIGNMENT = 64
-
 
 def _aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    raw = np.empty(count * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _ALIGNMENT :][: count * dtype.itemsize].view(dtype)
+    raw = np.empty(count * dtype.itemsize + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][: count * dtype.itemsize].view(dtype)
 
 
 def _weight_tables(
-    task: SlabTask, sweep: Sweep, strip: int
+    task: SlabTask, stage: Stage, strip: int
 ) -> tuple[NDArray[Any], Callable[[int], Sequence[NDArray[Any]]]]:
     """Return a program that reads weights from tables, and a function that fills `WeightTables`.
 
     A table has a row for each term. Where weights vary from lane to lane, it
     repeats each tile's channels, so that a strip can start at any of them.
     """
-    formula, places, channels = sweep.variant.formula, task.weights, sweep.frame.sides[3]
+    formula, places, channels = stage.variant.formula, task.weights, stage.frame.sides[3]
     if not isinstance(formula, Weighted):
         unused = [np.zeros(1, np.uint8)]
-        return sweep.program, lambda address: unused
+        return stage.program, lambda address: unused
     columns = np.arange(places.channel.length)
-    if sweep.variant.weights_in_lanes:
-        firsts = np.arange(0, channels.cells, channels.tile)
-        lanes = np.add.outer(firsts, np.arange(channels.tile + strip) % channels.tile).ravel()
+    if stage.variant.weights_in_lanes:
+        tiles = np.arange(0, channels.cells, channels.tile)
+        lanes = np.add.outer(tiles, np.arange(channels.tile + strip) % channels.tile).ravel()
         columns = places.channel.at((0, 0, 0, 0, lanes))
-    sweep = replace(sweep, program=sweep.program.copy())
-    rows = Term(*sweep.terms.T).weight
-    sources = rows.astype(np.intp)[:, None] + places.channel_pitch * columns
+    stage = replace(stage, program=stage.program.copy())
+    rows = Term(*stage.terms.T).weight
+    firsts = rows.astype(np.intp)[:, None]
     rows[:] = np.arange(len(rows)) * len(columns)
 
     @np.errstate(all="ignore")
     def fill(address: int) -> Sequence[NDArray[Any]]:
         stored = host_array(address, places.span, formula.weights.stored)
-        parts = formula.addend(stored)
-        unusual = not np.isfinite(parts[0]).all() or np.isnan(sweep.padding[0][0])
-        return [*(part.take(sources).ravel() for part in parts), np.array([unusual], np.uint8)]
+        parts = formula.addend(
+            stored[firsts + places.channel_pitch * np.arange(places.channel.length)]
+        )
+        unusual = not np.isfinite(parts[0]).all() or np.isnan(stage.padding[0][0])
+        return [
+            *(part.take(columns, axis=1).ravel() for part in parts),
+            np.array([unusual], np.uint8),
+        ]
 
-    return sweep.program, fill
+    return stage.program, fill
 
 
-def _launcher(task: SlabTask, machine: CpuMachine, sweep: Sweep) -> Launch:
-    variant, frame = sweep.variant, sweep.frame
-    program, weight_tables = _weight_tables(task, sweep, machine.strip)
-    constants = [program, *(np.repeat(part, machine.lanes) for part in sweep.padding)]
+def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> StageLaunch:
+    variant, frame = stage.variant, stage.frame
+    program, weight_tables = _weight_tables(task, stage, machine.strip)
+    constants = [program, *(np.repeat(part, machine.lanes) for part in stage.padding)]
     tiles = math.prod(frame.tile_counts)
     blank_weights = np.zeros(task.weights.span, variant.dtypes.weights)
     extents = [
-        *sweep.extents,
+        *stage.extents,
         *((one.size, one.dtype) for one in (*weight_tables(blank_weights.ctypes.data), *constants)),
-        *((sweep.scratch, dtype) for dtype in variant.dtypes.scratch),
+        *((stage.scratch, dtype) for dtype in variant.dtypes.scratch),
     ]
-    numbers = [*unbaked(variant.baked, frame), sweep.scratch]
+    numbers = [*unbaked(variant.baked, frame), stage.scratch]
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
     run = driver.launcher(slab_kernel, variant, tiles, task.parameter, numbers, extents)
 
     def launch(addresses: Sequence[int], weights: int, stream: object) -> None:
-        bands = band_count(tiles, int(sweep.cost))
-        scratch = [_aligned(bands * sweep.scratch, dtype) for dtype in variant.dtypes.scratch]
+        bands = band_count(tiles, int(stage.cost))
+        scratch = [_aligned(bands * stage.scratch, dtype) for dtype in variant.dtypes.scratch]
         own = [*weight_tables(weights), *constants, *scratch]
         run([*addresses, *(array.ctypes.data for array in own)], bands)
 
     return launch
 
 
-def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Sweep, Launch]]:
+def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Stage, StageLaunch]]:
     """Plan a task, and return each launch with the function that runs it."""
     width = task.grid.width
     formula = ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
     machine = CpuMachine(formula, min(width.taps // width.stride, 2 * width.cells))
-    return [(sweep, _launcher(task, machine, sweep)) for sweep in plan_sweeps(task, machine)]
+    return [(stage, _launcher(task, machine, stage)) for stage in plan_stages(task, machine)]

@@ -178,10 +178,9 @@ def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None
         here, there, stop = piece
         pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
         state = tuple(peek(array, dtype, states + here + lane, lanes) for array, dtype in pairs)
-        across = lane.astype(np.int32) + np.arange(lanes, dtype=np.int32)
-        # Lanes have no integer division. A row is short enough for a float one to be exact.
-        share = 1 / job.frame.sides[3].tile.astype(np.float32)
-        across = ((across.astype(np.float32) + 0.5) * share).astype(np.int32)
+        # Lanes have no integer division, but this is exact.
+        middles = lane.astype(np.float64) + (np.arange(lanes) + 0.5)
+        across = (middles * (1 / job.frame.sides[3].tile.astype(np.float64))).astype(variant.index)
         layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
         results = variant.finish(job, state, (layer, row, column.astype(variant.index) + across))
         for array, values in zip(job.arrays.target, results, strict=True):

@@ -11,12 +11,11 @@ import numpy as np
 from numbapool._formulas.base import Reduction
 from numbapool._grid import Channel
 from numbapool._slabs.tiling import Machine, Work
-from numbapool.cpu.instructions import REGISTER_BYTES
+from numbapool.cpu.instructions import CACHE_LINE, REGISTER_BYTES
 
 #: Each thread's scratch memory, which should stay in its second-level cache.
 SCRATCH_BYTES = 2**19
 _FIRST_LEVEL_BYTES = 2**15
-_CACHE_LINE = 64
 #: The registers that hold a strip's states.
 _STRIP_REGISTERS = 8
 
@@ -46,7 +45,7 @@ class CpuMachine(Machine):
 
     def width(self, needed: Any, channels: Any) -> Any:
         # Rows of an odd number of cache lines stay aligned, and do not evict each other.
-        line = _CACHE_LINE // self.sizes[0]
+        line = CACHE_LINE // self.sizes[0]
         odd_lines = (-(-needed // line) | 1) * line
         return np.where((channels == 1) & (needed >= 8 * line), odd_lines, needed)
 

@@ -12,12 +12,12 @@ from numbapool._formulas.weighted import Weighted
 from numbapool._grid import Spot, position_of
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import (
-    BLANK_ORDER,
-    ORDER_WORDS,
+    BLANK_COMMAND,
+    COMMAND_WORDS,
     TERM_WORDS,
     Arrays,
+    Command,
     Job,
-    Order,
     SlabVariant,
     Term,
 )
@@ -101,23 +101,25 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
             poke(array, start, part)
 
     @part_of_kernel
-    def combine(job: Job, corner: Spot, order: Order) -> None:
+    def combine(job: Job, corner: Spot, command: Command) -> None:
         """Keep a strip of states in registers while all its terms are added."""
         _, height, width, channels = job.frame.sides
-        layers, rows, length = order.numbers
+        layers, rows, length = command.numbers
         for layer in range(layers):
             for row in range(rows):
                 start = (layer * height.slab + row) * width.slab * channels.slab
                 for position in range(start, start + length, strip):
                     column = find_weights(job, corner, position)
                     state = (
-                        read_state(job, order.target + position) if order.resumes else empty_state()
+                        read_state(job, command.target + position)
+                        if command.resumes
+                        else empty_state()
                     )
-                    word = order.first
-                    while word < order.stop:
+                    word = command.first
+                    while word < command.stop:
                         state = add_term(job, state, position, word, column)
                         word += TERM_WORDS
-                    write_state(job, order.target + position, state)
+                    write_state(job, command.target + position, state)
 
     return combine
 
@@ -160,16 +162,16 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
         return job.frame.corner(position_of(job.frame.tile_counts, number))
 
     @inline
-    def read_order(job: Job, step: Lanes) -> Order:
+    def read_command(job: Job, step: Lanes) -> Command:
         words = (
-            peek(job.arrays.program, blank.program, step * ORDER_WORDS + at).astype(np.int64)
-            for at in range(ORDER_WORDS)
+            peek(job.arrays.program, blank.program, step * COMMAND_WORDS + at).astype(np.int64)
+            for at in range(COMMAND_WORDS)
         )
-        return refill(BLANK_ORDER, words)
+        return refill(BLANK_COMMAND, words)
 
     @inline
-    def place_slab(job: Job, corner: Spot, order: Order) -> tuple[Spot, Lanes]:
-        return job.frame.place_slab(corner, order.numbers)
+    def place_slab(job: Job, corner: Spot, command: Command) -> tuple[Spot, Lanes]:
+        return job.frame.place_slab(corner, command.numbers)
 
     @inline
     def needs_care(job: Job, padded: Lanes, has_nan: Lanes) -> Lanes:
@@ -183,15 +185,16 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
         for number in range(first, last):
             corner, careful, states = find_tile(job, number), False, 0
             for step in range(job.frame.steps):
-                order = read_order(job, step)
-                if order.kind == LOAD:
-                    origin, padded = place_slab(job, corner, order)
-                    careful = needs_care(job, padded, load_slab(job, origin))
+                command = read_command(job, step)
+                if command.kind == LOAD:
+                    origin, padded = place_slab(job, corner, command)
+                    # Once needed, care lasts: the windows may hold NaN from an earlier slab.
+                    careful |= needs_care(job, padded, load_slab(job, origin))
                 elif weighted and careful:
-                    combine_carefully(job, corner, order)
+                    combine_carefully(job, corner, command)
                 else:
-                    combine(job, corner, order)
-                states = order.target
+                    combine(job, corner, command)
+                states = command.target
             store_tile(job, corner, states)
 
     return slabs

@@ -17,7 +17,6 @@ from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import UNKNOWN_SIDE, Side
 
-WARP = 32
 _WIDTH = 2
 
 

@@ -15,7 +15,7 @@ from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import gather, scatter
 
 #: The elements that a thread has in flight, and the distance between them.
-_LANES, _GAP = 8, 32
+_LANES, _GAP = 8, driver.WARP
 
 
 def difference_kernel(formula: Difference, capability: driver.Capability) -> Callable[..., None]:

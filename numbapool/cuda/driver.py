@@ -24,6 +24,7 @@ Capability: TypeAlias = tuple[int, int]
 #: Takes the arrays' addresses and a stream.
 Launch: TypeAlias = Callable[[Sequence[int], int], None]
 
+WARP = 32
 _BLOCK = 128
 _MOST_BLOCKS = 2**31 - 1
 # The simulator keeps the running kernel in global state.

@@ -10,7 +10,7 @@ from functools import cache
 
 from numbapool._divider import Divider
 from numbapool._slabs.frame import Frame, SlabVariant
-from numbapool._slabs.plan import Launch, Sweep, plan_sweeps
+from numbapool._slabs.plan import Stage, StageLaunch, plan_stages
 from numbapool._slabs.task import SlabTask, label_steps
 from numbapool._trees import leaves, unbaked
 from numbapool.cuda import driver, transfer
@@ -59,20 +59,20 @@ def _shares(task: SlabTask, machine: GpuMachine, frame: Frame) -> Shares:
     )
 
 
-def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
-    variant, frame, dtypes = sweep.variant, sweep.frame, sweep.variant.dtypes
+def _launcher(task: SlabTask, stage: Stage, device: int) -> StageLaunch:
+    variant, frame, dtypes = stage.variant, stage.frame, stage.variant.dtypes
     shares = _shares(task, GpuMachine(task, variant.group), frame)
-    constants = [sweep.program, *sweep.padding]
+    constants = [stage.program, *stage.padding]
     resident = transfer.Resident(constants, device)
-    elements = -(-sweep.scratch // PART_GRAIN) * PART_GRAIN * variant.group.size
+    elements = -(-stage.scratch // PART_GRAIN) * PART_GRAIN * variant.group.size
     *starts, size = itertools.accumulate(
         (elements * one.itemsize for one in dtypes.scratch), initial=0
     )
     extents = [
-        *sweep.extents,
+        *stage.extents,
         (task.weights.span, dtypes.weights) if variant.weighted else None,
         *((array.size, array.dtype) for array in constants),
-        *((sweep.scratch * variant.group.size, dtype) for dtype in dtypes.scratch),
+        *((stage.scratch * variant.group.size, dtype) for dtype in dtypes.scratch),
     ]
 
     @cache
@@ -91,13 +91,13 @@ def _launcher(task: SlabTask, sweep: Sweep, device: int) -> Launch:
         aligned = (
             variant.group.neighbours == 1 or math.gcd(*addresses, weights) % WIDEST_ACCESS == 0
         )
-        launcher(aligned)([*addresses, weights, *resident.addresses, *starts], stream)
+        launcher(aligned)([*addresses, weights, *resident.addresses(stream), *starts], stream)
 
     return launch
 
 
-def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Sweep, Launch]]:
+def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Stage, StageLaunch]]:
     """Plan a task, and return each launch with the function that runs it."""
     return [
-        (sweep, _launcher(task, sweep, device)) for sweep in plan_sweeps(task, GpuMachine(task))
+        (stage, _launcher(task, stage, device)) for stage in plan_stages(task, GpuMachine(task))
     ]

@@ -18,16 +18,17 @@ from numbapool._formulas.weighted import Weighted
 from numbapool._grid import Spot, offset_of, position_of
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import (
-    BLANK_ORDER,
-    ORDER_WORDS,
+    BLANK_COMMAND,
+    COMMAND_WORDS,
     TERM_WORDS,
+    Command,
     Job,
-    Order,
     SlabVariant,
     Term,
 )
 from numbapool._trees import bind, refill
-from numbapool.cuda.columns import UNKNOWN_COLUMNS, WARP, Columns, column_length
+from numbapool.cuda.columns import UNKNOWN_COLUMNS, Columns, column_length
+from numbapool.cuda.driver import WARP
 from numbapool.cuda.memory import Access, gather
 
 
@@ -96,11 +97,11 @@ class Steps:
     def find_tile(self, job: Job, shares: Shares, number: Lanes) -> Spot:
         return job.frame.corner(self._position_of(number.astype(self.variant.index), shares.tiles))
 
-    def read_order(self, job: Job, step: Lanes) -> Order:
-        return refill(BLANK_ORDER, iter(self._words(job, step * ORDER_WORDS, ORDER_WORDS)))
+    def read_command(self, job: Job, step: Lanes) -> Command:
+        return refill(BLANK_COMMAND, iter(self._words(job, step * COMMAND_WORDS, COMMAND_WORDS)))
 
-    def place_slab(self, job: Job, corner: Spot, order: Order) -> tuple[Spot, Lanes]:
-        return job.frame.place_slab(corner, order.numbers)
+    def place_slab(self, job: Job, corner: Spot, command: Command) -> tuple[Spot, Lanes]:
+        return job.frame.place_slab(corner, command.numbers)
 
     def plus(self, a: Lanes, b: Lanes) -> Lanes:
         """Add without widening to 64 bits, as Numba would."""
@@ -146,8 +147,8 @@ class Steps:
         first = number // WARP * (WARP * len(self.cells)) + number % WARP
         return self.formula.empty(len(self.cell_of)), first + WARP * self.cells
 
-    def end_strip(self, job: Job, order: Order, cells: Lanes, state: State) -> None:
-        self._write(job, order.target, cells, state)
+    def end_strip(self, job: Job, command: Command, cells: Lanes, state: State) -> None:
+        self._write(job, command.target, cells, state)
 
     def start_column(
         self, job: Job, shares: Shares, corner: Spot, number: Lanes
@@ -161,13 +162,13 @@ class Steps:
         cells = self._along(columns, offset_of(frame.slab_shape, at), columns.slab_pitch)
         return self.formula.empty(len(self.cell_of)), cells, channel * frame.channel_pitch
 
-    def resume_column(self, job: Job, columns: Columns, order: Order, number: Lanes) -> State:
-        return self._read(job, order.target + number, columns.count * self.cells)
+    def resume_column(self, job: Job, columns: Columns, command: Command, number: Lanes) -> State:
+        return self._read(job, command.target + number, columns.count * self.cells)
 
     def keep_column(
-        self, job: Job, columns: Columns, order: Order, number: Lanes, state: State
+        self, job: Job, columns: Columns, command: Command, number: Lanes, state: State
     ) -> None:
-        self._write(job, order.target + number, columns.count * self.cells, state)
+        self._write(job, command.target + number, columns.count * self.cells, state)
 
     def store_column(
         self, job: Job, columns: Columns, corner: Spot, number: Lanes, state: State

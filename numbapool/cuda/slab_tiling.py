@@ -13,7 +13,8 @@ from numbapool._formulas.extreme import ranked
 from numbapool._slabs.frame import SINGLE, Group
 from numbapool._slabs.task import SlabTask
 from numbapool._slabs.tiling import Machine, Work, spacing
-from numbapool.cuda.columns import WARP, column_length
+from numbapool.cuda.columns import column_length
+from numbapool.cuda.driver import WARP
 
 #: A block's shared memory, which is the most that every GPU grants, and its threads.
 SCRATCH_BYTES, THREADS = 48 * 1024, 256

@@ -70,7 +70,7 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
     """Return the kernel that computes every tile."""
     inline, steps, weighted = inliner_for(capability), Steps(variant), variant.weighted
     open_job, find_tile = inline(steps.open_job), inline(steps.find_tile)
-    read_order, plus = inline(steps.read_order), inline(steps.plus)
+    read_command, plus = inline(steps.read_command), inline(steps.plus)
     place_slab, load_column = inline(steps.place_slab), inline(steps.load_column)
     # Finding the cell that padding repeats takes a division, which most slabs can do without.
     repeats_cells = variant.repeats_cells
@@ -95,37 +95,37 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
         while tile < tiles:
             corner, padded = find_tile(job, shares, tile), False
             for step in range(job.frame.steps):
-                order, number = read_order(job, step), plus(cuda.threadIdx.x, 0)
-                if order.kind == LOAD:
-                    origin, padded = place_slab(job, corner, order)
+                command, number = read_command(job, step), plus(cuda.threadIdx.x, 0)
+                if command.kind == LOAD:
+                    origin, padded = place_slab(job, corner, command)
                     while number < shares.slab.count:
                         if repeats_cells and not padded:
                             load_inner_column(job, shares.slab, origin, number)
                         else:
                             load_column(job, shares.slab, origin, number)
                         number = plus(number, cuda.blockDim.x)
-                elif not weighted and order.kind == BUILD:
-                    while number < order.numbers[0]:
-                        (state, cells), word = start_strip(number), order.first
-                        while word < order.stop:
+                elif not weighted and command.kind == BUILD:
+                    while number < command.numbers[0]:
+                        (state, cells), word = start_strip(number), command.first
+                        while word < command.stop:
                             state = add_term(job, shares, cells, word, 0, state)
                             word = plus(word, TERM_WORDS)
-                        end_strip(job, order, cells, state)
+                        end_strip(job, command, cells, state)
                         number = plus(number, cuda.blockDim.x)
                 else:
                     while number < shares.tile.count:
                         state, cells, weights = start_column(job, shares, corner, number)
-                        if order.resumes:
-                            state = resume_column(job, shares.tile, order, number)
-                        word = order.first
-                        while weighted and padded and word < order.stop:
+                        if command.resumes:
+                            state = resume_column(job, shares.tile, command, number)
+                        word = command.first
+                        while weighted and padded and word < command.stop:
                             state = add_padded_term(job, shares, cells, word, weights, state)
                             word = plus(word, TERM_WORDS)
-                        while word < order.stop:
+                        while word < command.stop:
                             state = add_term(job, shares, cells, word, weights, state)
                             word = plus(word, TERM_WORDS)
                         if step + 1 < job.frame.steps:
-                            keep_column(job, shares.tile, order, number, state)
+                            keep_column(job, shares.tile, command, number, state)
                         else:
                             store_column(job, shares.tile, corner, number, state)
                         number = plus(number, cuda.blockDim.x)

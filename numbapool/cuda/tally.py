@@ -24,7 +24,6 @@ _MOST_THREADS = 2**17
 _LANES = 4
 #: The partial sums that one thread adds up.
 _FAN_IN = 64
-_WARP = 32
 
 
 class _Deal(NamedTuple):
@@ -172,7 +171,7 @@ def _deal(task: Tally) -> _Deal:
     windows = task.windows // channels
     run = windows if channels == 1 else pitch * math.prod(task.grid.window_shape[place + 1 :])
     chunks = task.chunks(max(1, _MOST_THREADS // channels))
-    abreast = min(run, chunks, _WARP)
+    abreast = min(run, chunks, driver.WARP)
     return _Deal(channels, run, windows, chunks // abreast * abreast, abreast)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,26 @@ from numbapool.cuda.driver import api, checked, on_device
 _BYTE = np.dtype(np.uint8)
 
 
+def is_capturing(stream: int) -> bool:
+    """Tell whether a stream's work is being recorded in a CUDA graph."""
+    return bool(stream and checked(api().cuStreamIsCapturing(stream)))
+
+
+def _send(array: NDArray[Any], address: int, stream: Any) -> None:
+    # The driver has read pageable memory, as a fresh copy is, by the time that it returns.
+    pageable = array.copy(order="C")
+    checked(api().cuMemcpyHtoDAsync(address, pageable.ctypes.data, pageable.nbytes, stream))
+
+
 def upload(array: NDArray[Any], address: int, device: int, stream: int) -> None:
-    """Copy a dense host array to a GPU, in a stream's order. The array is free on return."""
+    """Copy a host array to a GPU in C order, after a stream's work. It is free on return."""
     if device == SIMULATOR:
-        host_array(address, array.nbytes, _BYTE)[:] = array.reshape(-1).view(_BYTE)
+        host_array(address, array.size, array.dtype)[:] = array.ravel()
         return
     with on_device(device):
-        checked(api().cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
+        if is_capturing(stream):
+            raise TypeError("weights must be on the GPU while a CUDA graph is being captured")
+        _send(array, address, stream)
 
 
 def download(address: int, size: int, device: int, stream: int) -> NDArray[Any]:
@@ -36,8 +50,20 @@ def download(address: int, size: int, device: int, stream: int) -> NDArray[Any]:
     return array
 
 
-def _free(address: int, device: int) -> None:
+@contextmanager
+def _outside_graphs(device: int) -> Iterator[None]:
+    """Allow the calls that would otherwise end the capture of a CUDA graph."""
     with on_device(device):
+        exchange = api().cuThreadExchangeStreamCaptureMode
+        mode = checked(exchange(api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            yield
+        finally:
+            exchange(mode)
+
+
+def _free(address: int, device: int) -> None:
+    with _outside_graphs(device):
         api().cuMemFree(address)  # It waits for the kernels that may still read the memory.
 
 
@@ -46,19 +72,28 @@ class Resident:
 
     def __init__(self, arrays: Sequence[NDArray[Any]], device: int) -> None:
         parts = [array.tobytes() + bytes(-array.nbytes % 8) for array in arrays]
-        self._bytes = np.frombuffer(b"".join(parts), _BYTE).copy()
-        first = self._bytes.ctypes.data if device == SIMULATOR else self._place(device)
-        self.addresses = list(itertools.accumulate(map(len, parts[:-1]), initial=first))
+        self._bytes, self._device = np.frombuffer(b"".join(parts), _BYTE).copy(), device
+        first = self._bytes.ctypes.data if device == SIMULATOR else self._place()
+        self._addresses = list(itertools.accumulate(map(len, parts[:-1]), initial=first))
 
-    def _place(self, device: int) -> int:
-        with on_device(device):
+    def _place(self) -> int:
+        with _outside_graphs(self._device):
             address = int(checked(api().cuMemAlloc(self._bytes.size)))
-            weakref.finalize(self, _free, address, device).atexit = False
+            self._release = weakref.finalize(self, _free, address, self._device)
+            self._release.atexit = False
             # On a stream of its own, the copy does not wait for the caller's work.
             stream = checked(api().cuStreamCreate(api().CUstream_flags.CU_STREAM_NON_BLOCKING))
             try:
-                upload(self._bytes, address, device, stream)
+                _send(self._bytes, address, stream)
                 checked(api().cuStreamSynchronize(stream))
             finally:
                 api().cuStreamDestroy(stream)
         return address
+
+    def addresses(self, stream: int) -> list[int]:
+        """Return the arrays for a launch. Those that a CUDA graph may replay are kept for good."""
+        if stream and self._device != SIMULATOR:
+            with on_device(self._device):
+                if is_capturing(stream):
+                    self._release.detach()
+        return self._addresses
