@@ -50,6 +50,13 @@ UNKNOWN_SHARES = Shares(
 )
 
 
+def _widened(state: State) -> State:
+    """Let a lone small integer fill its register, which then needs no mask before each use."""
+    return (
+        (state[0].astype(np.int32),) if len(state) == 1 and state[0].dtype.itemsize < 4 else state
+    )
+
+
 class Steps:
     """The steps for one variant."""
 
@@ -73,12 +80,22 @@ class Steps:
 
     def _read(self, job: Job, start: Lanes, cells: Lanes) -> State:
         pairs = zip(job.arrays.scratch, self.dtypes.scratch, strict=True)
-        return tuple(self.access.peek(array, dtype, start, cells) for array, dtype in pairs)
+        return _widened(
+            tuple(self.access.peek(array, dtype, start, cells) for array, dtype in pairs)
+        )
+
+    def _empty(self) -> State:
+        return _widened(self.formula.empty(len(self.cell_of)))
+
+    def _narrowed(self, state: State) -> State:
+        return tuple(
+            part.astype(dtype) for part, dtype in zip(state, self.dtypes.scratch, strict=True)
+        )
 
     def _write(
         self, job: Job, start: Lanes, cells: Lanes, state: State, wanted: Lanes = np.True_
     ) -> None:
-        for array, part in zip(job.arrays.scratch, state, strict=True):
+        for array, part in zip(job.arrays.scratch, self._narrowed(state), strict=True):
             self.access.poke(array, start, cells, part, wanted)
 
     def _words(self, job: Job, first: Lanes, count: int) -> list[Lanes]:
@@ -145,7 +162,7 @@ class Steps:
     def start_strip(self, number: Lanes) -> tuple[State, Lanes]:
         """Return empty states, and a thread's cells in a table. A warp takes consecutive ones."""
         first = number // WARP * (WARP * len(self.cells)) + number % WARP
-        return self.formula.empty(len(self.cell_of)), first + WARP * self.cells
+        return self._empty(), first + WARP * self.cells
 
     def end_strip(self, job: Job, command: Command, cells: Lanes, state: State) -> None:
         self._write(job, command.target, cells, state)
@@ -160,7 +177,7 @@ class Steps:
         spot[4] = spot[4] * self.variant.group.neighbours
         channel = self._position_of(frame.channel.position(spot), shares.channel)[1]
         cells = self._along(columns, offset_of(frame.slab_shape, at), columns.slab_pitch)
-        return self.formula.empty(len(self.cell_of)), cells, channel * frame.channel_pitch
+        return self._empty(), cells, channel * frame.channel_pitch
 
     def resume_column(self, job: Job, columns: Columns, command: Command, number: Lanes) -> State:
         return self._read(job, command.target + number, columns.count * self.cells)
@@ -190,7 +207,7 @@ class Steps:
             for axis, one in enumerate(spot[:3])
         ]
         for array, values in zip(
-            job.arrays.target, self.variant.finish(job, state, windows), strict=True
+            job.arrays.target, self.variant.finish(job, self._narrowed(state), windows), strict=True
         ):
             self.access.scatter(array, places, values, self._along(columns, 0) < room, apart)
 

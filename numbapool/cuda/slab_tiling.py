@@ -24,7 +24,7 @@ PART_GRAIN = 16
 JOINED_TAPS = 8
 #: The most bytes of state in a group, for which a thread has registers.
 _GROUP_BYTES = 20
-_SHORT_ROW_BYTES = 64
+_SECTOR_BYTES = 32
 
 
 class GpuMachine(Machine):
@@ -39,7 +39,7 @@ class GpuMachine(Machine):
         self._task, self.grain = task, column_length(group.size)
         self.strip = WARP * self.grain
         self.capacity = SCRATCH_BYTES // sum(self.sizes) // PART_GRAIN * PART_GRAIN
-        self.short_row = _SHORT_ROW_BYTES * group.size // (self.sizes[0] * group.neighbours)
+        self.short_row = _SECTOR_BYTES * group.size // (self.sizes[0] * group.neighbours)
         self.relay_cost = 6.0 * sum(self.sizes)
         height, channel = task.grid.height, task.weights.channel
         # The windows of a column share each weight.
@@ -106,7 +106,7 @@ class GpuMachine(Machine):
             """Rate a load or a store for each cell. Short stretches waste memory and its banks."""
             stretch = np.where(tile[3] < shape[3], lengths[3], lengths[2] * lengths[3])
             whole = (tile[2] == shape[2]) & (tile[3] == shape[3])
-            traffic = 2.5 * self.sizes[0] * np.where(whole, 1, 1 + 2 * self.short_row / stretch)
+            traffic = 2.5 * self.sizes[0] * np.where(whole, 1, 1 + 4 * self.short_row / stretch)
             return 7 + 3 * self.group.size // self.group.neighbours + 60 / self.grain + traffic
 
         per_element = 2.5 if self._task.weights.span else 3 * len(self.sizes)
