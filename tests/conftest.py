@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-import sys
+import threading
+from importlib import import_module
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,8 +26,15 @@ if not _has_gpu():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 
-if SIMULATED:  # The simulator polls its threads, and by default holds the GIL for 5 ms each time.
-    sys.setswitchinterval(1e-4)
+
+def _is_alive_a_moment_later(thread):
+    thread.join(2e-4)
+    return threading.Thread.is_alive(thread)
+
+
+if SIMULATED:
+    # The simulator polls its threads without a pause, which takes the GIL for half of the time.
+    import_module("numba.cuda.simulator.kernel").BlockThread.is_alive = _is_alive_a_moment_later
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)

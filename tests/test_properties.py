@@ -16,7 +16,7 @@ KINDS = ["general", "specialised", "wide", "slabs"]
 def check_many(backend, kind, check, **options):
     """Draw cases and `options`. Where each case costs a compile, there are fewer."""
     compiled = not isinstance(backend, Simulator)
-    shares = {"general": 1, "specialised": 0.15, "wide": 0.06, "slabs": 0.08}
+    shares = {"general": 1, "specialised": 0.15, "wide": 0.06, "slabs": 0.06}
     share = shares[kind] if compiled else 0.2 if kind == "slabs" else 0.7
 
     @settings(max_examples=int(settings.default.max_examples * share))

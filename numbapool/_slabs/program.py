@@ -115,7 +115,9 @@ def _runs(footprint: NDArray[np.bool_], axis: int) -> tuple[NDArray[np.int64], N
 def _tables_for(runs: Counter[int]) -> tuple[int, ...]:
     """Choose the tables that cover runs, counted by their length, with the fewest terms."""
     longest = max(runs)
-    choices = sorted({size << power for size in (1, 3) for power in range(longest.bit_length())})
+    choices = sorted(
+        {size << power for size in (1, 3, 5, 7) for power in range(longest.bit_length())}
+    )
 
     def served(table: int, below: int) -> int:
         return sum(count * -(-run // table) for run, count in runs.items() if table <= run < below)
@@ -137,21 +139,30 @@ def run_steps(footprint: NDArray[np.bool_], in_place: bool) -> Iterator[Step]:
     axis = min(by_axis, key=lambda axis: len(by_axis[axis][1]))
     (starts, lengths), buffer = by_axis[axis], 0
     tables = _tables_for(Counter(lengths.tolist()))
+    # The terms that are not gathered yet, for each buffer. A gather waits while it can.
+    waiting: dict[int, list[NDArray[np.int64]]] = {}
+
+    def gathered() -> Iterator[Step]:
+        terms = list(itertools.chain(*waiting.values()))
+        waiting.clear()
+        if terms:
+            yield Step(GATHER, np.concatenate(terms), footprint.shape)
+
     yield _LOADING
     for table, longer in itertools.zip_longest(tables, tables[1:]):
-        chosen = np.flatnonzero((table <= lengths) & (lengths < (longer or np.inf)))
-        if len(chosen):
-            terms = [
-                _along(axis, [(buffer, shift) for shift in _cover(lengths[run], table)])
-                + np.r_[0, starts[run]]
-                for run in chosen
-            ]
-            yield Step(GATHER, np.concatenate(terms), footprint.shape)
+        waiting[buffer] = [
+            _along(axis, [(buffer, shift) for shift in _cover(lengths[run], table)])
+            + np.r_[0, starts[run]]
+            for run in np.flatnonzero((table <= lengths) & (lengths < (longer or np.inf)))
+        ]
         if longer:
             copies = _along(axis, [(buffer, shift) for shift in _cover(longer, table)])
             buffer = buffer if in_place else _spare(buffer)
+            if waiting.get(buffer):
+                yield from gathered()
             covered = tuple(longer if at == axis else 1 for at in range(3))
             yield Step(BUILD, copies, covered, buffer)
+    yield from gathered()
 
 
 def tap_steps(footprint: NDArray[np.bool_], joined: int) -> Iterator[Step]:
