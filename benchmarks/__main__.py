@@ -64,8 +64,8 @@ def measure(row: Row, gpu: bool, peers: list[str], counter: str) -> dict[str, An
         "peers_ms": times,
         "floors": ours / floor,
         "speed_up": speed_up,
-        "target_met": ours / floor <= most_floors
-        and (speed_up or least_speed_up) >= least_speed_up,
+        # Without a peer, a target can only be missed.
+        "target_met": ours / floor <= most_floors and speed_up and speed_up >= least_speed_up,
     }
 
 

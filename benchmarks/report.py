@@ -46,7 +46,7 @@ def table(results: Sequence[dict[str, Any]]) -> str:
             "-" if time is None else f"{time:#.3g}".rstrip(".") if time < 100 else f"{time:.0f}"
             for time in times
         ]
-        verdict = "met" if result["target_met"] else "missed"
+        verdict = {True: "met", False: "missed", None: "-"}[result["target_met"]]
         lines.append([result["row"], *cells, f"{result['floors']:.2f}", speed_up, verdict])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
