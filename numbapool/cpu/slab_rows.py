@@ -37,7 +37,7 @@ class _Stretch(NamedTuple):
 
 def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
     """Return the part of the kernel that copies a slab to scratch memory."""
-    dtypes, lanes = variant.dtypes, machine.lanes
+    dtypes, lanes, repeats_cells = variant.dtypes, machine.lanes, variant.repeats_cells
     inline = inliner_for(lanes)
 
     @inline
@@ -116,10 +116,22 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         """
         depth, height, width, channels = job.frame.sides
         edges, has_nan = find_edges(job, origin), False
+        in_three_parts = not repeats_cells and width.stride == 1 and channels.slab == channels.cells
+        left, right = edges[0] * channels.slab, edges[1] * channels.slab
         for layer in range(depth.slab):
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
                 column = 0
+                if in_three_parts and row_start >= 0:
+                    # For short rows, finding each stretch would take longer than copying it.
+                    for lane in range(0, left, lanes):
+                        copy_padding(job, start + lane)
+                    there = row_start + origin.column * channels.cells
+                    for lane in range(left, right, lanes):
+                        has_nan |= copy_cells(job, there + lane, start + lane)
+                    for lane in range(right, width.slab * channels.slab, lanes):
+                        copy_padding(job, start + lane)
+                    column = width.slab
                 while column < width.slab:
                     stretch = find_stretch(job, origin, edges, row_start, column)
                     here, there = start + column * channels.slab, stretch.there

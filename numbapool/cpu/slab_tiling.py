@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbapool._formulas.base import Reduction
+from numbapool._formulas.weighted import Weighted
 from numbapool._grid import Channel
 from numbapool._slabs.tiling import Machine, Work
 from numbapool.cpu.instructions import CACHE_LINE, REGISTER_BYTES
@@ -33,9 +34,9 @@ class CpuMachine(Machine):
         super().__init__(formula)
         #: The lanes in one register.
         self.lanes = REGISTER_BYTES // self.sizes[0]
-        self.strip = self.lanes * max(
-            1, _STRIP_REGISTERS * self.sizes[0] // sum(self.sizes) // 2 * 2
-        )
+        # The mark that weights put on padding is no part of a window's state.
+        state = self.sizes[0] if type(formula) is Weighted else sum(self.sizes)
+        self.strip = self.lanes * max(1, _STRIP_REGISTERS * self.sizes[0] // state)
         self.capacity = max(SCRATCH_BYTES // sum(self.sizes), 4 * longest_run)
         self.short_row = 2 * self.lanes
         self.relay_cost = 32 * sum(self.sizes) / REGISTER_BYTES
