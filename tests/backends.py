@@ -18,7 +18,7 @@ import numbapool
 from numbapool import _plans, _variant
 from numbapool._slabs import plan as slab_plan
 from numbapool._slabs import task as slab_task
-from numbapool.cpu import scatter, threads
+from numbapool.cpu import scatter, slab_launch, threads
 from numbapool.cuda import driver
 
 ROOT = Path(__file__).parent.parent
@@ -131,6 +131,7 @@ def _planned_at_random(seed):
     with (
         mock.patch.object(slab_plan, "choose_tile", any_tile),
         mock.patch.object(slab_plan, "cut_window", any_cut),
+        mock.patch.object(slab_launch, "LONG_ROW_STRIPS", 4 * (seed % 2)),
     ):
         yield
 

@@ -24,6 +24,9 @@ from numbapool.cpu.slab_tiling import CpuMachine
 from numbapool.cpu.slabs import slab_kernel
 from numbapool.cpu.threads import band_count
 
+#: Shorter rows are combined end to end, and then stored in a sweep of their own.
+LONG_ROW_STRIPS = 4
+
 
 def _aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     raw = np.empty(count * dtype.itemsize + CACHE_LINE, np.uint8)
@@ -78,7 +81,13 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> StageLaunch:
         *((one.size, one.dtype) for one in (*weight_tables(blank_weights.ctypes.data), *constants)),
         *((stage.scratch, dtype) for dtype in variant.dtypes.scratch),
     ]
-    numbers = [*unbaked(variant.baked, frame), stage.scratch]
+    width, channels = frame.sides[2:]
+    row = width.tile * channels.tile if channels.tile == channels.results else -1
+    numbers = [
+        *unbaked(variant.baked, frame),
+        stage.scratch,
+        row >= LONG_ROW_STRIPS * machine.strip,
+    ]
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
     run = driver.launcher(slab_kernel, variant, tiles, task.parameter, numbers, extents)

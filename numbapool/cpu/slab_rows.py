@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbapool._formulas.base import State
 from numbapool._grid import Spot, ceil_divide, offset_of
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import (
@@ -33,6 +34,12 @@ class _Stretch(NamedTuple):
     #: The elements in each piece, and the columns in all of them.
     length: Lanes
     columns: Lanes
+
+
+def state_at(variant: SlabVariant, job: Job, start: Lanes, count: int) -> State:
+    """Load some states from scratch memory."""
+    pairs = zip(job.arrays.scratch, variant.dtypes.scratch, strict=True)
+    return tuple(peek(array, dtype, start, count) for array, dtype in pairs)
 
 
 def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
@@ -149,10 +156,9 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
     return load_slab
 
 
-def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
-    """Return the part of the kernel that finishes a tile's states and stores them."""
-    dtypes, lanes = variant.dtypes, machine.lanes
-    inline = inliner_for(lanes)
+def store_steps(variant: SlabVariant, machine: CpuMachine) -> tuple[Callable[..., Any], ...]:
+    """Return the steps that take states to their place in the target."""
+    inline = inliner_for(machine.lanes)
 
     @inline
     def clip_tile(job: Job, corner: Spot) -> tuple[Lanes, ...]:
@@ -184,19 +190,29 @@ def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None
         return offset_of(frame.slab_shape, place), there, stop
 
     @inline
-    def store_lanes(
-        job: Job, corner: Spot, place: Any, states: Lanes, piece: Any, lane: Lanes
+    def store_state(
+        job: Job, corner: Spot, place: Any, piece: Any, lane: Lanes, state: State
     ) -> None:
-        here, there, stop = piece
-        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
-        state = tuple(peek(array, dtype, states + here + lane, lanes) for array, dtype in pairs)
+        """Finish the states from some lane of a piece on, and store them."""
+        _, there, stop = piece
         # Lanes have no integer division, but this is exact.
-        middles = lane.astype(np.float64) + (np.arange(lanes) + 0.5)
+        middles = lane.astype(np.float64) + (np.arange(len(state[0])) + 0.5)
         across = (middles * (1 / job.frame.sides[3].tile.astype(np.float64))).astype(variant.index)
         layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
         results = variant.finish(job, state, (layer, row, column.astype(variant.index) + across))
         for array, values in zip(job.arrays.target, results, strict=True):
             store(array, stop, there + lane, values)
+
+    return clip_tile, find_piece, store_state
+
+
+def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
+    """Return the part of the kernel that stores a tile whose states are in scratch memory."""
+    (clip_tile, find_piece, store_state), lanes = store_steps(variant, machine), machine.lanes
+
+    @inliner_for(lanes)
+    def read_state(job: Job, start: Lanes) -> State:
+        return state_at(variant, job, start, lanes)
 
     @part_of_kernel
     def store_tile(job: Job, corner: Spot, states: int) -> None:
@@ -207,6 +223,7 @@ def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None
                     place = layer, row, column
                     piece = find_piece(job, corner, place, rows, length)
                     for lane in range(0, length, lanes):
-                        store_lanes(job, corner, place, states, piece, lane)
+                        state = read_state(job, states + piece[0] + lane)
+                        store_state(job, corner, place, piece, lane, state)
 
     return store_tile

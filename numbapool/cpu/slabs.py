@@ -26,7 +26,7 @@ from numbapool._trees import bind, leaves, refill
 from numbapool.cpu.driver import unpack
 from numbapool.cpu.instructions import inliner_for, keep_loops_as_written, part_of_kernel
 from numbapool.cpu.memory import advance, peek, poke
-from numbapool.cpu.slab_rows import slab_loader, tile_storer
+from numbapool.cpu.slab_rows import slab_loader, state_at, store_steps, tile_storer
 from numbapool.cpu.slab_tiling import CpuMachine
 
 
@@ -54,11 +54,11 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
     """
     formula, dtypes, strip = variant.formula, variant.dtypes, machine.strip
     inline = inliner_for(machine.lanes)
+    clip_tile, find_piece, store_state = store_steps(variant, machine)
 
     @inline
     def read_state(job: Job, start: Lanes) -> State:
-        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
-        return tuple(peek(array, dtype, start, strip) for array, dtype in pairs)
+        return state_at(variant, job, start, strip)
 
     @inline
     def empty_state() -> State:
@@ -84,8 +84,7 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
             peek(array, formula.result.exact, term.weight + column, count)
             for array in job.arrays.weights.addends
         )
-        pairs = zip(job.arrays.scratch, dtypes.scratch, strict=True)
-        state = tuple(peek(array, dtype, term.start + position, strip) for array, dtype in pairs)
+        state = state_at(variant, job, term.start + position, strip)
         return formula.at_tap(state, term.label, addend, careful)
 
     @inline
@@ -101,13 +100,19 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
             poke(array, start, part)
 
     @part_of_kernel
-    def combine(job: Job, corner: Spot, command: Command) -> None:
-        """Keep a strip of states in registers while all its terms are added."""
+    def combine(job: Job, corner: Spot, command: Command, stores: bool) -> None:
+        """Keep a strip of states in registers while all its terms are added.
+
+        If it `stores`, they go from there to the target.
+        """
         _, height, width, channels = job.frame.sides
         layers, rows, length = command.numbers
+        if stores:
+            layers, rows, _, length = clip_tile(job, corner)
         for layer in range(layers):
             for row in range(rows):
                 start = (layer * height.slab + row) * width.slab * channels.slab
+                piece = find_piece(job, corner, (layer, row, 0), rows, length)
                 for position in range(start, start + length, strip):
                     column = find_weights(job, corner, position)
                     state = (
@@ -119,7 +124,10 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
                     while word < command.stop:
                         state = add_term(job, state, position, word, column)
                         word += TERM_WORDS
-                    write_state(job, command.target + position, state)
+                    if stores:
+                        store_state(job, corner, (layer, row, 0), piece, position - start, state)
+                    else:
+                        write_state(job, command.target + position, state)
 
     return combine
 
@@ -136,7 +144,11 @@ def _blank_arrays(variant: SlabVariant) -> Arrays:
 def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     """Return the function that computes one band of tiles."""
     machine, blank = CpuMachine(variant.formula), _blank_arrays(variant)
-    inline, weighted, baked = inliner_for(machine.lanes), variant.weighted, (variant.baked, None)
+    inline, weighted, baked = (
+        inliner_for(machine.lanes),
+        variant.weighted,
+        (variant.baked, None, None),
+    )
     load_slab, store_tile = slab_loader(variant, machine), tile_storer(variant, machine)
     combine = _combiner(variant, machine, careful=False)
     # Numba compiles even a call that is never reached, so without weights this one is empty.
@@ -145,17 +157,20 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     )
 
     @inline
-    def open_job(packet: Any, band: Lanes) -> Job:
-        """Unpack the packet, and find this band's scratch memory."""
+    def open_job(packet: Any, band: Lanes) -> tuple[Job, Lanes]:
+        """Unpack the packet, and find this band's scratch memory.
+
+        Also tell whether rows are long enough for the last step to store them itself.
+        """
         keep_loops_as_written(band)
         addresses, parameter, numbers = unpack(
             packet, len(leaves(blank)), leaves(baked).count(None)
         )
         arrays = refill(blank, iter(addresses))
-        frame, scratch_cells = bind(baked, numbers, np.dtype(np.int64))
+        frame, scratch_cells, long_rows = bind(baked, numbers, np.dtype(np.int64))
         pairs = zip(arrays.scratch, blank.scratch, strict=True)
         own = tuple(advance(array, dtype, band * scratch_cells) for array, dtype in pairs)
-        return Job(arrays._replace(scratch=own), parameter, frame)
+        return Job(arrays._replace(scratch=own), parameter, frame), long_rows != 0
 
     @inline
     def find_tile(job: Job, number: Lanes) -> Spot:
@@ -181,20 +196,21 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
 
     def slabs(packet: Any, band: int, first: int, last: int) -> None:
         """Run the program on each of the tiles from `first` up to `last`."""
-        job = open_job(packet, band)
+        job, long_rows = open_job(packet, band)
         for number in range(first, last):
             corner, careful, states = find_tile(job, number), False, 0
             for step in range(job.frame.steps):
-                command = read_command(job, step)
+                command, stores = read_command(job, step), long_rows and step + 1 == job.frame.steps
                 if command.kind == LOAD:
                     origin, padded = place_slab(job, corner, command)
                     # Once needed, care lasts: the windows may hold NaN from an earlier slab.
                     careful |= needs_care(job, padded, load_slab(job, origin))
                 elif weighted and careful:
-                    combine_carefully(job, corner, command)
+                    combine_carefully(job, corner, command, stores)
                 else:
-                    combine(job, corner, command)
+                    combine(job, corner, command, stores)
                 states = command.target
-            store_tile(job, corner, states)
+            if not long_rows:
+                store_tile(job, corner, states)
 
     return slabs
