@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from benchmarks import morphology, pooling, report, timing
+from benchmarks import morphology, pooling, rearranging, report, timing
 from benchmarks.contest import UnsupportedError
-from benchmarks.rows import ROWS, SWEEP, Pooling, Row
+from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row
 
+_KINDS = {Pooling: pooling, Dilation: morphology, Rearranging: rearranging}
 _PEERS = list(pooling.CPU_PEERS | morphology.CPU_PEERS | morphology.GPU_PEERS)
 
 
@@ -33,9 +34,7 @@ def _check(name: str, result: Any, expected: Any) -> None:
 
 def measure(row: Row, gpu: bool, peers: list[str], counter: str) -> dict[str, Any]:
     """Time one row."""
-    contest = (
-        pooling.contest(row, gpu) if isinstance(row, Pooling) else morphology.contest(row, gpu)
-    )
+    contest = _KINDS[type(row)].contest(row, gpu)
     times = {}
     for name, prepare in contest.entrants.items():
         if name not in ("numbapool", *peers):

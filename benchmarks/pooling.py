@@ -26,6 +26,7 @@ def ours(row: Pooling, x: Any, grad: Any) -> Call:
     forward, backward = {
         "max": (numbapool.max_pool, numbapool.max_pool_backward),
         "mean": (numbapool.avg_pool, numbapool.avg_pool_backward),
+        "adaptive": (numbapool.adaptive_avg_pool, numbapool.adaptive_avg_pool_backward),
         "l2": (partial(numbapool.lp_pool, p=2), partial(numbapool.lp_pool_backward, p=2)),
     }[row.operation]
 
@@ -46,6 +47,8 @@ def torch_function(row: Pooling) -> Callable[[Any], Any]:
     if row.operation == "max":
         pool = functional.max_pool3d if len(row.item) == 4 else functional.max_pool2d
         return lambda x: pool(x, *row.geometry)
+    if row.operation == "adaptive":
+        return lambda x: functional.adaptive_avg_pool2d(x, *row.geometry)
     if row.operation == "mean":
         return lambda x: functional.avg_pool2d(x, *row.geometry, count_include_pad=False)
     return lambda x: functional.lp_pool2d(x, 2, row.window, row.stride)
@@ -73,23 +76,28 @@ def onednn(row: Pooling, x: Any, grad: Any) -> Call:
     """The oneDNN library, through PyTorch's tensors in its format."""
     if row.operation == "l2" or row.channels_last or not torch.backends.mkldnn.is_available():
         raise UnsupportedError
+    if row.operation == "adaptive" and (row.train or row.item[-1] % row.window):
+        raise UnsupportedError
     return _with_autograd(torch_function(row), row, x.to_mkldnn(), grad.to_mkldnn())
 
 
 def _onnx_model(row: Pooling, x: Any) -> bytes:
     from onnx import TensorProto, helper
 
-    if row.train or row.channels_last:
+    if row.train or row.channels_last or (row.operation == "adaptive" and row.window > 1):
         raise UnsupportedError
     rank = x.ndim - 2
-    node = helper.make_node(
-        {"max": "MaxPool", "mean": "AveragePool", "l2": "LpPool"}[row.operation],
-        ["x"],
-        ["y"],
-        kernel_shape=[row.window] * rank,
-        strides=[row.stride] * rank,
-        pads=[row.padding] * 2 * rank,
-    )
+    if row.operation == "adaptive":
+        node = helper.make_node("GlobalAveragePool", ["x"], ["y"])
+    else:
+        node = helper.make_node(
+            {"max": "MaxPool", "mean": "AveragePool", "l2": "LpPool"}[row.operation],
+            ["x"],
+            ["y"],
+            kernel_shape=[row.window] * rank,
+            strides=[row.stride] * rank,
+            pads=[row.padding] * 2 * rank,
+        )
     source = helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)
     result = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
     graph = helper.make_graph([node], row.name, [source], [result])

@@ -30,7 +30,7 @@ class Pooling:
     """One pooling workload. A training row is a forward pass and then a backward pass."""
 
     name: str
-    operation: str  # "max", "mean" or "l2"
+    operation: str  # "max", "mean", "l2", or "adaptive", whose window is its output size
     window: int
     stride: int
     padding: int
@@ -44,9 +44,13 @@ class Pooling:
     targets: tuple[Target, Target] = (Target(1.5), Target(1.25))
 
     @property
-    def geometry(self) -> tuple[int, int, int]:
-        """Window, stride and padding."""
-        return self.window, self.stride, self.padding
+    def geometry(self) -> tuple[int, ...]:
+        """Window, stride and padding, or else the output size."""
+        return (
+            (self.window,)
+            if self.operation == "adaptive"
+            else (self.window, self.stride, self.padding)
+        )
 
     def shape(self, gpu: bool) -> tuple[int, ...]:
         """Return the input's shape with channels second, whatever its memory order."""
@@ -77,7 +81,24 @@ class Dilation:
         return self.shapes[gpu]
 
 
-Row = Pooling | Dilation
+@dataclass(frozen=True)
+class Rearranging:
+    """Space-to-batch, or its inverse, of a float32 NCHW array."""
+
+    name: str
+    block: int
+    padding: int
+    batch: tuple[int, int]
+    item: tuple[int, ...]
+    inverse: bool = False
+    targets: tuple[Target, Target] = (Target(1.5), Target(1.25))
+
+    def shape(self, gpu: bool) -> tuple[int, ...]:
+        """Return the shape of the array that is not packed."""
+        return self.batch[gpu], *self.item
+
+
+Row = Pooling | Dilation | Rearranging
 
 
 def _cubes(cpu: int, gpu: int, rank: int = 2) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -87,6 +108,18 @@ def _cubes(cpu: int, gpu: int, rank: int = 2) -> tuple[tuple[int, ...], tuple[in
 _RESNET = Pooling("resnet", "max", 3, 2, 1, (32, 128), (64, 112, 112))
 _INCEPTION = Pooling("inception", "mean", 3, 1, 1, (64, 256), (288, 35, 35))
 _L2 = replace(_RESNET, name="l2", operation="l2", padding=0)
+_GLOBAL = Pooling("global", "adaptive", 1, 0, 0, (256, 1024), (2048, 7, 7))
+_ADAPTIVE = Pooling(
+    "adaptive",
+    "adaptive",
+    7,
+    0,
+    0,
+    (32, 128),
+    (512, 38, 38),
+    targets=(Target(2, 1.5), Target(1.5, 1.5)),
+)
+_PACKING = Rearranging("space-to-batch", 2, 2, (8, 32), (256, 96, 96))
 
 ROWS: tuple[Row, ...] = (
     _RESNET,
@@ -113,6 +146,12 @@ ROWS: tuple[Row, ...] = (
         ((4, 256, 256, 32), (32, 256, 256, 32)),
         _faster(2, 1.5),
     ),
+    _GLOBAL,
+    _GLOBAL.trained(),
+    _ADAPTIVE,
+    _ADAPTIVE.trained(),
+    _PACKING,
+    replace(_PACKING, name="batch-to-space", inverse=True),
 )
 #: How time grows with an element's size.
 SWEEP: tuple[Row, ...] = (

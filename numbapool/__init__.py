@@ -5,6 +5,12 @@ The names in `__all__` are the public interface; everything else may change.
 
 from numbapool import _fork, _source  # noqa: F401
 from numbapool._config import __version__, show_config
+from numbapool.adaptive import (
+    adaptive_avg_pool,
+    adaptive_avg_pool_backward,
+    adaptive_max_pool,
+    adaptive_max_pool_backward,
+)
 from numbapool.morphology import (
     ball,
     black_tophat,
@@ -33,14 +39,29 @@ from numbapool.pooling import (
     sum_pool,
     sum_pool_backward,
 )
+from numbapool.rearrange import (
+    batch_to_space,
+    block_padding,
+    depth_to_space,
+    space_to_batch,
+    space_to_depth,
+)
+from numbapool.unpooling import max_unpool, max_unpool_backward
 
 __all__ = [
     "__version__",
+    "adaptive_avg_pool",
+    "adaptive_avg_pool_backward",
+    "adaptive_max_pool",
+    "adaptive_max_pool_backward",
     "avg_pool",
     "avg_pool_backward",
     "ball",
+    "batch_to_space",
     "black_tophat",
+    "block_padding",
     "closing",
+    "depth_to_space",
     "dilate",
     "dilate_backward",
     "dilate_backward_weights",
@@ -52,12 +73,16 @@ __all__ = [
     "lp_pool_backward",
     "max_pool",
     "max_pool_backward",
+    "max_unpool",
+    "max_unpool_backward",
     "min_pool",
     "min_pool_backward",
     "morphological_gradient",
     "opening",
     "output_shape",
     "show_config",
+    "space_to_batch",
+    "space_to_depth",
     "sum_pool",
     "sum_pool_backward",
     "white_tophat",

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 import operator
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from numbapool._elements import BFLOAT16, Element, element_of
 from numbapool._layout import Order, Shape, dense_strides
+from numbapool._masks import check_out, is_masked, mask_error, refuse_nested_masks
 from numbapool._operand import SIMULATOR, Library, Operand
 
 
@@ -139,7 +140,7 @@ class _CudaInterface(Library):
 
         interface = array.__cuda_array_interface__
         if interface.get("mask") is not None:
-            raise _masked_error(name)
+            raise mask_error(name, "which is supported only in host memory")
         dtype = np.dtype(interface["typestr"])
         if dtype.kind == "V":  # The interface has no code for bfloat16.
             dtype = getattr(array, "dtype", dtype)
@@ -187,24 +188,8 @@ def _library_of(value: Any) -> Library | None:
     return _SIMULATED if hasattr(value, "__cuda_ndarray__") else None
 
 
-def _masked_error(name: str) -> TypeError:
-    return TypeError(
-        f"{name} is a masked array, and masks are not supported; "
-        f"give the masked cells a value first, as {name}.filled(value) does"
-    )
-
-
-def _refuse_masks(value: Any, name: str) -> None:
-    """Raise if converting to an ndarray would drop a mask, even one inside nested lists."""
-    if _is_instance(value, "numpy.ma", "MaskedArray"):
-        raise _masked_error(name)
-    if isinstance(value, list | tuple) and not {int, float, bool}.issuperset(map(type, value)):
-        for item in value:
-            _refuse_masks(item, name)
-
-
 def _host_array(value: Any, name: str) -> Any:
-    _refuse_masks(value, name)
+    refuse_nested_masks(value, name)
     if getattr(value, "__dask_graph__", lambda: None)() is not None:
         raise TypeError(
             f"{name} is a lazy Dask array, which is not supported; pass {name}.compute()"
@@ -213,28 +198,43 @@ def _host_array(value: Any, name: str) -> Any:
         array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} cannot be read as an array: {error}") from None
-    _refuse_masks(array, name)
     if array.dtype == object and array.ndim == 0:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
-    return np.asarray(array, None if array.dtype.isnative else array.dtype.newbyteorder())
+    array = array if is_masked(array) else np.asarray(array)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def read_array(value: Any, name: str) -> Operand:
-    """Describe the input `name`. Whatever is not on a GPU or a tensor is read as an ndarray."""
+def read_array(
+    value: Any, name: str, masks: Literal["refuse", "keep", "zero"] = "refuse"
+) -> Operand:
+    """Describe the input `name`. Whatever is not on a GPU or a tensor is read as an ndarray.
+
+    `masks` says what becomes of a masked array: an error, an operand with a mask, or
+    one with zeros in the masked cells.
+    """
     if type(value) is np.ndarray and value.dtype.isnative:
         return _NUMPY.read(value, name)
     library = _library_of(value)
-    if library is None or library is _NUMPY:
-        return _NUMPY.read(_host_array(value, name), name)
-    return library.read(value, name)
+    if library is not None and library is not _NUMPY:
+        return library.read(value, name)
+    array = _host_array(value, name)
+    operand = _NUMPY.read(array, name)
+    if not is_masked(array):
+        return operand
+    if masks == "refuse":
+        raise mask_error(name)
+    mask = np.ma.getmaskarray(array)
+    if masks == "keep":
+        return operand._replace(mask=_NUMPY.read(mask, name))
+    return _NUMPY.read(np.where(mask, np.zeros((), array.dtype), np.asarray(array)), name)
 
 
-def read_out(value: Any, shape: Shape, element: Element) -> Operand:
+def read_out(value: Any, shape: Shape, element: Element, masked: bool) -> Operand:
     """Describe an `out` argument, if it can take a result of this shape and type."""
     library = _library_of(value)
     if library is None:
         raise TypeError(f"out must be an array or a tensor, not {type(value).__name__}")
-    _refuse_masks(value, "out")
+    check_out(value, masked)
     out = library.read(value, "out")
     if out.shape != shape:
         raise ValueError(f"out must have the result's shape {shape}, not {out.shape}")

@@ -63,11 +63,3 @@ def shape_of(value: Any, name: str) -> tuple[int, ...]:
     if not is_sequence(value) or len(value) > 64:
         raise TypeError(f"{name} must be a tuple of at most 64 lengths, not {show(value)}")
     return tuple(integer(length, f"each length in {name}", 0, 2**63 - 1) for length in value)
-
-
-def nan_policy(value: Any) -> None:
-    """Refuse every policy but the one that the kernels have."""
-    if not isinstance(value, str):
-        raise TypeError(f"nan_policy must be the string 'propagate', not {show(value)}")
-    if value != "propagate":
-        raise ValueError(f"nan_policy={value!r} is not supported; the only policy is 'propagate'")

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._arrays import read_array, read_out
-from numbapool._elements import ELEMENTS, INT64, Element
-from numbapool._formulas.difference import Difference
+from numbapool._elements import BOOL, ELEMENTS, INT64, Element
+from numbapool._formulas.pairwise import Pairwise
 from numbapool._labels import Labelling
 from numbapool._layout import (
     Order,
@@ -20,10 +20,12 @@ from numbapool._layout import (
     channel_of,
     grid_of,
     is_dense,
+    joined_order,
     memory_order,
     places_of,
     working_order,
 )
+from numbapool._masks import set_mask, with_mask
 from numbapool._operand import SIMULATOR, Operand
 from numbapool._plans import Pass, backend, plan, prepared, takes_slabs
 from numbapool._tally import SUMS, Tally
@@ -68,8 +70,10 @@ class Call:
     """The work of one public call: a context in which to run passes and return their results.
 
     Results come from the library, device and stream of the first of `inputs`,
-    and have the memory order of `x`, or else of the last input: what a forward
-    pass saved has the order that `x` had. `weights` may be on the host in any call.
+    and have the memory order of `like`, or of `x`, or else of the last input: what
+    a forward pass saved has the order that `x` had. They are masked if that array
+    is, unless the call is `maskless`. `weights` may be on the host in any call.
+    Axes that are to stay `together` follow each other in the arrays of kernels.
     """
 
     def __init__(
@@ -80,13 +84,19 @@ class Call:
         shape: Shape,
         element: Element,
         weights: Operand | None = None,
+        like: Operand | None = None,
+        maskless: bool = False,
+        together: tuple[int, ...] = (),
     ) -> None:
         self.window, self._weights = window, weights
         self._inputs = list(inputs.values())
         self._lead = lead = self._inputs[0]
         self._shape, self._element = shape, element
-        self._out = None if out is None else read_out(out, shape, element)
-        model = inputs.get("x") or self._inputs[-1]
+        model = like or inputs.get("x") or self._inputs[-1]
+        masked = model.mask and not maskless and isinstance(lead.array, np.ndarray)
+        self._masked = model if masked else None
+        self._out = None if out is None else read_out(out, shape, element, bool(masked))
+        self._inputs += [model.mask] if model.mask else []
         self._everything = dict(inputs)
         if weights and (weights.device is not None or lead.device is None):
             self._everything["weights"] = weights
@@ -98,7 +108,11 @@ class Call:
             check_place(name, operand, lead_name, lead)
         self._order = memory_order(model.shape, model.strides, model.element.size)
         self._idle = 0 in window.shape
-        self._working_order = working_order(window, self._order)
+        self._working_order = (
+            joined_order(window.shape, together, self._order)
+            if together
+            else working_order(window, self._order)
+        )
         self.stream: int | None = None
         self._other_streams: set[int | None] = set()
 
@@ -122,6 +136,10 @@ class Call:
         active = [axis for axis in self._working_order if self.window.spans[axis].taps > 1]
         return active == sorted(active)
 
+    def axes_after(self, axis: int) -> Order:
+        """Return the axes that come after one in the arrays of kernels."""
+        return self._working_order[self._working_order.index(axis) + 1 :]
+
     def _allocate(self, shape: Shape, element: Element, order: Order) -> Operand:
         library = self._lead.library
         return library.read(library.empty(self._lead, shape, element, order), "the result")
@@ -140,11 +158,16 @@ class Call:
 
     def dense(self, operand: Operand) -> Operand:
         """Return an input as a kernel needs it, copying only if it must."""
+        if operand.mask:
+            dense = self.dense(operand._replace(mask=None))
+            return dense._replace(mask=self.dense(operand.mask))
         if self._suits_kernels(operand):
             return operand
-        return self._copy(
-            operand, self._allocate(operand.shape, operand.element, self._working_order)
-        )
+        return self._copy(operand, self.allocate(operand.shape, operand.element))
+
+    def allocate(self, shape: Shape, element: Element) -> Operand:
+        """Allocate an array that suits kernels."""
+        return self._allocate(shape, element, self._working_order)
 
     def dense_labels(self, labels: Operand, labelling: Labelling) -> Operand:
         """Return saved labels as a kernel needs them."""
@@ -155,14 +178,14 @@ class Call:
 
     def per_window(self, element: Element) -> Operand:
         """Allocate an array with one element for each window."""
-        return self._allocate(self.window.result_shape, element, self._working_order)
+        return self.allocate(self.window.result_shape, element)
 
     def target(self) -> Operand:
         """Return where a kernel should write the main result: straight into `out` if it can."""
         out = self._out
         if out and self._suits_kernels(out) and not any(map(out.may_overlap, self._inputs)):
             return out
-        return self._allocate(self._shape, self._element, self._working_order)
+        return self.allocate(self._shape, self._element)
 
     def temporary(self, count: int, dtype: np.dtype[Any]) -> Operand:
         """Allocate a flat array for kernels to hand values on in."""
@@ -200,11 +223,11 @@ class Call:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
         return not self._idle and takes_slabs(self._working_order, work)
 
-    def subtract(self, a: Operand, b: Operand, result: Operand) -> None:
-        """Subtract dense arrays. The result may be either of them."""
+    def pairwise(self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand) -> None:
+        """Combine dense arrays element by element. The result may be either of them."""
         if not self._idle:
-            formula = Difference(a.element, b.element, result.element)
-            launch = prepared("difference", result.device, formula, math.prod(result.shape))
+            formula = kind(a.element, b.element, result.element)
+            launch = prepared("pairwise", result.device, formula, math.prod(result.shape))
             launch([a.address, b.address, result.address], self.stream)
 
     def tally(
@@ -234,11 +257,23 @@ class Call:
         """Return the caller's array for what was written to `target()`."""
         out = self._out
         if out is None:
-            return self._returned(target)
-        if target is not out:
+            data = self._returned(target)
+            if self._masked and target.mask:
+                return with_mask(data, self._returned(target.mask), self._masked.array)
+            return data
+        if target.array is not out.array:
             self._copy(target, out)
+        if self._masked and target.mask:
+            set_mask(out.array, target.mask.array, self._masked.array)
         out.library.written(out)
         return out.array
+
+    def gradient(self, target: Operand) -> Any:
+        """Do as `result`, for a gradient that is masked where `x` is."""
+        if self._masked and self._masked.mask:
+            mask = self._copy(self._masked.mask, self.allocate(self._shape, BOOL))
+            target = target._replace(mask=mask)
+        return self.result(target)
 
     def copied_result(self, source: Operand) -> Any:
         """Return a copy as the caller's array, for a result that has neither cells nor windows."""

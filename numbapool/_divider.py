@@ -32,6 +32,13 @@ class Divider(NamedTuple):
         quotient = (a * b >> shift).astype(number.dtype)
         return quotient, number - quotient * self.divisor.astype(number.dtype)
 
+    def divide(self, number: Lanes) -> tuple[Lanes, Lanes]:
+        """Do as `split` for an int32. A wider number may be too large, and takes a division."""
+        if number.dtype == np.int32:
+            return self.split(number)
+        quotient = number // self.divisor
+        return quotient, number - quotient * self.divisor
+
 
 UNKNOWN_DIVIDER = Divider(None, None, None)
 
@@ -40,6 +47,6 @@ def split_up(number: Lanes, dividers: Sequence[Divider]) -> list[Lanes]:
     """Do as `position_of`, given a divider for each length but the first."""
     positions = []
     for divider in dividers[::-1]:
-        number, rest = divider.split(number)
+        number, rest = divider.divide(number)
         positions.append(rest)
     return [number, *positions[::-1]]

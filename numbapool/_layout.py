@@ -37,8 +37,10 @@ def is_dense(shape: Shape, strides: Shape, order: Order, size: int) -> bool:
 def memory_order(shape: Shape, strides: Shape, size: int) -> Order:
     """Return an array's order. Broadcast axes, which have none, keep their places."""
     order = tuple(range(len(shape)))
-    if is_dense(shape, strides, order, size):
-        return order
+    # An axis of length 1 could go anywhere, which matters once it is made longer.
+    for usual in order, order[::-1]:
+        if is_dense(shape, strides, usual, size):
+            return usual
     moving = iter(
         sorted((axis for axis in order if strides[axis]), key=lambda axis: -abs(strides[axis]))
     )
@@ -71,6 +73,16 @@ def working_order(window: Window, order: Order) -> Order:
     if len(places_of(window, order)) == 5:
         return order
     return tuple(sorted(order, key=lambda axis: window.spans[axis].active))
+
+
+@lru_cache(maxsize=1024)
+def joined_order(shape: Shape, axes: tuple[int, ...], order: Order) -> Order:
+    """Return `order` if some axes follow each other in it as given, or else one where they do."""
+    present = [axis for axis in order if shape[axis] > 1 or axis in axes]
+    first = min(map(present.index, axes))
+    if tuple(present[first : first + len(axes)]) == axes:
+        return order
+    return *(axis for axis in order if axis not in axes), *axes
 
 
 def _axis(span: Span, count_padding: bool, weights: tuple[int, int]) -> Axis:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numbapool import _checks
-from numbapool._arrays import read_array
 from numbapool._dispatch import Call
 from numbapool._formulas.base import ForwardArrays
-from numbapool._formulas.extreme import Extreme, Winner
+from numbapool._formulas.extreme import Extreme
+from numbapool._formulas.pairwise import Difference
+from numbapool._gradients import check_per_window, read_gradient, route
+from numbapool._holes import holes_of, read_cells, settled
 from numbapool._labels import Labelling
 from numbapool._operand import Operand
-from numbapool._passes import check_per_window, find_winners, read_gradient, route
+from numbapool._passes import find_winners
 from numbapool._plans import Pass
 from numbapool._stencil import Border
 from numbapool._structure import Shaping, Structure, border_of, structure_on
@@ -19,90 +21,107 @@ from numbapool._structure import Shaping, Structure, border_of, structure_on
 Compound = Literal["opening", "closing", "white_tophat", "black_tophat", "gradient"]
 
 
+class _Morphing(NamedTuple):
+    """What the steps of one call have in common. They take dense arrays."""
+
+    call: Call
+    structure: Structure
+    omit: bool
+    border: Border = Border()
+
+    def _formula(self, largest: bool, x: Operand, y: Operand) -> Extreme:
+        return Extreme(x.element, y.element, largest, holes=holes_of(x, self.omit, y.element))
+
+    def extreme(self, largest: bool, x: Operand, y: Operand, mirror: bool = False) -> Operand:
+        """Dilate or erode an array into another, and return that."""
+        call, formula = self.call, self._formula(largest, x, y)
+        window = (mirror and call.window.transposed) or call.window
+        stencil = self.structure.stencil(call.weights, self.border, mirror)
+        call.run(Pass(formula, window, stencil=stencil), ForwardArrays(x, y, mask=x.mask))
+        return settled(call, formula, x, y, window, stencil)
+
+    def winners(self, largest: bool, x: Operand, y: Operand, labelling: Labelling) -> Operand:
+        """Write the extremes, which are not `settled` yet, and return their labels."""
+        stencil = self.structure.stencil(self.call.weights, self.border)
+        return find_winners(self.call, self._formula(largest, x, y), x, y, labelling, stencil)
+
+    def with_offsets(self, largest: bool, x: Operand, y: Operand) -> tuple[Any, Any]:
+        """Return the caller's arrays for the extremes and their offsets."""
+        call, labelling = self.call, Labelling("offsets", self.call.window)
+        labels = self.winners(largest, x, y, labelling)
+        stencil = self.structure.stencil(call.weights, self.border)
+        y = settled(call, self._formula(largest, x, y), x, y, call.window, stencil)
+        return call.result(y), call.labels(labels, labelling)
+
+    def subtract(self, a: Operand, b: Operand, result: Operand) -> Operand:
+        """Subtract into one of two arrays, which is then masked where either of them is."""
+        self.call.pairwise(Difference, a, b, result)
+        if a.mask and b.mask and result.mask:
+            result.mask.array[...] = a.mask.array | b.mask.array
+        return result
+
+
 def _forward_call(
-    x: Any, shaping: Shaping, mode: Any, cval: Any, out: Any
-) -> tuple[Call, Operand, Structure, Border]:
-    source = read_array(x, "x")
+    x: Any, shaping: Shaping, omit: bool, mode: Any, cval: Any, out: Any
+) -> tuple[_Morphing, Operand]:
+    source = read_cells(x, omit)
     structure = structure_on(source.shape, shaping, source, "x")
     window, element = structure.window, structure.result_element(source.element)
     border = border_of(mode, cval, element)
     call = Call(window, {"x": source}, out, window.result_shape, element, structure.weights)
-    return call, source, structure, border
-
-
-def _extreme(
-    call: Call,
-    structure: Structure,
-    border: Border,
-    largest: bool,
-    x: Operand,
-    y: Operand,
-    mirror: bool = False,
-) -> Operand:
-    """Dilate or erode a dense array into another, and return that."""
-    window = (mirror and call.window.transposed) or call.window
-    stencil = structure.stencil(call.weights, border, mirror)
-    call.run(
-        Pass(Extreme(x.element, y.element, largest), window, stencil=stencil), ForwardArrays(x, y)
-    )
-    return y
-
-
-def _offsets(
-    call: Call, structure: Structure, largest: bool, x: Operand, y: Operand, labelling: Labelling
-) -> Operand:
-    stencil = structure.stencil(call.weights, Border())
-    return find_winners(call, Winner, largest, x, y, labelling, stencil)
+    return _Morphing(call, structure, omit, border), source
 
 
 def forward(
-    largest: bool, x: Any, shaping: Shaping, mode: Any, cval: Any, offsets: Any, out: Any
+    largest: bool,
+    x: Any,
+    shaping: Shaping,
+    omit: bool,
+    mode: Any,
+    cval: Any,
+    offsets: Any,
+    out: Any,
 ) -> Any:
     """Dilation or erosion."""
-    call, source, structure, border = _forward_call(x, shaping, mode, cval, out)
-    if not _checks.flag(offsets, "return_offsets"):
-        with call:
-            return call.result(
-                _extreme(call, structure, border, largest, call.dense(source), call.target())
-            )
-    if mode != "ignore":
+    steps, source = _forward_call(x, shaping, omit, mode, cval, out)
+    labelled = _checks.flag(offsets, "return_offsets")
+    if labelled and mode != "ignore":
         raise ValueError(
             f"return_offsets needs mode='ignore', not {mode!r}: gradients know no other border"
         )
-    labelling = Labelling("offsets", call.window)
-    with call:
-        y = call.target()
-        labels = _offsets(call, structure, largest, call.dense(source), y, labelling)
-        return call.result(y), call.labels(labels, labelling)
+    with steps.call as call:
+        source, y = call.dense(source), call.target()
+        if labelled:
+            return steps.with_offsets(largest, source, y)
+        return call.result(steps.extreme(largest, source, y))
 
 
-def compound(name: Compound, x: Any, shaping: Shaping, mode: Any, cval: Any, out: Any) -> Any:
+def compound(
+    name: Compound, x: Any, shaping: Shaping, omit: bool, mode: Any, cval: Any, out: Any
+) -> Any:
     """An operation of several steps, which need one array besides the result."""
-    call, source, structure, border = _forward_call(x, shaping, mode, cval, out)
-    with call:
+    steps, source = _forward_call(x, shaping, omit, mode, cval, out)
+    with steps.call as call:
         source, y = call.dense(source), call.target()
         spare = call.per_window(y.element)
-
-        def step(largest: bool, x: Operand, y: Operand, mirror: bool = False) -> Operand:
-            return _extreme(call, structure, border, largest, x, y, mirror)
-
         if name == "gradient":
-            call.subtract(step(True, source, y), step(False, source, spare), y)
-            return call.result(y)
+            y = steps.extreme(True, source, y)
+            return call.result(steps.subtract(y, steps.extreme(False, source, spare), y))
         dilates_first = name in ("closing", "black_tophat")
-        step(not dilates_first, step(dilates_first, source, spare), y, mirror=True)
+        spare = steps.extreme(dilates_first, source, spare)
+        y = steps.extreme(not dilates_first, spare, y, mirror=True)
         if name == "white_tophat":
-            call.subtract(source, y, y)
+            steps.subtract(source, y, y)
         elif name == "black_tophat":
-            call.subtract(y, source, y)
+            steps.subtract(y, source, y)
         return call.result(y)
 
 
 def _backward_inputs(
-    grad: Any, x: Any, shaping: Shaping, offsets: Any
+    grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any
 ) -> tuple[dict[str, Operand], Structure]:
     needs = "without offsets, its values tell which cells won" if offsets is None else ""
-    inputs, shape = read_gradient(grad, x, needs)
+    inputs, shape = read_gradient(grad, x, omit, needs)
     structure = structure_on(shape, shaping, inputs["grad"], "grad")
     inputs = check_per_window(structure.window, inputs, x, offsets=offsets)
     if offsets is not None:
@@ -111,34 +130,38 @@ def _backward_inputs(
 
 
 def _winners(
-    call: Call, inputs: dict[str, Operand], structure: Structure, largest: bool
+    steps: _Morphing, inputs: dict[str, Operand], largest: bool
 ) -> tuple[Operand, Labelling]:
     """Return the saved offsets, or else find the winners again."""
+    call = steps.call
     if "offsets" in inputs:
         return call.dense(inputs["offsets"]), Labelling("offsets", call.window)
     labelling, x = Labelling.compact(call.window), call.dense(inputs["x"])
-    y = call.per_window(structure.result_element(x.element))
-    return _offsets(call, structure, largest, x, y, labelling), labelling
+    y = call.per_window(steps.structure.result_element(x.element))
+    return steps.winners(largest, x, y, labelling), labelling
 
 
-def backward(largest: bool, grad: Any, x: Any, shaping: Shaping, offsets: Any, out: Any) -> Any:
+def backward(
+    largest: bool, grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any, out: Any
+) -> Any:
     """The gradient of a dilation or an erosion for its input."""
-    inputs, structure = _backward_inputs(grad, x, shaping, offsets)
+    inputs, structure = _backward_inputs(grad, x, shaping, omit, offsets)
     window, element = structure.window, inputs["grad"].element
     with Call(window, inputs, out, window.shape, element, structure.weights) as call:
-        return route(call, inputs["grad"], *_winners(call, inputs, structure, largest))
+        winners = _winners(_Morphing(call, structure, omit), inputs, largest)
+        return route(call, inputs["grad"], *winners)
 
 
 def backward_weights(
-    largest: bool, grad: Any, x: Any, shaping: Shaping, offsets: Any, out: Any
+    largest: bool, grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any, out: Any
 ) -> Any:
     """The gradient of a dilation or an erosion for its weights."""
-    inputs, structure = _backward_inputs(grad, x, shaping, offsets)
+    inputs, structure = _backward_inputs(grad, x, shaping, omit, offsets)
     window, element, weights = structure.window, inputs["grad"].element, structure.weights
     if weights is None:
         raise TypeError("weights must be given, to have a gradient; for a flat element, give zeros")
-    with Call(window, inputs, out, weights.shape, element, weights) as call:
-        labels, labelling = _winners(call, inputs, structure, largest)
+    with Call(window, inputs, out, weights.shape, element, weights, maskless=True) as call:
+        labels, labelling = _winners(_Morphing(call, structure, omit), inputs, largest)
         bins = call.tally(
             call.dense(inputs["grad"]), labels, 1.0 if largest else -1.0, structure.channel_axis
         )

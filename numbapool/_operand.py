@@ -33,6 +33,12 @@ def host_arrays(addresses: Sequence[int], extents: Sequence[Extent]) -> list[NDA
     return [host_array(address, *extent) if extent else None for address, extent in pairs]
 
 
+def byte_span(shape: Sequence[int], strides: Sequence[int], size: int) -> tuple[int, int]:
+    """Return an array's lowest byte, counted from its first element, and how many it spans."""
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + size
+
+
 class Operand(NamedTuple):
     """Where an array's elements are."""
 
@@ -45,14 +51,13 @@ class Operand(NamedTuple):
     #: In bytes.
     strides: tuple[int, ...]
     element: Element
+    #: Of a masked array: true for the cells that are missing.
+    mask: Operand | None = None
 
     def byte_range(self) -> tuple[int, int]:
         """Return the first address that the array uses, and the one after its last."""
-        reaches = [
-            (length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)
-        ]
-        low = self.address + sum(reach for reach in reaches if reach < 0)
-        return low, low + sum(map(abs, reaches)) + self.element.size
+        low, size = byte_span(self.shape, self.strides, self.element.size)
+        return self.address + low, self.address + low + size
 
     def ndarray(self) -> NDArray[Any]:
         """Return the stored elements of an array in host memory, without copying them."""

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from numbapool._formulas.base import Formula, Reduction
+from numbapool._bins.task import bin_task, suits_bins
+from numbapool._formulas.base import Formula, ForwardArrays, Reduction
 from numbapool._labels import Labelling
 from numbapool._layout import Order, grid_of, places_of
 from numbapool._operand import Operand
@@ -50,14 +51,13 @@ def backend(on_host: bool) -> Any:
 
 
 def _relayed(launches: Sequence[Any]) -> Plan:
-    """Chain slab launches, each of which leaves its states in new arrays for the next."""
+    """Chain launches, each of which leaves its states in new arrays for the next."""
     *early, (_, last) = launches
-    relays = [
-        (launch, stage.extents[len(stage.variant.dtypes.source) :]) for stage, launch in early
-    ]
+    relays = [(launch, stage.written) for stage, launch in early]
 
     def run(addresses: Sequence[int], weights: int, workshop: Workshop) -> None:
-        source, results = addresses[:1], [address for address in addresses[1:] if address]
+        arrays = ForwardArrays(*addresses)
+        source, results = arrays.sources, arrays.results
         states: list[Operand] = []
         for launch, extents in relays:
             read, states = states, [workshop.temporary(*extent) for extent in extents]
@@ -78,7 +78,7 @@ def _task(order: Order, work: Pass) -> Task:
 @lru_cache(maxsize=1024)
 def takes_slabs(order: Order, work: Pass) -> bool:
     """Tell whether a pass runs in slabs, and not as a walk over each window."""
-    return work.stencil != BOX or suits_slabs(_task(order, work))
+    return work.stencil != BOX or (not work.window.adaptive and suits_slabs(_task(order, work)))
 
 
 @lru_cache(maxsize=1024)
@@ -91,7 +91,15 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
             cast(Reduction, formula), window, order, parameter, count_padding, labelling, stencil
         )
         return _relayed(kernels.prepare_slabs(slabs, device))
-    launch = kernels.prepare(_task(order, work), device)
+    task = _task(order, work)
+    if not (window.adaptive or suits_bins(task)):
+        launch = kernels.prepare(task, device)
+    else:
+        launches = kernels.prepare_bins(bin_task(task, window, order), device)
+        if not task.backward:
+            return _relayed(launches)
+        ((_, spread),) = launches
+        return lambda addresses, weights, workshop: spread(addresses, weights, workshop.stream)
     return lambda addresses, weights, workshop: launch(addresses, workshop.stream)
 
 

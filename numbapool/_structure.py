@@ -13,9 +13,10 @@ from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import check_place, host_values
 from numbapool._elements import FLOAT64, Element
+from numbapool._geometry import pooled_axes, window_on
 from numbapool._operand import Operand
 from numbapool._stencil import MODES, Border, Stencil, Weights
-from numbapool._window import Window, pooled_axes, window_on
+from numbapool._window import Window
 
 
 class Shaping(NamedTuple):

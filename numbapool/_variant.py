@@ -70,7 +70,7 @@ class Task:
         """The size and the dtype of each array."""
         cells, windows = math.prod(self.grid.cell_shape), math.prod(self.grid.window_shape)
         return [
-            element and (cells if name in ("x", "dx") else windows, element.stored)
+            element and (cells if name in ("x", "mask", "dx") else windows, element.stored)
             for name, element in self.formula.elements._asdict().items()
         ]
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool import _checks, _morphing
+from numbapool._geometry import Padding, PerAxis
+from numbapool._holes import omits_nan
 from numbapool._structure import Shaping
-from numbapool._window import Padding, PerAxis
 from numbapool.pooling import Array
 
 
@@ -73,9 +74,9 @@ def dilate(
     >>> dilate([0, 0, 7, 0, 0], weights=[-2, 0, -1])
     array([0, 6, 7, 5, 0])
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.forward(True, x, shaping, mode, cval, return_offsets, out)
+    return _morphing.forward(True, x, shaping, omit, mode, cval, return_offsets, out)
 
 
 def erode(
@@ -96,9 +97,9 @@ def erode(
     out: Array | None = None,
 ) -> Array:
     """Return ``min(x[i + k] - weights[k])`` over an element. It takes what `dilate` takes."""
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.forward(False, x, shaping, mode, cval, return_offsets, out)
+    return _morphing.forward(False, x, shaping, omit, mode, cval, return_offsets, out)
 
 
 def opening(
@@ -124,9 +125,9 @@ def opening(
     >>> opening([0, 5, 0, 9, 9, 0], size=2)
     array([0, 0, 0, 9, 9, 0])
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("opening", x, shaping, mode, cval, out)
+    return _morphing.compound("opening", x, shaping, omit, mode, cval, out)
 
 
 def closing(
@@ -147,9 +148,9 @@ def closing(
 
     The arguments are those of `dilate`. The result has the shape of `x`.
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("closing", x, shaping, mode, cval, out)
+    return _morphing.compound("closing", x, shaping, omit, mode, cval, out)
 
 
 def white_tophat(
@@ -175,9 +176,9 @@ def white_tophat(
     >>> white_tophat([1, 1, 8, 2, 2, 3, 3], size=2)
     array([0, 0, 6, 0, 0, 0, 0])
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("white_tophat", x, shaping, mode, cval, out)
+    return _morphing.compound("white_tophat", x, shaping, omit, mode, cval, out)
 
 
 def black_tophat(
@@ -195,9 +196,9 @@ def black_tophat(
     out: Array | None = None,
 ) -> Array:
     """Return the `closing` of `x` minus `x`: the dark details. See also `white_tophat`."""
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("black_tophat", x, shaping, mode, cval, out)
+    return _morphing.compound("black_tophat", x, shaping, omit, mode, cval, out)
 
 
 def morphological_gradient(
@@ -215,9 +216,9 @@ def morphological_gradient(
     out: Array | None = None,
 ) -> Array:
     """Return the dilation minus the erosion: the edges. It subtracts as `white_tophat` does."""
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("gradient", x, shaping, mode, cval, out)
+    return _morphing.compound("gradient", x, shaping, omit, mode, cval, out)
 
 
 def dilate_backward(
@@ -254,9 +255,9 @@ def dilate_backward(
     >>> dilate_backward([1.0, 2.0, 4.0], [5, 0, 3], size=3)
     array([3., 0., 4.])
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward(True, grad, x, shaping, offsets, out)
+    return _morphing.backward(True, grad, x, shaping, omit, offsets, out)
 
 
 def erode_backward(
@@ -276,9 +277,9 @@ def erode_backward(
     out: Array | None = None,
 ) -> Array:
     """Return the gradient of `erode` for `x`. The arguments are those of `dilate_backward`."""
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward(False, grad, x, shaping, offsets, out)
+    return _morphing.backward(False, grad, x, shaping, omit, offsets, out)
 
 
 def dilate_backward_weights(
@@ -307,9 +308,9 @@ def dilate_backward_weights(
     >>> dilate_backward_weights([1.0, 2.0, 4.0], [5, 0, 3], weights=[0, 0, 0])
     array([2., 5., 0.])
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward_weights(True, grad, x, shaping, offsets, out)
+    return _morphing.backward_weights(True, grad, x, shaping, omit, offsets, out)
 
 
 def erode_backward_weights(
@@ -329,9 +330,9 @@ def erode_backward_weights(
     out: Array | None = None,
 ) -> Array:
     """Return the gradient of `erode` for `weights`, as `dilate_backward_weights` does."""
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward_weights(False, grad, x, shaping, offsets, out)
+    return _morphing.backward_weights(False, grad, x, shaping, omit, offsets, out)
 
 
 def _within(radius: Any, rank: int) -> NDArray[np.bool_]:

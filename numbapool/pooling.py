@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from numbapool import _checks, _passes
-from numbapool._window import Padding, PerAxis, window_on
+from numbapool import _checks, _gradients, _passes
+from numbapool._geometry import Padding, PerAxis, Sliding
+from numbapool._holes import omits_nan
 
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any
@@ -48,7 +49,8 @@ def max_pool(
     ceil_mode
         Keep a last, partial window, unless it would start past the input's end.
     nan_policy
-        Only ``"propagate"``.
+        With ``"omit"``, NaN is missing, as the masked cells of a masked array
+        always are. A window of only missing cells gives NaN, or is masked.
     return_indices
         Also return each winner's flat C-order position within the pooled axes, as
         int64. A window without a cell has -1.
@@ -67,9 +69,9 @@ def max_pool(
     >>> max_pool([1, 5, 2, 4, 3], 2, ceil_mode=True)
     array([5, 4, 3])
     """
-    _checks.nan_policy(nan_policy)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.extreme_forward(True, x, geometry, return_indices, return_offsets, out)
+    omit = omits_nan(nan_policy)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _passes.extreme_forward(True, x, geometry, omit, return_indices, return_offsets, out)
 
 
 def min_pool(
@@ -88,9 +90,9 @@ def min_pool(
     out: Array | None = None,
 ) -> Array:
     """Return the smallest value in each window of `x`. The arguments are those of `max_pool`."""
-    _checks.nan_policy(nan_policy)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.extreme_forward(False, x, geometry, return_indices, return_offsets, out)
+    omit = omits_nan(nan_policy)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _passes.extreme_forward(False, x, geometry, omit, return_indices, return_offsets, out)
 
 
 def avg_pool(
@@ -119,7 +121,8 @@ def avg_pool(
     divisor
         Divide every sum by this number instead of a count.
     min_count
-        Only 1.
+        A window with fewer cells that are not missing gives NaN, or is masked.
+        Above 1, it needs ``nan_policy="omit"`` or a masked array.
     dtype
         The result's; by default that of `x` if it is floating, else float64. An
         integer dtype rounds half to even, saturates, and makes NaN 0.
@@ -129,10 +132,10 @@ def avg_pool(
     >>> avg_pool([2, 4, 6, 8], 3, stride=1, padding="same")
     array([3., 4., 6., 7.])
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     mean = _passes.Mean.checked(count_include_pad, divisor, min_count)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.total_forward(mean, x, geometry, dtype, out)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _passes.total_forward(mean, x, geometry, omit, dtype, out)
 
 
 def sum_pool(
@@ -154,9 +157,9 @@ def sum_pool(
     The result's dtype is that of `np.sum`, unless `dtype` gives another. An
     integer `dtype` rounds half to even, saturates, and makes NaN 0.
     """
-    _checks.nan_policy(nan_policy)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.total_forward(None, x, geometry, dtype, out)
+    omit = omits_nan(nan_policy)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _passes.total_forward(None, x, geometry, omit, dtype, out)
 
 
 def lp_pool(
@@ -183,7 +186,7 @@ def lp_pool(
     >>> lp_pool([3.0, -4.0], 2, p=2)
     array([5.])
     """
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
     return _passes.norm_forward(x, geometry, p, out)
 
 
@@ -221,9 +224,9 @@ def max_pool_backward(
     >>> max_pool_backward([10.0, 20.0], (4,), 2, offsets=offsets)
     array([ 0., 10., 20.,  0.])
     """
-    _checks.nan_policy(nan_policy)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.extreme_backward(True, grad, x, geometry, indices, offsets, out)
+    omit = omits_nan(nan_policy)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _gradients.extreme_backward(True, grad, x, geometry, omit, indices, offsets, out)
 
 
 def min_pool_backward(
@@ -243,9 +246,9 @@ def min_pool_backward(
     out: Array | None = None,
 ) -> Array:
     """Return the gradient for the `x` of `min_pool`. See `max_pool_backward`."""
-    _checks.nan_policy(nan_policy)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.extreme_backward(False, grad, x, geometry, indices, offsets, out)
+    omit = omits_nan(nan_policy)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _gradients.extreme_backward(False, grad, x, geometry, omit, indices, offsets, out)
 
 
 def avg_pool_backward(
@@ -268,12 +271,13 @@ def avg_pool_backward(
 ) -> Array:
     """Return the gradient for the `x` of `avg_pool`, in the dtype of `grad`.
 
-    `x` may be the array's shape. `dtype` is the forward call's, and changes nothing here.
+    Unless cells can be missing, `x` may be the array's shape. `dtype` is the
+    forward call's, and changes nothing here.
     """
-    _checks.nan_policy(nan_policy)
+    omit = omits_nan(nan_policy)
     mean = _passes.Mean.checked(count_include_pad, divisor, min_count)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.total_backward(mean, grad, x, geometry, dtype, out)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _gradients.total_backward(mean, grad, x, geometry, omit, dtype, out)
 
 
 def sum_pool_backward(
@@ -293,11 +297,12 @@ def sum_pool_backward(
 ) -> Array:
     """Return the gradient for the `x` of `sum_pool`, in the dtype of `grad`.
 
-    `x` may be the array's shape. `dtype` is the forward call's, and changes nothing here.
+    Unless cells can be missing, `x` may be the array's shape. `dtype` is the
+    forward call's, and changes nothing here.
     """
-    _checks.nan_policy(nan_policy)
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.total_backward(None, grad, x, geometry, dtype, out)
+    omit = omits_nan(nan_policy)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _gradients.total_backward(None, grad, x, geometry, omit, dtype, out)
 
 
 def lp_pool_backward(
@@ -320,8 +325,8 @@ def lp_pool_backward(
     It is 0 where `x` is 0. With ``p=inf`` it goes to the first cell of the largest
     magnitude. Passing the forward result as `y` saves computing it again.
     """
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return _passes.norm_backward(grad, x, geometry, p, y, out)
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return _gradients.norm_backward(grad, x, geometry, p, y, out)
 
 
 def output_shape(
@@ -342,5 +347,5 @@ def output_shape(
     >>> output_shape((8, 64, 112, 112), 3, 2, 1, layout="NCHW")
     (8, 64, 56, 56)
     """
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
-    return window_on(_checks.shape_of(shape, "shape"), *geometry).result_shape
+    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
+    return geometry.on(_checks.shape_of(shape, "shape")).result_shape

@@ -16,10 +16,15 @@ from numpy.lib.array_utils import byte_bounds
 
 import numbapool
 from numbapool import _plans, _variant
+from numbapool._bins import task as bin_task
 from numbapool._slabs import plan as slab_plan
 from numbapool._slabs import task as slab_task
+from numbapool.cpu import bin_launch as cpu_bins
+from numbapool.cpu import moves as cpu_moves
 from numbapool.cpu import scatter, slab_launch, threads
+from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
+from numbapool.cuda import moves as cuda_moves
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,7 +36,7 @@ class Backend:
         return array
 
     def get(self, array):
-        assert type(array) is np.ndarray
+        assert type(array) in (np.ndarray, np.ma.MaskedArray)
         return array
 
     def __getattr__(self, name):
@@ -101,6 +106,7 @@ def _forget_plans():
     _plans.plan.cache_clear()
     _plans.takes_slabs.cache_clear()
     _plans.prepared.cache_clear()
+    cuda_moves.prepared_copy.cache_clear()
 
 
 @contextmanager
@@ -137,15 +143,31 @@ def _planned_at_random(seed):
 
 
 @contextmanager
-def kernels(specialised=False, wide=False, slabs=None, plan=None, one_by_one=False):
+def _cut_finely():
+    with (
+        mock.patch.object(cpu_bins, "PART_ELEMENTS", 3),
+        mock.patch.object(cuda_bins, "PART_CELLS", 1),
+        mock.patch.object(cuda_bins, "THREADS", 2),
+        mock.patch.object(cpu_moves, "SEGMENT_BYTES", 9),
+    ):
+        yield
+
+
+@contextmanager
+def kernels(
+    specialised=False, wide=False, slabs=None, plan=None, one_by_one=False, bins=False, parts=False
+):
     """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices.
 
     `slabs` takes every window for a large one, or none. `plan` seeds random slab plans,
-    and `one_by_one` gives each axis of a box a launch of its own.
+    and `one_by_one` gives each axis of a box a launch of its own. `bins` takes every window
+    that hardly overlaps for a long one, and `parts` cuts those and long rows up.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
     with (
-        mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised or slabs else 2**62),
+        mock.patch.object(
+            _variant, "SPECIALISE_FROM", 0 if specialised or slabs or bins else 2**62
+        ),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
         mock.patch.object(
@@ -155,6 +177,8 @@ def kernels(specialised=False, wide=False, slabs=None, plan=None, one_by_one=Fal
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),
+        mock.patch.object(bin_task, "LONG_FROM", 0 if bins else math.inf),
+        _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):
         _forget_plans()

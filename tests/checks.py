@@ -6,9 +6,26 @@ import ml_dtypes
 import numpy as np
 
 from tests import morphology_reference, reference
+from tests.reference import NO_HOLES
+
+
+def unmasked(actual, expected, mask):
+    """Check that a result has this mask, or none. Return its data, as expected under the mask."""
+    assert np.ma.isMaskedArray(actual) == (mask is not None)
+    if mask is None:
+        return actual
+    np.testing.assert_array_equal(actual.mask, mask, strict=True)
+    data = np.array(actual)
+    with np.errstate(all="ignore"):
+        data[mask] = np.asarray(expected)[mask]
+    return data
 
 
 def assert_same(actual, expected):
+    actual, expected = (
+        unmasked(actual, expected, getattr(expected, "mask", None)),
+        np.asarray(expected),
+    )
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     if reference.is_float(expected.dtype):
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
@@ -49,31 +66,60 @@ def _magnitudes(array):
     return abs(array.astype(np.float64))
 
 
-def check_extreme(backend, x, geometry, grad, largest, saved):
+def _named(name, geometry):
+    return f"adaptive_{name}" if isinstance(geometry, reference.Adaptive) else name
+
+
+def _result_mask(x, geometry, holes, min_count=1):
+    if holes.mask is None:
+        return None
+    return reference.too_few(x.shape, geometry, holes.missing(x), min_count)
+
+
+def _gradient(dx, x, holes):
+    """A gradient is masked where x is missing, and its data are checked there too."""
+    return unmasked(dx, dx, None if holes.mask is None else holes.missing(x))
+
+
+def check_extreme(backend, x, geometry, grad, largest, saved, holes=NO_HOLES):
     """`saved` is "indices", "offsets" or None."""
-    name, arguments = "max_pool" if largest else "min_pool", vars(geometry)
-    y, indices, offsets = reference.extreme(x, geometry, largest)
+    name = _named("max_pool" if largest else "min_pool", geometry)
+    arguments, missing = vars(geometry) | holes.keywords, holes.missing(x)
+    y, indices, offsets = reference.extreme(x, geometry, largest, missing)
     labels = {saved: indices if saved == "indices" else offsets} if saved else {}
     if saved:
-        found = getattr(backend, name)(x, **arguments, **{f"return_{saved}": True})
-        assert_same(found[0], y)
-        assert_same(found[1], labels[saved])
+        found, winners = getattr(backend, name)(
+            holes.on(x), **arguments, **{f"return_{saved}": True}
+        )
+        assert_same(winners, labels[saved])
     else:
-        assert_same(getattr(backend, name)(x, **arguments), y)
+        found = getattr(backend, name)(holes.on(x), **arguments)
+    assert_same(unmasked(found, y, _result_mask(x, geometry, holes)), y)
 
-    dx = getattr(backend, f"{name}_backward")(grad, x.shape if saved else x, **arguments, **labels)
-    scale = reference.extreme_backward(_magnitudes(grad), x, geometry, largest)
-    error = math.prod(geometry.window) * _work_epsilon(grad.dtype) * scale
-    assert_close(dx, reference.extreme_backward(grad, x, geometry, largest), grad.dtype, error)
+    given = x.shape if saved else holes.on(x)
+    dx = getattr(backend, f"{name}_backward")(grad, given, **arguments, **labels)
+    scale = reference.extreme_backward(_magnitudes(grad), x, geometry, largest, missing)
+    expected = reference.extreme_backward(grad, x, geometry, largest, missing)
+    error = _terms(x, geometry) * _work_epsilon(grad.dtype) * scale
+    assert_close(_gradient(dx, x, NO_HOLES if saved else holes), expected, grad.dtype, error)
 
 
-def check_total(backend, x, geometry, grad, mean, dtype=None, **division):
-    name, arguments = "avg_pool" if mean else "sum_pool", vars(geometry) | division
-    terms = math.prod(geometry.window) + 4
-    y, exact = (
-        getattr(backend, name)(x, **arguments, dtype=dtype),
-        reference.total(x, geometry, mean, **division),
-    )
+def _terms(x, geometry):
+    """Bound the cells in a window, and the windows that hold a cell."""
+    taps = math.prod(reference.taps_along(x.shape, geometry))
+    if not isinstance(geometry, reference.Adaptive):
+        return taps
+    sizes = zip(geometry.axes, geometry.output_size, strict=True)
+    return max(taps, math.prod((size or 0) // x.shape[axis] + 2 for axis, size in sizes))
+
+
+def check_total(backend, x, geometry, grad, mean, dtype=None, holes=NO_HOLES, **division):
+    name = _named("avg_pool" if mean else "sum_pool", geometry)
+    arguments, terms = vars(geometry) | division | holes.keywords, _terms(x, geometry) + 4
+    mask = _result_mask(x, geometry, holes, division.get("min_count", 1))
+    division["missing"] = holes.missing(x)
+    y = getattr(backend, name)(holes.on(x), **arguments, dtype=dtype)
+    y, exact = unmasked(y, y, mask), reference.total(x, geometry, mean, **division)
     default = (
         x.dtype if reference.is_float(x.dtype) else np.dtype(np.float64) if mean else x.sum().dtype
     )
@@ -103,7 +149,8 @@ def check_total(backend, x, geometry, grad, mean, dtype=None, **division):
     else:
         assert_same(y, reference.to_integers(exact, result))
 
-    dx = getattr(backend, f"{name}_backward")(grad, x.shape, **arguments)
+    given = x.shape if holes is NO_HOLES else holes.on(x)
+    dx = _gradient(getattr(backend, f"{name}_backward")(grad, given, **arguments), x, holes)
     scale = abs(reference.total_backward(_magnitudes(grad), x.shape, geometry, mean, **division))
     expected = reference.total_backward(grad, x.shape, geometry, mean, **division)
     assert_close(dx, expected, grad.dtype, terms * _work_epsilon(grad.dtype) * scale)
@@ -139,32 +186,35 @@ def check_norm(backend, x, geometry, grad, p, give_y=False):
     )
 
 
-def check_morphology(backend, x, element, largest):
-    y = (backend.dilate if largest else backend.erode)(x, **element.keywords())
-    assert_same(y, morphology_reference.extreme(x, element, largest)[0])
+def check_morphology(backend, x, element, largest, holes=NO_HOLES):
+    operation = backend.dilate if largest else backend.erode
+    y = operation(holes.on(x), **element.keywords(), **holes.keywords)
+    assert_same(y, morphology_reference.extreme(x, element, largest, holes)[0])
 
 
-def check_compound(backend, x, element, name):
-    y = getattr(backend, name)(x, **element.keywords(geometry=False))
-    assert_same(y, morphology_reference.compound(name, x, element))
+def check_compound(backend, x, element, name, holes=NO_HOLES):
+    y = getattr(backend, name)(holes.on(x), **element.keywords(geometry=False), **holes.keywords)
+    assert_same(y, morphology_reference.compound(name, x, element, holes))
 
 
-def check_morphology_gradients(backend, x, element, grad, largest, saved):
-    name, keywords = "dilate" if largest else "erode", element.keywords(border=False)
+def check_morphology_gradients(backend, x, element, grad, largest, saved, holes=NO_HOLES):
+    name, keywords = (
+        "dilate" if largest else "erode",
+        element.keywords(border=False) | holes.keywords,
+    )
     if saved:
-        found = getattr(backend, name)(x, **keywords, return_offsets=True)
+        found = getattr(backend, name)(holes.on(x), **keywords, return_offsets=True)
         for actual, expected in zip(
-            found, morphology_reference.extreme(x, element, largest), strict=True
+            found, morphology_reference.extreme(x, element, largest, holes), strict=True
         ):
             assert_same(actual, expected)
         keywords["offsets"] = found[1]
-    dx, dw = morphology_reference.gradients(grad, x, element, largest)
-    x_scale, w_scale = morphology_reference.gradients(_magnitudes(grad), x, element, largest)
-    arguments = grad, x.shape if saved else x
+    dx, dw = morphology_reference.gradients(grad, x, element, largest, holes)
+    x_scale, w_scale = morphology_reference.gradients(_magnitudes(grad), x, element, largest, holes)
+    arguments = grad, x.shape if saved else holes.on(x)
     error = math.prod(element.shape) * _work_epsilon(grad.dtype) * x_scale
-    assert_close(
-        getattr(backend, f"{name}_backward")(*arguments, **keywords), dx, grad.dtype, error
-    )
+    found = getattr(backend, f"{name}_backward")(*arguments, **keywords)
+    assert_close(_gradient(found, x, NO_HOLES if saved else holes), dx, grad.dtype, error)
     if dw is not None:
         found = getattr(backend, f"{name}_backward_weights")(*arguments, **keywords)
         assert_close(found, dw, grad.dtype, grad.size * 2.0**-52 * abs(w_scale))

@@ -114,8 +114,11 @@ def _weight_place(element, place, tap):
 
 
 @np.errstate(all="ignore")
-def _winners(x, element, largest):
-    """Yield the place of each window that has a winner, and its value, offset, cell and weight."""
+def _winners(x, element, largest, holes):
+    """Yield the place of each window that has a winner, and its value, offset, cell and weight.
+
+    A window whose cells are all missing has no offset.
+    """
     dtype, starts = result_dtype(x, element), _starts(x.shape, element)
     values, cval, weights = reference.numbers(x.astype(dtype)), element.cval, element.weights
     if reference.is_float(dtype):
@@ -125,7 +128,7 @@ def _winners(x, element, largest):
     ascending = np.argsort([axis % x.ndim for axis in element.axes])
     taps = sorted(np.ndindex(element.shape), key=lambda tap: [tap[at] for at in ascending])
     for place in np.ndindex(output_shape(x.shape, element)):
-        best = None
+        best, lost = None, False
         for offset, tap in enumerate(taps):
             if element.footprint is not None and not element.footprint[tap]:
                 continue
@@ -139,32 +142,46 @@ def _winners(x, element, largest):
             if weights is not None:
                 weight = _weight_place(element, place, tap)
                 value = _add(value, weights[weight] if largest else -weights[weight], dtype)
+            masked = holes.mask is not None and None not in cell and holes.mask[tuple(cell)]
+            if masked or (holes.omit and value != value):
+                lost = True
+                continue
             if best is None or value != value or (value > best[0] if largest else value < best[0]):
                 best = value, offset, tuple(cell), weight
             if value != value:
                 break
         if best:
             yield place, *best
+        elif lost and reference.is_float(dtype):
+            yield place, math.nan, None, None, None
 
 
 @np.errstate(all="ignore")
-def extreme(x, element, largest):
+def extreme(x, element, largest, holes=reference.NO_HOLES):
     """Return the values and the offsets."""
     dtype, shape = result_dtype(x, element), output_shape(x.shape, element)
     offset_type = np.min_scalar_type(math.prod(element.shape))
     y = np.full(shape, _limits(dtype)[not largest], dtype)
     offsets = np.full(shape, np.iinfo(offset_type).max, offset_type)
-    for place, value, offset, _, _ in _winners(x, element, largest):
-        y[place], offsets[place] = value, offset
-    return y, offsets
+    for place, value, offset, _, _ in _winners(x, element, largest, holes):
+        y[place] = value
+        if offset is not None:
+            offsets[place] = offset
+    if holes.mask is None:
+        return y, offsets
+    # A weight that makes NaN takes a window's value away, but does not mask it.
+    present, flat = ~holes.missing(x), replace(element, weights=None, cval=1)
+    return np.ma.array(y, mask=~extreme(present, flat, True)[0]), offsets
 
 
 @np.errstate(all="ignore")
-def gradients(grad, x, element, largest):
+def gradients(grad, x, element, largest, holes=reference.NO_HOLES):
     """Return the gradients for x and, if there are any, for the weights."""
     grads, dx = grad.astype(np.float64), np.zeros(x.shape)
     dw = None if element.weights is None else np.zeros(element.weights.shape)
-    for place, _, _, cell, weight in _winners(x, element, largest):
+    for place, _, _, cell, weight in _winners(x, element, largest, holes):
+        if cell is None:
+            continue
         dx[cell] += grads[place]
         if dw is not None:
             dw[weight] += grads[place] if largest else -grads[place]
@@ -173,16 +190,24 @@ def gradients(grad, x, element, largest):
 
 @np.errstate(all="ignore")
 def _subtract(a, b, dtype):
-    pairs = zip(*(reference.numbers(one.astype(dtype)).flat for one in (a, b)), strict=True)
-    return np.array([_add(left, -right, dtype) for left, right in pairs], dtype).reshape(a.shape)
+    pairs = zip(
+        *(reference.numbers(np.asarray(one).astype(dtype)).flat for one in (a, b)), strict=True
+    )
+    y = np.array([_add(left, -right, dtype) for left, right in pairs], dtype).reshape(a.shape)
+    return np.ma.array(y, mask=a.mask | b.mask) if np.ma.isMaskedArray(a) else y
 
 
-def compound(name, x, element):
+def compound(name, x, element, holes=reference.NO_HOLES):
+    def step(array, element, largest):
+        mask = array.mask if np.ma.isMaskedArray(array) else None
+        return extreme(np.asarray(array), element, largest, replace(holes, mask=mask))[0]
+
     dtype = result_dtype(x, element)
+    x = x if holes.mask is None else np.ma.array(x, mask=holes.missing(x))
     if name == "morphological_gradient":
-        return _subtract(extreme(x, element, True)[0], extreme(x, element, False)[0], dtype)
+        return _subtract(step(x, element, True), step(x, element, False), dtype)
     closes = name in ("closing", "black_tophat")
-    y = extreme(extreme(x, element, closes)[0], element.mirrored(x.ndim), not closes)[0]
+    y = step(step(x, element, closes), element.mirrored(x.ndim), not closes)
     if name == "white_tophat":
         return _subtract(x, y, dtype)
     return _subtract(y, x, dtype) if name == "black_tophat" else y

@@ -23,12 +23,44 @@ class Geometry:
     ceil_mode: bool = False
 
 
+@dataclass(frozen=True)
+class Adaptive:
+    """The arguments of an adaptive call."""
+
+    axes: tuple
+    output_size: tuple
+
+
+@dataclass(frozen=True, eq=False)
+class Holes:
+    """What is missing: NaN, and the cells that a mask marks."""
+
+    omit: bool = False
+    mask: object = None
+
+    @property
+    def keywords(self):
+        return {"nan_policy": "omit"} if self.omit else {}
+
+    def on(self, x):
+        """Return the argument `x` of a call."""
+        return x if self.mask is None else np.ma.array(x, mask=self.mask)
+
+    def missing(self, x):
+        return (x != x) & self.omit | (False if self.mask is None else self.mask)
+
+
+NO_HOLES = Holes()
+
+
 @dataclass
 class Window:
     place: tuple
     #: The array position, the index and the offset of each cell, in C order.
     cells: list
+    #: Neither of these two counts the cells that are missing.
     padded_taps: int
+    missing: int
 
 
 def padding_pair(padding, length, extent, stride):
@@ -64,9 +96,18 @@ def _along(length, taps, stride, padding, dilation, ceil_mode):
     ]
 
 
+def _bins(length, count):
+    edges = [Fraction(at * length, count) for at in range(count + 1)]
+    bins = [range(math.floor(a), math.ceil(b)) for a, b in itertools.pairwise(edges)]
+    return [(list(enumerate(cells)), len(cells)) for cells in bins]
+
+
 def _axes(shape, geometry):
     along = [[([(0, cell)], 1) for cell in range(length)] for length in shape]
     for at, axis in enumerate(geometry.axes):
+        if isinstance(geometry, Adaptive):
+            along[axis] = _bins(shape[axis], geometry.output_size[at] or shape[axis])
+            continue
         padding = geometry.padding if isinstance(geometry.padding, str) else geometry.padding[at]
         along[axis] = _along(
             shape[axis],
@@ -83,11 +124,18 @@ def output_shape(shape, geometry):
     return tuple(map(len, _axes(shape, geometry)))
 
 
-def windows(shape, geometry):
+def taps_along(shape, geometry):
+    """Return the length of a window, or of the largest bin, along each pooled axis."""
+    if isinstance(geometry, Adaptive):
+        along = _axes(shape, geometry)
+        return [max(count for _, count in along[axis]) for axis in geometry.axes]
+    return geometry.window
+
+
+def windows(shape, geometry, missing=None):
     along = _axes(shape, geometry)
-    taps = {
-        axis % len(shape): size for axis, size in zip(geometry.axes, geometry.window, strict=True)
-    }
+    pairs = zip(geometry.axes, taps_along(shape, geometry), strict=True)
+    taps = {axis % len(shape): size for axis, size in pairs}
     for place in np.ndindex(*map(len, along)):
         chosen = [options[at] for options, at in zip(along, place, strict=True)]
         cells = []
@@ -97,7 +145,15 @@ def windows(shape, geometry):
                 offset = offset * taps[axis] + pairs[axis][0]
                 index = index * shape[axis] + pairs[axis][1]
             cells.append((tuple(cell for _, cell in pairs), index, offset))
-        yield Window(place, cells, math.prod(count for _, count in chosen))
+        kept = [cell for cell in cells if missing is None or not missing[cell[0]]]
+        lost = len(cells) - len(kept)
+        yield Window(place, kept, math.prod(count for _, count in chosen) - lost, lost)
+
+
+def too_few(shape, geometry, missing, min_count=1):
+    """Return the mask of a masked array's result."""
+    counts = [len(window.cells) for window in windows(shape, geometry, missing)]
+    return np.reshape(counts, output_shape(shape, geometry)) < min_count
 
 
 def is_float(dtype):
@@ -120,7 +176,7 @@ def _winner(values, cells, largest):
     return best
 
 
-def extreme(x, geometry, largest):
+def extreme(x, geometry, largest, missing=None):
     """Return the values, the indices and the offsets."""
     shape, values = output_shape(x.shape, geometry), numbers(x)
     if is_float(x.dtype):
@@ -129,13 +185,15 @@ def extreme(x, geometry, largest):
         limits = (
             (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         )
-    offset_type = np.min_scalar_type(math.prod(geometry.window))
+    offset_type = np.min_scalar_type(math.prod(taps_along(x.shape, geometry)))
     y = np.full(shape, limits[not largest], x.dtype)
     indices, offsets = (
         np.full(shape, -1, np.int64),
         np.full(shape, np.iinfo(offset_type).max, offset_type),
     )
-    for window in windows(x.shape, geometry):
+    for window in windows(x.shape, geometry, missing):
+        if window.missing and is_float(x.dtype):
+            y[window.place] = np.nan
         if window.cells:
             position, indices[window.place], offsets[window.place] = _winner(
                 values, window.cells, largest
@@ -150,10 +208,13 @@ def _divisor(window, mean, count_include_pad=False, divisor=None):
     return (window.padded_taps if count_include_pad else len(window.cells)) or 1
 
 
-def total(x, geometry, mean, **division):
+def total(x, geometry, mean, missing=None, min_count=1, **division):
     """Return exact sums or means: fractions, or floats where they are not finite."""
     values, y = numbers(x), np.empty(output_shape(x.shape, geometry), object)
-    for window in windows(x.shape, geometry):
+    for window in windows(x.shape, geometry, missing):
+        if mean and len(window.cells) < min_count and (window.missing or min_count > 1):
+            y[window.place] = math.nan
+            continue
         terms, by = [values[cell[0]] for cell in window.cells], _divisor(window, mean, **division)
         finite = all(map(math.isfinite, terms))
         y[window.place] = sum(map(Fraction, terms)) / Fraction(by) if finite else sum(terms) / by
@@ -184,27 +245,28 @@ def norm(x, geometry, p):
     return y
 
 
-def _scatter(grad, shape, geometry, slopes):
+def _scatter(grad, shape, geometry, slopes, missing=None):
     """Add each window's gradient, times a slope, to the cells that `slopes(window)` lists."""
     grads, dx = numbers(grad), np.zeros(shape, object)
-    for window in windows(shape, geometry):
+    for window in windows(shape, geometry, missing):
         for position, slope in slopes(window) if window.cells else ():
             dx[position] += grads[window.place] * slope
     return dx.astype(np.float64)
 
 
-def extreme_backward(grad, x, geometry, largest):
+def extreme_backward(grad, x, geometry, largest, missing=None):
     values = numbers(x)
     return _scatter(
-        grad, x.shape, geometry, lambda one: [(_winner(values, one.cells, largest)[0], 1)]
+        grad, x.shape, geometry, lambda one: [(_winner(values, one.cells, largest)[0], 1)], missing
     )
 
 
-def total_backward(grad, shape, geometry, mean, **division):
+def total_backward(grad, shape, geometry, mean, missing=None, min_count=1, **division):
     def slopes(window):
-        return [(cell[0], 1 / _divisor(window, mean, **division)) for cell in window.cells]
+        cells = window.cells if len(window.cells) >= min_count else []
+        return [(cell[0], 1 / _divisor(window, mean, **division)) for cell in cells]
 
-    return _scatter(grad, shape, geometry, slopes)
+    return _scatter(grad, shape, geometry, slopes, missing)
 
 
 def norm_backward(grad, x, geometry, p):

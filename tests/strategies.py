@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
-from hypothesis import assume
+from hypothesis import assume, settings
 from hypothesis import strategies as st
 
 from tests import morphology_reference, reference
+from tests.backends import Simulator
 from tests.reference import Geometry
 
 FLOATS = [np.dtype(one) for one in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)]
@@ -16,7 +17,17 @@ INTEGERS = [np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui"]
 DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 
 floats = st.sampled_from(FLOATS)
-dtypes = floats | st.sampled_from(DTYPES)
+ALL_DTYPES = dtypes = floats | st.sampled_from(DTYPES)
+
+
+def examples(share):
+    return settings(max_examples=max(1, int(settings.default.max_examples * share)))
+
+
+def affordable(backend, *few):
+    """Each dtype costs a compiled backend several kernels, so only the long profile has all."""
+    quick = not isinstance(backend, Simulator) and settings.default.derandomize
+    return st.sampled_from(few or [np.float32, np.uint8]) if quick else dtypes
 
 
 @st.composite
@@ -96,16 +107,48 @@ def arrays(draw, shape, dtypes=dtypes):
 
 
 @st.composite
-def cases(draw):
+def cases(draw, dtypes=dtypes):
     """Return an array, a geometry, and a gradient for the pooled array."""
     shape, geometry = draw(shapes_and_geometries())
-    x = draw(arrays(shape))
+    x = draw(arrays(shape, dtypes))
     usual = st.just(x.dtype if x.dtype in FLOATS else FLOATS[1])
+    others = floats if dtypes is ALL_DTYPES else usual
     return (
         x,
         geometry,
-        draw(arrays(reference.output_shape(shape, geometry), usual | usual.map(np.dtype) | floats)),
+        draw(arrays(reference.output_shape(shape, geometry), usual | usual.map(np.dtype) | others)),
     )
+
+
+@st.composite
+def adaptive_cases(draw, dtypes=dtypes):
+    """Do as `cases`. Sizes shrink, grow, divide, stay or are 1, and one axis may be long."""
+    rank = draw(st.integers(1, 5))
+    axes = draw(st.permutations(range(rank)))[: draw(st.integers(1, min(rank, 3)))]
+    shape = [draw(st.integers(1, 7 if axis in axes else 4)) for axis in range(rank)]
+    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([8, 3, 9, 16, 23, 40, 70]))
+    sizes = tuple(draw(st.sampled_from([1, 2, 3, 1, 5, 7, 11, None])) for _ in axes)
+    geometry = reference.Adaptive(tuple(axis - rank * draw(st.booleans()) for axis in axes), sizes)
+    pooled = reference.output_shape(shape, geometry)
+    assume(math.prod(shape) <= 600 and math.prod(pooled) <= 300)
+    x = draw(arrays(tuple(shape), dtypes))
+    return x, geometry, draw(arrays(pooled, st.just(x.dtype if x.dtype in FLOATS else FLOATS[0])))
+
+
+@st.composite
+def with_holes(draw, x, masked):
+    """Return an array that has NaN if it can, and what a call is to take for missing."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+
+    def some():
+        return rng.random(x.shape) < rng.choice([0.1, 0.5, 0.9])
+
+    if reference.is_float(x.dtype):
+        x = x.copy("K")
+        x[some()] = np.nan
+    if masked:
+        return x, reference.Holes(draw(st.booleans()), some())
+    return x, reference.Holes(omit=True)
 
 
 divisions = st.sampled_from(

@@ -74,22 +74,6 @@ def test_other_host_inputs_give_an_ndarray(tmp_path):
     assert numbapool.sum_pool(array.array("h", [1, 2, 3, 4]), 2).tolist() == [3, 7]
 
 
-def test_a_mask_is_never_dropped():
-    masked = np.ma.array([2, 9, 4, 6], mask=[0, 1, 0, 0], dtype=np.int16)
-
-    class Variable:
-        def __array__(self, dtype=None, copy=None):
-            return masked
-
-    for x in masked, [masked, masked], [2.0, np.ma.masked], Variable():
-        with pytest.raises(TypeError, match="x is a masked array"):
-            numbapool.avg_pool(x, 2)
-    with pytest.raises(TypeError, match="grad is a masked array"):
-        numbapool.avg_pool_backward(masked / 2, (8,), 2)
-    with pytest.raises(TypeError, match="out is a masked array"):
-        numbapool.max_pool(np.zeros(8, np.int16), 2, out=masked)
-
-
 @pytest.mark.parametrize("axes", [(1, 2), (0, 3), (0, 1, 3)])
 def test_the_result_keeps_the_memory_order(backend, axes):
     x = np.random.default_rng(0).random((3, 3, 3, 3), np.float32)

@@ -2,32 +2,23 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import checks, reference, strategies
 from tests import morphology_reference as plain
-from tests.backends import BACKENDS, Simulator, kernels
+from tests.backends import BACKENDS, kernels
+from tests.strategies import affordable, examples
 
 COMPOUNDS = ["opening", "closing", "white_tophat", "black_tophat", "morphological_gradient"]
 #: A seed for random tiles and cuts, or None for the planner's own.
 PLANS = st.integers(0, 2**16).map(lambda seed: seed if seed % 3 else None)
 
 
-def examples(share):
-    return settings(max_examples=int(settings.default.max_examples * share))
-
-
-def dtypes(backend):
-    """Each dtype costs a compiled backend several kernels, so only the long profile has all."""
-    few = not isinstance(backend, Simulator) and settings.default.derandomize
-    return st.sampled_from([np.float32, np.uint8]) if few else strategies.dtypes
-
-
 @pytest.mark.parametrize("kind", ["box", "footprint", "weights"])
 def test_dilation_and_erosion(backend, kind):
     @examples(0.5)
-    @given(strategies.morphology_cases(kind, dtypes=dtypes(backend)), st.booleans(), PLANS)
+    @given(strategies.morphology_cases(kind, dtypes=affordable(backend)), st.booleans(), PLANS)
     def run(case, largest, plan):
         with kernels(plan=plan):
             checks.check_morphology(backend, *case, largest)
@@ -39,7 +30,7 @@ def test_dilation_and_erosion(backend, kind):
 def test_offsets_and_gradients(backend, kind):
     @examples(0.25)
     @given(
-        strategies.morphology_cases(kind, modes=["ignore"], dtypes=dtypes(backend)),
+        strategies.morphology_cases(kind, modes=["ignore"], dtypes=affordable(backend)),
         st.booleans(),
         st.booleans(),
         PLANS,
@@ -47,7 +38,7 @@ def test_offsets_and_gradients(backend, kind):
     )
     def run(case, largest, saved, plan, data):
         x, element = case
-        grads = dtypes(backend).filter(reference.is_float)
+        grads = affordable(backend).filter(reference.is_float)
         grad = data.draw(strategies.arrays(plain.output_shape(x.shape, element), grads))
         with kernels(plan=plan):
             checks.check_morphology_gradients(backend, x, element, grad, largest, saved)
@@ -57,7 +48,7 @@ def test_offsets_and_gradients(backend, kind):
 
 def test_compound_operations(backend):
     cases = st.sampled_from(["box", "footprint", "weights"]).flatmap(
-        lambda kind: strategies.morphology_cases(kind, geometry=False, dtypes=dtypes(backend))
+        lambda kind: strategies.morphology_cases(kind, geometry=False, dtypes=affordable(backend))
     )
 
     @examples(0.3)

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numbapool._elements import Element
+from numbapool._elements import BOOL, Element
 from numbapool._grid import Axis, Link
 from numbapool._lanes import Lanes
 
@@ -25,12 +25,29 @@ Links: TypeAlias = Sequence[tuple[Axis, Link]]
 Windows: TypeAlias = Sequence[tuple[Axis, Lanes]]
 
 
+def choose(condition: Lanes, a: State, b: State) -> State:
+    """Do as `np.where`, for states."""
+    return tuple(np.where(condition, *pair) for pair in zip(a, b, strict=True))
+
+
 class ForwardArrays(NamedTuple):
     """One entry for each array of a forward kernel."""
 
     x: Any
     y: Any
     labels: Any = None
+    #: Only on the host, where masked arrays live.
+    mask: Any = None
+
+    @property
+    def sources(self) -> list[Any]:
+        """The entries of the arrays that are read, if they are used."""
+        return [one for one in (self.x, self.mask) if one]
+
+    @property
+    def results(self) -> list[Any]:
+        """The entries of the arrays that are written, if they are used."""
+        return [one for one in (self.y, self.labels) if one]
 
 
 class BackwardArrays(NamedTuple):
@@ -43,17 +60,36 @@ class BackwardArrays(NamedTuple):
     dx: Any
 
 
+class Holes(NamedTuple):
+    """Which cells are missing: those that are NaN, and those that a mask marks."""
+
+    nan: bool = False
+    mask: bool = False
+
+
+NO_HOLES = Holes()
+
+
 @dataclass(frozen=True)
 class Reduction(ABC):
     """A forward formula: an associative way to reduce a window's cells."""
 
     source: Element
     result: Element
+    holes: Holes = field(default=NO_HOLES, kw_only=True)
 
     @property
     def elements(self) -> ForwardArrays:
         """The element type of each array, or None if it is not used."""
-        return ForwardArrays(self.source, self.result)
+        return ForwardArrays(self.source, self.result, mask=BOOL if self.holes.mask else None)
+
+    def stage_dtypes(self, lifts: bool, finishes: bool) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """Return what a launch reads and writes: cells and results, or else the parts of states."""
+        state = tuple(part.dtype for part in self.empty(1))
+        return (
+            tuple(one.stored for one in self.elements.sources) if lifts else state,
+            tuple(one.stored for one in self.elements.results) if finishes else state,
+        )
 
     @property
     def neutral(self) -> Lanes:
@@ -72,6 +108,17 @@ class Reduction(ABC):
     def empty(self, count: int) -> State:
         """Return the state of `count` windows without any cell."""
         return self.lift(np.full(count, self.neutral), (), np.float64(1))
+
+    def masked(self, count: int) -> State:
+        """Return the state of `count` masked cells."""
+        return self.empty(count)
+
+    def lift_sources(self, sources: Sequence[Lanes], links: Links, parameter: Lanes) -> State:
+        """Do as `lift`, given lanes of each of `elements.sources`."""
+        state = self.lift(sources[0], links, parameter)
+        if not self.holes.mask:
+            return state
+        return choose(sources[1] == 0, state, self.masked(len(sources[0])))
 
     @abstractmethod
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:

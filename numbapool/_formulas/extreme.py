@@ -19,6 +19,7 @@ from numbapool._formulas.base import (
     Reduction,
     State,
     Windows,
+    choose,
 )
 from numbapool._grid import cells_under, label_of
 from numbapool._lanes import Lanes
@@ -26,14 +27,19 @@ from numbapool._lanes import Lanes
 
 @dataclass(frozen=True)
 class Extreme(Reduction):
-    """The largest or the smallest value. NaN beats everything."""
+    """The largest or the smallest value. NaN beats everything, but nothing if it is missing."""
 
     largest: bool
 
+    def worst(self, element: Element) -> Any:
+        """Return the value of a type that beats no other."""
+        if self.holes.nan and element.kind == "f":
+            return np.nan
+        return element.limits[0 if self.largest else 1]
+
     @property
     def neutral(self) -> Lanes:
-        worst = self.source.limits[0 if self.largest else 1]
-        return self.source.encode(np.array(worst, self.source.exact))[()]
+        return self.source.encode(np.array(self.worst(self.source), self.source.exact))[()]
 
     def value(self, stored: Lanes) -> Lanes:
         """Return what is compared."""
@@ -43,6 +49,8 @@ class Extreme(Reduction):
         return (self.value(stored),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        if self.holes.nan:
+            return ((np.fmax if self.largest else np.fmin)(a[0], b[0]),)
         return ((np.maximum if self.largest else np.minimum)(a[0], b[0]),)
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
@@ -53,26 +61,52 @@ class Extreme(Reduction):
 class RankedExtreme(Extreme):
     """Compares floats as integers in the same order: no widening, and no test for NaN."""
 
+    def _turned(self, ranks: Lanes, turn: np.ufunc) -> Lanes:
+        """Move missing NaNs from the top of the order round to its bottom, or back."""
+        if not self.holes.nan:
+            return ranks
+        unsigned = f"u{self.source.size}"
+        infinity = self.source.encode(np.array([np.inf], np.float32)).view(unsigned)[0]
+        nans = np.iinfo(ranks.dtype).max - infinity
+        return turn(ranks.view(unsigned), nans).view(ranks.dtype)
+
     def value(self, stored: Lanes) -> Lanes:
         ranks = np.iinfo(f"i{self.source.size}")
         bits = stored.view(ranks.dtype) if self.largest else stored.view(ranks.dtype) ^ ranks.min
         # As integers, negative numbers lie below negative NaNs, which thus rank with positive ones.
         minus_infinity = self.source.encode(np.array([-np.inf], np.float32)).view(ranks.dtype)[0]
-        return (bits & ranks.max) ^ -(bits <= minus_infinity).astype(ranks.dtype)
+        rank = (bits & ranks.max) ^ -(bits <= minus_infinity).astype(ranks.dtype)
+        return self._turned(rank, np.add)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         return (np.maximum(a[0], b[0]),)
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        (rank,), ranks = state, np.iinfo(state[0].dtype)
+        rank, ranks = self._turned(state[0], np.subtract), np.iinfo(state[0].dtype)
         bits = rank ^ (rank >> ranks.bits - 1 & ranks.max)
         return ((bits if self.largest else bits ^ ranks.min).view(self.result.stored),)
+
+
+@dataclass(frozen=True)
+class Furthest(Extreme):
+    """The index that is furthest out of range: -1 is the least of all, and -2 the greatest."""
+
+    @property
+    def neutral(self) -> Lanes:
+        return self.source.stored.type(0)
+
+    def value(self, stored: Lanes) -> Lanes:
+        return stored.astype(np.uint64) + np.uint64(self.source.kind == "i")
+
+    def index_of(self, result: int) -> int:
+        """Undo `value`."""
+        return result if self.source.kind == "u" else (result + 2**63 - 1) % 2**64 - 2**63
 
 
 def ranked(formula: Formula, *elements: Element) -> Any:
     """Return a formula with the same results, which compares these float types by rank."""
     if type(formula) is Extreme and formula.source in elements:
-        return RankedExtreme(formula.source, formula.result, formula.largest)
+        return RankedExtreme(formula.source, formula.result, formula.largest, holes=formula.holes)
     return formula
 
 
@@ -93,7 +127,7 @@ class Winner(Extreme):
 
     @property
     def elements(self) -> ForwardArrays:
-        return ForwardArrays(self.source, self.result, self.labels)
+        return super().elements._replace(labels=self.labels)
 
     @property
     def reads_windows(self) -> bool:
@@ -105,7 +139,7 @@ class Winner(Extreme):
         )
 
     def _beats(self, a: Lanes, b: Lanes) -> Lanes:
-        return ~(a <= b if self.largest else a >= b) & (b == b)
+        return ~(a <= b if self.largest else a >= b) & (a == a if self.holes.nan else b == b)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         b_wins = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
@@ -120,14 +154,42 @@ class Winner(Extreme):
     def locate(self, state: State, links: Links) -> State:
         return state[0], state[1] + label_of(links, self.carried)
 
+    def labelled(self, value: Lanes, label: Lanes, found: Lanes) -> tuple[Lanes, ...]:
+        """Return the lanes to store, given where a cell was `found`."""
+        found = found & (value == value) if self.holes.nan else found
+        stored = np.where(found, label.astype(self.labels.stored), ~self.labels.stored.type(0))
+        return self.result.encode(value), stored
+
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        if self.holes.nan:  # Then padding is NaN too, and ties with no cell that could win.
+            return self.labelled(state[0], state[1], np.True_)
         # Padding can only have won where every cell ties with it. There the first cell wins.
         runs = [(axis, cells_under(axis, window)) for axis, window in windows]
         first = label_of([(axis, run.first) for axis, run in runs], self.carried)
         label: Lanes = np.where(state[0] == self.empty(1)[0][0], first, state[1])
-        has_cells = reduce(operator.and_, (run.steps > 0 for _, run in runs))
-        stored = np.where(has_cells, label.astype(self.labels.stored), ~self.labels.stored.type(0))
-        return self.result.encode(state[0]), stored
+        return self.labelled(
+            state[0], label, reduce(operator.and_, (run.steps > 0 for _, run in runs))
+        )
+
+
+@dataclass(frozen=True)
+class MaskedWinner(Winner):
+    """A winner among cells of which even the first may be masked.
+
+    So padding and masked cells carry the label for "no cell", and lose every tie.
+    """
+
+    def empty(self, count: int) -> State:
+        return self.value(np.full(count, self.neutral)), ~np.zeros(count, self.carried)
+
+    def append(self, a: State, b: State, parameter: Lanes) -> State:
+        return self.combine(a, b, parameter)
+
+    def locate(self, state: State, links: Links) -> State:
+        return choose(~state[1] == 0, state, super().locate(state, links))
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        return self.labelled(state[0], state[1], ~state[1] != 0)
 
 
 @dataclass(frozen=True)
@@ -153,8 +215,7 @@ class SlidingWinner(Winner):
             for axis, window in windows:
                 first = (window * axis.stride - axis.before).astype(label.dtype)
                 label = label + first * axis.cell_weight.astype(label.dtype)
-        stored = np.where(state[1] < self._none, label, ~self.labels.stored.type(0))
-        return self.result.encode(state[0]), stored
+        return self.labelled(state[0], label, state[1] < self._none)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def float_work(terms: int, *elements: Element) -> np.dtype[Any]:
     return _F32 if single else _F64
 
 
-def _rounded(values: Lanes, element: Element) -> Lanes:
+def rounded(values: Lanes, element: Element) -> Lanes:
     """Store floats. An integer type rounds half to even, saturates and makes NaN 0."""
     if element.kind == "f":
         return element.encode(values)
@@ -53,7 +53,9 @@ class Total(Reduction):
         return self.divisor == "count"
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
-        return (self.source.decode(stored).astype(self.accumulator),)
+        value = self.source.decode(stored)
+        value = np.where(value == value, value, 0) if self.holes.nan else value
+        return (value.astype(self.accumulator),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         return (a[0] + b[0],)
@@ -64,13 +66,15 @@ class Total(Reduction):
             return math.prod(counted_taps(*window).astype(self.quotient) for window in windows)
         return parameter.astype(self.quotient) if self.divisor == "fixed" else self.quotient.type(1)
 
-    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+    def divided(self, state: State, count: Lanes) -> Lanes:
+        """Return the lanes to store, given what each sum is divided by."""
         if self.quotient.kind != "f":
-            return (self.result.encode(state[0]),)
-        mean = state[0].astype(self.quotient)
-        if self.divisor != "none":
-            mean = quick_divide(mean, self.count(windows, parameter))
-        return (_rounded(mean, self.result),)
+            return self.result.encode(state[0])
+        total = state[0].astype(self.quotient)
+        return rounded(total if self.divisor == "none" else quick_divide(total, count), self.result)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        return (self.divided(state, self.count(windows, parameter)),)
 
 
 @dataclass(frozen=True)
@@ -85,15 +89,14 @@ class WideTotal(Total):
         low = a[1] + b[1]
         return a[0] + b[0] + (low < a[1]).astype(np.int64), low
 
-    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+    def divided(self, state: State, count: Lanes) -> Lanes:
         high, low = state
         # Read as signed, the low word holds a small negative sum without cancellation.
         signed = low.view(np.int64)
         total = (high + (signed < 0).astype(np.int64)).astype(_F64) * 2.0**64 + signed.astype(_F64)
-        count = self.count(windows, parameter)
         if self.result.size < 8 or self.result.kind == "f":
-            return (_rounded(total / count, self.result),)
-        return (self._exact_quotient(total / count, low, count),)
+            return rounded(total / count, self.result)
+        return self._exact_quotient(total / count, low, count)
 
     def _exact_quotient(self, estimate: Lanes, low: Lanes, count: Lanes) -> Lanes:
         """Repair the bits that a float64 quotient lacks, from the division's remainder."""

@@ -29,8 +29,13 @@ class Weighted(Extreme):
 
     weights: Element
 
+    @property
+    def marks_padding(self) -> bool:
+        """Whether that mark is needed. A missing NaN is still one after a weight is added."""
+        return not self.holes.nan
+
     def _worst(self, count: int) -> Lanes:
-        return np.full(count, self.result.limits[0 if self.largest else 1], self.result.exact)
+        return np.full(count, self.worst(self.result), self.result.exact)
 
     def empty(self, count: int) -> State:
         return self._worst(count), np.full(count, 0x80, np.uint8)
@@ -72,7 +77,8 @@ class Weighted(Extreme):
     def at_tap(self, state: State, label: Lanes, addend: State, padded: bool) -> State:
         value, tag = self._added(state[0], addend), state[1]
         worst, none = self.empty(len(value))
-        state = (np.where(tag >= none, worst, value), tag) if padded else (value, none * 0)
+        marked = padded and self.marks_padding
+        state = (np.where(tag >= none, worst, value), tag) if marked else (value, none * 0)
         return super().at_tap(state, label, addend, padded)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:

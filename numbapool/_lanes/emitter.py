@@ -160,6 +160,10 @@ class Emitter:
         """Return the larger or the smaller float, and NaN if either is NaN."""
         return self.math("maximum" if largest else "minimum", a, b)
 
+    def number_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
+        """Return the larger or the smaller float, and NaN only if both are NaN."""
+        return np.where(a != a, b, np.where(b > a if largest else b < a, b, a))
+
     def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
         """Divide floats by numbers of moderate size."""
         return a / b
@@ -226,6 +230,8 @@ class Emitter:
             return self._apply_to_integers(name, *operands)
         if name in ("maximum", "minimum"):
             return self.float_extreme(name == "maximum", *operands)
+        if name in ("fmax", "fmin"):
+            return self.number_extreme(name == "fmax", *operands)
         if name in _MATH:
             return self.math(_MATH[name], *operands)
         instruction = getattr(builder, "f" + _ARITHMETIC[name])

@@ -69,6 +69,10 @@ class Symbol(NDArrayOperatorsMixin):
     def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, __: Any) -> Lanes:
         if function is np.any:
             return self.emitter.any(self)
+        if function is np.concatenate:
+            return self.emitter.lanes(
+                [one for part in args[0] for one in part.registers], self.dtype
+            )
         if function is not np.where:
             raise TypeError(f"lanes do not support np.{function.__name__}")
         return self.emitter.select(*args)

@@ -184,10 +184,8 @@ class SlabVariant:
     def dtypes(self) -> Arrays:
         """What each array holds."""
         state = tuple(part.dtype for part in self.formula.empty(1))
-        source, *results = (one.stored for one in self.formula.elements if one)
         return Arrays(
-            (source,) if self.lifts else state,
-            tuple(results) if self.finishes else state,
+            *self.formula.stage_dtypes(self.lifts, self.finishes),
             self.formula.weights.stored if isinstance(self.formula, Weighted) else None,
             self.index,
             state,
@@ -216,7 +214,7 @@ class SlabVariant:
 
     def lift(self, job: Job, stored: Sequence[Lanes]) -> State:
         """Make a state of what was loaded from the source."""
-        return self.formula.lift(stored[0], (), job.parameter) if self.lifts else tuple(stored)
+        return self.formula.lift_sources(stored, (), job.parameter) if self.lifts else tuple(stored)
 
     def finish(self, job: Job, state: State, windows: Sequence[Lanes]) -> tuple[Lanes, ...]:
         """Return what to store in the target, for the windows at a layer, a row and a column."""

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from numbapool import _variant
 from numbapool._formulas.base import State
 from numbapool._formulas.extreme import Extreme
-from numbapool._formulas.total import Total
 from numbapool._grid import Axis, idle_axis
 from numbapool._slabs import program
 from numbapool._slabs.frame import (
@@ -66,6 +65,11 @@ class Stage:
         cells, results = (math.prod(shape) * self.variant.group.size for shape in shapes)
         dtypes = self.variant.dtypes
         return [(cells, one) for one in dtypes.source] + [(results, one) for one in dtypes.target]
+
+    @property
+    def written(self) -> list[tuple[int, np.dtype[Any]]]:
+        """The `extents` of the target."""
+        return self.extents[len(self.variant.dtypes.source) :]
 
     @property
     def terms(self) -> NDArray[Any]:
@@ -286,7 +290,7 @@ def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
             repeats_cells=border.repeats_cells,
             weights_in_lanes=weights.channel.place == 4,
             one_channel=machine.bakes_one_channel and sides[3].cells == 1,
-            undilated=isinstance(formula, Total)
+            undilated=not isinstance(formula, Extreme)
             and formula.reads_windows
             and all(axis.dilation == 1 for axis in grid.axes),
             index=_index_dtype(frame, words, weights.span, group.size),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._formulas.base import Reduction
-from numbapool._formulas.extreme import Extreme, SlidingWinner, Winner
+from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._grid import SHARED, Channel, Grid
 from numbapool._labels import Labelling
@@ -64,7 +64,7 @@ def suits_slabs(task: Task) -> bool:
     if task.backward or not task.worth_specialising:
         return False
     if isinstance(formula, Winner) and (
-        type(formula) is not Winner or _highest_label(task.grid) >= 2**62
+        type(formula) not in (Winner, MaskedWinner) or _highest_label(task.grid) >= 2**62
     ):
         return False
     overlaps = [
@@ -91,9 +91,13 @@ def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reducti
         size = np.min_scalar_type(2 * _highest_label(grid) + 1).itemsize
         carried = np.dtype(f"u{max(size, formula.result.exact.itemsize)}")
         shared = formula.source, formula.result, formula.largest, formula.labels, carried, False
-        return WeightedWinner(*shared, weights.element) if weights else SlidingWinner(*shared)
+        if weights:
+            return WeightedWinner(*shared, weights.element, holes=formula.holes)
+        return SlidingWinner(*shared, holes=formula.holes)
     if weights and isinstance(formula, Extreme):
-        return Weighted(formula.source, formula.result, formula.largest, weights.element)
+        return Weighted(
+            formula.source, formula.result, formula.largest, weights.element, holes=formula.holes
+        )
     return formula
 
 

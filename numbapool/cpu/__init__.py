@@ -1,9 +1,21 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
+from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import copy
-from numbapool.cpu.difference import prepare_difference
 from numbapool.cpu.launch import prepare
+from numbapool.cpu.moves import prepare_move
+from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.slab_launch import prepare_slabs
 from numbapool.cpu.tally import prepare_tally
+from numbapool.cpu.unpool import prepare_unpool
 
-__all__ = ["copy", "prepare", "prepare_difference", "prepare_slabs", "prepare_tally"]
+__all__ = [
+    "copy",
+    "prepare",
+    "prepare_bins",
+    "prepare_move",
+    "prepare_pairwise",
+    "prepare_slabs",
+    "prepare_tally",
+    "prepare_unpool",
+]

@@ -55,5 +55,6 @@ def for_cpu(task: Task) -> Task:
     ):
         work = float_work(task.most_cells, formula.source, formula.result)
         if work == formula.source.exact:
-            return Task(RescaledL2(formula.source, formula.result, work, 2), task.grid, 1.0)
+            rescaled = RescaledL2(formula.source, formula.result, work, 2, holes=formula.holes)
+            return Task(rescaled, task.grid, 1.0)
     return replace(task, formula=ranked(formula, FLOAT16, BFLOAT16))

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from numbapool._formulas.base import Reduction, State
+from numbapool._formulas.base import Reduction, State, choose
 from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
@@ -22,7 +22,6 @@ from numbapool.cpu.memory import load, store
 def forward_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes one band of windows."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
-    stored = reduction.source.stored
     inline = inliner_for(tile.per_register)
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
@@ -37,17 +36,23 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         start = offset_of(
             grid.cell_shape, (spot.plane, layer.cell, row.cell, column.cell, spot.channel)
         )
-        cells = load(job.arrays.x, stored, math.prod(grid.cell_shape), start, tile.strip_lanes)
-        links = [(grid.depth, layer), (grid.height, row)]
-        return reduction.append(strip, reduction.lift(cells, links, job.parameter), job.parameter)
+        sources = [
+            load(array, element.stored, math.prod(grid.cell_shape), start, tile.strip_lanes)
+            for array, element in zip(
+                (job.arrays.x, job.arrays.mask), reduction.elements.sources, strict=False
+            )
+        ]
+        cells = reduction.lift_sources(
+            sources, [(grid.depth, layer), (grid.height, row)], job.parameter
+        )
+        return reduction.append(strip, cells, job.parameter)
 
     @inline
     def add_strip(job: Job, state: State, strip: State, columns: Run, step: Lanes) -> State:
         # Lanes beyond the row's ends have read its neighbours. They are dropped only here, once.
         width, column = job.grid.width, follow(columns, step)
         inside = in_row(variant, column.cell, width.cells, strip[0].dtype)
-        pairs = zip(strip, reduction.empty(tile.strip_lanes), strict=True)
-        strip = tuple(np.where(inside, part, nothing) for part, nothing in pairs)
+        strip = choose(inside, strip, reduction.empty(tile.strip_lanes))
         terms = tile.terms(reduction, state, strip, width, column)
         return reduce(partial(reduction.combine, parameter=job.parameter), terms)
 

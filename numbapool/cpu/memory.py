@@ -158,7 +158,11 @@ def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     if not isinstance(array, Symbol):
         array[start:stop][: len(values)] = values[: stop - start]
         return
-    builder, each = array.emitter.builder, values.dtype.itemsize
+    builder, each, (values,) = (
+        array.emitter.builder,
+        values.dtype.itemsize,
+        array.emitter.align([values]),
+    )
     with builder.if_else((start <= stop - values.count).value, likely=True) as (whole, part):
         with whole:
             _write(_pointer(array, start * each), values)

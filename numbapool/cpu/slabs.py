@@ -44,7 +44,8 @@ def _watches_for_nan(variant: SlabVariant) -> bool:
 
     If all weights are finite, infinite padding never wins, and only a NaN cell gives NaN.
     """
-    return type(variant.formula) is Weighted and variant.formula.result.kind == "f"
+    formula = variant.formula
+    return type(formula) is Weighted and formula.result.kind == "f" and formula.marks_padding
 
 
 def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Callable[..., None]:
@@ -144,16 +145,13 @@ def _blank_arrays(variant: SlabVariant) -> Arrays:
 def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     """Return the function that computes one band of tiles."""
     machine, blank = CpuMachine(variant.formula), _blank_arrays(variant)
-    inline, weighted, baked = (
-        inliner_for(machine.lanes),
-        variant.weighted,
-        (variant.baked, None, None),
-    )
+    inline, baked = inliner_for(machine.lanes), (variant.baked, None, None)
+    marked = isinstance(variant.formula, Weighted) and variant.formula.marks_padding
     load_slab, store_tile = slab_loader(variant, machine), tile_storer(variant, machine)
     combine = _combiner(variant, machine, careful=False)
-    # Numba compiles even a call that is never reached, so without weights this one is empty.
+    # Numba compiles even a call that is never reached, so one that is not needed is empty.
     combine_carefully: Callable[..., None] = (
-        _combiner(variant, machine, careful=True) if weighted else inline(lambda *_: None)
+        _combiner(variant, machine, careful=True) if marked else inline(lambda *_: None)
     )
 
     @inline
@@ -191,7 +189,7 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     @inline
     def needs_care(job: Job, padded: Lanes, has_nan: Lanes) -> Lanes:
         if not _watches_for_nan(variant):
-            return padded
+            return padded | variant.formula.holes.mask
         return has_nan | (peek(job.arrays.weights.unusual, blank.weights.unusual, np.int64(0)) != 0)
 
     def slabs(packet: Any, band: int, first: int, last: int) -> None:
@@ -205,7 +203,7 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
                     origin, padded = place_slab(job, corner, command)
                     # Once needed, care lasts: the windows may hold NaN from an earlier slab.
                     careful |= needs_care(job, padded, load_slab(job, origin))
-                elif weighted and careful:
+                elif marked and careful:
                     combine_carefully(job, corner, command, stores)
                 else:
                     combine(job, corner, command, stores)

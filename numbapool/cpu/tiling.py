@@ -29,14 +29,22 @@ def _lane_sizes(formula: Formula) -> list[int]:
     return [formula.work.itemsize] * (1 + (formula.elements.saved is not None))
 
 
+def lanes_in_register(formula: Formula) -> int:
+    """Return the lanes to a register. Sums wider than their terms take several for each load."""
+    return int(REGISTER_BYTES // min(_lane_sizes(formula)[0], max(4, formula.elements[0].size)))
+
+
+def registers_for(formula: Formula) -> int:
+    """Return how many registers the states of that many lanes take."""
+    return -(-lanes_in_register(formula) * sum(_lane_sizes(formula)) // REGISTER_BYTES)
+
+
 def choose_tile(task: Task) -> Tile:
     """Return the tile that covers a task's rows with the least work."""
     if not task.worth_specialising:
         return Tile(task.backward, 1, 4, per_register=4)
     inner, axis, columns = task.grid.inner, task.grid.width, task.result_shape[ALONG]
-    sizes = _lane_sizes(task.formula)
-    # Sums wider than their terms take several registers, to keep the loads whole.
-    per_register = REGISTER_BYTES // min(sizes[0], max(4, task.formula.elements[0].size))
+    sizes, per_register = _lane_sizes(task.formula), lanes_in_register(task.formula)
     most_lanes = per_register * max(
         2, int(_STRIP_SHARE * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
     )

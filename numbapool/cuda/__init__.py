@@ -1,20 +1,26 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cuda.copy import copy
-from numbapool.cuda.difference import prepare_difference
+from numbapool.cuda.bin_launch import prepare_bins
 from numbapool.cuda.driver import wait
 from numbapool.cuda.launch import prepare
+from numbapool.cuda.moves import copy, prepare_move
+from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.slab_launch import prepare_slabs
 from numbapool.cuda.tally import prepare_tally
-from numbapool.cuda.transfer import download, upload
+from numbapool.cuda.transfer import download, is_recording, upload
+from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
     "copy",
     "download",
+    "is_recording",
     "prepare",
-    "prepare_difference",
+    "prepare_bins",
+    "prepare_move",
+    "prepare_pairwise",
     "prepare_slabs",
     "prepare_tally",
+    "prepare_unpool",
     "upload",
     "wait",
 ]

@@ -20,7 +20,7 @@ class PairedExtreme(Extreme):
         return stored
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        paired = extreme_of_pairs(self.largest, self.source, a[0], b[0])
+        paired = extreme_of_pairs(self.largest, not self.holes.nan, self.source, a[0], b[0])
         if paired is not None:
             return (paired,)
         widened = [(self.source.decode(state[0]),) for state in (a, b)]
@@ -34,5 +34,6 @@ def for_gpu(task: Task, channels: int) -> Task:
     """Return a task with the same results, for tiles with this many channels."""
     formula = task.formula
     if type(formula) is Extreme and formula.source in (FLOAT16, BFLOAT16) and channels > 1:
-        return replace(task, formula=PairedExtreme(formula.source, formula.result, formula.largest))
+        paired = PairedExtreme(formula.source, formula.result, formula.largest, holes=formula.holes)
+        return replace(task, formula=paired)
     return task

@@ -41,6 +41,9 @@ class _Ptx(Emitter):
         text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
         return self.instruction(text, "=f,f,f", np.float32, a, b)
 
+    def number_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
+        return self.math("fmax" if largest else "fmin", a, b)
+
     def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
         if a.dtype != np.float32:
             return a / b
@@ -58,15 +61,12 @@ class _Ptx(Emitter):
         return self.instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", np.float16, floats)
 
 
-_PAIRED_EXTREMES = {
-    (True, FLOAT16): "max.NaN.f16x2 $0, $1, $2;",
-    (False, FLOAT16): "min.NaN.f16x2 $0, $1, $2;",
-    (True, BFLOAT16): "max.NaN.bf16x2 $0, $1, $2;",
-    (False, BFLOAT16): "min.NaN.bf16x2 $0, $1, $2;",
-}
+_PAIRS = {FLOAT16: "f16x2", BFLOAT16: "bf16x2"}
 
 
-def extreme_of_pairs(largest: bool, element: Element, a: Lanes, b: Lanes) -> Lanes | None:
+def extreme_of_pairs(
+    largest: bool, nan_wins: bool, element: Element, a: Lanes, b: Lanes
+) -> Lanes | None:
     """Take the extremes of stored halves two lanes at a time, or return None if the GPU cannot."""
     emitter = getattr(a, "emitter", None)
     if not isinstance(emitter, _Ptx) or emitter.capability < (8, 0):
@@ -74,7 +74,8 @@ def extreme_of_pairs(largest: bool, element: Element, a: Lanes, b: Lanes) -> Lan
     even = np.arange(0, len(a), 2)
     wide = [halves.view(np.uint16).astype(np.uint32) for halves in (a, b)]
     words = [bits[even] | bits[even + 1] << 16 for bits in wide]
-    best = emitter.instruction(_PAIRED_EXTREMES[largest, element], "=r,r,r", np.uint32, *words)
+    name = ".".join(["max" if largest else "min", *["NaN"] * nan_wins, _PAIRS[element]])
+    best = emitter.instruction(f"{name} $0, $1, $2;", "=r,r,r", np.uint32, *words)
     word, half = np.divmod(np.arange(len(a)), 2)
     return (best[word] >> (16 * half).astype(np.uint32)).astype(np.uint16).view(a.dtype)
 

@@ -7,6 +7,7 @@ their total size, up to `WIDEST_ACCESS`.
 
 from __future__ import annotations
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
 WIDEST_ACCESS = 16
 _GLOBAL_MEMORY, _SHARED_MEMORY = 1, 3
 _LANE = ir.IntType(32)
+_simulated_atomics = threading.Lock()
 
 
 def _words(dtype: np.dtype[Any], channels: int) -> ir.Type:
@@ -154,6 +156,19 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
         return
     starts, inside = (_scalars(array.emitter, one, places.count) for one in (places, wanted))
     store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
+
+
+def raise_to(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+    """Atomically replace a signed integer by each `wanted` lane that is larger."""
+    if not isinstance(array, Symbol):
+        with _simulated_atomics:
+            np.maximum.at(array, _checked(array, places[wanted]), values[wanted])
+        return
+    builder = array.emitter.builder
+    for lane in range(len(places)):
+        pointer, _ = _pointer(array, places[lane], values.dtype, 1)
+        with builder.if_then(wanted[lane].value):
+            builder.atomic_rmw("max", pointer, values[lane].value, "monotonic")
 
 
 class Access(NamedTuple):

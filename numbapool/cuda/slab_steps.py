@@ -7,15 +7,14 @@ and moves to and from shared memory in one instruction.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._formulas.base import State
+from numbapool._formulas.base import State, choose
 from numbapool._formulas.weighted import Weighted
-from numbapool._grid import Spot, offset_of, position_of
+from numbapool._grid import Spot, offset_of
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import (
     BLANK_COMMAND,
@@ -28,8 +27,8 @@ from numbapool._slabs.frame import (
 )
 from numbapool._trees import bind, refill
 from numbapool.cuda.columns import UNKNOWN_COLUMNS, Columns, column_length
-from numbapool.cuda.driver import WARP
 from numbapool.cuda.memory import Access, gather
+from numbapool.cuda.sweep import strip_of
 
 
 class Shares(NamedTuple):
@@ -102,17 +101,12 @@ class Steps:
         first = first.astype(self.variant.index).astype(np.int64)
         return [gather(job.arrays.program, self.variant.index, first + at) for at in range(count)]
 
-    def _position_of(self, number: Lanes, dividers: Sequence[Divider]) -> Sequence[Lanes]:
-        if self.variant.index == np.int32:
-            return split_up(number, dividers)
-        return position_of((0, *(divider.divisor for divider in dividers)), number)
-
     def open_job(self, addresses: Any, parameter: Lanes, numbers: Any) -> tuple[Job, Shares]:
         frame, shares = bind((self.variant.baked, UNKNOWN_SHARES), numbers, self.variant.index)
         return Job(refill(self.dtypes, iter(addresses)), parameter, frame), shares
 
     def find_tile(self, job: Job, shares: Shares, number: Lanes) -> Spot:
-        return job.frame.corner(self._position_of(number.astype(self.variant.index), shares.tiles))
+        return job.frame.corner(split_up(number.astype(self.variant.index), shares.tiles))
 
     def read_command(self, job: Job, step: Lanes) -> Command:
         return refill(BLANK_COMMAND, iter(self._words(job, step * COMMAND_WORDS, COMMAND_WORDS)))
@@ -147,9 +141,7 @@ class Steps:
         )
         pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
         padding = [gather(*pair, origin.plane * 0) for pair in pairs]
-        state = tuple(
-            np.where(inside[self.cell_of], *pair) for pair in zip(found, padding, strict=True)
-        )
+        state = choose(inside[self.cell_of], found, tuple(padding))
         wanted = self._along(columns, columns.pick(at)) < columns.side.slab
         self._write(
             job,
@@ -161,8 +153,7 @@ class Steps:
 
     def start_strip(self, number: Lanes) -> tuple[State, Lanes]:
         """Return empty states, and a thread's cells in a table. A warp takes consecutive ones."""
-        first = number // WARP * (WARP * len(self.cells)) + number % WARP
-        return self._empty(), first + WARP * self.cells
+        return self._empty(), strip_of(number, len(self.cells))
 
     def end_strip(self, job: Job, command: Command, cells: Lanes, state: State) -> None:
         self._write(job, command.target, cells, state)
@@ -175,7 +166,7 @@ class Steps:
         at = columns.first(number, self.variant.one_channel)
         spot = [corner.plane, *(first + one for first, one in zip(corner[1:], at, strict=True))]
         spot[4] = spot[4] * self.variant.group.neighbours
-        channel = self._position_of(frame.channel.position(spot), shares.channel)[1]
+        channel = split_up(frame.channel.position(spot), shares.channel)[1]
         cells = self._along(columns, offset_of(frame.slab_shape, at), columns.slab_pitch)
         return self._empty(), cells, channel * frame.channel_pitch
 

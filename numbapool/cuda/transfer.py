@@ -17,9 +17,12 @@ from numbapool.cuda.driver import api, checked, on_device
 _BYTE = np.dtype(np.uint8)
 
 
-def is_capturing(stream: int) -> bool:
+def is_recording(device: int, stream: int) -> bool:
     """Tell whether a stream's work is being recorded in a CUDA graph."""
-    return bool(stream and checked(api().cuStreamIsCapturing(stream)))
+    if not stream or device == SIMULATOR:
+        return False
+    with on_device(device):
+        return bool(checked(api().cuStreamIsCapturing(stream)))
 
 
 def _send(array: NDArray[Any], address: int, stream: Any) -> None:
@@ -33,10 +36,19 @@ def upload(array: NDArray[Any], address: int, device: int, stream: int) -> None:
     if device == SIMULATOR:
         host_array(address, array.size, array.dtype)[:] = array.ravel()
         return
+    if is_recording(device, stream):
+        raise TypeError("weights must be on the GPU while a CUDA graph is being captured")
     with on_device(device):
-        if is_capturing(stream):
-            raise TypeError("weights must be on the GPU while a CUDA graph is being captured")
         _send(array, address, stream)
+
+
+def clear(address: int, size: int, device: int, stream: int) -> None:
+    """Set some bytes of a GPU's memory to 0, after a stream's work."""
+    if device == SIMULATOR:
+        host_array(address, size, _BYTE)[:] = 0
+        return
+    with on_device(device):
+        checked(api().cuMemsetD8Async(address, 0, size, stream))
 
 
 def download(address: int, size: int, device: int, stream: int) -> NDArray[Any]:
@@ -92,8 +104,6 @@ class Resident:
 
     def addresses(self, stream: int) -> list[int]:
         """Return the arrays for a launch. Those that a CUDA graph may replay are kept for good."""
-        if stream and self._device != SIMULATOR:
-            with on_device(self._device):
-                if is_capturing(stream):
-                    self._release.detach()
+        if is_recording(self._device, stream):
+            self._release.detach()
         return self._addresses

@@ -1,11 +1,11 @@
-"""Subtracts one array from another on the CPU."""
+"""Combines two arrays element by element on the CPU."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbapool._formulas.difference import Difference
+from numbapool._formulas.pairwise import Pairwise
 from numbapool._lanes import Lanes
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for
@@ -13,12 +13,12 @@ from numbapool.cpu.memory import load, store
 from numbapool.cpu.threads import band_count
 
 
-def _lanes(formula: Difference) -> int:
+def _lanes(formula: Pairwise) -> int:
     return REGISTER_BYTES // formula.result.exact.itemsize
 
 
-def difference_kernel(formula: Difference) -> Callable[..., None]:
-    """Return the function that subtracts one band of elements."""
+def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
+    """Return the function that computes one band of elements."""
     lanes = _lanes(formula)
     inline = inliner_for(lanes)
 
@@ -28,27 +28,27 @@ def difference_kernel(formula: Difference) -> Callable[..., None]:
         return tuple(arrays), count
 
     @inline
-    def subtract(arrays: Any, count: Lanes, tile: Lanes) -> None:
+    def compute(arrays: Any, count: Lanes, tile: Lanes) -> None:
         a, b = (
             load(array, element.stored, count, tile * lanes, lanes)
             for array, element in zip(arrays[:2], formula.elements, strict=False)
         )
         store(arrays[2], count, tile * lanes, formula.of(a, b))
 
-    def difference(packet: Any, band: int, first: int, last: int) -> None:
-        """Subtract one register at a time. The result may replace either operand."""
+    def pairwise(packet: Any, band: int, first: int, last: int) -> None:
+        """Compute one register at a time. The result may replace either operand."""
         arrays, count = open_job(packet)
         for tile in range(first, last):
-            subtract(arrays, count, tile)
+            compute(arrays, count, tile)
 
-    return difference
+    return pairwise
 
 
-def prepare_difference(
-    formula: Difference, count: int, device: object = None
+def prepare_pairwise(
+    formula: Pairwise, count: int, device: object = None
 ) -> Callable[[Sequence[int], object], None]:
-    """Return a function that subtracts arrays of `count` elements at some addresses."""
+    """Return a function that combines arrays of `count` elements at some addresses."""
     tiles = -(-count // _lanes(formula))
     extents = [(count, element.stored) for element in formula.elements]
-    run = driver.launcher(difference_kernel, formula, tiles, 0.0, [count], extents)
+    run = driver.launcher(pairwise_kernel, formula, tiles, 0.0, [count], extents)
     return lambda addresses, stream: run(addresses, band_count(tiles, count))

@@ -1,0 +1,70 @@
+"""Formulas that take two arrays element by element, between or after the passes over windows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from numbapool._elements import Element
+from numbapool._formulas.missing import cleared, scaled
+from numbapool._lanes import Lanes
+
+
+@dataclass(frozen=True)
+class Pairwise(ABC):
+    """A result for each pair of elements."""
+
+    a: Element
+    b: Element
+    result: Element
+
+    @property
+    def elements(self) -> tuple[Element, Element, Element]:
+        """The element type of each array."""
+        return self.a, self.b, self.result
+
+    @abstractmethod
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        """Turn stored lanes into those to store."""
+
+
+@dataclass(frozen=True)
+class Difference(Pairwise):
+    """``a - b``. Integers saturate, which for bool is ``a & ~b``."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        result = self.result
+        a, b = self.a.decode(a).astype(result.exact), self.b.decode(b).astype(result.exact)
+        low, high = result.limits
+        if result.kind == "i":
+            a = np.minimum(np.maximum(a, np.maximum(b, 0) + low), np.minimum(b, 0) + high)
+        elif result.kind != "f":
+            a = np.maximum(a, b)
+        return result.encode(a - b)
+
+
+@dataclass(frozen=True)
+class Scaled(Pairwise):
+    """Gradients `a`, times the `Scales` of their windows."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        return self.result.encode(scaled(self.a.decode(a), b))
+
+
+@dataclass(frozen=True)
+class Cleared(Pairwise):
+    """`a`, but 0 where `b` says that a cell is missing."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        return cleared(a, self.b, b)
+
+
+@dataclass(frozen=True)
+class Fallback(Pairwise):
+    """`a`, but `b` where that is NaN."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        value = self.a.decode(a)
+        return np.where(value == value, a, b)

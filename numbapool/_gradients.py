@@ -1,0 +1,247 @@
+"""Each gradient of pooling as passes over arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numbapool import _checks
+from numbapool._arrays import read_array
+from numbapool._dispatch import Call
+from numbapool._elements import BOOL, ELEMENTS, UNSIGNED, Element
+from numbapool._formulas.base import NO_HOLES, BackwardArrays, ForwardArrays
+from numbapool._formulas.extreme import Extreme, Routed
+from numbapool._formulas.missing import Scales, SparseSpread
+from numbapool._formulas.norm import (
+    L2Gradient,
+    NormGradient,
+    PeakGradient,
+    PeakWinner,
+    SignGradient,
+    norm,
+    norm_work,
+)
+from numbapool._formulas.pairwise import Cleared, Scaled
+from numbapool._formulas.total import Total, float_work, spread
+from numbapool._geometry import Geometry
+from numbapool._holes import holes_of, read_cells
+from numbapool._labels import Labelling
+from numbapool._masks import is_masked
+from numbapool._operand import Operand
+from numbapool._passes import Mean, division, find_winners, power_of, result_element
+from numbapool._plans import Pass
+from numbapool._stencil import Stencil
+from numbapool._window import Window
+
+
+def read_grad(grad: Any) -> Operand:
+    """Describe the argument `grad`. A masked entry passes no gradient."""
+    operand = read_array(grad, "grad", masks="zero")
+    if operand.element.kind != "f":
+        raise TypeError(f"grad must have a floating dtype, not {operand.element}")
+    return operand
+
+
+def read_gradient(
+    grad: Any, x: Any, omit: bool, needs: str
+) -> tuple[dict[str, Operand], tuple[int, ...]]:
+    """Return `grad` and `x`, and the shape of `x`. `needs` says why a shape will not do for it."""
+    inputs = {"grad": read_grad(grad)}
+    if not isinstance(x, tuple):
+        inputs["x"] = read_cells(x, omit)
+        return inputs, inputs["x"].shape
+    if needs:
+        raise TypeError(
+            f"x must be the array itself, not a shape such as {_checks.show(x)}: {needs}"
+        )
+    return inputs, _checks.shape_of(x, "the shape x")
+
+
+def check_per_window(
+    window: Window, inputs: dict[str, Operand], x: Any, **saved: Any
+) -> dict[str, Operand]:
+    """Add what a forward pass saved to the inputs, and check that all but `x` fit the windows."""
+    inputs = inputs | {
+        name: read_array(array, name, masks="zero" if name == "y" else "refuse")
+        for name, array in saved.items()
+        if array is not None
+    }
+    for name, operand in inputs.items():
+        if name != "x" and operand.shape != window.result_shape:
+            raise ValueError(
+                f"{name} must have the shape {window.result_shape} that pooling {window.shape} "
+                f"gives, not {operand.shape}"
+                + ("; to give x's shape, use a tuple" if isinstance(x, list) else "")
+            )
+    return inputs
+
+
+def _backward_call(
+    grad: Any, x: Any, geometry: Geometry, omit: bool, out: Any, needs: str, **saved: Any
+) -> tuple[Call, dict[str, Operand]]:
+    inputs, shape = read_gradient(grad, x, omit, needs)
+    window = geometry.on(shape)
+    inputs = check_per_window(window, inputs, x, **saved)
+    return Call(window, inputs, out, shape, inputs["grad"].element), inputs
+
+
+def route(call: Call, grad: Operand, labels: Operand, labelling: Labelling) -> Any:
+    """Send each window's gradient to its winner, and return the caller's array."""
+    window, dx = call.window, call.target()
+    formula = Routed(grad.element, float_work(window.most_windows, grad.element), labels.element)
+    call.run(
+        Pass(formula, window, labelling=labelling),
+        BackwardArrays(call.dense(grad), labels, None, dx),
+    )
+    return call.gradient(dx)
+
+
+def extreme_backward(
+    largest: bool,
+    grad: Any,
+    x: Any,
+    geometry: Geometry,
+    omit: bool,
+    indices: Any,
+    offsets: Any,
+    out: Any,
+) -> Any:
+    """The gradient of max or min pooling. Winners that were not saved are found again."""
+    if indices is not None and offsets is not None:
+        raise ValueError("give indices or offsets, not both")
+    saved = indices is not None or offsets is not None
+    needs = "" if saved else "without saved winners, its values tell which cells won"
+    call, inputs = _backward_call(
+        grad, x, geometry, omit, out, needs, indices=indices, offsets=offsets
+    )
+    window = call.window
+    with call:
+        if saved:
+            labelling = Labelling("offsets" if indices is None else "indices", window)
+            labelling.check(inputs[labelling.name].element)
+            labels = call.dense_labels(inputs[labelling.name], labelling)
+        else:
+            labelling, source = Labelling.compact(window), call.dense(inputs["x"])
+            extreme = Extreme(source.element, source.element, largest, holes=holes_of(source, omit))
+            labels = find_winners(call, extreme, source, call.per_window(source.element), labelling)
+        return route(call, inputs["grad"], labels, labelling)
+
+
+def _summing(call: Call, shares: Element, dx: Element, work: Any) -> Pass | None:
+    """Return the pass that adds up each cell's shares in slabs, if that is faster than a walk.
+
+    Without a stride, the gradient of a window sum is a window sum of the divided gradients.
+    """
+    window = call.window.transposed
+    summing = window and Pass(Total(shares, dx, work, work, "none"), window)
+    return summing if summing and call.takes_slabs(summing) else None
+
+
+def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
+    window, element = call.window, grad.element
+    divisor, by, count_padding = division(window, mean)
+    formula = spread(element, window.most_windows, divisor, by)
+    work = formula.work
+    divided = element if divisor == "none" else ELEMENTS[work.name]
+    summing, shares = _summing(call, divided, element, work), grad
+    if not summing:
+        call.run(Pass(formula, window, by, count_padding), BackwardArrays(grad, None, None, dx))
+        return
+    if divisor != "none":
+        dividing = Total(element, divided, work, work, divisor)
+        shares = call.per_window(divided)
+        call.run(
+            Pass(dividing, window, by, count_padding, stencil=Stencil(reduced=True)),
+            ForwardArrays(grad, shares),
+        )
+    call.run(summing, ForwardArrays(shares, dx))
+
+
+def _spread_around_holes(
+    call: Call, mean: Mean | None, grad: Operand, marks: Operand, dx: Operand
+) -> None:
+    """Do as `_spread`. `marks` is a mask, or else the values, of which NaN is missing."""
+    window, element, scales = call.window, grad.element, None
+    work = spread(element, window.most_windows, "fixed", (mean and mean.divisor) or 1.0).work
+    if mean:
+        scales = call.per_window(ELEMENTS[work.name])
+        counting = mean.counting(Scales, window, marks.element, scales.element)
+        call.run(counting, ForwardArrays(marks, scales))
+    summing = _summing(call, (scales or grad).element, element, work)
+    if not summing:
+        formula = SparseSpread(element, work, marks.element, scales and scales.element)
+        call.run(Pass(formula, window), BackwardArrays(grad, scales, marks, dx))
+        return
+    if scales:
+        call.pairwise(Scaled, grad, scales, scales)
+    call.run(summing, ForwardArrays(scales or grad, dx))
+    call.pairwise(Cleared, dx, marks, dx)
+
+
+def total_backward(
+    mean: Mean | None, grad: Any, x: Any, geometry: Geometry, omit: bool, dtype: Any, out: Any
+) -> Any:
+    """The gradient of sum or mean pooling."""
+    result_element(dtype)
+    needs = "it tells which cells are missing" if omit or is_masked(grad) else ""
+    call, inputs = _backward_call(grad, x, geometry, omit, out, needs)
+    source = inputs.get("x")
+    holes = holes_of(source, omit) if source else NO_HOLES
+    sparse = mean.needs_counting(holes, omit) if mean else holes != NO_HOLES
+    with call:
+        grad, dx = call.dense(inputs["grad"]), call.target()
+        if sparse and source:
+            # Values of dtype bool would be taken for a mask.
+            values = source._replace(element=UNSIGNED[0]) if source.element is BOOL else source
+            _spread_around_holes(call, mean, grad, call.dense(source.mask or values), dx)
+        else:
+            _spread(call, mean, grad, dx)
+        return call.gradient(dx)
+
+
+def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: Any) -> Any:
+    """The gradient of Lp pooling."""
+    power, needs = power_of(p), "the gradient depends on its values"
+    call, inputs = _backward_call(grad, x, geometry, False, out, needs, y=y)
+    if "y" in inputs and inputs["y"].element.kind != "f":
+        raise TypeError(
+            f"y must be the floating result of lp_pool, not of dtype {inputs['y'].element}"
+        )
+    window, element = call.window, inputs["grad"].element
+    work = float_work(window.most_windows, element)
+    with call:
+        source, labelling, saved = inputs["x"], None, None
+        # A cell of 0 adds nothing to a norm, and gets no gradient.
+        source = call.dense(read_array(source.array, "x", masks="zero") if source.mask else source)
+        formula: SignGradient
+        if power == 1:
+            formula = SignGradient(element, work, source.element)
+        elif power == math.inf:
+            labelling, peak = Labelling.compact(window), Extreme(source.element, element, True)
+            saved = find_winners(
+                call, peak, source, call.per_window(element), labelling, kind=PeakWinner
+            )
+            formula = PeakGradient(element, work, labels=saved.element, source=source.element)
+        else:
+            saved = (
+                call.dense(inputs["y"]) if "y" in inputs else _norms(call, source, element, power)
+            )
+            work = norm_work(
+                window.most_windows, power, element, source.element, saved.element
+            ).stored
+            kind = L2Gradient if power == 2 else NormGradient
+            formula = kind(element, work, source.element, saved.element)
+        dx = call.target()
+        call.run(
+            Pass(formula, window, power, labelling=labelling),
+            BackwardArrays(call.dense(inputs["grad"]), saved, source, dx),
+        )
+        return call.gradient(dx)
+
+
+def _norms(call: Call, x: Operand, grad: Element, p: float) -> Operand:
+    """Compute the forward result again, without rounding it to a half."""
+    y = call.per_window(norm_work(1, p, grad, x.element))
+    formula = norm(x.element, y.element, call.window.most_cells, p)
+    call.run(Pass(formula, call.window, p), ForwardArrays(x, y))
+    return y

@@ -1,0 +1,72 @@
+"""NumPy's masked arrays: what a call makes of their masks, and how it returns one."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def is_masked(value: Any) -> bool:
+    """Tell whether a value is a masked array, without importing `numpy.ma`."""
+    return isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+
+
+def mask_error(
+    name: str, why: str = "but only the data and their gradient can have a mask"
+) -> TypeError:
+    """Return the error for a mask that would be lost."""
+    return TypeError(
+        f"{name} is a masked array, {why}; "
+        f"give the masked cells a value first, as {name}.filled(value) does"
+    )
+
+
+def refuse_nested_masks(value: Any, name: str) -> None:
+    """Raise if converting nested lists to an ndarray would drop a mask."""
+    if isinstance(value, list | tuple) and not {int, float, bool}.issuperset(map(type, value)):
+        for item in value:
+            if is_masked(item):
+                raise TypeError(
+                    f"{name} is a list with masked entries, whose masks would be lost; "
+                    f"pass np.ma.array({name})"
+                )
+            refuse_nested_masks(item, name)
+
+
+def check_out(out: Any, masked: bool) -> None:
+    """Refuse an `out` that is not masked just as the result is."""
+    if is_masked(out) != masked:
+        raise TypeError(
+            "out must be a masked array, to take the result's mask"
+            if masked
+            else "out is a masked array, but the result has no mask; pass out.data"
+        )
+    if masked and (out.hardmask or not (out.mask is np.ma.nomask or out.mask.flags.writeable)):
+        raise ValueError("out must have a mask that can be changed, not a hard or read-only one")
+
+
+def with_mask(data: NDArray[Any], mask: NDArray[np.bool_], source: Any) -> Any:
+    """Return a masked array. It has the fill value that `source` was given, if its dtype can."""
+    result = np.ma.MaskedArray(data, mask)
+    # A default fill value may not fit its own dtype, and bfloat16 has none.
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
+        given = source.view().fill_value
+        kept = np.array(given).astype(data.dtype)[()]
+        if given != np.ma.array(np.zeros(1, source.dtype)).fill_value and (
+            kept == given or (kept != kept and given != given)
+        ):
+            result.fill_value = kept
+    return result
+
+
+def set_mask(out: Any, mask: NDArray[np.bool_], source: Any) -> None:
+    """Give `out` a mask, without changing that of a `source` whose data it has left alone."""
+    if np.may_share_memory(out.mask, source.mask) and not np.may_share_memory(out, source):
+        out.unshare_mask()
+    if out.mask is np.ma.nomask:
+        out.mask = False
+    np.copyto(out.mask, mask)

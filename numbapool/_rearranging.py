@@ -1,0 +1,87 @@
+"""Each rearrangement as one move, which reads its input where it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from numbapool._arrays import read_array
+from numbapool._blocks import Blocking, Shape
+from numbapool._dispatch import Call
+from numbapool._geometry import remembered
+from numbapool._moves import Digit, Move, simplified
+from numbapool._operand import Operand, byte_span
+from numbapool._plans import prepared
+from numbapool._window import unpooled
+
+
+@lru_cache(maxsize=256)
+def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, size: int) -> Move:
+    """Describe a rearrangement, given the strides of its two arrays."""
+    stack, cuts = blocking.stack, blocking.cuts
+    padded = [
+        cut for cut in cuts if blocking.packed[cut.axis] * cut.block != blocking.spatial[cut.axis]
+    ]
+    places = math.prod(cut.block for cut in cuts)
+
+    def in_turn(of_spatial: int, of_packed: int) -> tuple[int, int]:
+        """Return a number for the source, and one for the target."""
+        return (of_spatial, of_packed) if packs else (of_packed, of_spatial)
+
+    def digit(length: int, axis: int, cells: int, packed_step: int) -> Digit:
+        """Make a digit that moves by some cells along an axis of the spatial array."""
+        guards = (cells * (cut.axis == axis) for cut in padded)
+        return Digit(length, (*in_turn(cells * spatial[axis], packed_step), *guards))
+
+    kept, place_step = blocking.spatial[stack], packed[stack]
+    if blocking.places_first:
+        digits, place_step = [digit(kept, stack, 1, place_step)], place_step * kept
+    else:
+        digits = [digit(kept, stack, 1, place_step * places)]
+    for axis, block, _ in cuts[::-1]:
+        digits.append(digit(blocking.packed[axis], axis, block, packed[axis]))
+        digits.append(digit(block, axis, 1, place_step))
+        place_step *= block
+    others = set(range(len(spatial))) - {stack, *(cut.axis for cut in cuts)}
+    digits += [digit(blocking.spatial[axis], axis, 1, packed[axis]) for axis in others]
+
+    (spatial_low, spatial_size), (packed_low, packed_size) = (
+        byte_span(blocking.spatial, spatial, size),
+        byte_span(blocking.packed, packed, size),
+    )
+    corner = -spatial_low - sum(cut.before * spatial[cut.axis] for cut in cuts)
+    return Move(
+        *simplified(digits, size, lead=0 if packs else 1),
+        starts=(*in_turn(corner, -packed_low), *(-cut.before for cut in padded)),
+        limits=(
+            *in_turn(spatial_size, packed_size),
+            *(blocking.spatial[cut.axis] for cut in padded),
+        ),
+        pads=packs,
+    )
+
+
+def rearrange(
+    packs: bool, array: Any, out: Any, parse: Callable[..., Blocking], *arguments: Any
+) -> Any:
+    """Move a spatial array into a packed one, or back."""
+    name = "x" if packs else "y"
+    source = read_array(array, name, masks="keep")
+    blocking = remembered(parse, packs, source.shape, *arguments)
+    shape = blocking.packed if packs else blocking.spatial
+    with Call(unpooled(shape), {name: source}, out, shape, source.element) as call:
+
+        def move(source: Operand, target: Operand) -> Operand:
+            if 0 not in shape:
+                spatial, packed = (source, target) if packs else (target, source)
+                task = _move_of(
+                    packs, blocking, spatial.strides, packed.strides, source.element.size
+                )
+                addresses = [one.byte_range()[0] for one in (source, target)]
+                prepared("move", source.device, task)(addresses, call.stream)
+            return target
+
+        mask = source.mask and move(source.mask, call.allocate(shape, source.mask.element))
+        return call.result(move(source, call.target())._replace(mask=mask))

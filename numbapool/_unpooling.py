@@ -1,0 +1,106 @@
+"""Max unpooling and its gradient as passes over arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numbapool import _checks
+from numbapool._arrays import read_array
+from numbapool._dispatch import Call, host_values
+from numbapool._elements import UINT64
+from numbapool._formulas.extreme import Furthest
+from numbapool._geometry import check_not_empty, named_axes
+from numbapool._gradients import read_grad
+from numbapool._layout import Shape
+from numbapool._operand import Operand
+from numbapool._placing import Placing
+from numbapool._plans import Pass, backend, plan, prepared
+from numbapool._window import unpooled, whole
+
+
+def _read_indices(indices: Any) -> Operand:
+    operand = read_array(indices, "indices")
+    if operand.element.kind not in "iu":
+        raise TypeError(f"indices must have an integer dtype, not {operand.element}")
+    return operand
+
+
+def _pooled(name: str, shape: Shape, indices: Shape, axes: Any, layout: Any) -> tuple[int, ...]:
+    """Return the pooled axes in ascending order, if `indices` suit the `shape` that was pooled."""
+    if len(indices) == 1 and axes is None and layout is None:
+        axes = 0
+    pooled = tuple(sorted(named_axes(len(indices), axes, layout, "unpooling")))
+    others = [axis for axis in range(len(indices)) if axis not in pooled]
+    if len(shape) != len(indices) or any(shape[axis] != indices[axis] for axis in others):
+        raise ValueError(
+            f"{name} must be the whole shape that was pooled, which differs from the shape "
+            f"{indices} of indices only along the axes {pooled}, not {shape}"
+        )
+    for axis in pooled:
+        check_not_empty(axis, min(shape[axis], indices[axis]))
+    return pooled
+
+
+def _check_range(call: Call, indices: Operand, cells: int) -> None:
+    """Find the index that is furthest out, in one pass, and refuse it if it names no cell."""
+    device = indices.device
+    if device is not None and backend(False).is_recording(device, call.stream):
+        return
+    formula, found = Furthest(indices.element, UINT64, True), call.temporary(1, UINT64.stored)
+    work = Pass(formula, whole(math.prod(indices.shape)))
+    plan(device, (0,), work)([indices.address, found.address, 0, 0], 0, call)
+    index = formula.index_of(int(host_values(found)[0]))
+    if not -1 <= index < cells:
+        raise ValueError(
+            f"indices must be from 0 to {cells - 1}, as the pooled axes have {cells} cells, "
+            f"or -1 for none, but one of them is {index}"
+        )
+
+
+def _unpool(
+    backward: bool,
+    inputs: dict[str, Operand],
+    shape: Shape,
+    pooled: tuple[int, ...],
+    out: Any,
+) -> Any:
+    source, indices = inputs.values()
+    result = indices.shape if backward else shape
+    call = Call(unpooled(result), inputs, out, result, source.element, like=source, together=pooled)
+    cells, entries = (math.prod(one[axis] for axis in pooled) for one in (shape, indices.shape))
+    with call:
+        source, indices, target = call.dense(source), call.dense(indices), call.target()
+        target = target._replace(mask=source.mask and call.allocate(result, source.mask.element))
+        if 0 in result:
+            return call.result(target)
+        _check_range(call, indices, cells)
+        inner = math.prod(shape[axis] for axis in call.axes_after(pooled[-1]))
+        outer = math.prod(shape) // (cells * inner)
+        for values, placed in (source, target), (source.mask, target.mask):
+            if values and placed:
+                task = Placing(
+                    backward, values.element.size, indices.element, outer, cells, entries, inner
+                )
+                dtype, launch = prepared("unpool", source.device, task)
+                marks = dtype and call.temporary(math.prod(shape), dtype)
+                arrays = values, indices, placed, marks
+                launch([array.address if array else 0 for array in arrays], call.stream)
+        return call.result(target)
+
+
+def forward(y: Any, indices: Any, shape: Any, axes: Any, layout: Any, out: Any) -> Any:
+    """Max unpooling."""
+    source, labels = read_array(y, "y", masks="keep"), _read_indices(indices)
+    if labels.shape != source.shape:
+        raise ValueError(f"indices must have the shape {source.shape} of y, not {labels.shape}")
+    shape = _checks.shape_of(shape, "shape")
+    pooled = _pooled("shape", shape, labels.shape, axes, layout)
+    return _unpool(False, {"y": source, "indices": labels}, shape, pooled, out)
+
+
+def backward(grad: Any, indices: Any, axes: Any, layout: Any, out: Any) -> Any:
+    """The gradient of max unpooling."""
+    source, labels = read_grad(grad), _read_indices(indices)
+    pooled = _pooled("the shape of grad", source.shape, labels.shape, axes, layout)
+    return _unpool(True, {"grad": source, "indices": labels}, source.shape, pooled, out)

@@ -1,0 +1,96 @@
+"""Plans and runs bin kernels on a GPU."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from numbapool._bins.task import BinTask, Share, Stage, cut_up
+from numbapool._divider import Divider
+from numbapool._grid import ceil_divide
+from numbapool._slabs.plan import StageLaunch
+from numbapool._trees import leaves
+from numbapool.cuda import driver
+from numbapool.cuda.bins import Layout, Teams, reduce_kernel, spread_kernel
+from numbapool.cuda.driver import WARP
+
+THREADS = 256
+#: The planes that a thread serves at once, forward and backward.
+_PLANES, _SPREAD_PLANES = 4, 8
+#: The loads that a thread has in flight, and the cells of a plane that it should at least get.
+_IN_FLIGHT, _MEMBER_CELLS = 16, 8
+#: Windows are cut up until a launch has this many threads, or one has this few cells.
+FULL_THREADS, PART_CELLS = 2**20, 64
+
+
+def _planes(task: BinTask, wanted: int) -> int:
+    enough = task.outer % wanted == 0 or task.outer >= 4 * wanted
+    return wanted if enough and task.task.worth_specialising else 1
+
+
+def _spreading(task: BinTask, device: int) -> tuple[Stage, StageLaunch]:
+    planes, whole = _planes(task, _SPREAD_PLANES), [side.longest for side in task.sides]
+    stage = Stage.of(task, whole, True, True, Share(planes, 1, 1, planes, None))
+    variant, extents = stage.variant, task.task.extents
+    source = driver.Source(
+        spread_kernel, variant, len(extents), variant.index, variant.number_count
+    )
+    run = driver.launcher(source, device, stage.items, task.task.parameter, stage.numbers, extents)
+    return stage, lambda addresses, weights, stream: run(addresses, stream)
+
+
+def _results(task: BinTask) -> int:
+    return int(task.outer * task.inner * math.prod(side.axis.windows for side in task.sides))
+
+
+def _reducing(
+    task: BinTask, part: Sequence[int], lifts: bool, finishes: bool, device: int
+) -> tuple[Stage, StageLaunch]:
+    parts = [ceil_divide(side.longest, cells) for side, cells in zip(task.sides, part, strict=True)]
+    _, rows, row = box = part if lifts else parts
+    chunks, grain = ceil_divide(task.inner, THREADS), min(WARP, THREADS)
+    channels = task.inner if chunks == 1 else ceil_divide(task.inner, chunks * grain) * grain
+    planes = _planes(task, _PLANES) if _results(task) * math.prod(box) >= FULL_THREADS else 1
+    teams = _results(task) // planes * (1 if finishes else math.prod(parts))
+    # A team that spans a warp reads whole lines. A larger one only makes up for having few.
+    most = (grain if teams * WARP >= FULL_THREADS // 4 else THREADS) // channels
+    members = max(1, min(row, most, ceil_divide(math.prod(box), _MEMBER_CELLS)))
+    if row <= most and rows >= _MEMBER_CELLS // 2:
+        members = row
+    layout = Layout(min(_IN_FLIGHT // planes, 8), members == row)
+    share = Share(planes, 1, channels, (layout.unrolled + 2) * THREADS, layout)
+    stage = Stage.of(task, part, lifts, finishes, share)
+
+    per_block = THREADS // (members * channels)
+    pitch, turns = per_block * channels | 1, ceil_divide(row, members * layout.unrolled)
+    own = Teams(stage.items, per_block, Divider.of(members), Divider.of(channels), turns, pitch)
+    states = ceil_divide(planes * members * pitch, 8) * 8
+    shared = [(states, one.dtype) for one in stage.variant.reduction.empty(1)]
+    *starts, size = itertools.accumulate((n * dtype.itemsize for n, dtype in shared), initial=0)
+    extents, numbers = [*stage.extents, *shared], [*stage.numbers, *leaves(own)]
+    run = driver.launcher(
+        driver.Source(
+            reduce_kernel, stage.variant, len(extents), stage.variant.index, len(numbers)
+        ),
+        device,
+        ceil_divide(stage.items, per_block),
+        task.task.parameter,
+        numbers,
+        extents,
+        driver.Team(ceil_divide(per_block * members * channels, WARP) * WARP, size, len(starts)),
+    )
+    return stage, lambda addresses, weights, stream: run([*addresses, *starts], stream)
+
+
+def prepare_bins(task: BinTask, device: int) -> list[tuple[Stage, StageLaunch]]:
+    """Plan a task, and return each launch with the function that runs it."""
+    if task.task.backward:
+        return [_spreading(task, device)]
+    whole = tuple(side.longest for side in task.sides)
+    team = max(1, min(whole[2], THREADS // task.inner))
+    wanted = min(FULL_THREADS // (_results(task) * team), math.prod(whole) // (team * PART_CELLS))
+    part = cut_up(task, wanted, min(THREADS, PART_CELLS)) if wanted > 2 else whole
+    if part == whole:
+        return [_reducing(task, part, True, True, device)]
+    return [_reducing(task, part, lifts, not lifts, device) for lifts in (True, False)]

@@ -1,0 +1,162 @@
+"""Moves on a GPU: copies between arrays of any strides, and rearranging into blocks and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool import _variant
+from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._grid import ceil_divide
+from numbapool._lanes import Lanes
+from numbapool._moves import Digit, Move, simplified, sums_at, within
+from numbapool._operand import Operand, byte_span
+from numbapool._trees import bind, leaves, unbaked
+from numbapool.cuda import driver
+from numbapool.cuda.memory import gather, scatter
+from numbapool.cuda.sweep import LANES, sweep_kernel
+
+_WIDEST_UNIT = 8
+
+
+class _Numbers(NamedTuple):
+    """A move in the units that are copied."""
+
+    #: For each digit but the first.
+    counts: tuple[Divider, ...]
+    steps: tuple[tuple[Lanes, ...], ...]
+    starts: tuple[Lanes, ...]
+    #: Of the guards.
+    limits: tuple[Lanes, ...]
+    #: The length of the digit that a thread's lanes share out, and how far apart they are in it.
+    length: Lanes
+    apart: Lanes
+
+
+class Kind(NamedTuple):
+    """What tells one move kernel from another."""
+
+    source: np.dtype[Any]
+    target: np.dtype[Any]
+    pads: bool
+    shifts: bool
+    #: The digit that a thread's lanes share out.
+    shared: int
+    #: None stands for a number that is passed at run time.
+    baked: _Numbers
+    index: np.dtype[Any]  # type: ignore[assignment]
+
+
+def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None]:
+    """Return the kernel for one kind of move.
+
+    Neighbouring threads take neighbouring elements. Each takes several, which differ
+    in only one digit, so that it works out where it is just once.
+    """
+
+    def move(arrays: Any, given: Any, item: Lanes) -> None:
+        numbers = bind(kind.baked, given, kind.index)
+        digits = split_up(item.astype(kind.index), numbers.counts)
+        further = np.arange(LANES, dtype=kind.index) * numbers.apart
+        exists = digits[kind.shared] + further < numbers.length
+        firsts = sums_at(numbers.starts, numbers.steps, digits)
+        source, target, *rest = sums_at(firsts, [numbers.steps[kind.shared]], [further])
+        inside = exists if kind.shifts else exists & within(rest, numbers.limits)
+        values = gather(arrays[0], kind.source, source, inside).astype(kind.target)
+        if kind.shifts:
+            values = np.where(values < 0, values, values + rest[0])
+        scatter(arrays[1], target, values, exists if kind.pads else inside)
+
+    return sweep_kernel(move, capability)
+
+
+def _shared_digit(digits: Sequence[Digit]) -> int:
+    """Choose the slowest digit that leaves few lanes idle, or else the longest."""
+    lengths = [digit.length for digit in digits]
+    fitting = (at for at, length in enumerate(lengths) if 4 * (-length % LANES) <= length)
+    return next(fitting, lengths.index(max(lengths)))
+
+
+def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
+    if move.shifts:
+        dtypes, digits = move.shifts, list(move.digits)
+    else:  # Runs move in the widest pieces that all of them are aligned to.
+        steps = (step for digit in move.digits for step in digit.steps[:2])
+        unit = math.gcd(alignment, move.run, *move.starts[:2], *steps)
+        dtypes = (np.dtype(f"u{unit}"),) * 2
+        digits = [*move.digits, Digit(move.run // unit, (unit, unit, *[0] * len(move.starts[2:])))]
+
+    def in_units(sums: tuple[int, ...]) -> tuple[int, ...]:
+        return sums[0] // dtypes[0].itemsize, sums[1] // dtypes[1].itemsize, *sums[2:]
+
+    digits = [one for one in digits if one.length > 1] or [Digit(1, (0,) * len(move.starts))]
+    shared, counts = _shared_digit(digits), [digit.length for digit in digits]
+    counts[shared] = ceil_divide(counts[shared], LANES)
+    starts, limits = in_units(move.starts), in_units(move.limits)
+    numbers = _Numbers(
+        tuple(map(Divider.of, counts[1:])),
+        tuple(in_units(digit.steps) for digit in digits),
+        starts,
+        limits[2:],
+        digits[shared].length,
+        counts[shared],
+    )
+    baked = _Numbers(
+        (UNKNOWN_DIVIDER,) * len(numbers.counts),
+        # Most digits leave a guard alone.
+        tuple((None, None, *(None if step else 0 for step in own[2:])) for own in numbers.steps),
+        (None,) * len(starts),
+        (None,) * len(numbers.limits),
+        None,
+        None,
+    )
+    ends = [digit.length + LANES * (at == shared) for at, digit in enumerate(digits)]
+    sizes = [tuple(map(abs, own)) for own in numbers.steps]
+    largest = max(math.prod(ends), *sums_at(map(abs, starts), sizes, ends))
+    index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
+    kind = Kind(*dtypes, move.pads, bool(move.shifts), shared, baked, index)
+    return driver.launcher(
+        driver.Source(move_kernel, kind, 2, index, leaves(baked).count(None)),
+        device,
+        math.prod(counts),
+        0.0,
+        unbaked(baked, numbers),
+        list(zip(limits, dtypes, strict=False)),
+    )
+
+
+def prepare_move(move: Move, device: int) -> driver.Launch:
+    """Return a function that moves between the arrays whose lowest addresses it is given."""
+
+    @cache
+    def launcher(alignment: int) -> driver.Launch:
+        return _launcher(move, device, alignment)
+
+    return lambda addresses, stream: launcher(math.gcd(_WIDEST_UNIT, *addresses))(addresses, stream)
+
+
+prepared_copy = lru_cache(maxsize=256)(prepare_move)
+
+
+def copy(source: Operand, target: Operand, stream: int, shift: Sequence[int] | None = None) -> None:
+    """Copy an array to one of the same shape that does not overlap it.
+
+    With `shift`, one weight per axis, the arrays hold indices: the weighted sum
+    of its own coordinates is added to each one that is not negative.
+    """
+    pair, shifts = (source, target), [] if shift is None else [shift]
+    digits = map(Digit, source.shape, zip(source.strides, target.strides, *shifts, strict=True))
+    lows, sizes = zip(
+        *(byte_span(one.shape, one.strides, one.element.size) for one in pair), strict=True
+    )
+    move = Move(
+        *simplified(digits, 0 if shifts else source.element.size, lead=1),
+        starts=(*(-low for low in lows), *[0] * len(shifts)),
+        limits=sizes,
+        shifts=(source.element.stored, target.element.stored) if shifts else None,
+    )
+    prepared_copy(move, source.device)([one.byte_range()[0] for one in pair], stream)

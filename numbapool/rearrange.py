@@ -1,0 +1,120 @@
+"""Space-to-batch, space-to-depth, and their inverses, which are also their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbapool import _blocks, _checks
+from numbapool._geometry import PerAxis
+from numbapool._rearranging import rearrange
+from numbapool.pooling import Array
+
+
+def space_to_batch(
+    x: Array,
+    block: PerAxis,
+    padding: PerAxis | Sequence[PerAxis] = 0,
+    *,
+    axes: PerAxis | None = None,
+    layout: str | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Pad with zeros, cut into blocks, and make a batch item of each place within a block.
+
+    The batch is axis 0. Item ``b * N + n`` of the result holds place ``b`` of
+    item ``n``, with places in the C order of the array's axes.
+
+    Parameters
+    ----------
+    x, out
+        As for `max_pool`.
+    block
+        One length, or one for each of the axes. It must divide the padded length.
+    padding
+        One number, or a number or a ``(before, after)`` pair for each of the axes.
+        `block_padding` gives the least that will do.
+    axes, layout
+        The axes to cut, as ``axes=(2, 3)`` or as ``layout="NCHW"``. One is required.
+
+    Examples
+    --------
+    >>> space_to_batch([[1, 2, 3, 4, 5]], 2, (0, 1), axes=1)
+    array([[1, 3, 5],
+           [2, 4, 0]])
+    """
+    return rearrange(True, x, out, _blocks.batch_blocking, block, padding, axes, layout)
+
+
+def batch_to_space(
+    y: Array,
+    block: PerAxis,
+    crops: PerAxis | Sequence[PerAxis] = 0,
+    *,
+    axes: PerAxis | None = None,
+    layout: str | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Undo `space_to_batch`, given its padding as `crops`.
+
+    Examples
+    --------
+    >>> batch_to_space([[1, 3, 5], [2, 4, 0]], 2, (0, 1), axes=1)
+    array([[1, 2, 3, 4, 5]])
+    """
+    return rearrange(False, y, out, _blocks.batch_blocking, block, crops, axes, layout)
+
+
+def block_padding(
+    shape: Sequence[int],
+    block: PerAxis,
+    *,
+    axes: PerAxis | None = None,
+    layout: str | None = None,
+) -> tuple[tuple[int, int], ...]:
+    """Return a ``(before, after)`` pair for each of the axes, with which `block` divides it.
+
+    It serves as `padding` for `space_to_batch`, and as `crops` for `batch_to_space`.
+    All of it comes after.
+
+    Examples
+    --------
+    >>> block_padding((8, 3, 30, 31), 4, layout="NCHW")
+    ((0, 2), (0, 1))
+    """
+    return _blocks.padding_for(_checks.shape_of(shape, "shape"), block, axes, layout)
+
+
+def space_to_depth(
+    x: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
+) -> Array:
+    """Cut into blocks, and make channels of the places within a block.
+
+    Parameters
+    ----------
+    x, out
+        As for `max_pool`.
+    block
+        One length, or one for each of the layout's D, H, W and L. It must divide that axis.
+    layout
+        Such as ``"NCHW"`` or ``"HWC"``. It must have a C.
+    order
+        Where place ``b`` of channel ``c`` goes, with ``B`` places and ``C`` channels:
+        to ``b * C + c`` under ``"dcr"``, as in TensorFlow, or to ``c * B + b`` under
+        ``"crd"``, as in PyTorch's ``pixel_unshuffle``.
+
+    Examples
+    --------
+    >>> space_to_depth([[1, 2, 3, 4], [5, 6, 7, 8]], 2, layout="CL")
+    array([[1, 3],
+           [5, 7],
+           [2, 4],
+           [6, 8]])
+    """
+    return rearrange(True, x, out, _blocks.depth_blocking, block, layout, order)
+
+
+def depth_to_space(
+    y: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
+) -> Array:
+    """Undo `space_to_depth`. With ``order="crd"`` it is PyTorch's ``pixel_shuffle``."""
+    return rearrange(False, y, out, _blocks.depth_blocking, block, layout, order)

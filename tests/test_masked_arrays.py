@@ -1,0 +1,137 @@
+"""Masked arrays as readers of rasters return them: what comes back, and what is refused."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy import nan
+from numpy.testing import assert_allclose, assert_array_equal
+
+import numbapool
+from tests import checks, reference, strategies
+from tests.backends import BACKENDS, kernels
+from tests.strategies import examples
+
+
+def raster(dtype=np.int16):
+    return np.ma.array([2, 99, 4, 6, 99, 99], dtype, mask=[0, 1, 0, 0, 1, 1], fill_value=99)
+
+
+def test_the_mask_is_not_dropped():
+    y = numbapool.avg_pool(raster(), 2)
+    assert (y.tolist(), y.dtype, y.fill_value) == ([2, 5, None], np.float64, 99)
+    assert numbapool.sum_pool(raster(), 2).tolist() == [2, 10, None]
+    assert numbapool.avg_pool(raster(), 2, min_count=2).tolist() == [None, 5, None]
+
+
+@pytest.mark.parametrize("dtype", strategies.DTYPES, ids=str)
+def test_every_dtype(dtype):
+    x = np.ma.array(np.array([0, 1, 1, 0, 1, 1]).astype(dtype), mask=raster().mask)
+    y = numbapool.max_pool(x, 2)
+    assert (y.dtype, y.mask.tolist(), y.data[:2].tolist()) == (dtype, [False, False, True], [0, 1])
+
+
+def test_a_masked_cell_loses_a_tie_with_the_lowest_value():
+    x = np.ma.array(np.uint8([0, 0, 7, 7]), mask=[1, 0, 1, 1])
+    y, indices = numbapool.max_pool(x, 2, return_indices=True)
+    assert (y.tolist(), type(indices), indices.tolist()) == ([0, None], np.ndarray, [1, -1])
+
+
+def test_nan_is_data_unless_it_is_omitted_too():
+    x = np.ma.array([nan, 1, nan, 1, 2, nan], mask=[0, 0, 0, 1, 0, 1])
+    assert_array_equal(numbapool.max_pool(x, 2).filled(-1), [nan, nan, 2])
+    assert numbapool.max_pool(x, 2, nan_policy="omit").tolist() == [1, None, 2]
+    assert x.mask.tolist() == [0, 0, 0, 1, 0, 1]
+
+
+def test_however_the_array_was_made():
+    class Variable:
+        def __array__(self, dtype=None, copy=None):
+            return raster()
+
+    for x in raster(">i2"), Variable(), raster().repeat(2)[::2], raster()[::-1].copy()[::-1]:
+        y = numbapool.max_pool(x, 2)
+        assert (y.tolist(), y.dtype, y.fill_value) == ([2, 6, None], np.int16, 99)
+    unmarked = numbapool.max_pool(np.ma.array(np.int16([1, 2])), 2)
+    assert (type(unmarked), unmarked.tolist()) == (np.ma.MaskedArray, [2])
+    columns = np.ma.array(np.asfortranarray([raster().data] * 2), mask=[raster().mask] * 2)
+    y = numbapool.max_pool(columns, 2, axes=1)
+    assert (y.tolist(), y.flags.f_contiguous) == ([[2, 6, None]] * 2, True)
+
+
+def test_a_fill_value_is_kept_only_if_it_was_given_and_fits():
+    default = np.ma.array([1.0]).fill_value
+    assert numbapool.avg_pool(np.ma.array(np.int16([1, 2])), 2).fill_value == default
+    x = np.ma.array([1.0, 2.0], fill_value=-9999)
+    assert (
+        numbapool.avg_pool(x, 2, dtype=np.uint8).fill_value == np.ma.array(np.uint8([1])).fill_value
+    )
+    assert np.isnan(numbapool.max_pool(np.ma.array([1.0, 2.0], fill_value=nan), 2).fill_value)
+
+
+@examples(0.15)
+@given(strategies.adaptive_cases(strategies.affordable(BACKENDS["cpu"], np.int16)))
+def test_adaptive_pooling(case):
+    holes = reference.Holes(mask=np.random.default_rng(0).random(case[0].shape) < 0.6)
+    with kernels():
+        checks.check_total(BACKENDS["cpu"], *case, mean=True, holes=holes)
+        checks.check_extreme(BACKENDS["cpu"], *case, True, "indices", holes)
+
+
+@pytest.mark.parametrize("p", [2, np.inf])
+def test_lp_pooling(p):
+    x = np.ma.array([3, nan, 3, -4, 9, 9], mask=raster().mask)
+    y = numbapool.lp_pool(x, 2, p=p)
+    assert y.tolist() == [3, 5 if p == 2 else 4, None]
+    dx = numbapool.lp_pool_backward(np.ones_like(y), x, 2, p=p, y=y)
+    assert_array_equal(dx.mask, x.mask)
+    assert_allclose(dx.data, [1, 0, 0.6, -0.8, 0, 0] if p == 2 else [1, 0, 0, -1, 0, 0])
+
+
+def test_a_masked_gradient_passes_nothing():
+    grad = np.ma.array([nan, 4, 8], mask=[1, 0, 0])
+    dx = numbapool.avg_pool_backward(grad, raster(), 2)
+    assert (dx.tolist(), dx.data.tolist()) == ([0, None, 2, 2, None, None], [0, 0, 2, 2, 0, 0])
+    assert not np.shares_memory(dx.mask, grad.mask)
+
+
+def test_a_mask_moves_with_its_cells():
+    y = numbapool.space_to_batch(raster()[None], 2, 1, axes=1)
+    assert y.tolist() == [[0, None, 6, None], [2, 4, None, 0]]
+    assert numbapool.batch_to_space(y, 2, 1, axes=1).tolist() == [raster().tolist()]
+    spread = numbapool.max_unpool(raster()[:2], [2, 0], (3,))
+    assert spread.tolist() == [None, 0, 2]
+
+
+def test_out_takes_the_mask():
+    for out in np.ma.zeros(3, np.int16), np.ma.masked_all(6, np.int16)[::2]:
+        assert numbapool.max_pool(raster(), 2, out=out) is out
+        assert out.tolist() == [2, 6, None]
+    x = raster()
+    assert numbapool.dilate(x, size=3, out=x).tolist() == [2, 4, 6, 6, 6, None]
+
+
+def test_out_does_not_change_a_mask_that_it_shares_with_x():
+    x = raster()
+    out = np.ma.array(np.zeros(6, np.int16), mask=x.mask)
+    assert numbapool.dilate(x, size=3, out=out).tolist() == [2, 4, 6, 6, 6, None]
+    assert x.tolist() == raster().tolist()
+
+
+@pytest.mark.parametrize(
+    ("x", "out", "error", "message"),
+    [
+        (raster(), np.zeros(3, np.int16), TypeError, "out must be a masked array"),
+        (raster().data, raster()[:3], TypeError, "out is a masked array, but the result has no"),
+        (raster(), raster()[:3].harden_mask(), ValueError, "a mask that can be changed"),
+        (
+            [raster(), raster()],
+            None,
+            TypeError,
+            r"x is a list with masked entries.*np.ma.array\(x\)",
+        ),
+        ([2.0, np.ma.masked], None, TypeError, "x is a list with masked entries"),
+    ],
+)
+def test_a_mask_that_would_be_lost_is_an_error(x, out, error, message):
+    with pytest.raises(error, match=message):
+        numbapool.max_pool(x, 2, out=out)

@@ -1,0 +1,128 @@
+"""Max unpooling and its gradient."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import numbapool
+from tests import checks, strategies
+from tests.backends import BACKENDS, Simulator, kernels
+from tests.strategies import affordable, examples
+
+
+def owners(indices, shape, axes):
+    """Map each cell that is named to the last entry that names it."""
+    axes, found = sorted(axes), {}
+    for entry in np.ndindex(indices.shape):
+        if indices[entry] != -1:
+            cell = np.array(entry)
+            cell[axes] = np.unravel_index(int(indices[entry]), [shape[axis] for axis in axes])
+            found[tuple(cell)] = entry
+    return found
+
+
+def test_against_plain_loops(backend):
+    @examples(0.4)
+    @given(st.data())
+    def run(data):
+        rank = data.draw(st.integers(1, 5))
+        axes = data.draw(st.permutations(range(rank)))[: data.draw(st.integers(1, rank))]
+        pooled = [data.draw(st.integers(1, 3 if rank > 3 else 7)) for _ in range(rank)]
+        shape = [
+            data.draw(st.integers(1, 4)) if axis in axes else n for axis, n in enumerate(pooled)
+        ]
+        y = data.draw(strategies.arrays(tuple(pooled), affordable(backend)))
+        grad = data.draw(strategies.arrays(tuple(shape), st.just(np.float32)))
+        kinds = [np.int64, np.int16, np.uint64] if isinstance(backend, Simulator) else [np.int64]
+        dtype, rng = np.dtype(data.draw(st.sampled_from(kinds))), np.random.default_rng(y.size)
+        indices = rng.integers(
+            -(dtype.kind == "i"), math.prod(shape[axis] for axis in axes), pooled
+        )
+        indices = strategies.in_memory_order(
+            indices.astype(dtype), data.draw(st.permutations(range(rank)))
+        )
+
+        x, dy = np.zeros(shape, y.dtype), np.zeros(pooled, grad.dtype)
+        for cell, entry in owners(indices, shape, axes).items():
+            x[cell], dy[entry] = y[entry], grad[cell]
+        with kernels(wide=data.draw(st.booleans())):
+            checks.assert_same(backend.max_unpool(y, indices, shape, axes=axes), x)
+            checks.assert_same(backend.max_unpool_backward(grad, indices, axes=axes), dy)
+
+    run()
+
+
+@pytest.mark.parametrize("index", [4, -2, 2**40, -(2**63), 2**63 - 1])
+def test_an_index_out_of_range_is_named_and_nothing_is_written(backend, index):
+    y, indices, out = (
+        np.float32([7, 8]),
+        np.array([1, index]),
+        backend.put(np.full(4, 9, np.float32)),
+    )
+    with pytest.raises(ValueError, match=f"from 0 to 3.* one of them is {index}$"):
+        numbapool.max_unpool(backend.put(y), backend.put(indices), (4,), out=out)
+    assert_array_equal(backend.get(out), [9] * 4)
+    with pytest.raises(ValueError, match=f"one of them is {index}$"):
+        backend.max_unpool_backward(np.ones(4, np.float32), indices)
+
+
+def test_the_top_unsigned_index_is_not_minus_one(backend):
+    with pytest.raises(ValueError, match=f"one of them is {2**64 - 1}"):
+        backend.max_unpool(np.float32([7]), np.uint64([2**64 - 1]), (4,))
+
+
+def test_a_repeated_index_is_counted_once(backend):
+    x = np.float32([1, 9, 2])
+    y, indices = backend.max_pool(x, 2, 1, return_indices=True)
+    assert_array_equal(backend.max_unpool(y, indices, x.shape), [0, 9, 0])
+    dy = backend.max_unpool_backward(np.ones_like(x), indices)
+    assert_array_equal(backend.max_pool_backward(dy, x, 2, 1), [0, 1, 0])
+
+
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_million_collisions_give_the_same_every_time(name):
+    indices, y = np.random.default_rng(0).integers(0, 50, 10**6), np.arange(10**6, dtype=np.float32)
+    last = np.zeros(10**6, np.float32)
+    np.maximum.at(last, indices, y)
+    for _ in range(5):
+        assert_array_equal(BACKENDS[name].max_unpool(y, indices, last.shape), last)
+        dy = BACKENDS[name].max_unpool_backward(np.ones_like(y), indices)
+        assert_array_equal(np.flatnonzero(dy), np.sort(last[:50]))
+
+
+def test_channels_last_stays_so(backend):
+    x = strategies.in_memory_order(
+        np.random.default_rng(0).random((2, 3, 4, 4), np.float32), (0, 2, 3, 1)
+    )
+    y, indices = backend.max_pool(x, 2, layout="NCHW", return_indices=True)
+    spread = backend.max_unpool(y, indices, x.shape, layout="NCHW")
+    assert spread.strides == x.strides
+    assert_array_equal(spread, np.where(x == y.repeat(2, 2).repeat(2, 3), x, 0))
+
+
+def test_an_empty_batch(backend):
+    y, indices = np.zeros((0, 2), np.float32), np.zeros((0, 2), np.int64)
+    assert backend.max_unpool(y, indices, (0, 4), axes=1).shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({"axes": None}, ValueError, "needs axes= or layout="),
+        ({"shape": (4,)}, ValueError, "shape must be the whole shape"),
+        ({"shape": (3, 4)}, ValueError, r"only along the axes \(1,\), not \(3, 4\)"),
+        ({"shape": (2, 0)}, ValueError, "axis 1 is empty"),
+        ({"shape": 4}, TypeError, "shape must be a tuple"),
+        ({"indices": np.zeros((2, 2))}, TypeError, "indices must have an integer dtype"),
+        ({"indices": np.zeros((2, 3), int)}, ValueError, r"indices must have the shape \(2, 2\)"),
+        ({"indices": np.ma.zeros((2, 2), int)}, TypeError, "indices is a masked array"),
+    ],
+)
+def test_wrong_arguments(keywords, error, message):
+    right = {"indices": np.zeros((2, 2), int), "shape": (2, 4), "axes": 1}
+    with pytest.raises(error, match=message):
+        numbapool.max_unpool(np.ones((2, 2)), **right | keywords)
