@@ -7,6 +7,7 @@ import numpy as np
 
 from tests import morphology_reference, reference
 from tests.reference import NO_HOLES
+from tests.strategies import in_memory_order
 
 
 def unmasked(actual, expected, mask):
@@ -218,3 +219,19 @@ def check_morphology_gradients(backend, x, element, grad, largest, saved, holes=
     if dw is not None:
         found = getattr(backend, f"{name}_backward_weights")(*arguments, **keywords)
         assert_close(found, dw, grad.dtype, grad.size * 2.0**-52 * abs(w_scale))
+
+
+def check_batches(backend, x, axes, block, padding, order=None):
+    """The way back starts from another memory `order`, if one is given."""
+    y = backend.space_to_batch(x, block, padding, axes=axes)
+    assert_same(y, reference.packed(x, axes, block, padding, 0, True))
+    y = y if order is None else in_memory_order(y, order)
+    assert_same(backend.batch_to_space(y, block, padding, axes=axes), x)
+
+
+def check_unpooling(backend, y, indices, grad, axes):
+    x, dy = np.zeros(grad.shape, y.dtype), np.zeros(y.shape, grad.dtype)
+    for cell, entry in reference.owners(indices, grad.shape, axes).items():
+        x[cell], dy[entry] = y[entry], grad[cell]
+    assert_same(backend.max_unpool(y, indices, grad.shape, axes=axes), x)
+    assert_same(backend.max_unpool_backward(grad, indices, axes=axes), dy)

@@ -1,59 +1,38 @@
-"""Compiles every kind of CUDA kernel without a GPU. It needs a process without the simulator."""
+"""Compiles CUDA kernels without a GPU: the simulator accepts code that the compiler refuses."""
 
+import copyreg
+import pickle
+import re
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import numpy as np
+import pytest
 from numba import cuda
 
-from numbapool import _plans
-from numbapool import cuda as cuda_backend
-from numbapool._operand import SIMULATOR
+from numbapool._elements import ELEMENTS, Element
 from numbapool.cuda import driver
-from numbapool.cuda.copy import Copy, copy_source
-from tests import backends, variants
+from tests.backends import run_python
 
 
-def _sources():
-    """Run the cases on the CPU, and note the kernels that each task would get on a GPU."""
-    sources, on_host = [], _plans.backend(True)
-
-    def note(source, *_):
-        sources.append(source)
-        return lambda *_: None
-
-    def both(name):
-        def prepare(*task):
-            launches = getattr(cuda_backend, name)(*task[:-1], SIMULATOR)
-            # Some kernels are chosen only at a launch, by how the arrays are aligned.
-            if name == "prepare":
-                launches([16], 0)
-            elif name == "prepare_slabs":
-                for stage, launch in launches:
-                    launch([1 if stage.variant.formula.source.name == "uint8" else 16], 0, 0)
-            return getattr(on_host, name)(*task)
-
-        return prepare
-
-    noting = {name: both(name) for name in on_host.__all__ if name.startswith("prepare")}
-    with (
-        mock.patch.object(_plans, "backend", return_value=SimpleNamespace(**noting)),
-        mock.patch.object(driver, "launcher", note),
-    ):
-        for case in variants.CASES + variants.SLAB_CASES:
-            case(backends.Backend())
-    copies = [
-        Copy(np.dtype(f"u{size}"), np.dtype(f"u{size}"), size, False) for size in (1, 2, 4, 8)
-    ]
-    copies.append(Copy(np.dtype(np.int16), np.dtype(np.int64), 3, True))
-    return dict.fromkeys(sources + list(map(copy_source, copies)))
+def _element(name):
+    return ELEMENTS[name]
 
 
-def compile_all():
+# Element types are compared by identity, which pickling must keep.
+copyreg.pickle(Element, lambda element: (_element, (element.name,)))
+
+
+def compile_saved(path):
     """Return how many kernels were compiled. GPUs before 8.0 find extremes differently."""
-    sources = _sources()
+    sources = pickle.loads(Path(path).read_bytes())
+    older = {
+        repr(one.identity.formula): one
+        for one in sources
+        if re.search("=(Paired)?Extreme", repr(one))
+    }
     for source, capability in [(one, (8, 0)) for one in sources] + [
-        (one, (7, 5)) for one in sources if "formula=Extreme" in repr(one) or "Paired" in repr(one)
+        (one, (7, 5)) for one in older.values()
     ]:
         device = SimpleNamespace(compute_capability=capability)
         with (
@@ -66,6 +45,19 @@ def compile_all():
                 cc=capability,
                 launch_bounds=source.launch_bounds,
             )
-        assert "st.global" in ptx, source
-        assert "atom." not in ptx, source
+        # Only a maximum of integers is the same in any order.
+        atomics = set(re.findall(r"\b(?:atom|red)\.\S+", ptx))
+        assert all(re.search(r"\.max\.s(32|64)$", one) for one in atomics), source
+        assert atomics or "st.global" in ptx, source
     return len(sources)
+
+
+def assert_compiles(sources, folder):
+    """Compile what the simulator ran, in a process without it. A real GPU has done so already."""
+    if not driver.SIMULATED:
+        return
+    pytest.importorskip("numba_cuda")
+    distinct, path = list(dict.fromkeys(sources)), folder / "sources.pickle"
+    path.write_bytes(pickle.dumps(distinct))
+    done = run_python(f"from tests import ptx; print(ptx.compile_saved({str(path)!r}))")
+    assert int(done.stdout) == len(distinct) > 0

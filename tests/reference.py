@@ -288,3 +288,37 @@ def norm_backward(grad, x, geometry, p):
     with localcontext(_PRECISE), np.errstate(invalid="ignore"):
         sizes, signs = _scatter(grad, x.shape, geometry, slopes), np.sign(values.astype(np.float64))
         return np.where((sizes == 0) | (signs == 0), 0, sizes * signs)
+
+
+def packed(x, axes, block, padding, stack, places_first):
+    """Move the cells one at a time."""
+    cuts, lengths, places = (
+        sorted(zip(axes, block, padding, strict=True)),
+        list(x.shape),
+        math.prod(block),
+    )
+    for axis, size, pair in cuts:
+        lengths[axis] = (x.shape[axis] + sum(pair)) // size
+    lengths[stack] *= places
+    y = np.zeros(lengths, x.dtype)
+    for cell in np.ndindex(x.shape):
+        there, place = list(cell), 0
+        for axis, size, (before, _) in cuts:
+            there[axis], within = divmod(cell[axis] + before, size)
+            place = place * size + within
+        there[stack] = (
+            place * x.shape[stack] + cell[stack] if places_first else cell[stack] * places + place
+        )
+        y[tuple(there)] = x[cell]
+    return y
+
+
+def owners(indices, shape, axes):
+    """Map each cell that is named to the last entry that names it."""
+    axes, found = sorted(axes), {}
+    for entry in np.ndindex(indices.shape):
+        if indices[entry] != -1:
+            cell = np.array(entry)
+            cell[axes] = np.unravel_index(int(indices[entry]), [shape[axis] for axis in axes])
+            found[tuple(cell)] = entry
+    return found

@@ -9,32 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import numbapool
-from tests import checks, strategies
+from tests import checks, reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
 from tests.strategies import examples
-
-
-def packed(x, axes, block, padding, stack, places_first):
-    """Move the cells one at a time."""
-    cuts, lengths, places = (
-        sorted(zip(axes, block, padding, strict=True)),
-        list(x.shape),
-        math.prod(block),
-    )
-    for axis, size, pair in cuts:
-        lengths[axis] = (x.shape[axis] + sum(pair)) // size
-    lengths[stack] *= places
-    y = np.zeros(lengths, x.dtype)
-    for cell in np.ndindex(x.shape):
-        there, place = list(cell), 0
-        for axis, size, (before, _) in cuts:
-            there[axis], within = divmod(cell[axis] + before, size)
-            place = place * size + within
-        there[stack] = (
-            place * x.shape[stack] + cell[stack] if places_first else cell[stack] * places + place
-        )
-        y[tuple(there)] = x[cell]
-    return y
 
 
 @st.composite
@@ -67,15 +44,9 @@ def test_batches_and_their_round_trip(backend):
         rank = data.draw(st.integers(2, 5))
         axes = data.draw(st.permutations(range(1, rank)))[: data.draw(st.integers(1, 3))]
         x, block, padding = data.draw(blocked(rank, axes, True))
+        order = data.draw(st.sampled_from([None, None, data.draw(st.permutations(range(rank)))]))
         with forced(data.draw):
-            y = backend.space_to_batch(x, block, padding, axes=axes)
-            checks.assert_same(y, packed(x, axes, block, padding, 0, True))
-            y = (
-                strategies.in_memory_order(y, data.draw(st.permutations(range(rank))))
-                if x.size % 3 == 0
-                else y
-            )
-            checks.assert_same(backend.batch_to_space(y, block, padding, axes=axes), x)
+            checks.check_batches(backend, x, axes, block, padding, order)
 
     run()
 
@@ -91,22 +62,11 @@ def test_depth_and_its_round_trip(backend):
         with forced(data.draw):
             y = backend.space_to_depth(x, block, layout=layout, order=order)
             checks.assert_same(
-                y, packed(x, axes, block, padding, layout.index("C"), order == "dcr")
+                y, reference.packed(x, axes, block, padding, layout.index("C"), order == "dcr")
             )
             checks.assert_same(backend.depth_to_space(y, block, layout=layout, order=order), x)
 
     run()
-
-
-@pytest.mark.parametrize(
-    ("dtype", "block"), [(np.uint8, 2), (np.float16, 3), (np.float32, 2), (np.int64, 8)]
-)
-def test_rows_of_several_registers(backend, dtype, block):
-    x = strategies.values(np.random.default_rng(0), (2, 3, 149), dtype, "plain")
-    padding = ((1, -4 % block), (5, -154 % block + block))
-    y = backend.space_to_batch(x, block, padding, axes=(1, 2))
-    checks.assert_same(y, packed(x, (1, 2), (block, block), padding, 0, True))
-    checks.assert_same(backend.batch_to_space(y, block, padding, axes=(1, 2)), x)
 
 
 @pytest.mark.parametrize("rate", [2, 3])

@@ -14,17 +14,6 @@ from tests.backends import BACKENDS, Simulator, kernels
 from tests.strategies import affordable, examples
 
 
-def owners(indices, shape, axes):
-    """Map each cell that is named to the last entry that names it."""
-    axes, found = sorted(axes), {}
-    for entry in np.ndindex(indices.shape):
-        if indices[entry] != -1:
-            cell = np.array(entry)
-            cell[axes] = np.unravel_index(int(indices[entry]), [shape[axis] for axis in axes])
-            found[tuple(cell)] = entry
-    return found
-
-
 def test_against_plain_loops(backend):
     @examples(0.4)
     @given(st.data())
@@ -46,12 +35,8 @@ def test_against_plain_loops(backend):
             indices.astype(dtype), data.draw(st.permutations(range(rank)))
         )
 
-        x, dy = np.zeros(shape, y.dtype), np.zeros(pooled, grad.dtype)
-        for cell, entry in owners(indices, shape, axes).items():
-            x[cell], dy[entry] = y[entry], grad[cell]
         with kernels(wide=data.draw(st.booleans())):
-            checks.assert_same(backend.max_unpool(y, indices, shape, axes=axes), x)
-            checks.assert_same(backend.max_unpool_backward(grad, indices, axes=axes), dy)
+            checks.check_unpooling(backend, y, indices, grad, axes)
 
     run()
 

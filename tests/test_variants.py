@@ -3,17 +3,23 @@
 import numpy as np
 import pytest
 
+from numbapool._bins.frame import BinVariant
 from numbapool._formulas.base import Gradient, Reduction
-from numbapool._formulas.extreme import RankedExtreme, SlidingWinner
+from numbapool._formulas.extreme import Furthest, MaskedWinner, RankedExtreme, SlidingWinner
+from numbapool._formulas.missing import Counting, Scales, SparseMean, SparseSpread
+from numbapool._formulas.pairwise import Cleared, Fallback, Scaled
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
+from numbapool.cpu import moves as cpu_moves
 from numbapool.cpu import scatter
+from numbapool.cuda import moves as cuda_moves
 from numbapool.cuda.formulas import PairedExtreme
-from tests import variants
+from tests import ptx, variants
 from tests.backends import BACKENDS, run_python
 
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
+MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Scales, SparseSpread}, {MaskedWinner, Counting}
 
 
 def _descendants(kind):
@@ -27,16 +33,29 @@ def _tile_kind(variant):
     return "folded" if tile.fold else "sliding" if tile.length > 1 else "single"
 
 
-def test_every_kind_of_kernel_is_right(backend):
-    with variants.recorded(backend) as launched:
-        for case in variants.CASES:
-            case(backend)
-    seen = [one for one in launched if isinstance(one, Variant)]
+@pytest.fixture
+def launch(backend, tmp_path):
+    """Run some cases, compile the CUDA kernels that they reach, and return what those are."""
+
+    def run(cases):
+        with variants.recorded(backend) as (seen, sources):
+            for case in cases:
+                case(backend)
+        if backend is BACKENDS["cuda"]:
+            ptx.assert_compiles(sources, tmp_path)
+        return seen
+
+    return run
+
+
+def test_every_kind_of_walk_is_right(backend, launch):
+    seen = [one for one in launch(variants.CASES) if isinstance(one, Variant)]
     on_cpu = backend is BACKENDS["cpu"]
     other_backend = "numbapool.cuda" if on_cpu else "numbapool.cpu"
     formulas = _descendants(Reduction) | _descendants(Gradient)
     formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
-    formulas -= SLAB_FORMULAS if on_cpu else SLAB_FORMULAS | {RankedExtreme}
+    formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | {Furthest}
+    formulas -= set() if on_cpu else {RankedExtreme}
     assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
     # A general GPU kernel has no channels to pair.
     assert {type(one.formula) for one in seen if one.baked == GENERAL} == formulas - {PairedExtreme}
@@ -49,14 +68,9 @@ def test_every_kind_of_kernel_is_right(backend):
     assert {one.tile.channels for one in seen if one.tile.sideways} == (set() if on_cpu else {4, 8})
 
 
-def test_every_kind_of_slab_kernel_is_right(backend):
-    with variants.recorded(backend) as launched:
-        for case in variants.SLAB_CASES:
-            case(backend)
-    seen, on_cpu = (
-        [one for one in launched if isinstance(one, SlabVariant)],
-        backend is BACKENDS["cpu"],
-    )
+def test_every_kind_of_slab_kernel_is_right(backend, launch):
+    launched, on_cpu = launch(variants.SLAB_CASES), backend is BACKENDS["cpu"]
+    seen = [one for one in launched if isinstance(one, SlabVariant)]
     assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | {RankedExtreme}
     assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
     assert {one.group for one in seen} >= (
@@ -69,21 +83,47 @@ def test_every_kind_of_slab_kernel_is_right(backend):
         assert {getattr(one, flag) for one in seen} == {False, True}, flag
 
 
+def test_every_way_to_leave_cells_out_is_right(backend, launch):
+    on_cpu = backend is BACKENDS["cpu"]
+    seen = launch(variants.MISSING_CASES + variants.MASKED_CASES * on_cpu)
+    formulas = {type(getattr(one, "formula", one)) for one in seen}
+    assert formulas >= MISSING_FORMULAS | {Scaled, Cleared, Fallback, RankedExtreme, WeightedWinner}
+    assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
+
+
+def test_every_kind_of_bin_kernel_is_right(backend, launch):
+    seen = [one for one in launch(variants.BIN_CASES) if isinstance(one, BinVariant)]
+    for kind in Reduction, Gradient:
+        chosen = [one for one in seen if isinstance(one.formula, kind)]
+        assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
+        assert {one.planes > 1 for one in chosen} == {False, True}
+    forward = [one for one in seen if isinstance(one.formula, Reduction)]
+    assert {(one.lifts, one.finishes) for one in forward} == {(1, 1), (1, 0), (0, 1)}
+    for flag in ("in_row", "short") if backend is BACKENDS["cpu"] else ("down",):
+        assert {getattr(one.layout, flag) for one in forward} == {False, True}, flag
+
+
+def test_every_kind_of_move_is_right(backend, launch):
+    launched, on_cpu = launch(variants.MOVING_CASES), backend is BACKENDS["cpu"]
+    assert Furthest in {type(one.formula) for one in launched if isinstance(one, Variant)}
+    seen = [one for one in launched if isinstance(one, (cpu_moves if on_cpu else cuda_moves).Kind)]
+    assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
+    if on_cpu:
+        kinds = {(one.pads, one.strands > 1) for one in seen}
+        assert kinds == {(pads, woven) for pads in (False, True) for woven in (False, True)}
+    else:
+        assert {one.shifts for one in seen} == {False, True}
+        assert {one.source.itemsize for one in seen} == {1, 2, 4, 8}
+
+
 @pytest.mark.parametrize(
     "setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_DISABLE_JIT": 1}], ids=str
 )
 def test_the_cpu_tiles_with_other_targets(setting):
     code = """
         from tests import backends, variants
-        for case in variants.CASES[: 2 * len(variants.SHAPES)] + variants.SLAB_CASES[::5]:
+        walks, others = variants.CASES[: 2 * len(variants.SHAPES)], variants.SLAB_CASES[::5]
+        for case in walks + others + variants.BIN_CASES[:1] + variants.MOVING_CASES[:1]:
             case(backends.Backend())
     """
     run_python(code, **setting)
-
-
-def test_every_cuda_kernel_compiles_to_ptx():
-    """The simulator accepts code that the compiler refuses."""
-    pytest.importorskip("numba_cuda")
-    assert int(run_python("from tests.ptx import compile_all; print(compile_all())").stdout) > len(
-        variants.CASES + variants.SLAB_CASES
-    )

@@ -52,7 +52,20 @@ OPERATIONS = [
 ]
 
 
-def _case(shape, operation, **kind):
+def _holes(rng, x, missing):
+    """Return the keywords for a check, after putting any NaN into `x`."""
+    if missing is None:
+        return {}
+    chosen = rng.random(x.shape) < 0.6
+    if missing == "mask":
+        return {"holes": reference.Holes(mask=chosen)}
+    x[chosen] = np.nan
+    return {"holes": reference.Holes(omit=True)}
+
+
+def _case(shape, operation, missing=None, **kind):
+    """`missing` is "nan" or "mask"."""
+
     def run(backend):
         (lengths, geometry), (dtype, check) = shape, operation
         rng = np.random.default_rng(0)
@@ -63,8 +76,9 @@ def _case(shape, operation, **kind):
             dtype if dtype in strategies.FLOATS else F32,
             "plain",
         )
+        holes = _holes(rng, x, missing)
         with kernels(**{"slabs": False} | kind):
-            check(backend, x, geometry, grad)
+            check(backend, x, geometry, grad, **holes)
 
     return run
 
@@ -88,7 +102,9 @@ CASES = [
 ]
 
 
-def _morphology(shape, dtype, check, *options, weights=None, mode="ignore", skew=0, **kind):
+def _morphology(
+    shape, dtype, check, *options, weights=None, mode="ignore", skew=0, missing=None, **kind
+):
     """A hollow element on axes 1 and 2. `skew` moves the array off its alignment."""
 
     def run(backend):
@@ -99,8 +115,9 @@ def _morphology(shape, dtype, check, *options, weights=None, mode="ignore", skew
         grad = [strategies.values(rng, shape, F32, "plain")] * (
             check is checks.check_morphology_gradients
         )
+        holes = _holes(rng, x, missing)
         with kernels(**kind):
-            check(backend, x, element, *grad, *options)
+            check(backend, x, element, *grad, *options, **holes)
 
     return run
 
@@ -125,17 +142,83 @@ SLAB_CASES = [
 ]
 
 
+def _adaptive(shape, *sizes):
+    return shape, reference.Adaptive((1, 2), sizes)
+
+
+_MEAN, _INDICES = OPERATIONS[5], (F64, partial(checks.check_extreme, largest=True, saved="indices"))
+_SMALL = _image(8, 2, 3, 2, ((3, 0), (1, 1)))
+MISSING_CASES = [
+    _case(_SMALL, OPERATIONS[0], "nan", specialised=True),
+    _case(_SMALL, OPERATIONS[1], "nan", specialised=True),
+    _case(
+        _SMALL, (F32, partial(checks.check_total, mean=True, min_count=2)), "nan", specialised=True
+    ),
+    _case(_image(6, 1, 5, 1), _MEAN, "nan", slabs=True),
+    _morphology(_PLANES, BF16, _FLAT, False, missing="nan"),
+    _morphology(_PLANES, F32, _GRADIENTS, True, True, weights=F32, missing="nan"),
+]
+#: These run only on the host.
+MASKED_CASES = [
+    _case(_SMALL, OPERATIONS[4], "mask", specialised=True),
+    _case(_SMALL, (np.int64, partial(checks.check_total, mean=True, min_count=2)), "mask"),
+    _case(_image(6, 1, 5, 1), OPERATIONS[4], "mask", slabs=True),
+    _case(_adaptive((1, 9, 11, 1), 2, 3), _INDICES, "mask", parts=True),
+    _morphology(_PLANES, np.int8, _FLAT, True, weights=np.int8, missing="mask"),
+]
+BIN_CASES = [
+    _case(_adaptive((8, 9, 11, 1), 2, 3), _MEAN, bins=True),
+    _case(_adaptive((8, 7, 7, 1), 1, 1), _MEAN, bins=True),
+    _case(_adaptive((1, 5, 3, 35), 2, 4), OPERATIONS[1], bins=True),
+    _case(_adaptive((2, 9, 40, 1), 2, 1), _INDICES, bins=True, parts=True, wide=True),
+    _case(_adaptive((33, 2, 3, 3), 1, 2), OPERATIONS[8], bins=True),
+    _case(_image(9, 1, 6, 4), OPERATIONS[11], bins=True),
+]
+
+
+def _rearranging(shape, dtype, block, padding, skew=0, **kind):
+    def run(backend):
+        x = strategies.values(np.random.default_rng(0), math.prod(shape) + skew, dtype, "plain")
+        with kernels(**kind):
+            checks.check_batches(backend, x[skew:].reshape(shape), (1, 2), block, padding)
+
+    return run
+
+
+def _unpooling(dtype, labels, **kind):
+    def run(backend):
+        rng = np.random.default_rng(0)
+        y, grad = (strategies.values(rng, (2, length, 2), dtype, "plain") for length in (300, 200))
+        with kernels(**kind):
+            checks.check_unpooling(backend, y, rng.integers(-1, 200, y.shape, labels), grad, (1,))
+
+    return run
+
+
+MOVING_CASES = [
+    _rearranging((2, 3, 149, 1), np.uint8, (2, 2), ((1, 0), (5, 2))),
+    _rearranging((2, 3, 70, 1), F32, (1, 3), ((0, 0), (1, 1)), parts=True, wide=True),
+    _rearranging((2, 3, 5, 3), F16, (2, 2), ((0, 1), (1, 2)), skew=1),
+    _rearranging((9, 2, 2, 36), F32, (2, 2), ((0, 0), (0, 0))),
+    _unpooling(F32, np.int64),
+    _unpooling(F16, np.int16, wide=True),
+    # Indices that count an axis along which nothing is pooled are shifted as they are copied.
+    _case(((3, 4, 5), Geometry((0, 1, 2), (2, 1, 2), (2, 1, 1), "valid", (1, 1, 1))), _INDICES),
+]
+
+
 @contextmanager
 def recorded(backend):
-    """Collect the variant of every kernel that is launched."""
-    seen = []
+    """Collect the identity of every kernel that is launched, and on a GPU its source."""
+    seen, sources = [], []
 
     def launcher(source, *rest):
         seen.append(rest[0] if on_cpu else source.identity)
+        sources.append(source)
         return real(source, *rest)
 
     on_cpu = backend is BACKENDS["cpu"]
     driver = cpu_driver if on_cpu else cuda_driver
     real = driver.launcher
     with mock.patch.object(driver, "launcher", launcher):
-        yield seen
+        yield seen, sources

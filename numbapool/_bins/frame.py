@@ -62,7 +62,7 @@ class Bins(NamedTuple):
         step, over, padded = self.step.divisor, self.over.divisor, cell + self.before
         first = self.step.divide(np.maximum(padded - self.extra, 0) * over)[0]
         stop = self.step.divide((padded + together) * over + step - 1)[0]
-        return first, np.minimum(stop, self.windows)
+        return np.minimum(first, self.windows), np.minimum(stop, self.windows)
 
 
 class Frame(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,16 +106,16 @@ def cut_up(task: BinTask, wanted: int, grain: int) -> tuple[int, ...]:
 
 def _bins(side: Side, part_cells: int) -> Bins:
     axis, parts = side.axis, ceil_divide(side.longest, part_cells)
-    common = math.gcd(axis.cells, axis.windows)
-    step, over = (
-        (axis.cells // common, axis.windows // common) if side.adaptive else (axis.stride, 1)
-    )
+    # A single window needs no stride, and one of 1 needs no division.
+    step, over = axis.stride if axis.windows > 1 else 1, 1
+    if side.adaptive:
+        step, over = Fraction(axis.cells, axis.windows).as_integer_ratio()
     return Bins(
         axis.cells,
         axis.windows,
         Divider.of(step),
         Divider.of(over),
-        0 if side.adaptive else axis.taps - axis.stride,
+        0 if side.adaptive else axis.taps - step,
         axis.before,
         0 if side.adaptive else axis.overhangs,
         axis.counted_from,
