@@ -57,7 +57,7 @@ class Bins(NamedTuple):
             inverse=one * 0,
         )
 
-    def windows_over(self, cell: Lanes, together: int = 1) -> tuple[Lanes, Lanes]:
+    def windows_over(self, cell: Lanes, together: Lanes = 1) -> tuple[Lanes, Lanes]:
         """Return the range of the windows that hold any of some consecutive cells."""
         step, over, padded = self.step.divisor, self.over.divisor, cell + self.before
         first = self.step.divide(np.maximum(padded - self.extra, 0) * over)[0]
@@ -71,13 +71,14 @@ class Frame(NamedTuple):
     outer: Lanes
     axes: tuple[Bins, ...]
     inner: Lanes
-    #: An item serves several planes, which are this far apart, with one set of index arithmetic.
-    apart: Lanes
+    #: An item serves a few planes, which are this far apart, with one set of index arithmetic.
+    #: So many items' planes make a *stack*. The last stack overlaps the one before it.
+    apart: Divider
+    last_stack: Lanes
     #: The number of items along the depth, the height, the width and the channels.
     counts: tuple[Divider, ...]
-    #: The columns and the channels of the target that an item has.
-    columns: Lanes
-    channels: Lanes
+    #: The rows, the columns and the channels of the target that an item has.
+    extent: tuple[Lanes, ...]
 
     def _shape(self, lengths: Any) -> tuple[Lanes, ...]:
         return self.outer, *lengths, self.inner
@@ -96,11 +97,6 @@ class Frame(NamedTuple):
     def part_shape(self) -> tuple[Lanes, ...]:
         """The five lengths of the states of the windows' parts."""
         return self._shape(bins.windows * bins.parts.divisor for bins in self.axes)
-
-    def spot(self, item: Lanes) -> Spot:
-        """Return where an item starts in the target."""
-        plane, layer, row, column, chunk = split_up(item, self.counts)
-        return Spot(plane, layer, row, column * self.columns, chunk * self.channels)
 
     def windows(self, numbers: Sequence[Lanes]) -> Windows:
         """Describe the window at a layer, a row and a column to a formula."""
@@ -151,6 +147,16 @@ class BinVariant:
     def number_count(self) -> int:
         """How many of the frame's numbers are passed at run time."""
         return leaves(self.baked).count(None)
+
+    def spot(self, frame: Frame, item: Lanes) -> Spot:
+        """Return where an item starts in the target, in the first of its planes."""
+        plane, layer, *rest = split_up(item, frame.counts)
+        if self.planes > 1:
+            stack, within = frame.apart.divide(plane)
+            plane = (
+                np.minimum(stack * (frame.apart.divisor * self.planes), frame.last_stack) + within
+            )
+        return Spot(plane, layer, *(at * size for at, size in zip(rest, frame.extent, strict=True)))
 
     def source_shape(self, frame: Frame) -> tuple[Lanes, ...]:
         """Return the five lengths of what a forward kernel reads."""
@@ -205,7 +211,7 @@ class BinVariant:
         saved: Lanes,
         x: Lanes,
     ) -> Lanes:
-        """Return what a window passes to some cells that it holds."""
+        """Return what a window passes to some cells, as if it held them."""
         gradient = cast(Gradient, self.formula)
         links = [
             (axis, Link(cell + axis.before, window, cell))

@@ -21,7 +21,9 @@ from numbapool._variant import Task
 from numbapool._window import Window
 
 #: Bins beat a walk from this many taps along a row, or this many cells in a window.
-LONG_FROM, _LARGE_FROM = 16, 4096
+LONG_FROM, _LARGE_FROM = 9, 4096
+#: A gradient's walk holds out this much longer.
+_BACKWARD_FACTOR = 4
 
 
 class Side(NamedTuple):
@@ -62,6 +64,8 @@ def suits_bins(task: Task) -> bool:
         row *= min(axis.taps, axis.cells)
         if not _is_whole(axis):
             break
+    if task.backward and not _is_whole(axes[2]):
+        return row >= _BACKWARD_FACTOR * LONG_FROM
     return row >= LONG_FROM or task.most_cells >= _LARGE_FROM
 
 
@@ -139,21 +143,38 @@ def _trivial(tree: Any, keep: bool) -> Any:
 
 def _index_dtype(frame: Frame, room: int) -> np.dtype[Any]:
     """Return int32 if no position overflows it, even with `room` idle lanes along each axis."""
-    size, products = (frame.outer + room) * frame.inner, [0]
+    size, products = 2 * frame.outer * frame.inner, [0]
     for bins in frame.axes:
         size *= max(bins.cells, bins.windows * bins.parts.divisor)
         reach = bins.cells + bins.before + abs(bins.extra) + bins.part_cells + room
         products.append(reach * bins.over.divisor + (bins.windows + 2) * bins.step.divisor)
-    largest = max(size + room * (frame.inner + 1), *products, *leaves(frame))
+    row = frame.inner * frame.axes[2].cells
+    largest = max(size + room * (frame.inner + 1) + 16 * row, *products, *leaves(frame))
     return np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
+
+
+def planes_for(task: BinTask, wanted: int) -> int:
+    """Return how many planes an item can have, without many of them being done twice."""
+    while wanted > 1 and task.outer % wanted and task.outer < 3 * wanted:
+        wanted //= 2
+    return wanted if task.task.worth_specialising else 1
+
+
+def _stacks(outer: int, planes: int, apart: int) -> tuple[int, int]:
+    """Return the number of stacks, and the distance between an item's planes: `apart` at most."""
+    if planes == 1:
+        return 1, outer
+    stacks = max(ceil_divide(outer, planes * apart), 2 if outer % planes else 1)
+    return stacks, ceil_divide(outer, planes * stacks)
 
 
 class Share(NamedTuple):
     """How a backend shares a launch out."""
 
+    #: The planes of an item, and about how far apart they should be.
     planes: int
-    columns: int
-    channels: int
+    apart: int
+    extent: tuple[int, int, int]
     #: The most by which a lane that is idle may overshoot, along any axis.
     room: int
     layout: Any
@@ -165,6 +186,7 @@ class Stage:
 
     variant: BinVariant
     frame: Frame
+    items: int
 
     @classmethod
     def of(
@@ -172,21 +194,20 @@ class Stage:
     ) -> Stage:
         """Plan a launch on windows that are cut into parts of some lengths."""
         axes = tuple(map(_bins, task.sides, part))
-        apart = ceil_divide(task.outer, share.planes)
-        frame = Frame(task.outer, axes, task.inner, apart, (), share.columns, share.channels)
+        stacks, apart = _stacks(task.outer, share.planes, share.apart)
+        last = task.outer - apart * share.planes
+        frame = Frame(task.outer, axes, task.inner, Divider.of(apart), last, (), share.extent)
         shape = frame.window_shape if finishes else frame.part_shape
         lengths = (frame.cell_shape if task.task.backward else shape)[1:]
-        counts = map(ceil_divide, lengths, (1, 1, share.columns, share.channels))
+        counts = list(map(ceil_divide, lengths, (1, *share.extent)))
         frame = frame._replace(counts=tuple(map(Divider.of, counts)))
-        baked = _trivial(frame, task.task.worth_specialising)._replace(outer=None, apart=None)
+        baked = _trivial(frame, task.task.worth_specialising)
+        baked = baked._replace(outer=None, apart=UNKNOWN_DIVIDER, last_stack=None)
         index = _index_dtype(frame, share.room)
-        formula, layout = task.task.formula, share.layout
-        return cls(BinVariant(formula, lifts, finishes, baked, index, share.planes, layout), frame)
-
-    @property
-    def items(self) -> int:
-        """The number of items."""
-        return int(self.frame.apart * math.prod(count.divisor for count in self.frame.counts))
+        variant = BinVariant(
+            task.task.formula, lifts, finishes, baked, index, share.planes, share.layout
+        )
+        return cls(variant, frame, stacks * apart * math.prod(counts))
 
     @property
     def numbers(self) -> list[int]:

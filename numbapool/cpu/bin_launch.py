@@ -6,37 +6,40 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from numbapool._bins.task import BinTask, Share, Stage, cut_up
+from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._grid import ceil_divide
 from numbapool._slabs.plan import StageLaunch
 from numbapool.cpu import driver
 from numbapool.cpu.bins import Layout, reduce_kernel, spread_kernel
-from numbapool.cpu.instructions import REGISTERS
 from numbapool.cpu.threads import band_count
 from numbapool.cpu.tiling import lanes_in_register, registers_for
 
 #: A window with more elements is cut up, for the sake of the threads and of their caches.
 PART_ELEMENTS = 2**16
 _LEAST_PART_CELLS = 64
+STRETCH_BYTES = 2**16
+UNITS = 8
+ROWF = 4
 
 
 def _share(task: BinTask, row: int) -> Share:
-    """Fill about half of the registers, with channels if there are many, and else with planes."""
+    """Fill up to half of the registers: with a window's row if that is long, then with planes."""
     formula, backward, in_row = task.task.formula, task.task.backward, task.inner == 1
     per_register = lanes = lanes_in_register(formula)
     units = 1
     if task.task.worth_specialising:
-        units = 2 ** int(math.log2(max(1, min(REGISTERS // 2, 8) // registers_for(formula))))
-    while units > 1 and task.inner >= 2 * lanes:
+        units = 2 ** int(math.log2(max(1, UNITS // registers_for(formula))))
+    while units > 1 and (row // ROWF if in_row else task.inner) >= 2 * lanes:
         units, lanes = units // 2, lanes * 2
-    # Planes that do not exist are slow to skip.
-    planes = units if task.outer % units == 0 or task.outer >= 16 * units else 1
+    planes = planes_for(task, units)
+    plane_bytes = math.prod(task.task.grid.cell_shape) // task.outer * formula.elements[0].size
+    # An odd distance keeps the planes out of each other's cache sets.
+    apart = STRETCH_BYTES // plane_bytes | 1
     short = in_row and not backward and row <= lanes and task.task.worth_specialising
-    layout = Layout(per_register, lanes, in_row, short)
-    columns, channels = (lanes if backward else 1, 1) if in_row else (1, lanes)
-    return Share(planes, columns, channels, lanes + planes, layout)
+    extent = (1, lanes if backward else 1, 1) if in_row else (1, 1, lanes)
+    return Share(planes, apart, extent, lanes, Layout(per_register, lanes, in_row, short))
 
 
 def _launcher(task: BinTask, stage: Stage) -> StageLaunch:

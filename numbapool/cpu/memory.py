@@ -6,6 +6,7 @@ interpreted one. At an array's ends, a vector passes through the stack.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,45 @@ def poke(array: Lanes, start: Lanes, values: Lanes) -> None:
         _within(array, start, values.size)[:] = values
 
 
+def load_rows(
+    array: Lanes,
+    dtype: np.dtype[Any],
+    size: Lanes,
+    start: Lanes,
+    count: int,
+    rows: int,
+    pitch: Lanes,
+    ahead: Lanes = _PREFETCH_DISTANCE,
+) -> list[Lanes]:
+    """Load `count` elements from each of some rows. Lanes outside ``[0, size)`` hold anything.
+
+    One test covers all rows. It also asks for the memory that is some bytes `ahead`.
+    """
+    starts = [start + row * pitch for row in range(rows)]
+    if not isinstance(array, Symbol):
+        return [array.take(np.arange(first, first + count), mode="clip") for first in starts]
+    emitter, builder, each = array.emitter, array.emitter.builder, dtype.itemsize
+    direct, common, length = _pointer(array, start * each), builder.block, count * each
+    (step,), (ahead,) = emitter.align([pitch * each]), emitter.align([ahead])
+    # As an unsigned number, a negative start is beyond the end.
+    room = np.maximum(size - count + 1 - (rows - 1) * pitch, 0)
+    with cgutils.if_unlikely(builder, (start.view(np.uint64) >= room.view(np.uint64)).value):
+        staged, rare = cgutils.alloca_once(builder, _BYTES.pointee, rows * length), builder.block
+        for row, first in enumerate(starts):
+            place = builder.gep(staged, [_WORD(row * length)])
+            _exchange(array, size * each, first * each, place, length, storing=False)
+    pointer, distance = builder.phi(_BYTES), builder.phi(_WORD)
+    for phi, usual, otherwise in (pointer, direct, staged), (distance, step.value, _WORD(length)):
+        phi.add_incoming(usual, common)
+        phi.add_incoming(otherwise, rare)
+    loaded = []
+    for row in range(rows):
+        place = builder.gep(pointer, [builder.mul(distance, _WORD(row))])
+        _prefetch(builder, builder.gep(place if rows > 1 else direct, [ahead.value]), length)
+        loaded.append(_read(emitter, place, dtype, count))
+    return loaded
+
+
 def load(
     array: Lanes,
     dtype: np.dtype[Any],
@@ -130,43 +170,41 @@ def load(
     count: int,
     ahead: Lanes = _PREFETCH_DISTANCE,
 ) -> Lanes:
-    """Load `count` elements from `start` on. Lanes outside ``[0, size)`` hold anything.
-
-    It also asks for the memory that is some bytes `ahead`.
-    """
-    if not isinstance(array, Symbol):
-        return array.take(np.arange(start, start + count), mode="clip")
-    emitter, builder, each = array.emitter, array.emitter.builder, dtype.itemsize
-    direct, common = _pointer(array, start * each), builder.block
-    # As an unsigned number, a negative start is beyond the end.
-    outside = start.view(np.uint64) >= np.maximum(size - count + 1, 0).view(np.uint64)
-    with cgutils.if_unlikely(builder, outside.value):
-        staged, rare = cgutils.alloca_once(builder, _BYTES.pointee, count * each), builder.block
-        _exchange(array, size * each, start * each, staged, count * each, storing=False)
-    pointer = builder.phi(_BYTES)
-    pointer.add_incoming(direct, common)
-    pointer.add_incoming(staged, rare)
-    _prefetch(builder, builder.gep(direct, [emitter.align([ahead])[0].value]), count * each)
-    return _read(emitter, pointer, dtype, count)
+    """Do as `load_rows`, for one row."""
+    return load_rows(array, dtype, size, start, count, 1, np.int64(0), ahead)[0]
 
 
-def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
-    """Store lanes from `start` on, but none at `stop` or beyond.
+def store_rows(
+    array: Lanes, stop: Lanes, start: Lanes, rows: Sequence[Lanes], pitch: Lanes
+) -> None:
+    """Store lanes from `start` on, but none at `stop` or beyond. For each row, both move on.
 
     Idle lanes are stored too. Tiles go in ascending order, so later ones overwrite them.
     """
+    moved = [(start + at * pitch, stop + at * pitch, values) for at, values in enumerate(rows)]
     if not isinstance(array, Symbol):
-        array[start:stop][: len(values)] = values[: stop - start]
+        for first, end, values in moved:
+            array[first:end][: len(values)] = values[: end - first]
         return
-    builder, each, (values,) = (
+    emitter, builder, each, count = (
+        array.emitter,
         array.emitter.builder,
-        values.dtype.itemsize,
-        array.emitter.align([values]),
+        rows[0].dtype.itemsize,
+        len(rows[0]),
     )
-    with builder.if_else((start <= stop - values.count).value, likely=True) as (whole, part):
+    with builder.if_else((start <= stop - count).value, likely=True) as (whole, part):
         with whole:
-            _write(_pointer(array, start * each), values)
+            for first, _, values in moved:
+                _write(_pointer(array, first * each), emitter.align([values])[0])
         with part:
-            staged = cgutils.alloca_once(builder, _BYTES.pointee, values.count * each)
-            _write(staged, values)
-            _exchange(array, stop * each, start * each, staged, values.count * each, storing=True)
+            staged = cgutils.alloca_once(builder, _BYTES.pointee, len(rows) * count * each)
+            places = [builder.gep(staged, [_WORD(at * count * each)]) for at in range(len(rows))]
+            for place, values in zip(places, rows, strict=True):
+                _write(place, emitter.align([values])[0])
+            for place, (first, end, _) in zip(places, moved, strict=True):
+                _exchange(array, end * each, first * each, place, count * each, storing=True)
+
+
+def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
+    """Do as `store_rows`, for one row."""
+    store_rows(array, stop, start, [values], np.int64(0))

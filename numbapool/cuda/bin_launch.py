@@ -6,37 +6,48 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from numbapool._bins.task import BinTask, Share, Stage, cut_up
+from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._divider import Divider
 from numbapool._grid import ceil_divide
 from numbapool._slabs.plan import StageLaunch
 from numbapool._trees import leaves
 from numbapool.cuda import driver
-from numbapool.cuda.bins import Layout, Teams, reduce_kernel, spread_kernel
+from numbapool.cuda.bin_gradients import Line, spread_kernel
+from numbapool.cuda.bins import Layout, Teams, reduce_kernel
 from numbapool.cuda.driver import WARP
 
 THREADS = 256
 #: The planes that a thread serves at once, forward and backward.
-_PLANES, _SPREAD_PLANES = 4, 8
+_PLANES, _SPREAD_PLANES, _SPREAD_LANES, _APART = 4, 8, 8, 32
 #: The loads that a thread has in flight, and the cells of a plane that it should at least get.
 _IN_FLIGHT, _MEMBER_CELLS = 16, 8
 #: Windows are cut up until a launch has this many threads, or one has this few cells.
 FULL_THREADS, PART_CELLS = 2**20, 64
 
 
-def _planes(task: BinTask, wanted: int) -> int:
-    enough = task.outer % wanted == 0 or task.outer >= 4 * wanted
-    return wanted if enough and task.task.worth_specialising else 1
+def _line(task: BinTask, lanes: int) -> Line:
+    """Give a thread the cells that lie in the fewest windows, if its planes leave it lanes."""
+    _, height, width = task.sides
+    if lanes > 1 and task.task.worth_specialising:
+        if height.axis.cells >= lanes:
+            return Line(1, lanes, 1)
+        if task.inner == 1 and width.longest >= lanes * WARP:
+            return Line(2, lanes, WARP)
+    return Line(1, 1, 1)
 
 
 def _spreading(task: BinTask, device: int) -> tuple[Stage, StageLaunch]:
-    planes, whole = _planes(task, _SPREAD_PLANES), [side.longest for side in task.sides]
-    stage = Stage.of(task, whole, True, True, Share(planes, 1, 1, planes, None))
+    planes, whole = planes_for(task, _SPREAD_PLANES), [side.longest for side in task.sides]
+    line = _line(task, _SPREAD_LANES // planes)
+    extent = (line.length, 1, 1) if line.axis == 1 else (1, line.length * line.gap, 1)
+    stage = Stage.of(task, whole, True, True, Share(planes, _APART, extent, max(extent), line))
     variant, extents = stage.variant, task.task.extents
     source = driver.Source(
         spread_kernel, variant, len(extents), variant.index, variant.number_count
     )
-    run = driver.launcher(source, device, stage.items, task.task.parameter, stage.numbers, extents)
+    run = driver.launcher(
+        source, device, stage.items * line.gap, task.task.parameter, stage.numbers, extents
+    )
     return stage, lambda addresses, weights, stream: run(addresses, stream)
 
 
@@ -51,15 +62,17 @@ def _reducing(
     _, rows, row = box = part if lifts else parts
     chunks, grain = ceil_divide(task.inner, THREADS), min(WARP, THREADS)
     channels = task.inner if chunks == 1 else ceil_divide(task.inner, chunks * grain) * grain
-    planes = _planes(task, _PLANES) if _results(task) * math.prod(box) >= FULL_THREADS else 1
+    planes = planes_for(task, _PLANES) if _results(task) * math.prod(box) >= FULL_THREADS else 1
     teams = _results(task) // planes * (1 if finishes else math.prod(parts))
     # A team that spans a warp reads whole lines. A larger one only makes up for having few.
     most = (grain if teams * WARP >= FULL_THREADS // 4 else THREADS) // channels
     members = max(1, min(row, most, ceil_divide(math.prod(box), _MEMBER_CELLS)))
     if row <= most and rows >= _MEMBER_CELLS // 2:
         members = row
-    layout = Layout(min(_IN_FLIGHT // planes, 8), members == row)
-    share = Share(planes, 1, channels, (layout.unrolled + 2) * THREADS, layout)
+    turns = rows if members == row else ceil_divide(row, members)
+    most_unrolled = _IN_FLIGHT // planes if task.task.worth_specialising else 1
+    layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), members == row)
+    share = Share(planes, _APART, (1, 1, channels), (layout.unrolled + 2) * THREADS, layout)
     stage = Stage.of(task, part, lifts, finishes, share)
 
     per_block = THREADS // (members * channels)

@@ -1,23 +1,22 @@
-"""The GPU's bin kernels: adaptive pooling, long windows, and their gradients."""
+"""The GPU's forward bin kernel: adaptive pooling, and long windows."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
 from numbapool._bins.frame import BinVariant, Frame, Job
 from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._formulas.base import Gradient, State
+from numbapool._formulas.base import State
 from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._trees import bind, refill
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for
-from numbapool.cuda.memory import Access, gather, load, scatter
+from numbapool.cuda.memory import Access, load, scatter
 
 
 class Layout(NamedTuple):
@@ -56,22 +55,10 @@ class _Seat(NamedTuple):
     slot: Lanes
 
 
-def _planes(variant: BinVariant, frame: Frame, spot: Spot) -> Lanes:
-    """Return the planes of an item, one to a lane. The last ones may not exist."""
-    return spot.plane + np.arange(variant.planes, dtype=variant.index) * frame.apart
-
-
-def _plane_starts(variant: BinVariant, frame: Frame, spot: Spot, shape: Any) -> Lanes:
-    """Return where to read each plane. Reading the last one again is cheaper than a guard."""
-    return np.minimum(_planes(variant, frame, spot), frame.outer - 1) * math.prod(shape[1:])
-
-
-def _store(
-    variant: BinVariant, job: Job, array: Lanes, spot: Spot, values: Lanes, wanted: Lanes = True
-) -> None:
-    planes = _planes(variant, job.frame, spot)
-    places = offset_of(variant.target_shape(job.frame), (planes, *spot[1:]))
-    scatter(array, places, values, (planes < job.frame.outer) & wanted)
+def in_planes(variant: BinVariant, frame: Frame, shape: Any, spot: Any) -> Lanes:
+    """Return the flat position of a spot in each of an item's planes, one to a lane."""
+    pitch = offset_of(shape, [frame.apart.divisor])
+    return offset_of(shape, spot) + np.arange(variant.planes, dtype=variant.index) * pitch
 
 
 def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., None]:
@@ -91,7 +78,7 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
     def find_team(job: Job, block: Lanes, item: Lanes, channel: Lanes) -> tuple[Spot, Lanes]:
         """Return the spot in the target for one of a block's items, and whether it exists."""
         item = block.astype(index) * job.own.per_block + item
-        spot = job.frame.spot(item)
+        spot = variant.spot(job.frame, item)
         spot = spot._replace(channel=spot.channel + channel)
         return spot, (item < job.own.items) & (spot.channel < job.frame.inner)
 
@@ -109,8 +96,8 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
         item, member, channel = split_up(thread.astype(index), (teams.members, teams.channels))
         spot, exists = find_team(job, block, item, channel)
         layers, rows, columns = runs = variant.runs(job.frame, spot)
-        first = offset_of(shape, (0, *(run.first.cell for run in runs), spot.channel))
-        starts = _plane_starts(variant, job.frame, spot, shape) + first + member * shape[4]
+        first = spot.plane, layers.first.cell, rows.first.cell, columns.first.cell + member
+        starts = in_planes(variant, job.frame, shape, (*first, spot.channel))
         slot = member * teams.pitch + item * teams.channels.divisor + channel
         turns = rows.steps, teams.turns
         if down:
@@ -158,8 +145,9 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
     @inline
     def store_team(job: Job, block: Lanes, slot: Lanes, state: State) -> None:
         spot, exists = find_team(job, block, *job.own.channels.divide(slot.astype(index)))
+        places = in_planes(variant, job.frame, variant.target_shape(job.frame), spot)
         for array, values in zip(job.arrays[1], variant.finish(job, spot, state), strict=True):
-            _store(variant, job, array, spot, values, exists)
+            scatter(array, places, values, exists)
 
     def reduce_bins(addresses: Any, blocks: int, parameter: float, numbers: Any) -> None:
         """Let a team read neighbouring cells of a window, and one thread merge what it found."""
@@ -191,54 +179,3 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
                 cuda.syncthreads()
 
     return reduce_bins
-
-
-def spread_kernel(variant: BinVariant, capability: Capability) -> Callable[..., None]:
-    """Return the kernel that computes the gradient of every cell."""
-    gradient, dtypes, index = cast(Gradient, variant.formula), variant.dtypes, variant.index
-    inline = inliner_for(capability)
-
-    def read(job: Job, name: str, shape: Any, spot: Spot) -> Lanes:
-        dtype = getattr(dtypes, name)
-        places = _plane_starts(variant, job.frame, spot, shape) + offset_of(shape, (0, *spot[1:]))
-        return None if dtype is None else gather(getattr(job.arrays, name), dtype, places)
-
-    @inline
-    def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
-        frame = bind(variant.baked, numbers, index)
-        return Job(refill(dtypes, iter(addresses)), parameter, frame, None)
-
-    @inline
-    def start_item(job: Job, item: Lanes) -> tuple[Spot, Any, Lanes, Lanes]:
-        """Return an item's spot, its windows along each axis, its cells, and totals of 0."""
-        spot = job.frame.spot(item.astype(index))
-        pairs = zip(job.frame.axes, spot[1:4], strict=True)
-        ranges = tuple(bins.windows_over(cell) for bins, cell in pairs)
-        x = read(job, "x", job.frame.cell_shape, spot)
-        return spot, ranges, x, np.zeros(variant.planes, gradient.work)
-
-    @inline
-    def add_window(job: Job, spot: Spot, window: Any, x: Lanes, total: Lanes) -> Lanes:
-        layer, row, column = window = [at.astype(index) for at in window]
-        there = job.frame.window_shape, Spot(spot.plane, layer, row, column, spot.channel)
-        grad, saved = read(job, "grad", *there), read(job, "saved", *there)
-        return total + variant.share(job, job.frame.windows(window), spot[1:4], grad, saved, x)
-
-    @inline
-    def end_item(job: Job, spot: Spot, x: Lanes, total: Lanes) -> None:
-        _store(variant, job, job.arrays.dx, spot, gradient.finish(total, x))
-
-    def spread_bins(addresses: Any, items: int, parameter: float, numbers: Any) -> None:
-        """Gather for one cell from the windows that hold it, in a few planes at once."""
-        job = open_job(addresses, parameter, numbers)
-        item = cuda.grid(1)
-        while item < items:
-            spot, (layers, rows, columns), x, total = start_item(job, item)
-            for layer in range(layers[0], layers[1]):
-                for row in range(rows[0], rows[1]):
-                    for column in range(columns[0], columns[1]):
-                        total = add_window(job, spot, (layer, row, column), x, total)
-            end_item(job, spot, x, total)
-            item += cuda.gridsize(1)
-
-    return spread_bins

@@ -21,6 +21,8 @@ from numbapool.cuda.memory import gather, scatter
 from numbapool.cuda.sweep import LANES, sweep_kernel
 
 _WIDEST_UNIT = 8
+#: The elements that threads write one after another.
+_STRETCH = 1024
 
 
 class _Numbers(NamedTuple):
@@ -32,8 +34,10 @@ class _Numbers(NamedTuple):
     starts: tuple[Lanes, ...]
     #: Of the guards.
     limits: tuple[Lanes, ...]
-    #: The length of the digit that a thread's lanes share out, and how far apart they are in it.
+    #: Of the digit that a thread's lanes share out: its length, and the steps from one thread
+    #: and from one lane to the next.
     length: Lanes
+    jump: Lanes
     apart: Lanes
 
 
@@ -61,6 +65,7 @@ def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
     def move(arrays: Any, given: Any, item: Lanes) -> None:
         numbers = bind(kind.baked, given, kind.index)
         digits = split_up(item.astype(kind.index), numbers.counts)
+        digits[kind.shared] = digits[kind.shared] * numbers.jump
         further = np.arange(LANES, dtype=kind.index) * numbers.apart
         exists = digits[kind.shared] + further < numbers.length
         firsts = sums_at(numbers.starts, numbers.steps, digits)
@@ -74,11 +79,20 @@ def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
     return sweep_kernel(move, capability)
 
 
-def _shared_digit(digits: Sequence[Digit]) -> int:
-    """Choose the slowest digit that leaves few lanes idle, or else the longest."""
+def _arranged(digits: Sequence[Digit]) -> tuple[list[Digit], int]:
+    """Return the digits in the order of the threads, and the one that their lanes share out.
+
+    Stores are dear unless they fill whole lines, so the fastest digits follow the target.
+    The others follow the source, whose lines are then used up while they are in the cache.
+    """
+    slow, fast = sorted(digits, key=lambda digit: -abs(digit.steps[1])), list[Digit]()
+    while slow and math.prod(digit.length for digit in fast) < _STRETCH:
+        fast.insert(0, slow.pop())
+    digits = sorted(slow, key=lambda digit: -abs(digit.steps[0])) + fast
     lengths = [digit.length for digit in digits]
-    fitting = (at for at, length in enumerate(lengths) if 4 * (-length % LANES) <= length)
-    return next(fitting, lengths.index(max(lengths)))
+    choices = [*range(len(slow))[::-1], *range(len(slow), len(digits))]
+    fitting = (at for at in choices if 4 * (-lengths[at] % LANES) <= lengths[at])
+    return digits, next(fitting, lengths.index(max(lengths)))
 
 
 def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
@@ -94,8 +108,11 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
         return sums[0] // dtypes[0].itemsize, sums[1] // dtypes[1].itemsize, *sums[2:]
 
     digits = [one for one in digits if one.length > 1] or [Digit(1, (0,) * len(move.starts))]
-    shared, counts = _shared_digit(digits), [digit.length for digit in digits]
+    digits, shared = _arranged(digits)
+    counts = [digit.length for digit in digits]
     counts[shared] = ceil_divide(counts[shared], LANES)
+    # Lanes stay close together, unless that would part neighbouring threads.
+    spacing = (LANES, 1) if math.prod(counts[shared + 1 :]) >= driver.WARP else (1, counts[shared])
     starts, limits = in_units(move.starts), in_units(move.limits)
     numbers = _Numbers(
         tuple(map(Divider.of, counts[1:])),
@@ -103,7 +120,7 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
         starts,
         limits[2:],
         digits[shared].length,
-        counts[shared],
+        *spacing,
     )
     baked = _Numbers(
         (UNKNOWN_DIVIDER,) * len(numbers.counts),
@@ -111,6 +128,7 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
         tuple((None, None, *(None if step else 0 for step in own[2:])) for own in numbers.steps),
         (None,) * len(starts),
         (None,) * len(numbers.limits),
+        None,
         None,
         None,
     )
