@@ -96,7 +96,8 @@ class Call:
         masked = model.mask and not maskless and isinstance(lead.array, np.ndarray)
         self._masked = model if masked else None
         self._out = None if out is None else read_out(out, shape, element, bool(masked))
-        self._inputs += [model.mask] if model.mask else []
+        if model.mask:
+            self._inputs.append(model.mask)
         self._everything = dict(inputs)
         if weights and (weights.device is not None or lead.device is None):
             self._everything["weights"] = weights

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
 
 from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import Call
-from numbapool._elements import BOOL, ELEMENTS, UNSIGNED, Element
+from numbapool._elements import BOOL, ELEMENTS, FLOAT32, FLOAT64, UNSIGNED, Element
 from numbapool._formulas.base import NO_HOLES, BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme, Routed
 from numbapool._formulas.missing import Scales, SparseSpread
@@ -127,33 +130,42 @@ def extreme_backward(
         return route(call, inputs["grad"], labels, labelling)
 
 
-def _summing(call: Call, shares: Element, dx: Element, work: Any) -> Pass | None:
-    """Return the pass that adds up each cell's shares in slabs, if that is faster than a walk.
+@lru_cache(maxsize=1024)
+def _summing(window: Window, shares: Element, dx: Element, work: np.dtype[Any]) -> Pass | None:
+    """Return the pass that adds up each cell's shares as a forward one would, if there is one.
 
     Without a stride, the gradient of a window sum is a window sum of the divided gradients.
+    In slabs, its cost hardly grows with the window.
     """
-    window = call.window.transposed
-    summing = window and Pass(Total(shares, dx, work, work, "none"), window)
-    return summing if summing and call.takes_slabs(summing) else None
+    return window.transposed and Pass(Total(shares, dx, work, work, "none"), window.transposed)
+
+
+@lru_cache(maxsize=1024)
+def _spreading(
+    window: Window, element: Element, mean: Mean | None
+) -> tuple[Pass, Pass | None, Pass | None]:
+    """Return the walk that is a total's gradient; and to do without it, a division and a sum."""
+    divisor, by, count_padding = division(window, mean)
+    formula = spread(element, window.most_windows, divisor, by)
+    walk, work = Pass(formula, window, by, count_padding), formula.work
+    if divisor == "none":
+        return walk, None, _summing(window, element, element, work)
+    dividing = Total(element, ELEMENTS[work.name], work, work, divisor)
+    return (
+        walk,
+        walk._replace(formula=dividing, stencil=Stencil(reduced=True)),
+        _summing(window, dividing.result, element, work),
+    )
 
 
 def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
-    window, element = call.window, grad.element
-    divisor, by, count_padding = division(window, mean)
-    formula = spread(element, window.most_windows, divisor, by)
-    work = formula.work
-    divided = element if divisor == "none" else ELEMENTS[work.name]
-    summing, shares = _summing(call, divided, element, work), grad
-    if not summing:
-        call.run(Pass(formula, window, by, count_padding), BackwardArrays(grad, None, None, dx))
+    walk, dividing, summing = _spreading(call.window, grad.element, mean)
+    if not (summing and call.takes_slabs(summing)):
+        call.run(walk, BackwardArrays(grad, None, None, dx))
         return
-    if divisor != "none":
-        dividing = Total(element, divided, work, work, divisor)
-        shares = call.per_window(divided)
-        call.run(
-            Pass(dividing, window, by, count_padding, stencil=Stencil(reduced=True)),
-            ForwardArrays(grad, shares),
-        )
+    shares = call.per_window(cast(Total, dividing.formula).result) if dividing else grad
+    if dividing:
+        call.run(dividing, ForwardArrays(grad, shares))
     call.run(summing, ForwardArrays(shares, dx))
 
 
@@ -164,11 +176,11 @@ def _spread_around_holes(
     window, element, scales = call.window, grad.element, None
     work = spread(element, window.most_windows, "fixed", (mean and mean.divisor) or 1.0).work
     if mean:
-        scales = call.per_window(ELEMENTS[work.name])
+        scales = call.per_window(FLOAT32 if work == np.float32 else FLOAT64)
         counting = mean.counting(Scales, window, marks.element, scales.element)
         call.run(counting, ForwardArrays(marks, scales))
-    summing = _summing(call, (scales or grad).element, element, work)
-    if not summing:
+    summing = _summing(window, (scales or grad).element, element, work)
+    if not (summing and call.takes_slabs(summing)):
         formula = SparseSpread(element, work, marks.element, scales and scales.element)
         call.run(Pass(formula, window), BackwardArrays(grad, scales, marks, dx))
         return
@@ -187,7 +199,9 @@ def total_backward(
     call, inputs = _backward_call(grad, x, geometry, omit, out, needs)
     source = inputs.get("x")
     holes = holes_of(source, omit) if source else NO_HOLES
-    sparse = mean.needs_counting(holes, omit) if mean else holes != NO_HOLES
+    if mean:
+        mean.check_count(source, omit)
+    sparse = mean.needs_counting(holes) if mean else holes != NO_HOLES
     with call:
         grad, dx = call.dense(inputs["grad"]), call.target()
         if sparse and source:

@@ -12,7 +12,7 @@ from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import Call
 from numbapool._elements import BOOL, Element
-from numbapool._formulas.base import ForwardArrays, Holes
+from numbapool._formulas.base import NO_HOLES, ForwardArrays, Holes
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.pairwise import Fallback
 from numbapool._operand import Operand
@@ -43,6 +43,8 @@ def read_cells(x: Any, omit: bool) -> Operand:
 
 def holes_of(x: Operand, omit: bool, compared: Element | None = None) -> Holes:
     """Tell a formula what is missing. With weights, it `compared` another type than that of `x`."""
+    if not (omit or x.mask):
+        return NO_HOLES
     return Holes(omit and (compared or x.element).kind == "f", x.mask is not None)
 
 
@@ -107,4 +109,4 @@ def settled(
             ForwardArrays(x, plain),
         )
         call.pairwise(Fallback, y, plain, y)
-    return y._replace(mask=None)
+    return y

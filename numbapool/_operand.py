@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,7 +34,8 @@ def host_arrays(addresses: Sequence[int], extents: Sequence[Extent]) -> list[NDA
     return [host_array(address, *extent) if extent else None for address, extent in pairs]
 
 
-def byte_span(shape: Sequence[int], strides: Sequence[int], size: int) -> tuple[int, int]:
+@lru_cache(maxsize=1024)
+def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[int, int]:
     """Return an array's lowest byte, counted from its first element, and how many it spans."""
     reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     return sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + size

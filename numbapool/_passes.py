@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -46,13 +47,16 @@ class Mean(NamedTuple):
             _checks.integer(min_count, "min_count", 1),
         )
 
-    def needs_counting(self, holes: Holes, omit: bool) -> bool:
-        """Tell whether the cells that are there must be counted in each window."""
-        if self.min_count > 1 and not (omit or holes.mask):
+    def check_count(self, x: Operand | None, omit: bool) -> None:
+        """Refuse a `min_count` where no cell can be missing."""
+        if self.min_count > 1 and not (omit or (x and x.mask)):
             raise ValueError(
                 f"min_count={self.min_count} needs nan_policy='omit' or a masked array: "
                 "otherwise no cell is missing"
             )
+
+    def needs_counting(self, holes: Holes) -> bool:
+        """Tell whether the cells that are there must be counted in each window."""
         return holes != NO_HOLES or self.min_count > 1
 
     def counting(
@@ -97,14 +101,33 @@ def power_of(p: Any) -> float:
     return power
 
 
-def _with_holes(formula: Reduction, holes: Holes) -> Reduction:
-    return formula if holes == NO_HOLES else replace(formula, holes=holes)
+@lru_cache(maxsize=1024)
+def _extreme_pass(window: Window, element: Element, largest: bool, holes: Holes) -> Pass:
+    return Pass(Extreme(element, element, largest, holes=holes), window)
 
 
-def _reduce(
-    source: Operand, work: Pass, result: Element, out: Any, mean: Mean | None = None
-) -> Any:
-    window = work.window
+@lru_cache(maxsize=1024)
+def _total_pass(
+    window: Window, source: Element, result: Element | None, mean: Mean | None, holes: Holes
+) -> Pass:
+    divisor, by, count_padding = division(window, mean)
+    if not (mean and mean.needs_counting(holes)):
+        formula = total(source, result, window.most_cells, divisor, by)
+        return Pass(replace(formula, holes=holes), window, by, count_padding)
+    formula = total(source, result, window.most_cells, "fixed", mean.divisor or 1.0)
+    return mean.counting(
+        SparseMean, window, source, formula.result, total=replace(formula, holes=holes), holes=holes
+    )
+
+
+@lru_cache(maxsize=1024)
+def _norm_pass(window: Window, source: Element, p: float, holes: Holes) -> Pass:
+    formula = norm(source, source if source.kind == "f" else FLOAT64, window.most_cells, p)
+    return Pass(replace(formula, holes=holes), window, p)
+
+
+def _reduce(source: Operand, work: Pass, out: Any, mean: Mean | None = None) -> Any:
+    window, result = work.window, cast(Reduction, work.formula).result
     with Call(window, {"x": source}, out, window.result_shape, result) as call:
         x, y = call.dense(source), call.target()
         call.run(work, ForwardArrays(x, y, mask=x.mask))
@@ -151,14 +174,15 @@ def extreme_forward(
     window, element = geometry.on(source.shape), source.element
     labellings = [Labelling("indices", window)] if _checks.flag(indices, "return_indices") else []
     labellings += [Labelling("offsets", window)] if _checks.flag(offsets, "return_offsets") else []
-    formula = Extreme(element, element, largest, holes=holes_of(source, omit))
+    work = _extreme_pass(window, element, largest, holes_of(source, omit))
+    formula = cast(Extreme, work.formula)
     with Call(window, {"x": source}, out, window.result_shape, element) as call:
         dense, y = call.dense(source), call.target()
         labels = [
             call.labels(find_winners(call, formula, dense, y, one), one) for one in labellings
         ]
         if not labels:
-            call.run(Pass(formula, window), ForwardArrays(dense, y, mask=dense.mask))
+            call.run(work, ForwardArrays(dense, y, mask=dense.mask))
         result = call.result(settled(call, formula, dense, y, window))
         return (result, *labels) if labels else result
 
@@ -168,24 +192,17 @@ def total_forward(
 ) -> Any:
     """Sum pooling, or mean pooling."""
     source = read_cells(x, omit)
-    window, holes, element = geometry.on(source.shape), holes_of(source, omit), source.element
-    counts = mean and mean.needs_counting(holes, omit)
-    divisor, by, count_padding = division(window, mean)
-    if counts and mean and mean.divisor is None:
-        divisor, by = "count", 1.0
-    formula = total(element, result_element(dtype), window.most_cells, divisor, by)
-    work = Pass(_with_holes(formula, holes), window, by, count_padding)
-    if counts and mean:
-        work = mean.counting(
-            SparseMean, window, element, formula.result, total=work.formula, holes=holes
-        )
-    return _reduce(source, work, formula.result, out, mean)
+    window, result = geometry.on(source.shape), result_element(dtype)
+    if mean:
+        mean.check_count(source, omit)
+    work = _total_pass(window, source.element, result, mean, holes_of(source, omit))
+    return _reduce(source, work, out, mean)
 
 
 def norm_forward(x: Any, geometry: Geometry, p: Any, out: Any) -> Any:
     """Lp pooling."""
     source = read_cells(x, False)
-    window, element = geometry.on(source.shape), source.element
-    power, result = power_of(p), element if element.kind == "f" else FLOAT64
-    formula = _with_holes(norm(element, result, window.most_cells, power), holes_of(source, False))
-    return _reduce(source, Pass(formula, window, power), result, out)
+    work = _norm_pass(
+        geometry.on(source.shape), source.element, power_of(p), holes_of(source, False)
+    )
+    return _reduce(source, work, out)

@@ -149,7 +149,11 @@ def _index_dtype(frame: Frame, room: int) -> np.dtype[Any]:
         reach = bins.cells + bins.before + abs(bins.extra) + bins.part_cells + room
         products.append(reach * bins.over.divisor + (bins.windows + 2) * bins.step.divisor)
     row = frame.inner * frame.axes[2].cells
-    largest = max(size + room * (frame.inner + 1) + 16 * row, *products, *leaves(frame))
+    largest = max(
+        size + room * (frame.inner + 1) + room * row * (frame.axes[1].cells > 1),
+        *products,
+        *leaves(frame),
+    )
     return np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
 
 

@@ -161,6 +161,11 @@ class Gradient(ABC):
         """The element type of each array, or None if it is not used."""
         return BackwardArrays(self.grad, None, None, self.grad)
 
+    @property
+    def even(self) -> bool:
+        """Whether all cells of a window get the same share."""
+        return False
+
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         """Do the work that a window's cells have in common. Absent windows hold zeros."""
         return (self.grad.decode(grad).astype(self.work),)

@@ -125,6 +125,10 @@ class SparseSpread(Gradient):
     def elements(self) -> BackwardArrays:
         return BackwardArrays(self.grad, self.scales, self.marks, self.grad)
 
+    @property
+    def even(self) -> bool:
+        return True
+
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         (value,) = super().weigh(grad, saved, windows, parameter)
         return (scaled(value, saved) if self.scales else value,)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -121,6 +120,10 @@ class Spread(Gradient):
 
     divisor: Divisor
 
+    @property
+    def even(self) -> bool:
+        return True
+
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         (value,) = super().weigh(grad, saved, windows, parameter)
         if self.divisor == "count":
@@ -138,7 +141,6 @@ def _suits_float32(divisor: float) -> bool:
     return 2.0**-100 < abs(divisor) < 2.0**100 and float(np.float32(divisor)) == divisor
 
 
-@lru_cache(maxsize=1024)
 def total(
     source: Element, result: Element | None, terms: int, divisor: Divisor, by: float
 ) -> Total:
@@ -170,7 +172,6 @@ def total(
     return Total(source, result, accumulator, _F32 if single else _F64, divisor)
 
 
-@lru_cache(maxsize=1024)
 def spread(grad: Element, terms: int, divisor: Divisor, by: float) -> Spread:
     """Choose the gradient of `total`, for cells that lie in up to `terms` windows."""
     return Spread(grad, float_work(terms, grad) if _suits_float32(by) else _F64, divisor)

@@ -12,34 +12,46 @@ from numbapool._formulas.extreme import ranked
 from numbapool._grid import ceil_divide
 from numbapool._slabs.plan import StageLaunch
 from numbapool.cpu import driver
-from numbapool.cpu.bins import Layout, reduce_kernel, spread_kernel
+from numbapool.cpu.bin_gradients import spread_kernel
+from numbapool.cpu.bins import Layout, reduce_kernel
 from numbapool.cpu.threads import band_count
 from numbapool.cpu.tiling import lanes_in_register, registers_for
 
 #: A window with more elements is cut up, for the sake of the threads and of their caches.
 PART_ELEMENTS = 2**16
 _LEAST_PART_CELLS = 64
-STRETCH_BYTES = 2**16
-UNITS = 8
-ROWF = 4
+#: About how far apart an item's planes are: each is read as a stream, but all share a few pages.
+_BYTES_APART = 2**16
+#: The registers that hold an item's states, and the rows in a backward item.
+_STATE_REGISTERS, _ROWS = 8, 16
+
+
+def _lanes_and_planes(task: BinTask, row: int) -> tuple[int, int]:
+    """Fill the registers with channels, then with planes, then with more of a window's row."""
+    formula = task.task.formula
+    lanes, units = lanes_in_register(formula), _STATE_REGISTERS // registers_for(formula)
+    if not task.task.worth_specialising:
+        return lanes, 1
+    units = 1 << max(units, 1).bit_length() - 1
+    while units > 1 and task.inner >= 2 * lanes:
+        units, lanes = units // 2, lanes * 2
+    planes = planes_for(task, units)
+    while units > planes and task.inner == 1 and row >= 4 * lanes:
+        units, lanes = units // 2, lanes * 2
+    return lanes, planes
 
 
 def _share(task: BinTask, row: int) -> Share:
-    """Fill up to half of the registers: with a window's row if that is long, then with planes."""
     formula, backward, in_row = task.task.formula, task.task.backward, task.inner == 1
-    per_register = lanes = lanes_in_register(formula)
-    units = 1
-    if task.task.worth_specialising:
-        units = 2 ** int(math.log2(max(1, UNITS // registers_for(formula))))
-    while units > 1 and (row // ROWF if in_row else task.inner) >= 2 * lanes:
-        units, lanes = units // 2, lanes * 2
-    planes = planes_for(task, units)
-    plane_bytes = math.prod(task.task.grid.cell_shape) // task.outer * formula.elements[0].size
+    lanes, planes = _lanes_and_planes(task, row)
+    _, height, width = lengths = [side.axis.cells for side in task.sides]
     # An odd distance keeps the planes out of each other's cache sets.
-    apart = STRETCH_BYTES // plane_bytes | 1
+    apart = _BYTES_APART // (math.prod(lengths) * task.inner * formula.elements[0].size) | 1
     short = in_row and not backward and row <= lanes and task.task.worth_specialising
-    extent = (1, lanes if backward else 1, 1) if in_row else (1, 1, lanes)
-    return Share(planes, apart, extent, lanes, Layout(per_register, lanes, in_row, short))
+    rows = _ROWS if backward and height > 1 and (width if in_row else task.inner) >= lanes else 1
+    extent = (rows, lanes if backward else 1, 1) if in_row else (rows, 1, lanes)
+    layout = Layout(lanes_in_register(formula), lanes, in_row, short, rows)
+    return Share(planes, apart, extent, lanes + rows, layout)
 
 
 def _launcher(task: BinTask, stage: Stage) -> StageLaunch:

@@ -17,7 +17,7 @@ from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
 from numbapool.cpu.instructions import CACHE_LINE
 
 #: How many bytes ahead of each load to ask for memory. Hardware alone falls behind on short rows.
-_PREFETCH_DISTANCE = np.int64(1024)
+PREFETCH_DISTANCE = np.int64(1024)
 _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
 
@@ -131,7 +131,7 @@ def load_rows(
     count: int,
     rows: int,
     pitch: Lanes,
-    ahead: Lanes = _PREFETCH_DISTANCE,
+    ahead: Lanes = PREFETCH_DISTANCE,
 ) -> list[Lanes]:
     """Load `count` elements from each of some rows. Lanes outside ``[0, size)`` hold anything.
 
@@ -168,7 +168,7 @@ def load(
     size: Lanes,
     start: Lanes,
     count: int,
-    ahead: Lanes = _PREFETCH_DISTANCE,
+    ahead: Lanes = PREFETCH_DISTANCE,
 ) -> Lanes:
     """Do as `load_rows`, for one row."""
     return load_rows(array, dtype, size, start, count, 1, np.int64(0), ahead)[0]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._divider import Divider
+from numbapool._formulas.base import Reduction
 from numbapool._grid import ceil_divide
 from numbapool._slabs.plan import StageLaunch
 from numbapool._trees import leaves
@@ -16,11 +18,16 @@ from numbapool.cuda.bin_gradients import Line, spread_kernel
 from numbapool.cuda.bins import Layout, Teams, reduce_kernel
 from numbapool.cuda.driver import WARP
 
-THREADS = 256
-#: The planes that a thread serves at once, forward and backward.
-_PLANES, _SPREAD_PLANES, _SPREAD_LANES, _APART = 4, 8, 8, 32
-#: The loads that a thread has in flight, and the cells of a plane that it should at least get.
-_IN_FLIGHT, _MEMBER_CELLS = 16, 8
+THREADS = 128
+#: The bytes of state that a thread has for its planes: few if it goes along a row, where
+#: its team reads parts of many lines, and many if it goes down, where finding a window is dear.
+_BYTES_ALONG, _BYTES_DOWN = 8, 32
+#: The cells of a plane whose loads a thread has in flight, and that it should at least get.
+_UNROLLED = 8
+#: The cells in a thread's share of a gradient.
+_SPREAD_LANES = 16
+#: The distance between a thread's planes. With it, warps stay aligned in all of them.
+_APART = WARP
 #: Windows are cut up until a launch has this many threads, or one has this few cells.
 FULL_THREADS, PART_CELLS = 2**20, 64
 
@@ -37,7 +44,7 @@ def _line(task: BinTask, lanes: int) -> Line:
 
 
 def _spreading(task: BinTask, device: int) -> tuple[Stage, StageLaunch]:
-    planes, whole = planes_for(task, _SPREAD_PLANES), [side.longest for side in task.sides]
+    planes, whole = planes_for(task, _SPREAD_LANES), [side.longest for side in task.sides]
     line = _line(task, _SPREAD_LANES // planes)
     extent = (line.length, 1, 1) if line.axis == 1 else (1, line.length * line.gap, 1)
     stage = Stage.of(task, whole, True, True, Share(planes, _APART, extent, max(extent), line))
@@ -62,16 +69,17 @@ def _reducing(
     _, rows, row = box = part if lifts else parts
     chunks, grain = ceil_divide(task.inner, THREADS), min(WARP, THREADS)
     channels = task.inner if chunks == 1 else ceil_divide(task.inner, chunks * grain) * grain
-    planes = planes_for(task, _PLANES) if _results(task) * math.prod(box) >= FULL_THREADS else 1
-    teams = _results(task) // planes * (1 if finishes else math.prod(parts))
+    teams = _results(task) * (1 if finishes else math.prod(parts))
     # A team that spans a warp reads whole lines. A larger one only makes up for having few.
-    most = (grain if teams * WARP >= FULL_THREADS // 4 else THREADS) // channels
-    members = max(1, min(row, most, ceil_divide(math.prod(box), _MEMBER_CELLS)))
-    if row <= most and rows >= _MEMBER_CELLS // 2:
-        members = row
-    turns = rows if members == row else ceil_divide(row, members)
-    most_unrolled = _IN_FLIGHT // planes if task.task.worth_specialising else 1
-    layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), members == row)
+    most = (grain if teams * WARP >= FULL_THREADS else THREADS) // channels
+    members = max(1, min(row, most, ceil_divide(math.prod(box), _UNROLLED)))
+    down = members == row or (row <= most and rows >= _UNROLLED // 2)
+    members, turns = (row, rows) if down else (members, ceil_divide(row, members))
+    state = [part.dtype for part in cast(Reduction, task.task.formula).empty(1)]
+    fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, sum(one.itemsize for one in state))
+    planes = planes_for(task, max(fit, 1)) if teams * math.prod(box) >= FULL_THREADS else 1
+    most_unrolled = _UNROLLED if task.task.worth_specialising else 1
+    layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), down)
     share = Share(planes, _APART, (1, 1, channels), (layout.unrolled + 2) * THREADS, layout)
     stage = Stage.of(task, part, lifts, finishes, share)
 
@@ -79,7 +87,7 @@ def _reducing(
     pitch, turns = per_block * channels | 1, ceil_divide(row, members * layout.unrolled)
     own = Teams(stage.items, per_block, Divider.of(members), Divider.of(channels), turns, pitch)
     states = ceil_divide(planes * members * pitch, 8) * 8
-    shared = [(states, one.dtype) for one in stage.variant.reduction.empty(1)]
+    shared = [(states, dtype) for dtype in state]
     *starts, size = itertools.accumulate((n * dtype.itemsize for n, dtype in shared), initial=0)
     extents, numbers = [*stage.extents, *shared], [*stage.numbers, *leaves(own)]
     run = driver.launcher(

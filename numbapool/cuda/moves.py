@@ -86,8 +86,14 @@ def _arranged(digits: Sequence[Digit]) -> tuple[list[Digit], int]:
     The others follow the source, whose lines are then used up while they are in the cache.
     """
     slow, fast = sorted(digits, key=lambda digit: -abs(digit.steps[1])), list[Digit]()
-    while slow and math.prod(digit.length for digit in fast) < _STRETCH:
-        fast.insert(0, slow.pop())
+    while slow and (wanted := ceil_divide(_STRETCH, math.prod(one.length for one in fast))) > 1:
+        length, steps = slow.pop()
+        factors = (
+            part for part in range(wanted, min(8 * wanted, length // 8)) if length % part == 0
+        )
+        part = next(factors, length)  # Of a long digit, only take a part.
+        fast.insert(0, Digit(part, steps))
+        slow += [Digit(length // part, tuple(step * part for step in steps))] * (part < length)
     digits = sorted(slow, key=lambda digit: -abs(digit.steps[0])) + fast
     lengths = [digit.length for digit in digits]
     choices = [*range(len(slow))[::-1], *range(len(slow), len(digits))]
