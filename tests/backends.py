@@ -20,7 +20,7 @@ from numbapool._bins import task as bin_task
 from numbapool._slabs import plan as slab_plan
 from numbapool._slabs import task as slab_task
 from numbapool.cpu import bin_launch as cpu_bins
-from numbapool.cpu import moves as cpu_moves
+from numbapool.cpu import move_launch as cpu_moves
 from numbapool.cpu import scatter, slab_launch, threads
 from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
@@ -148,7 +148,7 @@ def _cut_finely():
         mock.patch.object(cpu_bins, "PART_ELEMENTS", 3),
         mock.patch.object(cuda_bins, "PART_CELLS", 1),
         mock.patch.object(cuda_bins, "THREADS", 2),
-        mock.patch.object(cpu_moves, "SEGMENT_BYTES", 9),
+        mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
     ):
         yield
 
