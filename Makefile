@@ -1,6 +1,7 @@
 # Each target installs what it needs into .venv the first time it runs.
 PYTHON ?= python3
 BIN := .venv/bin
+PROPERTIES := $(shell grep -l hypothesis tests/test_*.py)
 
 .PHONY: demo test test-long lint benchmark
 
@@ -11,7 +12,7 @@ test: .venv/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-long: .venv/has-test
-	$(BIN)/python -m pytest -n auto --hypothesis-profile long tests/test_properties.py tests/test_morphology.py $(ARGS)
+	$(BIN)/python -m pytest -n auto --hypothesis-profile long $(PROPERTIES) $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

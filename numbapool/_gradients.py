@@ -11,10 +11,10 @@ import numpy as np
 from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import Call
-from numbapool._elements import BOOL, ELEMENTS, FLOAT32, FLOAT64, UNSIGNED, Element
+from numbapool._elements import BOOL, ELEMENTS, FLOAT64, UNSIGNED, Element
 from numbapool._formulas.base import NO_HOLES, BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme, Routed
-from numbapool._formulas.missing import Scales, SparseSpread
+from numbapool._formulas.missing import Counts, SparseSpread
 from numbapool._formulas.norm import (
     L2Gradient,
     NormGradient,
@@ -24,7 +24,7 @@ from numbapool._formulas.norm import (
     norm,
     norm_work,
 )
-from numbapool._formulas.pairwise import Cleared, Scaled
+from numbapool._formulas.pairwise import Cleared, Divided
 from numbapool._formulas.total import Total, float_work, spread
 from numbapool._geometry import Geometry
 from numbapool._holes import holes_of, read_cells
@@ -130,14 +130,16 @@ def extreme_backward(
         return route(call, inputs["grad"], labels, labelling)
 
 
-@lru_cache(maxsize=1024)
-def _summing(window: Window, shares: Element, dx: Element, work: np.dtype[Any]) -> Pass | None:
+def _summing(
+    window: Window, shares: Element, dx: Element, work: np.dtype[Any], by: float | None = None
+) -> Pass | None:
     """Return the pass that adds up each cell's shares as a forward one would, if there is one.
 
     Without a stride, the gradient of a window sum is a window sum of the divided gradients.
     In slabs, its cost hardly grows with the window.
     """
-    return window.transposed and Pass(Total(shares, dx, work, work, "none"), window.transposed)
+    formula = Total(shares, dx, work, work, "fixed" if by else "none")
+    return Pass(formula, window.transposed, by or 1.0) if window.transposed else None
 
 
 @lru_cache(maxsize=1024)
@@ -169,24 +171,41 @@ def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
     call.run(summing, ForwardArrays(shares, dx))
 
 
+@lru_cache(maxsize=1024)
+def _spreading_around_holes(
+    window: Window, element: Element, mean: Mean | None, marks: Element
+) -> tuple[Pass | None, Pass, Pass | None]:
+    """Return the pass that counts for a mean; then the walk, or else the sum, as `_spreading`."""
+    by, counting, counts = mean.divisor if mean else None, None, None
+    work = spread(element, window.most_windows, "fixed", by or 1.0).work
+    if mean:
+        most = window.taps if mean.count_padding else window.most_cells
+        counts = next((one for one in UNSIGNED[:3] if most <= one.limits[1]), FLOAT64)
+        counting = mean._replace(divisor=by and 1).counting(Counts, window, marks, counts)
+    return (
+        counting,
+        Pass(SparseSpread(element, work, marks, counts, bool(by)), window, by or 1.0),
+        _summing(window, ELEMENTS[work.name] if mean else element, element, work, by),
+    )
+
+
 def _spread_around_holes(
     call: Call, mean: Mean | None, grad: Operand, marks: Operand, dx: Operand
 ) -> None:
     """Do as `_spread`. `marks` is a mask, or else the values, of which NaN is missing."""
-    window, element, scales = call.window, grad.element, None
-    work = spread(element, window.most_windows, "fixed", (mean and mean.divisor) or 1.0).work
-    if mean:
-        scales = call.per_window(FLOAT32 if work == np.float32 else FLOAT64)
-        counting = mean.counting(Scales, window, marks.element, scales.element)
-        call.run(counting, ForwardArrays(marks, scales))
-    summing = _summing(window, (scales or grad).element, element, work)
+    counting, walk, summing = _spreading_around_holes(
+        call.window, grad.element, mean, marks.element
+    )
+    counts = counting and call.per_window(cast(Counts, counting.formula).result)
+    if counting:
+        call.run(counting, ForwardArrays(marks, counts))
     if not (summing and call.takes_slabs(summing)):
-        formula = SparseSpread(element, work, marks.element, scales and scales.element)
-        call.run(Pass(formula, window), BackwardArrays(grad, scales, marks, dx))
+        call.run(walk, BackwardArrays(grad, counts, marks, dx))
         return
-    if scales:
-        call.pairwise(Scaled, grad, scales, scales)
-    call.run(summing, ForwardArrays(scales or grad, dx))
+    shares = call.per_window(summing.formula.elements.x) if counts else grad
+    if counts:
+        call.pairwise(Divided, grad, counts, shares)
+    call.run(summing, ForwardArrays(shares, dx))
     call.pairwise(Cleared, dx, marks, dx)
 
 

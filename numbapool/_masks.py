@@ -55,7 +55,7 @@ def with_mask(data: NDArray[Any], mask: NDArray[np.bool_], source: Any) -> Any:
     # A default fill value may not fit its own dtype, and bfloat16 has none.
     with suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
         given = source.view().fill_value
-        kept = np.array(given).astype(data.dtype)[()]
+        kept: Any = np.array(given).astype(data.dtype)[()]
         if given != np.ma.array(np.zeros(1, source.dtype)).fill_value and (
             kept == given or (kept != kept and given != given)
         ):

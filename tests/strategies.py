@@ -24,10 +24,10 @@ def examples(share):
     return settings(max_examples=max(1, int(settings.default.max_examples * share)))
 
 
-def affordable(backend, *few):
+def affordable(backend, *few, every=ALL_DTYPES):
     """Each dtype costs a compiled backend several kernels, so only the long profile has all."""
     quick = not isinstance(backend, Simulator) and settings.default.derandomize
-    return st.sampled_from(few or [np.float32, np.uint8]) if quick else dtypes
+    return st.sampled_from(few or [np.float32, np.uint8]) if quick else every
 
 
 @st.composite

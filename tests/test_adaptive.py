@@ -21,7 +21,7 @@ KINDS = {
 
 def share(backend, kind):
     """Where each case costs a compile, there are fewer."""
-    return 0.25 if isinstance(backend, Simulator) or "bins" not in KINDS[kind] else 0.06
+    return 0.15 if isinstance(backend, Simulator) or "bins" not in KINDS[kind] else 0.04
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -198,6 +198,40 @@ def test_slabs_of_more_than_2_to_the_32_cells(torch):
         assert (y[-30:, -30:].sum(), y[:-30].any(), y[:, :-30].amax()) == (cells, False, 0)
 
 
+def test_a_cuda_graph_skips_bad_indices_instead_of_waiting(torch):
+    y, indices = torch.tensor([7.0, 8.0], device="cuda"), torch.tensor([1, 3], device="cuda")
+    numbapool.max_unpool(y, indices, (4,))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x = numbapool.max_unpool(y, indices, (4,))
+    for last, expected in (3, [0, 7, 0, 8]), (2**40, [0, 7, 0, 0]), (-5, [0, 7, 0, 0]):
+        indices[1] = last
+        graph.replay()
+        assert x.tolist() == expected
+
+
+def test_bins_moves_and_unpooling_stay_on_the_current_stream(torch):
+    def chain(x):
+        y = numbapool.space_to_batch(x, 2, 1, layout="NHWC")
+        y, indices = numbapool.adaptive_max_pool(y, 5, layout="NHWC", return_indices=True)
+        return numbapool.max_unpool(y, indices, (16, 33, 33, 8), layout="NHWC")
+
+    chain(torch.from_numpy(X).cuda())
+    stream = torch.cuda.Stream()
+    x = delayed_input(torch, stream)
+    with torch.cuda.stream(stream):
+        assert_array_equal(chain(x).cpu(), chain(X))
+
+
+@pytest.mark.large
+def test_unpooling_and_a_bin_gradient_of_more_than_2_to_the_31_cells(torch):
+    y, cells = torch.tensor([5, 7], dtype=torch.float16, device="cuda"), 2**31 + 3
+    x = numbapool.max_unpool(y, torch.tensor([1, cells - 1], device="cuda"), (cells,))
+    assert (x[1], x[-1], x[2:-1].abs().amax()) == (5, 7, 0)
+    _, indices = numbapool.adaptive_max_pool(x, 2, return_indices=True)
+    assert torch.equal(numbapool.adaptive_max_pool_backward(y, x.shape, 2, indices=indices), x)
+
+
 def test_python_threads_may_launch_at_once(torch):
     inputs = [torch.from_numpy(X + shift).cuda() for shift in range(8)]
     with ThreadPoolExecutor(8) as threads:

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy import inf, nan
 from numpy.lib.stride_tricks import sliding_window_view
@@ -28,8 +28,8 @@ class Source:
         self.dtypes = affordable(self.backend, np.int16 if self.masked else np.float32)
 
     def kernels(self, data):
-        """The general kernels serve most cases, where each other kind costs a compile."""
-        kinds = KINDS + [{}] * (0 if self.free else 12)
+        """Where a case of another kind costs a compile, only the long profile draws them."""
+        kinds = KINDS if self.free or not settings.default.derandomize else KINDS[:1]
         return kernels(**data.draw(st.sampled_from(kinds)), plan=data.draw(PLANS))
 
 

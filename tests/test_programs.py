@@ -28,7 +28,16 @@ def test_the_autograd_example(torch):
     assert torch.autograd.gradcheck(names["MaxPool"].apply, x)
 
 
-@pytest.mark.parametrize("module", [numbapool.pooling, numbapool.morphology])
+@pytest.mark.parametrize(
+    "module",
+    [
+        numbapool.pooling,
+        numbapool.morphology,
+        numbapool.adaptive,
+        numbapool.rearrange,
+        numbapool.unpooling,
+    ],
+)
 def test_the_examples_in_docstrings(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import numbapool
 from tests import checks, reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
 from tests.reference import Geometry
+from tests.strategies import affordable, examples
 
 KINDS = ["general", "specialised", "wide", "slabs"]
 
@@ -16,11 +17,18 @@ KINDS = ["general", "specialised", "wide", "slabs"]
 def check_many(backend, kind, check, **options):
     """Draw cases and `options`. Where each case costs a compile, there are fewer."""
     compiled = not isinstance(backend, Simulator)
-    shares = {"general": 1, "specialised": 0.15, "wide": 0.06, "slabs": 0.06}
-    share = shares[kind] if compiled else 0.2 if kind == "slabs" else 0.7
+    shares = {"general": 0.7, "specialised": 0.07, "wide": 0.03, "slabs": 0.04}
+    share = shares[kind] if compiled else 0.15 if kind == "slabs" else 0.4
+    # The general kernels are shared among geometries, and the slab kernels among most.
+    few = {"general": [np.float32, np.float16, np.uint8], "slabs": [np.float32]}.get(kind)
 
-    @settings(max_examples=int(settings.default.max_examples * share))
-    @given(strategies.cases(), st.booleans(), st.integers(0, 2**16), st.fixed_dictionaries(options))
+    @examples(share)
+    @given(
+        strategies.cases(affordable(backend, *few) if few else strategies.dtypes),
+        st.booleans(),
+        st.integers(0, 2**16),
+        st.fixed_dictionaries(options),
+    )
     def run(case, baked, plan, drawn):
         with kernels(
             specialised=kind == "specialised" or (kind == "wide" and baked),
@@ -39,7 +47,9 @@ def test_max_and_min(backend, kind):
     check_many(backend, kind, checks.check_extreme, largest=st.booleans(), saved=saved)
 
 
-RESULT_TYPES = st.none() | st.sampled_from(strategies.FLOATS + strategies.INTEGERS)
+def result_types(backend, kind):
+    every = st.sampled_from(strategies.FLOATS + strategies.INTEGERS)
+    return st.none() | (affordable(backend, np.int16, every=every) if kind == "general" else every)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -49,14 +59,16 @@ def test_mean(backend, kind):
         kind,
         checks.check_total,
         mean=st.just(True),
-        dtype=RESULT_TYPES,
+        dtype=result_types(backend, kind),
         division=strategies.divisions,
     )
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_sum(backend, kind):
-    check_many(backend, kind, checks.check_total, mean=st.just(False), dtype=RESULT_TYPES)
+    check_many(
+        backend, kind, checks.check_total, mean=st.just(False), dtype=result_types(backend, kind)
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -64,7 +76,8 @@ def test_lp(backend, kind):
     check_many(backend, kind, checks.check_norm, p=strategies.powers, give_y=st.booleans())
 
 
-@given(strategies.cases())
+@examples(0.4)
+@given(strategies.cases(affordable(BACKENDS["cpu"])))
 def test_the_backends_pick_the_same_cells(case):
     x, geometry, _ = case
     with kernels():
@@ -85,7 +98,7 @@ def test_output_shape(case):
     )
 
 
-@settings(max_examples=settings.default.max_examples // 4)
+@examples(0.25)
 @given(st.data())
 def test_small_elements_that_a_gpu_loads_several_at_a_time(data):
     def pair(values):

@@ -1,5 +1,7 @@
 """PyTorch as a live reference for max and mean pooling, and its tensors as arguments."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -152,3 +154,65 @@ def test_tensors_whose_memory_is_absent_are_refused(torch):
     forward_ad = torch.autograd.forward_ad
     with forward_ad.dual_level(), pytest.raises(TypeError, match="x requires a gradient"):
         pool(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((8, 130, 7, 7), 1),
+        ((5, 70, 38, 38), 7),
+        ((1, 3, 700, 901), (2, 3)),
+        ((2, 9, 9, 12, 13), (None, 20, 5)),
+    ],
+)
+def test_adaptive_pooling(torch, device, shape, size, channels_last):
+    x, where = tensor(torch, shape, channels_last, device), {"axes": range(2, len(shape))}
+    x = x.round(decimals=1)  # With ties.
+    mean, largest = (
+        partial(
+            getattr(torch.nn.functional, f"adaptive_{name}_pool{len(shape) - 2}d"), output_size=size
+        )
+        for name in ("avg", "max")
+    )
+    y = numbapool.adaptive_avg_pool(x, size, **where)
+    torch.testing.assert_close(y.cpu(), mean(x.cpu().double()).float())
+    grad = torch.randn_like(y)
+    dx = numbapool.adaptive_avg_pool_backward(grad, x.shape, size, **where)
+    torch.testing.assert_close(
+        dx.cpu(), gradient(torch, mean, x, grad), atol=1e-6 * dx.abs().max(), rtol=0
+    )
+    y, indices = numbapool.adaptive_max_pool(x, size, **where, return_indices=True)
+    assert all(
+        map(
+            torch.equal,
+            (y.cpu(), indices.cpu()),
+            largest(x.cpu().contiguous(), return_indices=True),
+        )
+    )
+    dx = numbapool.adaptive_max_pool_backward(grad, x.shape, size, **where, indices=indices)
+    torch.testing.assert_close(dx.cpu(), gradient(torch, largest, x, grad))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_unpooling(torch, device, channels_last):
+    x, theirs = (
+        tensor(torch, (3, 20, 91, 90), channels_last, device),
+        torch.nn.functional.max_unpool2d,
+    )
+    y, indices = torch.nn.functional.max_pool2d(x, 2, return_indices=True)
+    spread = numbapool.max_unpool(y, indices, x.shape, layout="NCHW")
+    assert torch.equal(spread, theirs(y, indices, 2, output_size=x.shape))
+    dy = gradient(torch, lambda leaf: theirs(leaf, indices.cpu(), 2, output_size=x.shape), y, x)
+    assert torch.equal(numbapool.max_unpool_backward(x, indices, layout="NCHW").cpu(), dy)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("block", [2, 3])
+def test_pixel_shuffle(torch, device, block, channels_last):
+    x, where = (
+        tensor(torch, (3, 36, 60, 78), channels_last, device),
+        {"layout": "NCHW", "order": "crd"},
+    )
+    assert torch.equal(numbapool.depth_to_space(x, block, **where), torch.pixel_shuffle(x, block))
+    assert torch.equal(numbapool.space_to_depth(x, block, **where), torch.pixel_unshuffle(x, block))

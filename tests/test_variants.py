@@ -6,8 +6,8 @@ import pytest
 from numbapool._bins.frame import BinVariant
 from numbapool._formulas.base import Gradient, Reduction
 from numbapool._formulas.extreme import Furthest, MaskedWinner, RankedExtreme, SlidingWinner
-from numbapool._formulas.missing import Counting, Scales, SparseMean, SparseSpread
-from numbapool._formulas.pairwise import Cleared, Fallback, Scaled
+from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
+from numbapool._formulas.pairwise import Cleared, Divided, Fallback
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
@@ -19,7 +19,7 @@ from tests import ptx, variants
 from tests.backends import BACKENDS, run_python
 
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
-MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Scales, SparseSpread}, {MaskedWinner, Counting}
+MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
 
 
 def _descendants(kind):
@@ -87,7 +87,13 @@ def test_every_way_to_leave_cells_out_is_right(backend, launch):
     on_cpu = backend is BACKENDS["cpu"]
     seen = launch(variants.MISSING_CASES + variants.MASKED_CASES * on_cpu)
     formulas = {type(getattr(one, "formula", one)) for one in seen}
-    assert formulas >= MISSING_FORMULAS | {Scaled, Cleared, Fallback, RankedExtreme, WeightedWinner}
+    assert formulas >= MISSING_FORMULAS | {
+        Divided,
+        Cleared,
+        Fallback,
+        RankedExtreme,
+        WeightedWinner,
+    }
     assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
 
 

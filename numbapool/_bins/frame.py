@@ -136,7 +136,7 @@ class BinVariant:
         return cast(Reduction, self.formula)
 
     @cached_property
-    def dtypes(self) -> tuple[Any, ...]:
+    def dtypes(self) -> Any:
         """What each array holds, but for shared memory. None marks one that is not used."""
         if isinstance(self.formula, Reduction):
             return self.formula.stage_dtypes(self.lifts, self.finishes)

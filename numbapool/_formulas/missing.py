@@ -30,9 +30,9 @@ def cleared(values: Lanes, element: Element, marks: Lanes) -> Lanes:
     return np.where(is_missing(element, marks), 0, values)
 
 
-def scaled(grad: Lanes, scale: Lanes) -> Lanes:
-    """Multiply gradients by `Scales`. A window that has no mean passes nothing, not even NaN."""
-    return np.where(scale != 0, grad.astype(scale.dtype) * scale, 0)
+def divided(grad: Lanes, count: Lanes) -> Lanes:
+    """Divide gradients by their `Counts`. A window without a mean passes nothing, not even NaN."""
+    return np.where(count != 0, quick_divide(grad, count.astype(grad.dtype)), 0)
 
 
 @dataclass(frozen=True)
@@ -54,37 +54,41 @@ class Counting(Reduction):
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         return (a[-1] + b[-1],)
 
-    def cells(self, windows: Windows) -> Lanes:
-        """Return how many cells each window has, missing or not."""
-        return math.prod(
-            np.maximum(cells_under(*one).steps, 0).astype(self.counter) for one in windows
-        )
+    def remaining(self, state: State, windows: Windows, if_empty: int = 0) -> Lanes:
+        """Return how many of each window's cells are not missing."""
+        dtype = np.promote_types(self.counter, np.int32)
+        runs = (np.maximum(cells_under(*one).steps, 0).astype(dtype) for one in windows)
+        return np.maximum(math.prod(runs), if_empty) - state[-1].astype(dtype)
 
-    def too_few(self, state: State, windows: Windows, parameter: Lanes) -> Lanes:
-        """Tell which windows have no mean."""
-        return self.cells(windows) - state[-1] < parameter.astype(self.counter)
-
-    def count(self, state: State, windows: Windows, dtype: np.dtype[Any]) -> Lanes:
-        """Return what each window's sum is divided by."""
+    def counted(self, state: State, windows: Windows, dtype: np.dtype[Any]) -> tuple[Lanes, ...]:
+        """Return what each window's sum is divided by, and what `min_count` is compared with."""
+        # So a window of only padding has its usual mean, unless several cells are asked for.
+        remaining = self.remaining(state, windows, if_empty=1)
         if self.divisor is not None:
-            return np.full(len(state[-1]), self.divisor, dtype)
+            return dtype.type(self.divisor), remaining
         if self.counts_padding:
             taps = math.prod(counted_taps(*one).astype(dtype) for one in windows)
-            return np.maximum(taps - state[-1].astype(dtype), 1)
-        return np.maximum(self.cells(windows) - state[-1], 1).astype(dtype)
+            return taps - state[-1].astype(dtype), remaining
+        return remaining.astype(dtype), remaining
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
         """Return the mask of the means."""
-        return (self.result.encode(self.too_few(state, windows, parameter)),)
+        return (self.result.encode(_too_few(self.remaining(state, windows), parameter)),)
+
+
+def _too_few(remaining: Lanes, min_count: Lanes) -> Lanes:
+    return remaining < min_count.astype(remaining.dtype)
 
 
 @dataclass(frozen=True)
-class Scales(Counting):
-    """What each window's gradient is multiplied by: 0 where there is no mean."""
+class Counts(Counting):
+    """What each window's gradient is divided by, besides any fixed divisor. 0 is for no mean."""
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        scale = quick_divide(1, self.count(state, windows, self.result.stored))
-        return (np.where(self.too_few(state, windows, parameter), 0, scale),)
+        count, remaining = self.counted(
+            state, windows, np.promote_types(self.result.stored, np.int32)
+        )
+        return (self.result.encode(np.where(_too_few(remaining, parameter), 0, count)),)
 
 
 @dataclass(frozen=True)
@@ -105,25 +109,26 @@ class SparseMean(Counting):
         return *self.total.combine(a[:-1], b[:-1], parameter), a[-1] + b[-1]
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        mean = self.total.divided(state[:-1], self.count(state, windows, self.total.quotient))
-        # Unless more cells are asked for, a window of only padding has its usual mean.
-        too_few = self.too_few(state, windows, parameter) & ((state[-1] > 0) | (parameter > 1))
+        count, remaining = self.counted(state, windows, self.total.quotient)
         with np.errstate(invalid="ignore"):
             nothing = rounded(np.array([np.nan]), self.result)[0]
-        return (np.where(too_few, nothing, mean),)
+        mean = self.total.divided(state[:-1], count)
+        return (np.where(_too_few(remaining, parameter), nothing, mean),)
 
 
 @dataclass(frozen=True)
 class SparseSpread(Gradient):
     """A window's gradient goes to each of its cells that is not missing."""
 
-    #: The type of what marks the missing cells, and that of the `Scales` of a mean.
+    #: The type of what marks the missing cells, and that of the `Counts` of a mean.
     marks: Element
-    scales: Element | None
+    counts: Element | None
+    #: Whether the parameter is a divisor too.
+    fixed: bool
 
     @property
     def elements(self) -> BackwardArrays:
-        return BackwardArrays(self.grad, self.scales, self.marks, self.grad)
+        return BackwardArrays(self.grad, self.counts, self.marks, self.grad)
 
     @property
     def even(self) -> bool:
@@ -131,7 +136,8 @@ class SparseSpread(Gradient):
 
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         (value,) = super().weigh(grad, saved, windows, parameter)
-        return (scaled(value, saved) if self.scales else value,)
+        value = value * (1 / parameter.astype(self.work)) if self.fixed else value
+        return (divided(value, saved) if self.counts else value,)
 
     def finish(self, total: Lanes, x: Lanes) -> Lanes:
         return self.grad.encode(cleared(total, self.marks, x))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from numbapool._elements import Element
-from numbapool._formulas.missing import cleared, scaled
+from numbapool._formulas.missing import cleared, divided
 from numbapool._lanes import Lanes
 
 
@@ -46,11 +46,11 @@ class Difference(Pairwise):
 
 
 @dataclass(frozen=True)
-class Scaled(Pairwise):
-    """Gradients `a`, times the `Scales` of their windows."""
+class Divided(Pairwise):
+    """Gradients `a`, divided by the `Counts` of their windows."""
 
     def of(self, a: Lanes, b: Lanes) -> Lanes:
-        return self.result.encode(scaled(self.a.decode(a), b))
+        return self.result.encode(divided(self.a.decode(a).astype(self.result.exact), b))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numbapool._formulas.base import Reduction
 from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner
+from numbapool._formulas.missing import Counting
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._grid import SHARED, Channel, Grid
 from numbapool._labels import Labelling
@@ -20,6 +21,7 @@ from numbapool._variant import Task, fold_of
 from numbapool._window import Window
 
 #: Slabs pay where a cell lies in more windows than this along one axis.
+NARROW = True
 OVERLAP_FROM = 8
 _PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
 
@@ -94,6 +96,9 @@ def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reducti
         if weights:
             return WeightedWinner(*shared, weights.element, holes=formula.holes)
         return SlidingWinner(*shared, holes=formula.holes)
+    if isinstance(formula, Counting) and NARROW:  # Then more of a slab fits in scratch memory.
+        most = math.prod(min(axis.taps, axis.cells) for axis in grid.axes)
+        return replace(formula, counter=np.min_scalar_type(most)) if most < 2**16 else formula
     if weights and isinstance(formula, Extreme):
         return Weighted(
             formula.source, formula.result, formula.largest, weights.element, holes=formula.holes

@@ -10,6 +10,7 @@ import itertools
 import math
 
 from numbapool._formulas.base import Formula, Reduction
+from numbapool._formulas.missing import SparseMean
 from numbapool._tile import Tile
 from numbapool._variant import Task, fold_of
 from numbapool.cpu.instructions import REGISTER_BYTES, REGISTERS
@@ -45,6 +46,8 @@ def choose_tile(task: Task) -> Tile:
         return Tile(task.backward, 1, 4, per_register=4)
     inner, axis, columns = task.grid.inner, task.grid.width, task.result_shape[ALONG]
     sizes, per_register = _lane_sizes(task.formula), lanes_in_register(task.formula)
+    if isinstance(task.formula, SparseMean):  # Spilling its counts costs less than shorter tiles.
+        sizes.pop()
     most_lanes = per_register * max(
         2, int(_STRIP_SHARE * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
     )
