@@ -11,7 +11,13 @@ import numbapool.pooling
 from tests.backends import ROOT, run_python
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/pooling.md", "docs/morphology.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("pooling", "morphology", "rearranging", "missing")),
+    ],
+)
 def test_the_examples_in_the_docs(page):
     text = (ROOT / page).read_text(encoding="utf-8").replace("```", "\n")
     outcome = doctest.DocTestRunner().run(

@@ -21,7 +21,6 @@ from numbapool._variant import Task, fold_of
 from numbapool._window import Window
 
 #: Slabs pay where a cell lies in more windows than this along one axis.
-NARROW = True
 OVERLAP_FROM = 8
 _PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
 
@@ -96,7 +95,7 @@ def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reducti
         if weights:
             return WeightedWinner(*shared, weights.element, holes=formula.holes)
         return SlidingWinner(*shared, holes=formula.holes)
-    if isinstance(formula, Counting) and NARROW:  # Then more of a slab fits in scratch memory.
+    if isinstance(formula, Counting):  # Then more of a slab fits in scratch memory.
         most = math.prod(min(axis.taps, axis.cells) for axis in grid.axes)
         return replace(formula, counter=np.min_scalar_type(most)) if most < 2**16 else formula
     if weights and isinstance(formula, Extreme):
