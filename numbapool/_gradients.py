@@ -113,7 +113,7 @@ def extreme_backward(
     if indices is not None and offsets is not None:
         raise ValueError("give indices or offsets, not both")
     saved = indices is not None or offsets is not None
-    needs = "" if saved else "without saved winners, its values tell which cells won"
+    needs = "" if saved else "without indices or offsets, its values tell which cells won"
     call, inputs = _backward_call(
         grad, x, geometry, omit, out, needs, indices=indices, offsets=offsets
     )
