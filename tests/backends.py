@@ -16,6 +16,8 @@ from numpy.lib.array_utils import byte_bounds
 
 import numbapool
 from numbapool import _plans, _variant
+from numbapool import cpu as cpu_backend
+from numbapool import cuda as cuda_backend
 from numbapool._bins import task as bin_task
 from numbapool._slabs import plan as slab_plan
 from numbapool._slabs import task as slab_task
@@ -164,6 +166,7 @@ def kernels(
     that hardly overlaps for a long one, and `parts` cuts those and long rows up.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
+    long = 0 if bins else math.inf
     with (
         mock.patch.object(
             _variant, "SPECIALISE_FROM", 0 if specialised or slabs or bins else 2**62
@@ -177,7 +180,9 @@ def kernels(
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),
-        mock.patch.object(bin_task, "LONG_FROM", 0 if bins else math.inf),
+        mock.patch.object(bin_task, "WHOLE_FROM", long),
+        mock.patch.object(cpu_backend, "LONG_FROM", (long, long)),
+        mock.patch.object(cuda_backend, "LONG_FROM", (long, long)),
         _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):

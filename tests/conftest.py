@@ -1,6 +1,7 @@
 """Chooses a real GPU or the simulator, before anything imports Numba, and sets up Hypothesis."""
 
 import ctypes
+import gc
 import os
 import threading
 from importlib import import_module
@@ -35,6 +36,9 @@ def _is_alive_a_moment_later(thread):
 if SIMULATED:
     # The simulator polls its threads without a pause, which takes the GIL for half of the time.
     import_module("numba.cuda.simulator.kernel").BlockThread.is_alive = _is_alive_a_moment_later
+
+# The compiler makes objects by the million, and each full collection goes through PyTorch's.
+gc.set_threshold(100_000, 20)
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)

@@ -172,6 +172,7 @@ BIN_CASES = [
     _case(_adaptive((1, 5, 3, 35), 2, 4), OPERATIONS[1], bins=True),
     _case(_adaptive((2, 9, 40, 1), 2, 1), _INDICES, bins=True, parts=True, wide=True),
     _case(_adaptive((33, 2, 3, 3), 1, 2), OPERATIONS[8], bins=True),
+    _case(_adaptive((1, 3, 75, 3), 2, 2), _INDICES, bins=True),
     _case(_image(9, 1, 6, 4), OPERATIONS[11], bins=True),
 ]
 

@@ -20,10 +20,8 @@ from numbapool._trees import leaves, unbaked
 from numbapool._variant import Task
 from numbapool._window import Window
 
-#: Bins beat a walk from this many taps along a row, or this many cells in a window.
-LONG_FROM, _LARGE_FROM = 9, 4096
-#: A gradient's walk holds out this much longer.
-_BACKWARD_FACTOR = 4
+#: Bins beat a walk if a window covers whole rows of this many cells, or has more cells than this.
+WHOLE_FROM, _LARGE_ABOVE = 9, 4096
 
 
 class Side(NamedTuple):
@@ -52,8 +50,11 @@ def _is_whole(axis: Axis) -> bool:
     return bool((axis.windows, axis.taps, axis.before) == (1, axis.cells, 0))
 
 
-def suits_bins(task: Task) -> bool:
-    """Tell whether an ordinary window that does not suit slabs is better off in bins."""
+def suits_bins(task: Task, long_from: tuple[int, int]) -> bool:
+    """Tell whether an ordinary window that does not suit slabs is better off in bins.
+
+    A backend's walk slows down at some taps along a row: `long_from`, forward and backward.
+    """
     axes = task.grid.axes
     if not task.worth_specialising or any(
         axis.dilation > 1 or (axis.taps > 2 * axis.stride and axis.windows > 2) for axis in axes
@@ -64,9 +65,9 @@ def suits_bins(task: Task) -> bool:
         row *= min(axis.taps, axis.cells)
         if not _is_whole(axis):
             break
-    if task.backward and not _is_whole(axes[2]):
-        return row >= _BACKWARD_FACTOR * LONG_FROM
-    return row >= LONG_FROM or task.most_cells >= _LARGE_FROM
+    if _is_whole(axes[2]) and row >= WHOLE_FROM:
+        return True
+    return row >= long_from[task.backward] or (task.most_cells > _LARGE_ABOVE and not task.backward)
 
 
 def _joined(a: Axis, b: Axis) -> Axis | None:

@@ -1,6 +1,6 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cpu.bin_launch import prepare_bins
+from numbapool.cpu.bin_launch import LONG_FROM, prepare_bins
 from numbapool.cpu.copy import copy
 from numbapool.cpu.launch import prepare
 from numbapool.cpu.move_launch import prepare_move
@@ -10,6 +10,7 @@ from numbapool.cpu.tally import prepare_tally
 from numbapool.cpu.unpool import prepare_unpool
 
 __all__ = [
+    "LONG_FROM",
     "copy",
     "prepare",
     "prepare_bins",

@@ -22,15 +22,20 @@ def spread_kernel(variant: BinVariant) -> Callable[..., None]:
     inline, (open_stack, store_item) = inliner_for(layout.per_register), band_steps(variant)
     uneven = not gradient.even
 
-    def read(job: Job, name: str, shape: Any, spot: Any, each_lane: bool) -> list[Lanes]:
-        """Load lanes from each plane of an array, or one element for all of them."""
+    def read(job: Job, name: str, shape: Any, spot: Any, repeated: bool) -> list[Lanes]:
+        """Load lanes from each plane of an array, or one pixel, `repeated` for all columns."""
         array, dtype = getattr(job.arrays, name), getattr(dtypes, name)
         _, start, pitch = place = place_in(job.frame, shape, spot)
         if dtype is None:
             return [None] * variant.planes
-        if each_lane:
-            return load_planes(variant, array, dtype, place)
-        return [peek(array, dtype, start + plane * pitch) for plane in range(variant.planes)]
+        if repeated and layout.channels == 1:
+            return [peek(array, dtype, start + plane * pitch) for plane in range(variant.planes)]
+        planes = load_planes(variant, array, dtype, place)
+        return (
+            [one[np.arange(layout.lanes) % layout.channels] for one in planes]
+            if repeated
+            else planes
+        )
 
     @inline
     def no_totals() -> tuple[Lanes, ...]:
@@ -43,18 +48,17 @@ def spread_kernel(variant: BinVariant) -> Callable[..., None]:
         spot, rows = variant.spot(job.frame, item.astype(variant.index)), np.int64(1)
         if layout.rows > 1:
             rows = np.minimum(height.cells - spot.row, layout.rows).astype(np.int64)
-            name, length = (
-                ("column", width.cells) if layout.in_row else ("channel", job.frame.inner)
-            )
-            spot = spot._replace(**{name: np.minimum(getattr(spot, name), length - layout.lanes)})
-        columns = width.windows_over(spot.column, layout.lanes if layout.in_row else 1)
+            column = np.minimum(spot.column, width.cells - layout.abreast)
+            channel = np.minimum(spot.channel, job.frame.inner - layout.channels)
+            spot = spot._replace(column=column, channel=channel)
+        columns = width.windows_over(spot.column, layout.abreast)
         return spot, wide(depth.windows_over(spot.layer)), wide(columns), rows
 
     @inline
     def start_row(job: Job, top: Spot, row: Lanes) -> tuple[Spot, Any, Any]:
         """Return a row's spot, its windows along the height, and its cells."""
         spot = top._replace(row=top.row + row.astype(variant.index))
-        cells = tuple(read(job, "x", job.frame.cell_shape, spot, True))
+        cells = tuple(read(job, "x", job.frame.cell_shape, spot, False))
         return spot, wide(job.frame.axes[1].windows_over(spot.row)), cells
 
     @inline
@@ -63,7 +67,7 @@ def spread_kernel(variant: BinVariant) -> Callable[..., None]:
         cells = spot.layer, spot.row, spot.column + layout.columns
         first = -windows[2][0].before - spot.column
         inside = between(layout, first, first + windows[2][0].taps)
-        there = job.frame.window_shape, (spot.plane, *window, spot.channel), not layout.in_row
+        there = job.frame.window_shape, (spot.plane, *window, spot.channel), layout.in_row
         planes = zip(read(job, "grad", *there), read(job, "saved", *there), xs, strict=True)
         return tuple(
             total + np.where(inside, variant.share(job, windows, cells, *plane), 0)

@@ -17,6 +17,8 @@ from numbapool.cpu.bins import Layout, reduce_kernel
 from numbapool.cpu.threads import band_count
 from numbapool.cpu.tiling import lanes_in_register, registers_for
 
+#: From these many taps along a row, a walk has too few registers, forward and backward.
+LONG_FROM = 48, 48
 #: A window with more elements is cut up, for the sake of the threads and of their caches.
 PART_ELEMENTS = 2**16
 _LEAST_PART_CELLS = 64
@@ -24,34 +26,40 @@ _LEAST_PART_CELLS = 64
 _BYTES_APART = 2**16
 #: The registers that hold an item's states, and the rows in a backward item.
 _STATE_REGISTERS, _ROWS = 8, 16
+#: With this few channels, a register holds several pixels.
+_FEW_CHANNELS = 4
 
 
-def _lanes_and_planes(task: BinTask, row: int) -> tuple[int, int]:
-    """Fill the registers with channels, then with planes, then with more of a window's row."""
-    formula = task.task.formula
-    lanes, units = lanes_in_register(formula), _STATE_REGISTERS // registers_for(formula)
-    if not task.task.worth_specialising:
-        return lanes, 1
-    units = 1 << max(units, 1).bit_length() - 1
-    while units > 1 and task.inner >= 2 * lanes:
-        units, lanes = units // 2, lanes * 2
+def _lanes(task: BinTask, row: int) -> tuple[int, int, int]:
+    """Return the planes, the columns and the channels that an item has in registers.
+
+    They are filled with channels, then with planes, then with more of a window's row.
+    """
+    formula, inner, special = task.task.formula, task.inner, task.task.worth_specialising
+    lanes, units = lanes_in_register(formula), max(_STATE_REGISTERS // registers_for(formula), 1)
+    columns, channels = 1, lanes
+    if inner == 1 or (special and inner <= _FEW_CHANNELS and inner < lanes and 2 * row > lanes):
+        columns, channels, units = lanes, inner, max(units // inner, 1)
+    units = 1 << units.bit_length() - 1 if special else 1
+    while units > 1 and inner >= 2 * channels:
+        units, channels = units // 2, channels * 2
     planes = planes_for(task, units)
-    while units > planes and task.inner == 1 and row >= 4 * lanes:
-        units, lanes = units // 2, lanes * 2
-    return lanes, planes
+    while units > planes and columns > 1 and row >= 4 * columns:
+        units, columns = units // 2, columns * 2
+    return planes, columns, channels
 
 
 def _share(task: BinTask, row: int) -> Share:
-    formula, backward, in_row = task.task.formula, task.task.backward, task.inner == 1
-    lanes, planes = _lanes_and_planes(task, row)
+    formula, backward = task.task.formula, task.task.backward
+    planes, columns, channels = _lanes(task, row)
     _, height, width = lengths = [side.axis.cells for side in task.sides]
     # An odd distance keeps the planes out of each other's cache sets.
     apart = _BYTES_APART // (math.prod(lengths) * task.inner * formula.elements[0].size) | 1
-    short = in_row and not backward and row <= lanes and task.task.worth_specialising
-    rows = _ROWS if backward and height > 1 and (width if in_row else task.inner) >= lanes else 1
-    extent = (rows, lanes if backward else 1, 1) if in_row else (rows, 1, lanes)
-    layout = Layout(lanes_in_register(formula), lanes, in_row, short, rows)
-    return Share(planes, apart, extent, lanes + rows, layout)
+    short = row <= columns and not backward and columns > 1 and task.task.worth_specialising
+    rows = _ROWS if backward and height > 1 and width >= columns and task.inner >= channels else 1
+    layout = Layout(lanes_in_register(formula), columns * channels, columns, short, rows)
+    extent = rows, columns if backward else 1, channels
+    return Share(planes, apart, extent, layout.lanes + rows, layout)
 
 
 def _launcher(task: BinTask, stage: Stage) -> StageLaunch:

@@ -10,7 +10,7 @@ import numpy as np
 
 from numbapool._bins.frame import BinVariant, Frame, Job
 from numbapool._formulas.base import State, choose
-from numbapool._grid import Run, Spot, follow, offset_of
+from numbapool._grid import Run, Spot, ceil_divide, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._trees import bind, leaves, refill
 from numbapool.cpu.driver import unpack
@@ -23,17 +23,29 @@ class Layout(NamedTuple):
 
     per_register: int
     lanes: int
-    #: Whether they are neighbours in a row. Otherwise they are the channels of one pixel.
-    in_row: bool
+    #: The neighbours in a row whose channels they are. With 1, they may be only some channels.
+    abreast: int
     #: Whether one load covers a row of any window.
     short: bool = False
     #: The rows in a backward item. With several, the last lanes of a row overlap the ones before.
     rows: int = 1
 
     @property
+    def in_row(self) -> bool:
+        """Whether the lanes have several columns."""
+        return self.abreast > 1
+
+    @property
+    def channels(self) -> int:
+        """The lanes for each column."""
+        return self.lanes // self.abreast
+
+    @property
     def columns(self) -> Lanes:
         """How far along the row each lane is."""
-        return np.arange(self.lanes, dtype=np.int32) if self.in_row else np.int32(0)
+        return (
+            np.arange(self.lanes, dtype=np.int32) // self.channels if self.in_row else np.int32(0)
+        )
 
 
 def wide(numbers: Any) -> tuple[Lanes, ...]:
@@ -64,7 +76,7 @@ def between(layout: Layout, first: Lanes, stop: Lanes) -> Lanes:
     if not layout.in_row:
         return np.True_
     first, stop = (
-        np.minimum(np.maximum(edge, 0), layout.lanes).astype(np.int32) for edge in (first, stop)
+        np.minimum(np.maximum(edge, 0), layout.abreast).astype(np.int32) for edge in (first, stop)
     )
     return (layout.columns >= first) & (layout.columns < stop)
 
@@ -117,7 +129,7 @@ def reduce_kernel(variant: BinVariant) -> Callable[..., None]:
     """Return the function that reduces one band of windows."""
     reduction, layout = variant.reduction, variant.layout
     inline, (open_stack, store_item) = inliner_for(layout.per_register), band_steps(variant)
-    abreast = layout.lanes if layout.in_row else 1
+    abreast = layout.abreast
 
     @inline
     def start_item(job: Job, item: Lanes) -> tuple[Spot, Any, Any, tuple[State, ...]]:
@@ -157,12 +169,14 @@ def reduce_kernel(variant: BinVariant) -> Callable[..., None]:
         return add_cells(job, spot, runs, turn, states, last=True) if layout.in_row else states
 
     def merged(job: Job, state: State) -> State:
-        """Give the first register the state of all lanes, by folding halves onto each other."""
-        count = abreast
-        while count > 1:
-            lanes, count = np.arange(max(count // 2, layout.per_register)), count // 2
-            halves = (tuple(part[half] for part in state) for half in (lanes, lanes ^ count))
-            state = reduction.combine(next(halves), next(halves), job.parameter)
+        """Leave the state of all columns in the first, by folding halves onto each other."""
+        count = layout.lanes
+        while count > layout.channels:
+            count //= 2
+            lanes = np.arange(ceil_divide(count, layout.per_register) * layout.per_register)
+            halves = [np.where(lanes < count, lanes + skipped, -1) for skipped in (0, count)]
+            first, second = (tuple(part[half] for part in state) for half in halves)
+            state = reduction.combine(first, second, job.parameter)
         return state
 
     @inline

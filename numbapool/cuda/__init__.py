@@ -1,6 +1,6 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cuda.bin_launch import prepare_bins
+from numbapool.cuda.bin_launch import LONG_FROM, prepare_bins
 from numbapool.cuda.driver import wait
 from numbapool.cuda.launch import prepare
 from numbapool.cuda.moves import copy, prepare_move
@@ -11,6 +11,7 @@ from numbapool.cuda.transfer import download, is_recording, upload
 from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
+    "LONG_FROM",
     "copy",
     "download",
     "is_recording",

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from numbapool._formulas.base import Gradient
 from numbapool._formulas.extreme import Extreme
 from numbapool._grid import idle_axis
 from numbapool._tile import Tile
@@ -63,8 +64,10 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
     single = Tile(task.backward, 1, channels, sideways=sideways)
     if not fold and height.stride > 1:
         return single
-    # A gradient that reads the input holds it in registers too.
-    wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
+    # A gradient whose shares depend on the input holds it in registers too.
+    formula = task.formula
+    holds_x = isinstance(formula, Gradient) and formula.elements.x and not formula.even
+    wanted = _WANTED_LANES // 2 + 1 if holds_x else _WANTED_LANES
     wanted, chosen = _MOST_LANES if sideways else wanted, single
     for length in range(step, rows + step, step):
         tile = replace(single, length=length, fold=fold)
