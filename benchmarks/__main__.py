@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import morphology, pooling, rearranging, report, timing
+from benchmarks import missing, morphology, pooling, rearranging, report, timing
 from benchmarks.contest import UnsupportedError
 from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row
 
@@ -75,6 +75,9 @@ def main() -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--sweep", action="store_true", help="time boxes and disks of growing size")
     choice.add_argument(
+        "--missing", action="store_true", help="time NaN and masks beside plain calls"
+    )
+    choice.add_argument(
         "--rows",
         nargs="+",
         choices=names,
@@ -93,16 +96,24 @@ def main() -> None:
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
-    rows = SWEEP if options.sweep else [row for row in ROWS if row.name in options.rows]
-    results = [
-        measure(row, options.gpu, options.peers, f"[{at}/{len(rows)}]")
-        for at, row in enumerate(rows, 1)
-    ]
+    if options.missing:
+        results = []
+        for at, case in enumerate(missing.CASES, 1):
+            _progress(f"[{at}/{len(missing.CASES)}] {case.name}")
+            results.append(missing.measure(case, options.gpu))
+        legend, table = "omit, masked: time / plain time.", report.ratios(results)
+    else:
+        rows = SWEEP if options.sweep else [row for row in ROWS if row.name in options.rows]
+        results = [
+            measure(row, options.gpu, options.peers, f"[{at}/{len(rows)}]")
+            for at, row in enumerate(rows, 1)
+        ]
+        legend = "floors: numbapool / floor. speed-up: fastest peer / numbapool."
+        table = report.table(results)
     _progress("")
     machine = report.machine(options.gpu)
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
-    print("Times in ms. floors: numbapool / floor. speed-up: fastest peer / numbapool.\n")
-    print(report.table(results))
+    print(f"Times in ms. {legend}\n\n{table}")
     if options.json:
         options.json.write_text(
             json.dumps({"machine": machine, "results": results}, indent=2) + "\n"

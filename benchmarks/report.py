@@ -48,6 +48,18 @@ def table(results: Sequence[dict[str, Any]]) -> str:
         ]
         verdict = {True: "met", False: "missed", None: "-"}[result["target_met"]]
         lines.append([result["row"], *cells, f"{result['floors']:.2f}", speed_up, verdict])
+    return _markdown(lines)
+
+
+def ratios(results: Sequence[dict[str, Any]]) -> str:
+    """Lay out the results for missing cells."""
+    rows = [list(result.values()) for result in results]
+    return _markdown(
+        [list(results[0]), *([name, *(f"{one:#.3g}" for one in rest)] for name, *rest in rows)]
+    )
+
+
+def _markdown(lines: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

@@ -92,7 +92,7 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
         )
         return _relayed(kernels.prepare_slabs(slabs, device))
     task = _task(order, work)
-    if not (window.adaptive or suits_bins(task, kernels.LONG_FROM)):
+    if not (window.adaptive or suits_bins(task, kernels.long_from(task))):
         launch = kernels.prepare(task, device)
     else:
         launches = kernels.prepare_bins(bin_task(task, window, order), device)

@@ -50,10 +50,10 @@ def _is_whole(axis: Axis) -> bool:
     return bool((axis.windows, axis.taps, axis.before) == (1, axis.cells, 0))
 
 
-def suits_bins(task: Task, long_from: tuple[int, int]) -> bool:
+def suits_bins(task: Task, long_from: int) -> bool:
     """Tell whether an ordinary window that does not suit slabs is better off in bins.
 
-    A backend's walk slows down at some taps along a row: `long_from`, forward and backward.
+    `long_from` is the number of taps along a row at which the backend's walk slows down.
     """
     axes = task.grid.axes
     if not task.worth_specialising or any(
@@ -67,7 +67,7 @@ def suits_bins(task: Task, long_from: tuple[int, int]) -> bool:
             break
     if _is_whole(axes[2]) and row >= WHOLE_FROM:
         return True
-    return row >= long_from[task.backward] or (task.most_cells > _LARGE_ABOVE and not task.backward)
+    return row >= long_from or (task.most_cells > _LARGE_ABOVE and not task.backward)
 
 
 def _joined(a: Axis, b: Axis) -> Axis | None:

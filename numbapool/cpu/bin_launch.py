@@ -17,8 +17,6 @@ from numbapool.cpu.bins import Layout, reduce_kernel
 from numbapool.cpu.threads import band_count
 from numbapool.cpu.tiling import lanes_in_register, registers_for
 
-#: From these many taps along a row, a walk has too few registers, forward and backward.
-LONG_FROM = 48, 48
 #: A window with more elements is cut up, for the sake of the threads and of their caches.
 PART_ELEMENTS = 2**16
 _LEAST_PART_CELLS = 64

@@ -40,6 +40,11 @@ def registers_for(formula: Formula) -> int:
     return -(-lanes_in_register(formula) * sum(_lane_sizes(formula)) // REGISTER_BYTES)
 
 
+def long_from(task: Task) -> int:
+    """Return the taps along a row from which a walk is short of registers, and bins are faster."""
+    return 48
+
+
 def choose_tile(task: Task) -> Tile:
     """Return the tile that covers a task's rows with the least work."""
     if not task.worth_specialising:

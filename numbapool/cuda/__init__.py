@@ -1,20 +1,21 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cuda.bin_launch import LONG_FROM, prepare_bins
+from numbapool.cuda.bin_launch import prepare_bins
 from numbapool.cuda.driver import wait
 from numbapool.cuda.launch import prepare
 from numbapool.cuda.moves import copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.slab_launch import prepare_slabs
 from numbapool.cuda.tally import prepare_tally
+from numbapool.cuda.tiling import long_from
 from numbapool.cuda.transfer import download, is_recording, upload
 from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
-    "LONG_FROM",
     "copy",
     "download",
     "is_recording",
+    "long_from",
     "prepare",
     "prepare_bins",
     "prepare_move",

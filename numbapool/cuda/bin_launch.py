@@ -18,8 +18,6 @@ from numbapool.cuda.bin_gradients import Line, spread_kernel
 from numbapool.cuda.bins import Layout, Teams, reduce_kernel
 from numbapool.cuda.driver import WARP
 
-#: From these many taps along a row, a walk has too few registers, forward and backward.
-LONG_FROM = 9, 36
 THREADS = 128
 #: The bytes of state that a thread has for its planes: few if it goes along a row, where
 #: its team reads parts of many lines, and many if it goes down, where finding a window is dear.

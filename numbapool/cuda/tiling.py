@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from numbapool._formulas.base import Gradient
 from numbapool._formulas.extreme import Extreme
 from numbapool._grid import idle_axis
 from numbapool._tile import Tile
@@ -52,6 +51,16 @@ def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:
     return replace(task, grid=grid._replace(width=groups, inner=group)), tuple(shifts)
 
 
+def long_from(task: Task) -> int:
+    """Return the taps along a row from which bins are faster than a walk.
+
+    A warp's loads are a window apart, and it is slow once their lines outgrow the cache.
+    """
+    if task.backward:
+        return 36
+    return 9 if task.formula.elements[0].size >= 4 and task.grid.height.taps > 1 else 16
+
+
 def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Tile:
     """Return the tile for a task. `aligned` says that its arrays allow the widest accesses."""
     if not task.worth_specialising:
@@ -64,10 +73,8 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
     single = Tile(task.backward, 1, channels, sideways=sideways)
     if not fold and height.stride > 1:
         return single
-    # A gradient whose shares depend on the input holds it in registers too.
-    formula = task.formula
-    holds_x = isinstance(formula, Gradient) and formula.elements.x and not formula.even
-    wanted = _WANTED_LANES // 2 + 1 if holds_x else _WANTED_LANES
+    # A gradient that reads the input holds it in registers too.
+    wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
     wanted, chosen = _MOST_LANES if sideways else wanted, single
     for length in range(step, rows + step, step):
         tile = replace(single, length=length, fold=fold)
