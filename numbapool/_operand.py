@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -20,6 +20,10 @@ SIMULATOR = -1
 
 #: The number and the dtype of an array's elements. None stands for an array that is not used.
 Extent: TypeAlias = tuple[int, np.dtype[Any]] | None
+
+
+#: Takes the addresses of a launch's source and target, that of any weights, and a stream.
+StageLaunch: TypeAlias = Callable[[Sequence[int], int, Any], None]
 
 
 def host_array(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:

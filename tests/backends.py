@@ -181,8 +181,8 @@ def kernels(
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),
         mock.patch.object(bin_task, "WHOLE_FROM", long),
-        mock.patch.object(cpu_backend, "long_from", lambda task: long),
-        mock.patch.object(cuda_backend, "long_from", lambda task: long),
+        mock.patch.object(cpu_backend, "long_from", return_value=long),
+        mock.patch.object(cuda_backend, "long_from", return_value=long),
         _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):

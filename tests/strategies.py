@@ -24,10 +24,19 @@ def examples(share):
     return settings(max_examples=max(1, int(settings.default.max_examples * share)))
 
 
+def is_costly(backend):
+    """Tell whether each kind of call costs a compile, and there is no time for all of them."""
+    return not isinstance(backend, Simulator) and settings.default.derandomize
+
+
 def affordable(backend, *few, every=ALL_DTYPES):
-    """Each dtype costs a compiled backend several kernels, so only the long profile has all."""
-    quick = not isinstance(backend, Simulator) and settings.default.derandomize
-    return st.sampled_from(few or [np.float32, np.uint8]) if quick else every
+    """Draw a few dtypes where that saves compiles. The simulator and the long profile have all."""
+    return st.sampled_from(few or [np.float32, np.uint8]) if is_costly(backend) else every
+
+
+def directions(backend):
+    """Draw whether to take the largest. The two differ by a comparison, but each needs kernels."""
+    return st.just(True) if is_costly(backend) else st.booleans()
 
 
 @st.composite

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy import inf, nan
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbapool
 from tests import checks, morphology_reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
-from tests.strategies import affordable, examples
+from tests.strategies import affordable, directions, examples, is_costly
 from tests.test_morphology import COMPOUNDS, PLANS
 
 KINDS = [{}, {"specialised": True}, {"slabs": True}, {"bins": True, "slabs": False, "parts": True}]
@@ -24,12 +24,12 @@ class Source:
 
     def __init__(self, name):
         self.masked, self.backend = name == "masked", BACKENDS["cuda" if name == "cuda" else "cpu"]
-        self.free = isinstance(self.backend, Simulator)
+        self.free, self.largest = not is_costly(self.backend), directions(self.backend)
         self.dtypes = affordable(self.backend, np.int16 if self.masked else np.float32)
 
     def kernels(self, data):
         """Where a case of another kind costs a compile, only the long profile draws them."""
-        kinds = KINDS if self.free or not settings.default.derandomize else KINDS[:1]
+        kinds = KINDS if self.free else KINDS[:1]
         return kernels(**data.draw(st.sampled_from(kinds)), plan=data.draw(PLANS))
 
 
@@ -47,7 +47,7 @@ def test_max_and_min(source):
         x, holes = data.draw(strategies.with_holes(case[0], source.masked))
         with source.kernels(data):
             checks.check_extreme(
-                source.backend, x, *case[1:], data.draw(st.booleans()), saved, holes
+                source.backend, x, *case[1:], data.draw(source.largest), saved, holes
             )
 
     run()
@@ -76,9 +76,11 @@ def elements(source, **options):
 
 
 def test_morphology(source):
+    modes = strategies.MODES if source.free else ["ignore", "constant"]
+
     @examples(0.25)
     @given(
-        elements(source, geometry=False),
+        elements(source, geometry=False, modes=modes),
         st.sampled_from(["dilate", "erode", *COMPOUNDS]),
         PLANS,
         st.data(),
@@ -102,7 +104,7 @@ def test_the_gradients_of_morphology(source):
         shape = morphology_reference.output_shape(x.shape, element)
         grad, largest = (
             data.draw(strategies.arrays(shape, st.just(np.float32))),
-            not source.free or x.size % 2 == 0,
+            data.draw(source.largest),
         )
         with kernels(plan=plan):
             checks.check_morphology_gradients(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests import checks, reference, strategies
 from tests import morphology_reference as plain
 from tests.backends import BACKENDS, kernels
-from tests.strategies import affordable, examples
+from tests.strategies import affordable, directions, examples
 
 COMPOUNDS = ["opening", "closing", "white_tophat", "black_tophat", "morphological_gradient"]
 #: A seed for random tiles and cuts, or None for the planner's own.
@@ -18,7 +18,9 @@ PLANS = st.integers(0, 2**16).map(lambda seed: seed if seed % 3 else None)
 @pytest.mark.parametrize("kind", ["box", "footprint", "weights"])
 def test_dilation_and_erosion(backend, kind):
     @examples(0.5)
-    @given(strategies.morphology_cases(kind, dtypes=affordable(backend)), st.booleans(), PLANS)
+    @given(
+        strategies.morphology_cases(kind, dtypes=affordable(backend)), directions(backend), PLANS
+    )
     def run(case, largest, plan):
         with kernels(plan=plan):
             checks.check_morphology(backend, *case, largest)
@@ -31,7 +33,7 @@ def test_offsets_and_gradients(backend, kind):
     @examples(0.25)
     @given(
         strategies.morphology_cases(kind, modes=["ignore"], dtypes=affordable(backend)),
-        st.booleans(),
+        directions(backend),
         st.booleans(),
         PLANS,
         st.data(),

@@ -9,7 +9,7 @@ import numbapool
 from tests import checks, reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
 from tests.reference import Geometry
-from tests.strategies import affordable, examples
+from tests.strategies import affordable, directions, examples
 
 KINDS = ["general", "specialised", "wide", "slabs"]
 
@@ -44,7 +44,7 @@ def check_many(backend, kind, check, **options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_max_and_min(backend, kind):
     saved = st.sampled_from([None, "indices", "offsets"])
-    check_many(backend, kind, checks.check_extreme, largest=st.booleans(), saved=saved)
+    check_many(backend, kind, checks.check_extreme, largest=directions(backend), saved=saved)
 
 
 def result_types(backend, kind):

@@ -165,6 +165,7 @@ MASKED_CASES = [
     _case(_image(6, 1, 5, 1), OPERATIONS[4], "mask", slabs=True),
     _case(_adaptive((1, 9, 11, 1), 2, 3), _INDICES, "mask", parts=True),
     _morphology(_PLANES, np.int8, _FLAT, True, weights=np.int8, missing="mask"),
+    _morphology(_PLANES, np.int8, _FLAT, False, mode="mirror", missing="mask"),
 ]
 BIN_CASES = [
     _case(_adaptive((8, 9, 11, 1), 2, 3), _MEAN, bins=True),

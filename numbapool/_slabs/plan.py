@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,10 +40,6 @@ _GROUPINGS: list[list[tuple[int, ...]]] = [
     [(0, 1), (2,)],
     [(0,), (1,), (2,)],
 ]
-
-
-#: Takes the addresses of the source and the target, that of the weights, and a stream.
-StageLaunch: TypeAlias = Callable[[Sequence[int], int, Any], None]
 
 
 @dataclass(frozen=True)

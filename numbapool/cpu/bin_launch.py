@@ -10,7 +10,7 @@ from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._grid import ceil_divide
-from numbapool._slabs.plan import StageLaunch
+from numbapool._operand import StageLaunch
 from numbapool.cpu import driver
 from numbapool.cpu.bin_gradients import spread_kernel
 from numbapool.cpu.bins import Layout, reduce_kernel

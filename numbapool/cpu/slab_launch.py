@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._formulas.weighted import Weighted
-from numbapool._operand import host_array
+from numbapool._operand import StageLaunch, host_array
 from numbapool._slabs.frame import Term
-from numbapool._slabs.plan import Stage, StageLaunch, plan_stages
+from numbapool._slabs.plan import Stage, plan_stages
 from numbapool._slabs.task import SlabTask
 from numbapool._trees import unbaked
 from numbapool.cpu import driver

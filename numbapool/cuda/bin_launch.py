@@ -11,7 +11,7 @@ from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._divider import Divider
 from numbapool._formulas.base import Reduction
 from numbapool._grid import ceil_divide
-from numbapool._slabs.plan import StageLaunch
+from numbapool._operand import StageLaunch
 from numbapool._trees import leaves
 from numbapool.cuda import driver
 from numbapool.cuda.bin_gradients import Line, spread_kernel

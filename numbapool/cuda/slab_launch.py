@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import cache
 
 from numbapool._divider import Divider
+from numbapool._operand import StageLaunch
 from numbapool._slabs.frame import Frame, SlabVariant
-from numbapool._slabs.plan import Stage, StageLaunch, plan_stages
+from numbapool._slabs.plan import Stage, plan_stages
 from numbapool._slabs.task import SlabTask, label_steps
 from numbapool._trees import leaves, unbaked
 from numbapool.cuda import driver, transfer
