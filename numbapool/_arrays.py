@@ -200,8 +200,7 @@ def _host_array(value: Any, name: str) -> Any:
         raise ValueError(f"{name} cannot be read as an array: {error}") from None
     if array.dtype == object and array.ndim == 0:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
-    array = array if is_masked(array) else np.asarray(array)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+    return array
 
 
 def read_array(
@@ -217,16 +216,17 @@ def read_array(
     library = _library_of(value)
     if library is not None and library is not _NUMPY:
         return library.read(value, name)
-    array = _host_array(value, name)
+    given = _host_array(value, name)
+    array = np.asarray(given, None if given.dtype.isnative else given.dtype.newbyteorder())
     operand = _NUMPY.read(array, name)
-    if not is_masked(array):
+    if not is_masked(given):
         return operand
     if masks == "refuse":
         raise mask_error(name)
-    mask = np.ma.getmaskarray(array)
+    mask = np.ma.getmaskarray(given)
     if masks == "keep":
-        return operand._replace(mask=_NUMPY.read(mask, name))
-    return _NUMPY.read(np.where(mask, np.zeros((), array.dtype), np.asarray(array)), name)
+        return operand._replace(mask=_NUMPY.read(mask, name), given=given)
+    return _NUMPY.read(np.where(mask, np.zeros((), array.dtype), array), name)._replace(given=given)
 
 
 def read_out(value: Any, shape: Shape, element: Element, masked: bool) -> Operand:

@@ -95,14 +95,20 @@ def batch_blocking(
     packs: bool, shape: Shape, block: Any, edges: Any, axes: Any, layout: Any
 ) -> Blocking:
     """Validate the arguments of `space_to_batch`, if it `packs`, or else of `batch_to_space`."""
-    cut = named_axes(len(shape), axes, layout, "space_to_batch" if packs else "batch_to_space")
-    if 0 in cut or (layout and layout.upper().find("N") > 0):
+    cut = named_axes(len(shape), axes, layout, "space_to_batch" if packs else "batch_to_space", 1)
+    if 0 in cut or (layout and layout[0] not in "Nn"):
         where = f"layout={layout!r}" if layout else f"axes={show(axes)}"
         raise ValueError(
             f"axis 0 must be the batch, and is not cut into blocks, but {where} says otherwise; "
             "move the batch there, or add one as array[None] does"
         )
-    given = _Given.checked(shape, cut, block, edges, "padding" if packs else "crops")
+    name = "padding" if packs else "crops"
+    if isinstance(edges, str):
+        raise TypeError(
+            f"{name} must be numbers or (before, after) pairs, not {edges!r}; "
+            "block_padding gives those that fit"
+        )
+    given = _Given.checked(shape, cut, block, edges, name)
     if not packs:
         return Blocking(given.spatial(shape, 0, "batch"), shape, given.cuts, 0, True)
     way_out = "block_padding(x.shape, block, ...) gives a padding that fits"

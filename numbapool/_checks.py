@@ -60,6 +60,6 @@ def flag(value: Any, name: str) -> bool:
 
 def shape_of(value: Any, name: str) -> tuple[int, ...]:
     """Return a sequence of lengths as a tuple of ints."""
-    if not is_sequence(value) or len(value) > 64:
+    if not is_sequence(value) or len(value) > 64 or getattr(value, "ndim", 1) > 1:
         raise TypeError(f"{name} must be a tuple of at most 64 lengths, not {show(value)}")
     return tuple(integer(length, f"each length in {name}", 0, 2**63 - 1) for length in value)

@@ -260,12 +260,12 @@ class Call:
         if out is None:
             data = self._returned(target)
             if self._masked and target.mask:
-                return with_mask(data, self._returned(target.mask), self._masked.array)
+                return with_mask(data, self._returned(target.mask), self._masked.given)
             return data
         if target.array is not out.array:
             self._copy(target, out)
         if self._masked and target.mask:
-            set_mask(out.array, target.mask.array, self._masked.array)
+            set_mask(out.array, target.mask.array, (one.given for one in self._inputs))
         out.library.written(out)
         return out.array
 

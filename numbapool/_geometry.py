@@ -42,15 +42,15 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
     return pooled
 
 
-def _spellings(rank: int, count: int | None) -> str:
-    """Suggest ways to name `count` pooled axes, or any number of them."""
+def _spellings(rank: int, count: int | None, first: int = 0) -> str:
+    """Suggest ways to name `count` pooled axes, or any number of them, from axis `first` on."""
     usual = {name: _axes_of_layout(name, rank) for name in _USUAL_LAYOUTS.get(rank, ())}
     ways = [
         f"layout={name!r} or axes={axes}"
         for name, axes in usual.items()
-        if count in (None, len(axes))
+        if count in (None, len(axes)) and name.startswith("N" * first)
     ]
-    return "; ".join(ways) or f"axes={tuple(range(rank))[-(count or min(2, rank - 1)) :]}"
+    return "; ".join(ways) or f"axes={tuple(range(first, rank))[-(count or 2) :]}"
 
 
 def _every_axis(window: Any, rank: int, argument: str) -> tuple[int, ...]:
@@ -87,12 +87,12 @@ def pooled_axes(rank: int, window: Any, axes: Any, layout: Any, argument: str) -
     return pooled
 
 
-def named_axes(rank: int, axes: Any, layout: Any, function: str) -> tuple[int, ...]:
-    """Do as `pooled_axes`, for a function that does not guess."""
+def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0) -> tuple[int, ...]:
+    """Do as `pooled_axes`, for a function that does not guess. It works from axis `first` on."""
     if axes is None and layout is None and rank:
         raise ValueError(
             f"{function} needs axes= or layout= to say which of the array's {rank} axes it "
-            f"works on, as in {_spellings(rank, None)}"
+            f"works on, as in {_spellings(rank, None, first)}"
         )
     return pooled_axes(rank, None, axes, layout, "")
 

@@ -26,7 +26,7 @@ from numbapool._formulas.norm import (
 )
 from numbapool._formulas.pairwise import Cleared, Divided
 from numbapool._formulas.total import Total, float_work, spread
-from numbapool._geometry import Geometry
+from numbapool._geometry import Adaptive, Geometry
 from numbapool._holes import holes_of, read_cells
 from numbapool._labels import Labelling
 from numbapool._masks import is_masked
@@ -113,7 +113,8 @@ def extreme_backward(
     if indices is not None and offsets is not None:
         raise ValueError("give indices or offsets, not both")
     saved = indices is not None or offsets is not None
-    needs = "" if saved else "without indices or offsets, its values tell which cells won"
+    kinds = "indices" if isinstance(geometry, Adaptive) else "indices or offsets"
+    needs = "" if saved else f"without {kinds}, its values tell which cells won"
     call, inputs = _backward_call(
         grad, x, geometry, omit, out, needs, indices=indices, offsets=offsets
     )
@@ -214,7 +215,8 @@ def total_backward(
 ) -> Any:
     """The gradient of sum or mean pooling."""
     result_element(dtype)
-    needs = "it tells which cells are missing" if omit or is_masked(grad) else ""
+    cause = "under nan_policy='omit'" if omit else "as grad is masked" if is_masked(grad) else ""
+    needs = cause and f"{cause}, it must tell which cells are missing"
     call, inputs = _backward_call(grad, x, geometry, omit, out, needs)
     source = inputs.get("x")
     holes = holes_of(source, omit) if source else NO_HOLES
@@ -245,7 +247,7 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
     with call:
         source, labelling, saved = inputs["x"], None, None
         # A cell of 0 adds nothing to a norm, and gets no gradient.
-        source = call.dense(read_array(source.array, "x", masks="zero") if source.mask else source)
+        source = call.dense(read_array(source.given, "x", masks="zero") if source.mask else source)
         formula: SignGradient
         if power == 1:
             formula = SignGradient(element, work, source.element)

@@ -35,7 +35,7 @@ def read_cells(x: Any, omit: bool) -> Operand:
     """Describe the input `x`. If it has a mask, that marks all of its missing cells."""
     source = read_array(x, "x", masks="keep")
     if source.mask and omit and source.element.kind == "f":
-        marks = np.isnan(np.asarray(source.array))
+        marks = np.isnan(source.array)
         marks |= source.mask.array
         return source._replace(mask=read_array(marks, "the mask of x"))
     return source
@@ -95,6 +95,10 @@ def settled(
     stencil: Stencil = BOX,
 ) -> Operand:
     """Finish the extremes `y` of an `x` that may have missing cells."""
+    if x.mask and formula.holes.nan:  # Then NaN is where nothing was left, whatever the cause.
+        mask = call.per_window(BOOL)
+        np.isnan(np.asarray(y.array), out=mask.array)
+        return y._replace(mask=mask)
     if x.mask:
         return y._replace(mask=mask_of_windows(call, x.mask, window, stencil))
     if (

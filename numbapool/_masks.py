@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -63,9 +64,12 @@ def with_mask(data: NDArray[Any], mask: NDArray[np.bool_], source: Any) -> Any:
     return result
 
 
-def set_mask(out: Any, mask: NDArray[np.bool_], source: Any) -> None:
-    """Give `out` a mask, without changing that of a `source` whose data it has left alone."""
-    if np.may_share_memory(out.mask, source.mask) and not np.may_share_memory(out, source):
+def set_mask(out: Any, mask: NDArray[np.bool_], inputs: Iterable[Any]) -> None:
+    """Give `out` a mask, without changing that of an input whose data it has left alone."""
+    if any(
+        np.may_share_memory(out.mask, one.mask) and not np.may_share_memory(out, one)
+        for one in filter(is_masked, inputs)
+    ):
         out.unshare_mask()
     if out.mask is np.ma.nomask:
         out.mask = False

@@ -59,6 +59,8 @@ class Operand(NamedTuple):
     element: Element
     #: Of a masked array: true for the cells that are missing.
     mask: Operand | None = None
+    #: The masked array that the caller gave, even if `array` is a copy of it.
+    given: Any = None
 
     def byte_range(self) -> tuple[int, int]:
         """Return the first address that the array uses, and the one after its last."""

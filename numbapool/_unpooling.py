@@ -54,7 +54,8 @@ def _check_range(call: Call, indices: Operand, cells: int) -> None:
     if not -1 <= index < cells:
         raise ValueError(
             f"indices must be from 0 to {cells - 1}, as the pooled axes have {cells} cells, "
-            f"or -1 for none, but one of them is {index}"
+            f"or -1 for none, but one of them is {index}; "
+            "the shape and the axes must be those that were pooled"
         )
 
 

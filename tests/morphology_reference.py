@@ -169,9 +169,7 @@ def extreme(x, element, largest, holes=reference.NO_HOLES):
             offsets[place] = offset
     if holes.mask is None:
         return y, offsets
-    # A weight that makes NaN takes a window's value away, but does not mask it.
-    present, flat = ~holes.missing(x), replace(element, weights=None, cval=1)
-    return np.ma.array(y, mask=~extreme(present, flat, True)[0]), offsets
+    return np.ma.array(y, mask=offsets == np.iinfo(offset_type).max), offsets
 
 
 @np.errstate(all="ignore")

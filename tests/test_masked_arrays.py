@@ -43,6 +43,13 @@ def test_nan_is_data_unless_it_is_omitted_too():
     assert x.mask.tolist() == [0, 0, 0, 1, 0, 1]
 
 
+def test_an_omitted_nan_is_masked_wherever_it_came_from():
+    x, omit = raster(np.float32), {"nan_policy": "omit"}
+    y = numbapool.dilate(x, size=3, mode="constant", cval=nan, **omit)
+    assert y.tolist() == [2, 4, 6, 6, 6, None]
+    assert numbapool.dilate(x, weights=[nan], **omit).mask.all()
+
+
 def test_however_the_array_was_made():
     class Variable:
         def __array__(self, dtype=None, copy=None):
@@ -110,8 +117,16 @@ def test_out_takes_the_mask():
     assert numbapool.dilate(x, size=3, out=x).tolist() == [2, 4, 6, 6, 6, None]
 
 
-def test_out_does_not_change_a_mask_that_it_shares_with_x():
-    x = raster()
+def test_out_does_not_change_a_mask_that_it_shares_with_grad():
+    grad = np.ma.array(np.ones(6), mask=False)
+    out = np.ma.array(np.zeros(6), mask=grad.mask)
+    assert_array_equal(numbapool.sum_pool_backward(grad, raster(), 1, out=out).mask, raster().mask)
+    assert not grad.mask.any()
+
+
+@pytest.mark.parametrize("dtype", ["<i2", ">i2"])
+def test_out_does_not_change_a_mask_that_it_shares_with_x(dtype):
+    x = raster(dtype)
     out = np.ma.array(np.zeros(6, np.int16), mask=x.mask)
     assert numbapool.dilate(x, size=3, out=out).tolist() == [2, 4, 6, 6, 6, None]
     assert x.tolist() == raster().tolist()

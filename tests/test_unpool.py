@@ -48,10 +48,10 @@ def test_an_index_out_of_range_is_named_and_nothing_is_written(backend, index):
         np.array([1, index]),
         backend.put(np.full(4, 9, np.float32)),
     )
-    with pytest.raises(ValueError, match=f"from 0 to 3.* one of them is {index}$"):
+    with pytest.raises(ValueError, match=f"from 0 to 3.* one of them is {index};"):
         numbapool.max_unpool(backend.put(y), backend.put(indices), (4,), out=out)
     assert_array_equal(backend.get(out), [9] * 4)
-    with pytest.raises(ValueError, match=f"one of them is {index}$"):
+    with pytest.raises(ValueError, match=f"one of them is {index};"):
         backend.max_unpool_backward(np.ones(4, np.float32), indices)
 
 

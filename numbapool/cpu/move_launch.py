@@ -14,7 +14,7 @@ from numbapool._moves import Digit, Move
 from numbapool._trees import leaves
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES
-from numbapool.cpu.moves import Kind, Numbers, Row, Share, move_kernel
+from numbapool.cpu.moves import Kind, Numbers, Portion, Row, move_kernel
 from numbapool.cpu.threads import band_count
 
 #: An item has about this many bytes: part of a long row, or a few short ones.
@@ -86,8 +86,8 @@ def prepare_move(move: Move, device: object = None) -> Callable[[Sequence[int], 
     turn_bytes = move.run * (lanes * strands if strands > 1 else 1)
     counts = [digit.length for digit in move.digits]
     stacked = max(range(len(counts))[-2:], key=counts.__getitem__)
-    rows = Share(counts[stacked], ceil_divide(ITEM_BYTES, turn_bytes * turns))
-    segments = Share(turns, ceil_divide(ITEM_BYTES, turn_bytes))
+    rows = Portion(counts[stacked], ceil_divide(ITEM_BYTES, turn_bytes * turns))
+    segments = Portion(turns, ceil_divide(ITEM_BYTES, turn_bytes))
     counts[stacked] = ceil_divide(*rows)
     counts.append(ceil_divide(*segments))
     items, limits = math.prod(counts), in_units(move.limits)

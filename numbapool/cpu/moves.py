@@ -44,7 +44,7 @@ class Row(NamedTuple):
     extent: Lanes
 
 
-class Share(NamedTuple):
+class Portion(NamedTuple):
     """How many rows, or turns along a row, there are, and how many of them an item takes."""
 
     total: Lanes
@@ -64,8 +64,8 @@ class Numbers(NamedTuple):
     starts: tuple[Lanes, ...]
     limits: tuple[Lanes, ...]
     row: Row
-    rows: Share
-    turns: Share
+    rows: Portion
+    turns: Portion
 
 
 class _Job(NamedTuple):
@@ -146,9 +146,13 @@ def move_kernel(kind: Kind) -> Callable[..., None]:
 
     The last register of a row or of a run overlaps the one before it, so nothing runs over.
     """
-    inline, sums, share = inliner_for(kind.lanes), (None,) * (2 + kind.guards), Share(None, None)
+    inline, sums, portion = (
+        inliner_for(kind.lanes),
+        (None,) * (2 + kind.guards),
+        Portion(None, None),
+    )
     digits = (UNKNOWN_DIVIDER,) * kind.digits, (sums,) * kind.digits
-    blank = Numbers(*digits, sums, sums, Row(None, sums[:3], None), share, share)
+    blank = Numbers(*digits, sums, sums, Row(None, sums[:3], None), portion, portion)
 
     @inline
     def open_job(packet: Any, band: Lanes) -> tuple[_Job, Lanes]:

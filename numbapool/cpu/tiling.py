@@ -42,7 +42,7 @@ def registers_for(formula: Formula) -> int:
 
 def long_from(task: Task) -> int:
     """Return the taps along a row from which a walk is short of registers, and bins are faster."""
-    return 48
+    return 65 if task.backward and task.grid.inner == 1 else 48
 
 
 def choose_tile(task: Task) -> Tile:
