@@ -18,7 +18,7 @@ from numbapool._operand import Operand, byte_span
 from numbapool._trees import bind, leaves, unbaked
 from numbapool.cuda import driver
 from numbapool.cuda.memory import gather, scatter
-from numbapool.cuda.sweep import LANES, sweep_kernel
+from numbapool.cuda.sweep import sweep_kernel
 
 _WIDEST_UNIT = 8
 #: The elements that threads write one after another.
@@ -48,7 +48,8 @@ class Kind(NamedTuple):
     target: np.dtype[Any]
     pads: bool
     shifts: bool
-    #: The digit that a thread's lanes share out.
+    #: A thread's elements, and the digit that they share out.
+    lanes: int
     shared: int
     #: None stands for a number that is passed at run time.
     baked: _Numbers
@@ -66,7 +67,7 @@ def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
         numbers = bind(kind.baked, given, kind.index)
         digits = split_up(item.astype(kind.index), numbers.counts)
         digits[kind.shared] = digits[kind.shared] * numbers.jump
-        further = np.arange(LANES, dtype=kind.index) * numbers.apart
+        further = np.arange(kind.lanes, dtype=kind.index) * numbers.apart
         exists = digits[kind.shared] + further < numbers.length
         firsts = sums_at(numbers.starts, numbers.steps, digits)
         source, target, *rest = sums_at(firsts, [numbers.steps[kind.shared]], [further])
@@ -79,7 +80,7 @@ def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
     return sweep_kernel(move, capability)
 
 
-def _arranged(digits: Sequence[Digit]) -> tuple[list[Digit], int]:
+def _arranged(digits: Sequence[Digit], lanes: int) -> tuple[list[Digit], int]:
     """Return the digits in the order of the threads, and the one that their lanes share out.
 
     Stores are dear unless they fill whole lines, so the fastest digits follow the target.
@@ -97,7 +98,7 @@ def _arranged(digits: Sequence[Digit]) -> tuple[list[Digit], int]:
     digits = sorted(slow, key=lambda digit: -abs(digit.steps[0])) + fast
     lengths = [digit.length for digit in digits]
     choices = [*range(len(slow))[::-1], *range(len(slow), len(digits))]
-    fitting = (at for at in choices if 4 * (-lengths[at] % LANES) <= lengths[at])
+    fitting = (at for at in choices if 4 * (-lengths[at] % lanes) <= lengths[at])
     return digits, next(fitting, lengths.index(max(lengths)))
 
 
@@ -114,11 +115,13 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
         return sums[0] // dtypes[0].itemsize, sums[1] // dtypes[1].itemsize, *sums[2:]
 
     digits = [one for one in digits if one.length > 1] or [Digit(1, (0,) * len(move.starts))]
-    digits, shared = _arranged(digits)
+    # Fewer loads in flight leave memory idle, and more streams of stores slow it down.
+    lanes = 4 if dtypes[0].itemsize >= 4 else 8
+    digits, shared = _arranged(digits, lanes)
     counts = [digit.length for digit in digits]
-    counts[shared] = ceil_divide(counts[shared], LANES)
+    counts[shared] = ceil_divide(counts[shared], lanes)
     # Lanes stay close together, unless that would part neighbouring threads.
-    spacing = (LANES, 1) if math.prod(counts[shared + 1 :]) >= driver.WARP else (1, counts[shared])
+    spacing = (lanes, 1) if math.prod(counts[shared + 1 :]) >= driver.WARP else (1, counts[shared])
     starts, limits = in_units(move.starts), in_units(move.limits)
     numbers = _Numbers(
         tuple(map(Divider.of, counts[1:])),
@@ -138,11 +141,11 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
         None,
         None,
     )
-    ends = [digit.length + LANES * (at == shared) for at, digit in enumerate(digits)]
+    ends = [digit.length + lanes * (at == shared) for at, digit in enumerate(digits)]
     sizes = [tuple(map(abs, own)) for own in numbers.steps]
     largest = max(math.prod(ends), *sums_at(map(abs, starts), sizes, ends))
     index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
-    kind = Kind(*dtypes, move.pads, bool(move.shifts), shared, baked, index)
+    kind = Kind(*dtypes, move.pads, bool(move.shifts), lanes, shared, baked, index)
     return driver.launcher(
         driver.Source(move_kernel, kind, 2, index, leaves(baked).count(None)),
         device,
