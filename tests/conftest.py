@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import threading
+from functools import partial
 from importlib import import_module
 
 import pytest
@@ -44,6 +45,24 @@ _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=2000, derandomize=False, print_blob=True, **_COMMON)
 settings.load_profile("quick")
+
+
+def _with_room(test, /, **arguments):
+    return test(**arguments)
+
+
+# CPython maps and unmaps memory each time that a call crosses the end of a chunk of its stack,
+# which can take a quarter of the compiler's time. A large frame gets a chunk with room to spare.
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**17)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test, pyfuncitem.obj = pyfuncitem.obj, partial(_with_room, pyfuncitem.obj)
+    try:
+        return (yield)
+    finally:
+        pyfuncitem.obj = test
 
 
 def pytest_addoption(parser):
