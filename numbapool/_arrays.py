@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numbapool._checks import is_instance
 from numbapool._elements import BFLOAT16, Element, element_of
 from numbapool._layout import Order, Shape, dense_strides
 from numbapool._masks import check_out, is_masked, mask_error, refuse_nested_masks
@@ -172,16 +173,12 @@ _NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy(
 _CUDA_INTERFACE = _CudaInterface()
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def _library_of(value: Any) -> Library | None:
     if isinstance(value, np.ndarray):
         return _NUMPY
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         return _PYTORCH
-    if _is_instance(value, "cupy", "ndarray"):
+    if is_instance(value, "cupy", "ndarray"):
         return _CUPY
     if hasattr(value, "__cuda_array_interface__"):
         return _CUDA_INTERFACE

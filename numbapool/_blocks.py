@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from numbapool._checks import integer, is_sequence, show
+from numbapool._checks import choice, integer, is_sequence, show
 from numbapool._geometry import check_not_empty, named_axes, pairs_of, pooled_axes, sizes_of
+from numbapool._layout import Shape
 
-Shape = tuple[int, ...]
 _ORDERS = ("dcr", "crd")
 
 
@@ -123,10 +123,8 @@ def depth_blocking(packs: bool, shape: Shape, block: Any, layout: Any, order: An
     stack = layout.upper().find("C")
     if stack < 0:
         raise ValueError(f"layout must have a C, the axis that takes the blocks, not be {layout!r}")
-    if not isinstance(order, str) or order.lower() not in _ORDERS:
-        kind = ValueError if isinstance(order, str) else TypeError
-        raise kind(f"order must be one of {_ORDERS}, not {show(order)}")
-    given, places_first = _Given.checked(shape, cut, block, 0, "padding"), order.lower() == "dcr"
+    places_first = choice(order, "order", _ORDERS, any_case=True) == "dcr"
+    given = _Given.checked(shape, cut, block, 0, "padding")
     if not packs:
         return Blocking(
             given.spatial(shape, stack, "channels"), shape, given.cuts, stack, places_first

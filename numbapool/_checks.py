@@ -6,6 +6,7 @@ import math
 import numbers
 import operator
 import reprlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Tell whether a value is of a library's class, without importing that library."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _is_bool(value: Any) -> bool:
@@ -56,6 +62,14 @@ def flag(value: Any, name: str) -> bool:
     if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
         return bool(value)
     raise TypeError(f"{name} must be True or False, not {show(value)}")
+
+
+def choice(value: Any, name: str, options: tuple[str, ...], any_case: bool = False) -> str:
+    """Return the one of some strings that an argument is."""
+    if isinstance(value, str) and (chosen := value.lower() if any_case else value) in options:
+        return chosen
+    kind = ValueError if isinstance(value, str) else TypeError
+    raise kind(f"{name} must be one of {options}, not {show(value)}")
 
 
 def shape_of(value: Any, name: str) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbapool._lanes import Lanes
+from numbapool._window import Span
 
 
 class Axis(NamedTuple):
@@ -158,7 +159,7 @@ def position_of(shape: tuple[Lanes, ...], offset: Lanes) -> tuple[Lanes, ...]:
     return offset, *positions[::-1]
 
 
-def _taps_between(axis: Axis, window: Lanes, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
+def taps_between(axis: Axis | Span, window: Lanes, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
     """Return the first of a window's taps on the cells ``[low, high)``, and their number."""
     start = window * axis.stride - axis.before
     first = ceil_divide(np.maximum(low - start, 0), axis.dilation)
@@ -171,7 +172,7 @@ def cells_under(axis: Axis, window: Lanes, together: int = 1) -> Run:
 
     With `together`, keep each tap that reaches a cell in any of that many windows.
     """
-    tap, steps = _taps_between(axis, window, (1 - together) * axis.stride, axis.cells)
+    tap, steps = taps_between(axis, window, (1 - together) * axis.stride, axis.cells)
     tap, steps = np.where(axis.overhangs, tap, 0), np.where(axis.overhangs, steps, axis.taps)
     cell = window * axis.stride - axis.before + tap * axis.dilation
     zero = tap * 0
@@ -201,7 +202,7 @@ def windows_over(axis: Axis, cell: Lanes, together: int = 1) -> Run:
 
 def counted_taps(axis: Axis, window: Lanes) -> Lanes:
     """Return how many of a window's taps a mean counts along one axis, but at least 1."""
-    return np.maximum(_taps_between(axis, window, axis.counted_from, axis.counted_to)[1], 1)
+    return np.maximum(taps_between(axis, window, axis.counted_from, axis.counted_to)[1], 1)
 
 
 def label_of(links: Iterable[tuple[Axis, Link]], dtype: np.dtype[Any]) -> Lanes:

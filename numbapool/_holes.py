@@ -15,6 +15,7 @@ from numbapool._elements import BOOL, Element
 from numbapool._formulas.base import NO_HOLES, ForwardArrays, Holes
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.pairwise import Fallback
+from numbapool._grid import taps_between
 from numbapool._operand import Operand
 from numbapool._plans import Pass
 from numbapool._stencil import BOX, Border, Stencil
@@ -25,10 +26,7 @@ _POLICIES = ("propagate", "omit")
 
 def omits_nan(nan_policy: Any) -> bool:
     """Validate a `nan_policy`, and tell whether NaN is missing."""
-    if not isinstance(nan_policy, str) or nan_policy not in _POLICIES:
-        kind = ValueError if isinstance(nan_policy, str) else TypeError
-        raise kind(f"nan_policy must be one of {_POLICIES}, not {_checks.show(nan_policy)}")
-    return nan_policy == "omit"
+    return _checks.choice(nan_policy, "nan_policy", _POLICIES) == "omit"
 
 
 def read_cells(x: Any, omit: bool) -> Operand:
@@ -50,15 +48,10 @@ def holes_of(x: Operand, omit: bool, compared: Element | None = None) -> Holes:
 
 def _taps_on_cells(span: Span) -> set[tuple[int, int]]:
     """Return ranges of taps, at least one of which lies wholly on cells in any window."""
-    starts = -span.before, (span.windows - 1) * span.stride - span.before
-    first, last = (
-        tuple(
-            min(max(-((start - edge) // span.dilation), 0), span.taps) for edge in (0, span.cells)
-        )
-        for start in starts
-    )
+    ends = (taps_between(span, window, 0, span.cells) for window in (0, span.windows - 1))
+    first, last = ((tap, tap + count) for tap, count in ends)
     if (span.taps - 1) * span.dilation < span.cells:  # Then no window is cut at both ends.
-        return {(first[0], first[1]), (last[0], last[1])}
+        return {first, last}
     return {(first[0], last[1])}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -10,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool._checks import is_instance
+
 
 def is_masked(value: Any) -> bool:
     """Tell whether a value is a masked array, without importing `numpy.ma`."""
-    return isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+    return is_instance(value, "numpy.ma", "MaskedArray")
 
 
 def mask_error(

@@ -47,10 +47,11 @@ class _Morphing(NamedTuple):
 
     def with_offsets(self, largest: bool, x: Operand, y: Operand) -> tuple[Any, Any]:
         """Return the caller's arrays for the extremes and their offsets."""
-        call, labelling = self.call, Labelling("offsets", self.call.window)
-        labels = self.winners(largest, x, y, labelling)
+        call, formula = self.call, self._formula(largest, x, y)
+        labelling = Labelling("offsets", call.window)
         stencil = self.structure.stencil(call.weights, self.border)
-        y = settled(call, self._formula(largest, x, y), x, y, call.window, stencil)
+        labels = find_winners(call, formula, x, y, labelling, stencil)
+        y = settled(call, formula, x, y, call.window, stencil)
         return call.result(y), call.labels(labels, labelling)
 
     def subtract(self, a: Operand, b: Operand, result: Operand) -> Operand:

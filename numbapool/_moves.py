@@ -58,6 +58,11 @@ def simplified(digits: Iterable[Digit], size: int, lead: int) -> tuple[tuple[Dig
     return tuple(joined), size
 
 
+def in_units(sums: tuple[int, ...], source: int, target: int) -> tuple[int, ...]:
+    """Count the first two sums in units of some bytes, and leave the guards as they are."""
+    return sums[0] // source, sums[1] // target, *sums[2:]
+
+
 def sums_at(starts: Any, steps: Any, digits: Any) -> list[Lanes]:
     """Return each of a move's sums, given the steps and the value of each digit."""
     return [

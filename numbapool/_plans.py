@@ -93,14 +93,13 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
         return _relayed(kernels.prepare_slabs(slabs, device))
     task = _task(order, work)
     if not (window.adaptive or suits_bins(task, kernels.long_from(task))):
-        launch = kernels.prepare(task, device)
-    else:
-        launches = kernels.prepare_bins(bin_task(task, window, order), device)
-        if not task.backward:
-            return _relayed(launches)
-        ((_, spread),) = launches
-        return lambda addresses, weights, workshop: spread(addresses, weights, workshop.stream)
-    return lambda addresses, weights, workshop: launch(addresses, workshop.stream)
+        walk = kernels.prepare(task, device)
+        return lambda addresses, weights, workshop: walk(addresses, workshop.stream)
+    launches = kernels.prepare_bins(bin_task(task, window, order), device)
+    if not task.backward:
+        return _relayed(launches)
+    ((_, spread),) = launches
+    return lambda addresses, weights, workshop: spread(addresses, weights, workshop.stream)
 
 
 @lru_cache(maxsize=256)

@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import Any
 
 from numbapool._arrays import read_array
-from numbapool._blocks import Blocking, Shape
+from numbapool._blocks import Blocking
 from numbapool._dispatch import Call
 from numbapool._geometry import remembered
+from numbapool._layout import Shape
 from numbapool._moves import Digit, Move, simplified
 from numbapool._operand import Operand, byte_span
 from numbapool._plans import prepared

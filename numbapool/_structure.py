@@ -175,9 +175,7 @@ def structure_on(
 
 def border_of(mode: Any, cval: Any, element: Element) -> Border:
     """Validate `mode` and `cval` for a result of some type."""
-    if not isinstance(mode, str) or mode not in MODES:
-        kind = ValueError if isinstance(mode, str) else TypeError
-        raise kind(f"mode must be one of {MODES}, not {_checks.show(mode)}")
+    _checks.choice(mode, "mode", MODES)
     if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0:
         cval = cval.item()
     number = int(cval) if isinstance(cval, numbers.Integral) else _checks.real(cval, "cval")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from numbapool import _variant
 from numbapool._divider import Divider
 from numbapool._grid import ceil_divide
-from numbapool._moves import Digit, Move
+from numbapool._moves import Digit, Move, in_units
 from numbapool._trees import leaves
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES
@@ -69,16 +70,14 @@ def prepare_move(move: Move, device: object = None) -> Callable[[Sequence[int], 
     *outer, before, last = single, single, *move.digits
     if strands > 1:
         row, size, extent = before, move.run, last.steps[move.pads] // move.run
-    else:  # The longer loop goes inside, unless that would come back to a row that is gone.
+    else:  # A very short loop goes outside the one before it.
         swap = last.length < min(before.length, _MOST_STRANDS)
         row, size, extent = before if swap else last, 1, move.run
         outer.append(last if swap else before)
     outer = [digit for digit in outer if digit.length > 1] or [single]
     move, row = _with_row_guard(move._replace(digits=tuple(outer)), row, strands)
 
-    def in_units(sums: tuple[int, ...]) -> tuple[int, ...]:
-        return sums[0] // size, sums[1] // size, *sums[2:]
-
+    counted = partial(in_units, source=size, target=size)
     length = row.length if move.pads or strands == 1 else move.limits[2] // strands
     lanes = _power_of_two(min(length if strands > 1 else move.run, REGISTER_BYTES // size))
     cells = row.length * strands if move.pads else move.limits[2]
@@ -90,7 +89,7 @@ def prepare_move(move: Move, device: object = None) -> Callable[[Sequence[int], 
     segments = Portion(turns, ceil_divide(ITEM_BYTES, turn_bytes))
     counts[stacked] = ceil_divide(*rows)
     counts.append(ceil_divide(*segments))
-    items, limits = math.prod(counts), in_units(move.limits)
+    items, limits = math.prod(counts), counted(move.limits)
     pieces = 1 if strands > 1 else ceil_divide(move.run, lanes)
     kind = Kind(
         move.pads,
@@ -105,10 +104,10 @@ def prepare_move(move: Move, device: object = None) -> Callable[[Sequence[int], 
     )
     numbers = Numbers(
         tuple(map(Divider.of, counts[1:])),
-        tuple(in_units(digit.steps) for digit in move.digits),
-        in_units(move.starts),
+        tuple(counted(digit.steps) for digit in move.digits),
+        counted(move.starts),
         limits,
-        Row(row.length, in_units(row.steps), extent),
+        Row(row.length, counted(row.steps), extent),
         rows,
         segments,
     )

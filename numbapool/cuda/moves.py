@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from numbapool import _variant
 from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._grid import ceil_divide
 from numbapool._lanes import Lanes
-from numbapool._moves import Digit, Move, simplified, sums_at, within
+from numbapool._moves import Digit, Move, in_units, simplified, sums_at, within
 from numbapool._operand import Operand, byte_span
 from numbapool._trees import bind, leaves, unbaked
 from numbapool.cuda import driver
@@ -111,9 +111,7 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
         dtypes = (np.dtype(f"u{unit}"),) * 2
         digits = [*move.digits, Digit(move.run // unit, (unit, unit, *[0] * len(move.starts[2:])))]
 
-    def in_units(sums: tuple[int, ...]) -> tuple[int, ...]:
-        return sums[0] // dtypes[0].itemsize, sums[1] // dtypes[1].itemsize, *sums[2:]
-
+    counted = partial(in_units, source=dtypes[0].itemsize, target=dtypes[1].itemsize)
     digits = [one for one in digits if one.length > 1] or [Digit(1, (0,) * len(move.starts))]
     # Fewer loads in flight leave memory idle, and more streams of stores slow it down.
     lanes = 4 if dtypes[0].itemsize >= 4 else 8
@@ -122,10 +120,10 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
     counts[shared] = ceil_divide(counts[shared], lanes)
     # Lanes stay close together, unless that would part neighbouring threads.
     spacing = (lanes, 1) if math.prod(counts[shared + 1 :]) >= driver.WARP else (1, counts[shared])
-    starts, limits = in_units(move.starts), in_units(move.limits)
+    starts, limits = counted(move.starts), counted(move.limits)
     numbers = _Numbers(
         tuple(map(Divider.of, counts[1:])),
-        tuple(in_units(digit.steps) for digit in digits),
+        tuple(counted(digit.steps) for digit in digits),
         starts,
         limits[2:],
         digits[shared].length,
