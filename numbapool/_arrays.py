@@ -65,14 +65,23 @@ class _Simulated(_NumPy):
         return type(like.array)(super().empty(like, shape, element, order))
 
 
+def tangent_error(name: str) -> TypeError:
+    """Return the error for a tensor in forward-mode differentiation."""
+    return TypeError(
+        f"{name} carries a forward-mode gradient, as in jvp, jacfwd or hessian, which is not "
+        "supported; use reverse mode, as in backward, grad or jacrev"
+    )
+
+
 class _PyTorch(Library):
     def read(self, array: Any, name: str) -> Operand:
         torch = sys.modules["torch"]
-        carries_gradient = array.requires_grad and torch.is_grad_enabled()
-        if carries_gradient or torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise tangent_error(name)
+        if array.requires_grad and torch.is_grad_enabled():
             raise TypeError(
-                f"{name} requires a gradient, which the result would not carry; "
-                f"pass {name}.detach(), and get the gradient from the _backward function"
+                f"{name} requires a gradient, which only a tensor as the result could carry; "
+                f"pass {name}.detach(), or tensors for all arrays"
             )
         if not (array.is_cuda or array.is_cpu):
             raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
@@ -80,8 +89,8 @@ class _PyTorch(Library):
         array = array.resolve_neg()
         if not self._has_plain_memory(torch, array):
             raise TypeError(
-                f"{name} must be a dense tensor with its own memory, not a sparse, nested, masked "
-                "or freed one, or one inside torch.func, vmap or a trace"
+                f"{name} must be a dense tensor with its own memory, "
+                "not a sparse, nested, masked or freed one"
             )
         device = array.get_device() if array.is_cuda else None
         strides = tuple([stride * element.size for stride in array.stride()])
@@ -90,7 +99,7 @@ class _PyTorch(Library):
     @staticmethod
     def _has_plain_memory(torch: Any, array: Any) -> bool:
         wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if wrapped or array.layout != torch.strided or array.is_nested or torch.jit.is_tracing():
+        if wrapped or array.layout != torch.strided or array.is_nested:
             return False
         try:
             storage = array.untyped_storage()
@@ -189,7 +198,8 @@ def _host_array(value: Any, name: str) -> Any:
     refuse_nested_masks(value, name)
     if getattr(value, "__dask_graph__", lambda: None)() is not None:
         raise TypeError(
-            f"{name} is a lazy Dask array, which is not supported; pass {name}.compute()"
+            f"{name} is a lazy {type(value).__name__}, and only a plain dask.array.Array stays "
+            f"lazy; pass the one inside it, such as xarray's {name}.data, or {name}.compute()"
         )
     try:
         array = np.asanyarray(value)

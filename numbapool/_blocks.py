@@ -30,6 +30,8 @@ class Blocking(NamedTuple):
     #: The axis that takes the places within a block, and whether they are its slower part.
     stack: int
     places_first: bool
+    #: The axes that are cut, in the caller's order.
+    named: tuple[int, ...]
 
 
 class _Given(NamedTuple):
@@ -63,9 +65,10 @@ class _Given(NamedTuple):
         lengths = list(shape)
         lengths[stack] *= math.prod(self.blocks)
         for axis, block, pair in zip(*self, strict=True):
-            lengths[axis], left_over = divmod(shape[axis] + sum(pair), block)
-            if left_over:
-                padded = f", or {shape[axis] + sum(pair)} with padding {pair}" if any(pair) else ""
+            cells = shape[axis] + sum(pair)
+            lengths[axis] = cells // block
+            if left_over := cells % block:
+                padded = f", or {cells} with padding {pair}" if any(pair) else ""
                 raise ValueError(
                     f"block {block} does not divide axis {axis}, which has length {shape[axis]}"
                     f"{padded}; it needs {block - left_over} more. {way_out}"
@@ -74,8 +77,8 @@ class _Given(NamedTuple):
 
     def spatial(self, shape: Shape, stack: int, noun: str) -> Shape:
         lengths, places = list(shape), math.prod(self.blocks)
-        lengths[stack], left_over = divmod(shape[stack], places)
-        if left_over:
+        lengths[stack] //= places
+        if shape[stack] % places:
             raise ValueError(
                 f"the {noun}, axis {stack}, must have a multiple of the {places} cells in a block "
                 f"of {tuple(self.blocks)}, not length {shape[stack]}; "
@@ -110,9 +113,9 @@ def batch_blocking(
         )
     given = _Given.checked(shape, cut, block, edges, name)
     if not packs:
-        return Blocking(given.spatial(shape, 0, "batch"), shape, given.cuts, 0, True)
+        return Blocking(given.spatial(shape, 0, "batch"), shape, given.cuts, 0, True, cut)
     way_out = "block_padding(x.shape, block, ...) gives a padding that fits"
-    return Blocking(shape, given.packed(shape, 0, way_out), given.cuts, 0, True)
+    return Blocking(shape, given.packed(shape, 0, way_out), given.cuts, 0, True, cut)
 
 
 def depth_blocking(packs: bool, shape: Shape, block: Any, layout: Any, order: Any) -> Blocking:
@@ -127,10 +130,12 @@ def depth_blocking(packs: bool, shape: Shape, block: Any, layout: Any, order: An
     given = _Given.checked(shape, cut, block, 0, "padding")
     if not packs:
         return Blocking(
-            given.spatial(shape, stack, "channels"), shape, given.cuts, stack, places_first
+            given.spatial(shape, stack, "channels"), shape, given.cuts, stack, places_first, cut
         )
     way_out = "Crop the array, or pad it by what block_padding(x.shape, block, layout=layout) gives"
-    return Blocking(shape, given.packed(shape, stack, way_out), given.cuts, stack, places_first)
+    return Blocking(
+        shape, given.packed(shape, stack, way_out), given.cuts, stack, places_first, cut
+    )
 
 
 def padding_for(shape: Shape, block: Any, axes: Any, layout: Any) -> tuple[tuple[int, int], ...]:

@@ -16,6 +16,7 @@ from numbapool._formulas.pairwise import Pairwise
 from numbapool._labels import Labelling
 from numbapool._layout import (
     Order,
+    OrderedShape,
     Shape,
     channel_of,
     grid_of,
@@ -73,7 +74,8 @@ class Call:
     and have the memory order of `like`, or of `x`, or else of the last input: what
     a forward pass saved has the order that `x` had. They are masked if that array
     is, unless the call is `maskless`. `weights` may be on the host in any call.
-    Axes that are to stay `together` follow each other in the arrays of kernels.
+    An `OrderedShape` brings its own order. Axes that are to stay `together` follow
+    each other in the arrays of kernels.
     """
 
     def __init__(
@@ -91,7 +93,7 @@ class Call:
         self.window, self._weights = window, weights
         self._inputs = list(inputs.values())
         self._lead = lead = self._inputs[0]
-        self._shape, self._element = shape, element
+        self._shape, self._element = tuple(shape), element
         model = like or inputs.get("x") or self._inputs[-1]
         masked = model.mask and not maskless and isinstance(lead.array, np.ndarray)
         self._masked = model if masked else None
@@ -107,7 +109,11 @@ class Call:
         lead_name = next(iter(inputs))
         for name, operand in self._everything.items():
             check_place(name, operand, lead_name, lead)
-        self._order = memory_order(model.shape, model.strides, model.element.size)
+        self._order = (
+            shape.order
+            if isinstance(shape, OrderedShape)
+            else memory_order(model.shape, model.strides, model.element.size)
+        )
         self._idle = 0 in window.shape
         self._working_order = (
             joined_order(window.shape, together, self._order)

@@ -1,4 +1,7 @@
-"""Geometry: a shape and a call's arguments in, one validated `Window` out."""
+"""Geometry: a shape and a call's arguments in, one validated `Window` out.
+
+Lengths may be the symbolic integers of a compiler, which lack `divmod`.
+"""
 
 from __future__ import annotations
 
@@ -171,9 +174,9 @@ def _span(
     before, after = (
         _named_padding(padding, cells, extent, stride) if isinstance(padding, str) else padding
     )
-    steps, left_over = divmod(cells + before + after - extent, stride)
-    windows = steps + 1
-    if ceil_mode and left_over and windows * stride - before < cells:
+    room = cells + before + after - extent
+    windows = room // stride + 1
+    if ceil_mode and room % stride and windows * stride - before < cells:
         windows += 1
     if windows < 1:
         dilated = f" with dilation {dilation} spans {extent} cells and" if extent > taps else ""
@@ -220,7 +223,7 @@ def _window(spans: Sequence[Span], pooled: Sequence[int], cause: str) -> Window:
         raise ValueError(
             f"at most three axes can be pooled in one call, but {cause} on axes {active}"
         )
-    return Window(tuple(spans), tuple(sorted(pooled)))
+    return Window(tuple(spans), tuple(sorted(pooled)), tuple(pooled))
 
 
 def _bins(cells: int, windows: int) -> Span:

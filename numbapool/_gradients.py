@@ -29,6 +29,7 @@ from numbapool._formulas.total import Total, float_work, spread
 from numbapool._geometry import Adaptive, Geometry
 from numbapool._holes import holes_of, read_cells
 from numbapool._labels import Labelling
+from numbapool._layout import OrderedShape
 from numbapool._masks import is_masked
 from numbapool._operand import Operand
 from numbapool._passes import Mean, division, find_winners, power_of, result_element
@@ -57,7 +58,7 @@ def read_gradient(
         raise TypeError(
             f"x must be the array itself, not a shape such as {_checks.show(x)}: {needs}"
         )
-    return inputs, _checks.shape_of(x, "the shape x")
+    return inputs, x if isinstance(x, OrderedShape) else _checks.shape_of(x, "the shape x")
 
 
 def check_per_window(
@@ -83,7 +84,7 @@ def _backward_call(
     grad: Any, x: Any, geometry: Geometry, omit: bool, out: Any, needs: str, **saved: Any
 ) -> tuple[Call, dict[str, Operand]]:
     inputs, shape = read_gradient(grad, x, omit, needs)
-    window = geometry.on(shape)
+    window = geometry.on(tuple(shape))
     inputs = check_per_window(window, inputs, x, **saved)
     return Call(window, inputs, out, shape, inputs["grad"].element), inputs
 

@@ -12,6 +12,7 @@ from numbapool._formulas.pairwise import Difference
 from numbapool._gradients import check_per_window, read_gradient, route
 from numbapool._holes import holes_of, read_cells, settled
 from numbapool._labels import Labelling
+from numbapool._layout import Shape
 from numbapool._operand import Operand
 from numbapool._passes import find_winners
 from numbapool._plans import Pass
@@ -120,14 +121,14 @@ def compound(
 
 def _backward_inputs(
     grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any
-) -> tuple[dict[str, Operand], Structure]:
+) -> tuple[dict[str, Operand], Shape, Structure]:
     needs = "without offsets, its values tell which cells won" if offsets is None else ""
     inputs, shape = read_gradient(grad, x, omit, needs)
-    structure = structure_on(shape, shaping, inputs["grad"], "grad")
+    structure = structure_on(tuple(shape), shaping, inputs["grad"], "grad")
     inputs = check_per_window(structure.window, inputs, x, offsets=offsets)
     if offsets is not None:
         Labelling("offsets", structure.window).check(inputs["offsets"].element)
-    return inputs, structure
+    return inputs, shape, structure
 
 
 def _winners(
@@ -146,9 +147,9 @@ def backward(
     largest: bool, grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any, out: Any
 ) -> Any:
     """The gradient of a dilation or an erosion for its input."""
-    inputs, structure = _backward_inputs(grad, x, shaping, omit, offsets)
+    inputs, shape, structure = _backward_inputs(grad, x, shaping, omit, offsets)
     window, element = structure.window, inputs["grad"].element
-    with Call(window, inputs, out, window.shape, element, structure.weights) as call:
+    with Call(window, inputs, out, shape, element, structure.weights) as call:
         winners = _winners(_Morphing(call, structure, omit), inputs, largest)
         return route(call, inputs["grad"], *winners)
 
@@ -157,7 +158,7 @@ def backward_weights(
     largest: bool, grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any, out: Any
 ) -> Any:
     """The gradient of a dilation or an erosion for its weights."""
-    inputs, structure = _backward_inputs(grad, x, shaping, omit, offsets)
+    inputs, _, structure = _backward_inputs(grad, x, shaping, omit, offsets)
     window, element, weights = structure.window, inputs["grad"].element, structure.weights
     if weights is None:
         raise TypeError("weights must be given, to have a gradient; for a flat element, give zeros")

@@ -14,6 +14,7 @@ from numbapool._arrays import read_array
 from numbapool._dispatch import check_place, host_values
 from numbapool._elements import FLOAT64, Element
 from numbapool._geometry import pooled_axes, window_on
+from numbapool._layout import Shape
 from numbapool._operand import Operand
 from numbapool._stencil import MODES, Border, Stencil, Weights
 from numbapool._window import Window
@@ -127,11 +128,11 @@ def _line_up(
     return axes, next(iter(varying), None)
 
 
-def structure_on(
-    shape: tuple[int, ...], given: Shaping, lead: Operand, lead_name: str
+def box_on(
+    shape: Shape, given: Shaping, footprint: Shape | None, weights: Shape | None
 ) -> Structure:
-    """Validate an element for a shape. `lead` is the array that picks the backend."""
-    shaped = given.footprint is not None or given.weights is not None
+    """Validate what the shapes of an element decide. The result has neither cells nor weights."""
+    shaped = footprint is not None or weights is not None
     if shaped == (given.size is not None):
         raise (ValueError if shaped else TypeError)(
             "give the element as size, or footprint, or weights, or footprint with weights"
@@ -139,38 +140,42 @@ def structure_on(
         )
     where = given.axes, given.layout
     geometry = given.stride, given.padding, given.dilation, *where, False
-    if not shaped:
+    weight_axes, channel_axis = tuple[int, ...](), None
+    if weights is not None:
+        name = "the shape of weights"
+        pooled = pooled_axes(len(shape), weights, *where, name)
+        weight_axes, channel_axis = _line_up(weights, shape, pooled)
+        taps = tuple(weights[weight_axes.index(axis)] for axis in pooled)
+    elif footprint is not None:
+        name, taps = "the shape of footprint", footprint
+        pooled = pooled_axes(len(shape), taps, *where, name)
+    else:
         return Structure(window_on(shape, given.size, *geometry, "size"))
+    if footprint is not None and len(footprint) != len(pooled):
+        raise ValueError(
+            f"footprint must have one axis for each of the pooled axes {pooled}, "
+            f"not the shape {footprint}"
+        )
+    if footprint is not None and footprint != taps:
+        raise ValueError(
+            f"footprint must have the shape {taps} that weights have along the pooled axes, "
+            f"not {footprint}"
+        )
+    return Structure(window_on(shape, taps, *geometry, name), None, None, weight_axes, channel_axis)
 
+
+def structure_on(shape: Shape, given: Shaping, lead: Operand, lead_name: str) -> Structure:
+    """Validate an element for a shape. `lead` is the array that picks the backend."""
     footprint = (
         None if given.footprint is None else _read_footprint(given.footprint, lead, lead_name)
     )
     weights = None if given.weights is None else _read_weights(given.weights)
-    weight_axes, channel_axis = tuple[int, ...](), None
-    if weights is not None:
-        name = "the shape of weights"
-        pooled = pooled_axes(len(shape), weights.shape, *where, name)
-        weight_axes, channel_axis = _line_up(weights.shape, shape, pooled)
-        taps = tuple(weights.shape[weight_axes.index(axis)] for axis in pooled)
-    elif footprint is not None:
-        name, taps = "the shape of footprint", footprint.shape
-        pooled = pooled_axes(len(shape), taps, *where, name)
-    if footprint is not None and footprint.ndim != len(pooled):
-        raise ValueError(
-            f"footprint must have one axis for each of the pooled axes {pooled}, "
-            f"not the shape {footprint.shape}"
-        )
-    if footprint is not None and footprint.shape != taps:
-        raise ValueError(
-            f"footprint must have the shape {taps} that weights have along the pooled axes, "
-            f"not {footprint.shape}"
-        )
-    window = window_on(shape, taps, *geometry, name)
+    box = box_on(shape, given, getattr(footprint, "shape", None), getattr(weights, "shape", None))
     if footprint is None or footprint.all():
-        cells = b"\1" * window.taps if weights else None
+        cells = b"\1" * box.window.taps if weights else None
     else:
-        cells = footprint.transpose(np.argsort(pooled)).tobytes()
-    return Structure(window, cells, weights, weight_axes, channel_axis)
+        cells = footprint.transpose(np.argsort(box.window.named)).tobytes()
+    return box._replace(footprint=cells, weights=weights)
 
 
 def border_of(mode: Any, cval: Any, element: Element) -> Border:

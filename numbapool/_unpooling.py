@@ -26,7 +26,7 @@ def _read_indices(indices: Any) -> Operand:
     return operand
 
 
-def _pooled(name: str, shape: Shape, indices: Shape, axes: Any, layout: Any) -> tuple[int, ...]:
+def axes_of(name: str, shape: Shape, indices: Shape, axes: Any, layout: Any) -> tuple[int, ...]:
     """Return the pooled axes in ascending order, if `indices` suit the `shape` that was pooled."""
     if len(indices) == 1 and axes is None and layout is None:
         axes = 0
@@ -96,12 +96,12 @@ def forward(y: Any, indices: Any, shape: Any, axes: Any, layout: Any, out: Any) 
     if labels.shape != source.shape:
         raise ValueError(f"indices must have the shape {source.shape} of y, not {labels.shape}")
     shape = _checks.shape_of(shape, "shape")
-    pooled = _pooled("shape", shape, labels.shape, axes, layout)
+    pooled = axes_of("shape", shape, labels.shape, axes, layout)
     return _unpool(False, {"y": source, "indices": labels}, shape, pooled, out)
 
 
 def backward(grad: Any, indices: Any, axes: Any, layout: Any, out: Any) -> Any:
     """The gradient of max unpooling."""
     source, labels = read_grad(grad), _read_indices(indices)
-    pooled = _pooled("the shape of grad", source.shape, labels.shape, axes, layout)
+    pooled = axes_of("the shape of grad", source.shape, labels.shape, axes, layout)
     return _unpool(True, {"grad": source, "indices": labels}, source.shape, pooled, out)

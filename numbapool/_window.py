@@ -51,6 +51,8 @@ class Window:
     spans: tuple[Span, ...]
     #: The pooled axes, in ascending order.
     pooled: tuple[int, ...]
+    #: The same in the caller's order, which per-axis arguments follow.
+    named: tuple[int, ...] = ()
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

@@ -7,11 +7,13 @@ from typing import Any, SupportsIndex, TypeAlias
 
 from numbapool import _gradients, _passes
 from numbapool._geometry import Adaptive, PerAxis
+from numbapool._handoff import hands_off
 from numbapool.pooling import Array
 
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
 
 
+@hands_off
 def adaptive_avg_pool(
     x: Array,
     output_size: OutputSize,
@@ -44,6 +46,7 @@ def adaptive_avg_pool(
     return _passes.total_forward(_passes.Mean(), x, geometry, False, dtype, out)
 
 
+@hands_off
 def adaptive_max_pool(
     x: Array,
     output_size: OutputSize,
@@ -66,6 +69,7 @@ def adaptive_max_pool(
     return _passes.extreme_forward(True, x, geometry, False, return_indices, False, out)
 
 
+@hands_off
 def adaptive_avg_pool_backward(
     grad: Array,
     x: Array,
@@ -90,6 +94,7 @@ def adaptive_avg_pool_backward(
     return _gradients.total_backward(_passes.Mean(), grad, x, geometry, False, dtype, out)
 
 
+@hands_off
 def adaptive_max_pool_backward(
     grad: Array,
     x: Array,

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from numbapool import _checks, _morphing
 from numbapool._geometry import Padding, PerAxis
+from numbapool._handoff import hands_off
 from numbapool._holes import omits_nan
 from numbapool._structure import Shaping
 from numbapool.pooling import Array
 
 
+@hands_off
 def dilate(
     x: Array,
     footprint: Array | None = None,
@@ -79,6 +81,7 @@ def dilate(
     return _morphing.forward(True, x, shaping, omit, mode, cval, return_offsets, out)
 
 
+@hands_off
 def erode(
     x: Array,
     footprint: Array | None = None,
@@ -102,6 +105,7 @@ def erode(
     return _morphing.forward(False, x, shaping, omit, mode, cval, return_offsets, out)
 
 
+@hands_off
 def opening(
     x: Array,
     footprint: Array | None = None,
@@ -130,6 +134,7 @@ def opening(
     return _morphing.compound("opening", x, shaping, omit, mode, cval, out)
 
 
+@hands_off
 def closing(
     x: Array,
     footprint: Array | None = None,
@@ -153,6 +158,7 @@ def closing(
     return _morphing.compound("closing", x, shaping, omit, mode, cval, out)
 
 
+@hands_off
 def white_tophat(
     x: Array,
     footprint: Array | None = None,
@@ -181,6 +187,7 @@ def white_tophat(
     return _morphing.compound("white_tophat", x, shaping, omit, mode, cval, out)
 
 
+@hands_off
 def black_tophat(
     x: Array,
     footprint: Array | None = None,
@@ -201,6 +208,7 @@ def black_tophat(
     return _morphing.compound("black_tophat", x, shaping, omit, mode, cval, out)
 
 
+@hands_off
 def morphological_gradient(
     x: Array,
     footprint: Array | None = None,
@@ -221,6 +229,7 @@ def morphological_gradient(
     return _morphing.compound("gradient", x, shaping, omit, mode, cval, out)
 
 
+@hands_off
 def dilate_backward(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -260,6 +269,7 @@ def dilate_backward(
     return _morphing.backward(True, grad, x, shaping, omit, offsets, out)
 
 
+@hands_off
 def erode_backward(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -282,6 +292,7 @@ def erode_backward(
     return _morphing.backward(False, grad, x, shaping, omit, offsets, out)
 
 
+@hands_off
 def dilate_backward_weights(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -313,6 +324,7 @@ def dilate_backward_weights(
     return _morphing.backward_weights(True, grad, x, shaping, omit, offsets, out)
 
 
+@hands_off
 def erode_backward_weights(
     grad: Array,
     x: Array | tuple[int, ...],

@@ -7,12 +7,14 @@ from typing import Any, TypeAlias
 
 from numbapool import _checks, _gradients, _passes
 from numbapool._geometry import Padding, PerAxis, Sliding
+from numbapool._handoff import hands_off
 from numbapool._holes import omits_nan
 
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any
 
 
+@hands_off
 def max_pool(
     x: Array,
     window: PerAxis,
@@ -74,6 +76,7 @@ def max_pool(
     return _passes.extreme_forward(True, x, geometry, omit, return_indices, return_offsets, out)
 
 
+@hands_off
 def min_pool(
     x: Array,
     window: PerAxis,
@@ -95,6 +98,7 @@ def min_pool(
     return _passes.extreme_forward(False, x, geometry, omit, return_indices, return_offsets, out)
 
 
+@hands_off
 def avg_pool(
     x: Array,
     window: PerAxis,
@@ -138,6 +142,7 @@ def avg_pool(
     return _passes.total_forward(mean, x, geometry, omit, dtype, out)
 
 
+@hands_off
 def sum_pool(
     x: Array,
     window: PerAxis,
@@ -162,6 +167,7 @@ def sum_pool(
     return _passes.total_forward(None, x, geometry, omit, dtype, out)
 
 
+@hands_off
 def lp_pool(
     x: Array,
     window: PerAxis,
@@ -190,6 +196,7 @@ def lp_pool(
     return _passes.norm_forward(x, geometry, p, out)
 
 
+@hands_off
 def max_pool_backward(
     grad: Array,
     x: Array,
@@ -229,6 +236,7 @@ def max_pool_backward(
     return _gradients.extreme_backward(True, grad, x, geometry, omit, indices, offsets, out)
 
 
+@hands_off
 def min_pool_backward(
     grad: Array,
     x: Array,
@@ -251,6 +259,7 @@ def min_pool_backward(
     return _gradients.extreme_backward(False, grad, x, geometry, omit, indices, offsets, out)
 
 
+@hands_off
 def avg_pool_backward(
     grad: Array,
     x: Array,
@@ -280,6 +289,7 @@ def avg_pool_backward(
     return _gradients.total_backward(mean, grad, x, geometry, omit, dtype, out)
 
 
+@hands_off
 def sum_pool_backward(
     grad: Array,
     x: Array,
@@ -305,6 +315,7 @@ def sum_pool_backward(
     return _gradients.total_backward(None, grad, x, geometry, omit, dtype, out)
 
 
+@hands_off
 def lp_pool_backward(
     grad: Array,
     x: Array,

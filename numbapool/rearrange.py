@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from numbapool import _blocks, _checks
 from numbapool._geometry import PerAxis
+from numbapool._handoff import hands_off
 from numbapool._rearranging import rearrange
 from numbapool.pooling import Array
 
 
+@hands_off
 def space_to_batch(
     x: Array,
     block: PerAxis,
@@ -45,6 +47,7 @@ def space_to_batch(
     return rearrange(True, x, out, _blocks.batch_blocking, block, padding, axes, layout)
 
 
+@hands_off
 def batch_to_space(
     y: Array,
     block: PerAxis,
@@ -84,6 +87,7 @@ def block_padding(
     return _blocks.padding_for(_checks.shape_of(shape, "shape"), block, axes, layout)
 
 
+@hands_off
 def space_to_depth(
     x: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
 ) -> Array:
@@ -113,6 +117,7 @@ def space_to_depth(
     return rearrange(True, x, out, _blocks.depth_blocking, block, layout, order)
 
 
+@hands_off
 def depth_to_space(
     y: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
 ) -> Array:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from numbapool import _unpooling
 from numbapool._geometry import PerAxis
+from numbapool._handoff import hands_off
 from numbapool.pooling import Array
 
 
+@hands_off
 def max_unpool(
     y: Array,
     indices: Array,
@@ -43,6 +45,7 @@ def max_unpool(
     return _unpooling.forward(y, indices, shape, axes, layout, out)
 
 
+@hands_off
 def max_unpool_backward(
     grad: Array,
     indices: Array,

@@ -9,6 +9,9 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -26,6 +29,9 @@ TERMS_PER_THREAD = 2**17
 
 # The `workqueue` threading layer aborts the process if two threads enter it.
 _threads_in_use = threading.Lock()
+
+#: Set by a caller that has a thread for each core already, as Dask does.
+_alone = ContextVar("alone", default=False)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -60,9 +66,19 @@ def _parallel_loop() -> Any:
         return loop
 
 
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Keep the calls that this thread makes from using any other."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
 def thread_count() -> int:
     """Return how many threads a large call uses. GNU OpenMP hangs in a fork, so there it is 1."""
-    if is_fork() or numba.config.DISABLE_JIT:
+    if _alone.get() or is_fork() or numba.config.DISABLE_JIT:
         return 1
     _parallel_loop()
     return int(numba.get_num_threads())

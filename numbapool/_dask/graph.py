@@ -1,0 +1,163 @@
+"""Builds the graph that gathers the cells of each block from the chunks, and works on them."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, product
+from operator import getitem
+from typing import Any, NamedTuple, TypeAlias
+
+import dask
+import numpy as np
+from dask.array.core import Array, PerformanceWarning
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from dask.tokenize import tokenize
+from dask.utils import format_bytes, parse_bytes
+
+from numbapool._dask.parts import Part
+from numbapool._layout import Shape
+from numbapool._masks import is_masked, with_mask
+from numbapool.cpu.threads import on_this_thread
+
+#: Takes a block's cells and its part of each axis, and returns one array or several.
+Work: TypeAlias = Callable[[Any, tuple[Part, ...]], Any]
+
+#: A block that needs more than so many chunks' worth of memory is worth a warning.
+_MANY_CHUNKS = 8
+
+
+class _Piece(NamedTuple):
+    """Some cells of one chunk, along one axis."""
+
+    chunk: int
+    start: int
+    stop: int
+
+
+def _pieces(part: Part, starts: Sequence[int]) -> list[_Piece]:
+    """Find a part's cells in the chunks. `starts` ends with the length of the axis."""
+    pieces = []
+    for low, high in part.runs:
+        while low < high:
+            chunk = bisect_right(starts, low) - 1
+            stop = min(high, starts[chunk + 1])
+            pieces.append(_Piece(chunk, low - starts[chunk], stop - starts[chunk]))
+            low = stop
+    return pieces or [_Piece(0, 0, 0)]
+
+
+def empty_like(model: Any, shape: Shape, dtype: Any = None) -> Any:
+    """Allocate an array of the kind of `model`, such as a masked one or one on a GPU."""
+    if not is_masked(model):
+        return np.empty_like(model, dtype, shape=shape)
+    data = np.empty_like(model.data, dtype, shape=shape)
+    return with_mask(data, np.zeros_like(data, bool), model)
+
+
+def _cut_out(chunk: Any, index: tuple[slice, ...]) -> Any:
+    # A view would keep the whole chunk alive.
+    return chunk[index].copy(order="K")
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The task that joins the pieces of a block and works on them."""
+
+    work: Work
+    parts: tuple[Part, ...]
+    #: Along each axis, the lengths of the pieces, which come in C order.
+    lengths: tuple[Shape, ...]
+    masked: bool
+
+    def _joined(self, pieces: Sequence[Any]) -> Any:
+        model = max(pieces, key=lambda piece: (is_masked(piece), piece.size))
+        if self.masked and not is_masked(model):
+            model = np.ma.asarray(model)
+        if len(pieces) == 1:
+            return model
+        cells = empty_like(model, tuple(map(sum, self.lengths)))
+        places = [
+            [slice(end - n, end) for n, end in zip(axis, accumulate(axis), strict=True)]
+            for axis in self.lengths
+        ]
+        for index, piece in zip(product(*places), pieces, strict=True):
+            cells[index] = piece
+        return cells
+
+    def __call__(self, *pieces: Any) -> Any:
+        with on_this_thread():
+            result = self.work(self._joined(pieces), self.parts)
+        kept = tuple(slice(part.skipped, part.skipped + part.length) for part in self.parts)
+        return tuple(one[kept] for one in result) if type(result) is tuple else result[kept]
+
+
+def _warn_if_large(label: str, array: Array, parts: Sequence[Sequence[Part]]) -> None:
+    shape = tuple(max(sum(b - a for a, b in part.runs) for part in axis) for axis in parts)
+    size = math.prod(shape) * array.itemsize
+    chunk = math.prod(array.chunksize) * array.itemsize
+    if size > _MANY_CHUNKS * max(chunk, parse_bytes(dask.config.get("array.chunk-size"))):
+        warnings.warn(
+            f"{label} must join chunks of {array.chunksize} into blocks of {shape}, which take "
+            f"{format_bytes(size)} each; rechunk to shorter chunks along the other axes, "
+            "or pool in several steps",
+            PerformanceWarning,
+            stacklevel=5,
+        )
+
+
+def map_parts(
+    label: str, work: Work, array: Array, parts: Sequence[Sequence[Part]], dtypes: Sequence[Any]
+) -> list[Array]:
+    """Return the lazy results of `work` on each combination of parts: one for each of `dtypes`."""
+    _warn_if_large(label, array, parts)
+    name = f"{label}-{tokenize(work, array, parts)}"
+    axes = []
+    for chunks, axis in zip(array.chunks, parts, strict=True):
+        starts = [0, *accumulate(chunks)]
+        axes.append([(at, part, _pieces(part, starts)) for at, part in enumerate(axis)])
+    tasks: dict[Any, Any] = {}
+
+    def source(pieces: tuple[_Piece, ...]) -> TaskRef:
+        """Refer to a chunk, or to a task that cuts it: only the cut then travels to a worker."""
+        chunk = TaskRef((array.name, *(piece.chunk for piece in pieces)))
+        sides = zip(pieces, array.chunks, strict=True)
+        if all(stop - start == chunks[at] for (at, start, stop), chunks in sides):
+            return chunk
+        key = (f"halo-{name}", *(number for piece in pieces for number in piece))
+        if key not in tasks:
+            tasks[key] = Task(key, _cut_out, chunk, tuple(slice(*piece[1:]) for piece in pieces))
+        return TaskRef(key)
+
+    positions = []
+    for block in product(*axes):
+        position, its_parts, pieces = zip(*block, strict=True)
+        lengths = tuple(tuple(piece.stop - piece.start for piece in axis) for axis in pieces)
+        task, key = _Block(work, its_parts, lengths, is_masked(array._meta)), (name, *position)
+        tasks[key] = Task(key, task, *map(source, product(*pieces)))
+        positions.append(position)
+
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])
+    chunks = tuple(tuple(part.length for part in axis) for axis in parts)
+    # Of several results, only the first has a mask.
+    models = [
+        array._meta,
+        *[np.ma.getdata(array._meta) if is_masked(array._meta) else array._meta] * 2,
+    ]
+    metas = [empty_like(a, (0,) * array.ndim, b) for a, b in zip(models, dtypes, strict=False)]
+    if len(metas) == 1:
+        return [Array(graph, name, chunks, meta=metas[0])]
+    results = []
+    for at, meta in enumerate(metas):
+        own = f"result{at}-{name}"
+        picks = {
+            (own, *position): Task((own, *position), getitem, TaskRef((name, *position)), at)
+            for position in positions
+        }
+        layers = HighLevelGraph({**graph.layers, own: picks}, {**graph.dependencies, own: {name}})
+        results.append(Array(layers, own, chunks, meta=meta))
+    return results

@@ -1,0 +1,75 @@
+"""A public call that PyTorch must see: its arrays become tensors, for autograd or an operator."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import torch
+
+from numbapool import _checks
+from numbapool._arrays import read_array
+from numbapool._dispatch import host_values
+from numbapool._layout import OrderedShape
+from numbapool._outline import ARRAYS, Arguments, bound, lead_of
+from numbapool.torch import _autograd, _operators
+from numbapool.torch._tensors import needs_gradient
+
+
+def _as_tensor(value: Any, name: str) -> torch.Tensor:
+    """Return a tensor for an array of another library, such as a footprint from `disk`."""
+    operand = read_array(value, name)
+    if operand.device is not None:
+        return torch.as_tensor(value, device=f"cuda:{operand.device}")
+    tensor = torch.from_numpy(host_values(operand).copy())
+    return tensor.view(getattr(torch, operand.element.name))
+
+
+def _settled(key: str, value: Any) -> Any:
+    """Return an argument as a tensor if it is an array, and safe from later changes if not."""
+    if isinstance(value, torch.Tensor | int | str | OrderedShape | None):
+        return value
+    if isinstance(value, tuple) and not (key in ARRAYS and key != "x"):
+        return tuple(_settled("", entry) for entry in value)
+    if key in ARRAYS:
+        return _as_tensor(value, key)
+    if isinstance(value, list):
+        return [_settled("", entry) for entry in value]
+    return copy.copy(value) if _checks.is_sequence(value) else value
+
+
+def _write(out: Any, result: torch.Tensor) -> Any:
+    if not isinstance(out, torch.Tensor):
+        raise TypeError(f"out must be a tensor, as the result is one, not {type(out).__name__}")
+    if out.shape != result.shape:
+        raise ValueError(
+            f"out must have the result's shape {tuple(result.shape)}, not {tuple(out.shape)}"
+        )
+    if (out.dtype, out.device) != (result.dtype, result.device):
+        raise TypeError(
+            f"out must have the result's dtype {result.dtype} and be on {result.device}, "
+            f"not {out.dtype} on {out.device}"
+        )
+    return out.copy_(result)
+
+
+def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    """Do what the public function `name` does."""
+    given, lead = bound(name, args, kwargs), lead_of(name)
+    out = given.pop("out", None)
+    wanting = [key for key, value in given.items() if needs_gradient(value)]
+    if out is not None and (wanting or needs_gradient(out)):
+        raise TypeError(
+            f"out cannot be used when {[*wanting, 'out'][0]} requires a gradient; "
+            "leave it out, or call under torch.no_grad()"
+        )
+    if not isinstance(given[lead], torch.Tensor):
+        why = f"{wanting[0]} requires a gradient" if wanting else "PyTorch is tracing the call"
+        raise TypeError(f"{lead} must be a tensor, not {type(given[lead]).__name__}, as {why}")
+    given = {key: _settled(key, value) for key, value in given.items()}
+    if wanting:
+        return _autograd.record(name, given)
+    result = _operators.run(name, given)
+    if out is None:
+        return result
+    return (_write(out, result[0]), *result[1:]) if type(result) is tuple else _write(out, result)

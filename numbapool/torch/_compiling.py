@@ -1,0 +1,36 @@
+"""What `torch.compile` traces in place of a public function. Only it imports this module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+import numbapool
+from numbapool._outline import Arguments
+from numbapool.torch import _calls
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def numbapool_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Keep a call whole as the bytecode is traced. The next stage finds the operators in it."""
+    return _calls.call(name, args, kwargs)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_the_graph(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    return getattr(numbapool, name)(*args, **kwargs)
+
+
+def _traceable(value: Any) -> Any:
+    return torch.as_tensor(value) if isinstance(value, np.ndarray) else value
+
+
+def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    """Put a call into the graph, if its result is a tensor."""
+    lead = args[0] if args else kwargs.get("grad", kwargs.get("x", kwargs.get("y")))
+    if not isinstance(lead, torch.Tensor):
+        return _outside_the_graph(name, args, kwargs)
+    keywords = {key: _traceable(value) for key, value in kwargs.items()}
+    return numbapool_call(name, *[_traceable(value) for value in args], **keywords)

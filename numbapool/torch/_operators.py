@@ -1,0 +1,132 @@
+"""Registers each public function with `torch.library`, as `torch.ops.numbapool.<name>`.
+
+An operator takes the function's arrays, then any shape, and then all other
+arguments as a JSON object: a schema has no type for "a number, pairs or a name".
+A function that can return labels has a second operator, `<name>_with_winners`.
+Exported programs hold these schemas, so they must not change.
+"""
+
+from __future__ import annotations
+
+import json
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+
+from numbapool import _checks
+from numbapool._arrays import tangent_error
+from numbapool._handoff import DIRECT
+from numbapool._layout import OrderedShape
+from numbapool._outline import ARRAYS, Arguments, parameters
+from numbapool._passes import result_element
+from numbapool.torch import _autograd, _batching, _shapes
+from numbapool.torch._tensors import needs_gradient, ordered, uncompiled
+
+_LIBRARY = torch.library.Library("numbapool", "DEF")  # type: ignore[no-untyped-call]
+_LABELS = ("return_indices", "return_offsets")
+
+
+def _plain(value: Any) -> Any:
+    """Return what JSON can hold, for an argument that it cannot."""
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    if isinstance(value, range):
+        return list(value)
+    if isinstance(value, torch.SymBool):
+        return bool(value)
+    if hasattr(value, "__index__"):
+        return operator.index(value)
+    return float(value) if isinstance(value, torch.SymFloat) else _checks.real(value, "an argument")
+
+
+class _Operator:
+    """One operator, and its kernels for devices, fake tensors, autograd and `vmap`."""
+
+    def __init__(self, function: str, labelled: bool) -> None:
+        self._function, self._labelled = function, labelled
+        known = parameters(function)
+        self._arrays = [key for key in known if key in ARRAYS]
+        #: The parameter that can take a shape.
+        self._shaped = "x" if {"grad", "x"} <= set(known) else "shape" if "shape" in known else ""
+        name = function + "_with_winners" * labelled
+        inputs = [f"Tensor{'?' * bool(at)} {key}" for at, key in enumerate(self._arrays)]
+        inputs += ["SymInt[]? shape", "int[]? order"] if self._shaped else []
+        results = "(Tensor, Tensor)" if labelled else "Tensor"
+        _LIBRARY.define(  # type: ignore[no-untyped-call]
+            f"{name}({', '.join(inputs)}, str options) -> {results}",
+            tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+        )
+        self._overload = overload = getattr(torch.ops.numbapool, name).default
+        torch.library.impl(f"numbapool::{name}", "default", self._on_device, lib=_LIBRARY)
+        torch.library.impl(f"numbapool::{name}", "Autograd", self._on_autograd, lib=_LIBRARY)
+        torch.library.register_fake(overload, self._on_fakes, lib=_LIBRARY)
+        torch.library.register_vmap(overload, self._on_batches, lib=_LIBRARY)
+
+    def inputs(self, given: Arguments) -> tuple[Any, ...]:
+        """Turn the function's arguments into the operator's."""
+        options = dict(given)
+        shape = None
+        if self._shaped and not isinstance(options[self._shaped], torch.Tensor):
+            shape = options.pop(self._shaped)
+        inputs = [options.pop(key, None) for key in self._arrays]
+        if self._shaped:
+            inputs += [shape, shape.order if isinstance(shape, OrderedShape) else None]
+        if dtype := result_element(options.get("dtype")):
+            options["dtype"] = dtype.name
+        return (*inputs, json.dumps(options, default=_plain))
+
+    def _arguments(self, inputs: tuple[Any, ...]) -> Arguments:
+        """Undo `inputs`."""
+        given: Arguments = dict(zip(self._arrays, inputs, strict=False)) | json.loads(inputs[-1])
+        if self._shaped and inputs[-3] is not None:
+            shape, order = inputs[-3:-1]
+            given[self._shaped] = tuple(shape) if order is None else ordered(shape, order)
+        return given
+
+    def __call__(self, given: Arguments) -> Any:
+        return self._overload(*self.inputs(given))
+
+    def _on_device(self, *inputs: Any) -> Any:
+        return uncompiled(DIRECT[self._function])(**self._arguments(inputs))
+
+    def _on_fakes(self, *inputs: Any) -> Any:
+        return _shapes.result_of(self._function, self._arguments(inputs))
+
+    def _on_autograd(self, *inputs: Any) -> Any:
+        for key, tensor in zip(self._arrays, inputs, strict=False):
+            if tensor is not None and torch.autograd.forward_ad.unpack_dual(tensor)[1] is not None:
+                raise tangent_error(key)
+        if any(map(needs_gradient, inputs)):
+            return _autograd.record(self._function, self._arguments(inputs))
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._overload(*inputs)
+
+    def _on_batches(self, info: Any, dims: tuple[Any, ...], *inputs: Any) -> Any:
+        batched = {
+            key: tensor.movedim(dim, 0)
+            for key, tensor, dim in zip(self._arrays, inputs, dims, strict=False)
+            if dim is not None
+        }
+        given = self._arguments(inputs)
+        result = _batching.over_items(self._function, self, given, batched, info.batch_size)
+        return result, (0, 0) if self._labelled else 0
+
+
+OPERATORS = {
+    (function, labelled): _Operator(function, labelled)
+    for function in DIRECT
+    for labelled in (False, True)
+    if not labelled or any(flag in parameters(function) for flag in _LABELS)
+}
+
+
+def run(name: str, given: Arguments) -> Any:
+    """Do what a public function does, with operators."""
+    asked = [flag for flag in _LABELS if _checks.flag(given.get(flag, False), flag)]
+    given = {key: value for key, value in given.items() if key not in _LABELS}
+    if not asked:
+        return OPERATORS[name, False](given)
+    results = [OPERATORS[name, True](given | {flag: True}) for flag in asked]
+    return results[0][0], *(labels for _, labels in results)

@@ -1,0 +1,85 @@
+"""Results without values, for `torch.compile`, `torch.export` and the meta device.
+
+Each has the shape, dtype and strides that the kernels' result would have.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from numbapool._checks import is_sequence
+from numbapool._elements import element_of
+from numbapool._labels import Labelling
+from numbapool._layout import Order, OrderedShape, Shape
+from numbapool._outline import INVERSES, Arguments, blocking_of, lead_of, packs, window_of
+from numbapool._passes import result_element
+from numbapool.torch._tensors import examples, lengths, order_of
+
+
+def _empty(like: torch.Tensor, shape: Shape, order: Order, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_permuted(tuple(shape), order, dtype=dtype, device=like.device)
+
+
+def _pooled_shape(name: str, x: torch.Tensor, given: Arguments) -> Shape:
+    if "output_size" not in given:
+        return window_of(name, lengths(x.shape), given).result_shape
+    # The bins depend on the lengths of x in a way that would fix them. Their number does not.
+    window, sizes = window_of(name, examples(x.shape), given), given["output_size"]
+    shape = list(x.shape)
+    for at, axis in enumerate(window.named):
+        if not (is_sequence(sizes) and sizes[at] is None):
+            shape[axis] = window.result_shape[axis]
+    return tuple(shape)
+
+
+def _pooled_dtype(name: str, x: torch.Tensor, given: Arguments) -> torch.dtype:
+    element, weights = element_of(x.dtype, "the dtype of x"), given.get("weights")
+    if asked := result_element(given.get("dtype")):
+        return getattr(torch, asked.name)  # type: ignore[no-any-return]
+    if element.kind == "f":
+        return x.dtype
+    if name == "sum_pool":
+        return torch.uint64 if element.kind == "u" else torch.int64
+    divides = name in ("avg_pool", "adaptive_avg_pool", "lp_pool")
+    fractional = divides or (weights is not None and weights.is_floating_point())
+    return torch.float64 if fractional else x.dtype
+
+
+def _pooled(name: str, x: torch.Tensor, given: Arguments) -> Any:
+    shape, order = _pooled_shape(name, x, given), order_of(x)
+    y = _empty(x, shape, order, _pooled_dtype(name, x, given))
+    if given.get("return_indices"):
+        return y, _empty(x, shape, order, torch.int64)
+    if given.get("return_offsets"):
+        offsets = Labelling("offsets", window_of(name, examples(x.shape), given)).element
+        return y, _empty(x, shape, order, getattr(torch, offsets.name))
+    return y
+
+
+def _gradient_for_x(grad: torch.Tensor, given: Arguments) -> torch.Tensor:
+    x = given["x"]
+    if isinstance(x, torch.Tensor):
+        return _empty(grad, x.shape, order_of(x), grad.dtype)
+    if isinstance(x, OrderedShape):
+        return _empty(grad, x, x.order, grad.dtype)
+    saved = [given[key] for key in ("indices", "offsets") if given.get(key) is not None]
+    return _empty(grad, x, order_of([grad, *saved][-1]), grad.dtype)
+
+
+def result_of(name: str, given: Arguments) -> Any:
+    """Return what a public function would, with one kind of labels at most."""
+    lead = given[lead_of(name)]
+    if name.endswith("_backward_weights"):
+        return lead.new_empty(given["weights"].shape)
+    if name in INVERSES:
+        blocking = blocking_of(name, lengths(lead.shape), given)
+        shape = blocking.packed if packs(name) else blocking.spatial
+    elif name == "max_unpool":
+        shape = given["shape"]
+    elif name == "max_unpool_backward":
+        shape = given["indices"].shape
+    else:
+        return _gradient_for_x(lead, given) if "grad" in given else _pooled(name, lead, given)
+    return _empty(lead, shape, order_of(lead), lead.dtype)

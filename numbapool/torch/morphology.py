@@ -1,0 +1,99 @@
+"""Dilation and erosion as layers, whose structuring elements are learned."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from numbapool import _checks
+from numbapool._geometry import LIMIT, Padding, PerAxis, sizes_of, window_on
+from numbapool.morphology import dilate, erode
+
+
+class _Morphology2d(torch.nn.Module):
+    def __init__(
+        self,
+        channels: int,
+        size: PerAxis,
+        stride: PerAxis | None = 1,
+        padding: Padding = "same_lower",
+        dilation: PerAxis = 1,
+        *,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.channels = _checks.integer(channels, "channels", 1)
+        self.size = tuple(sizes_of(size, "size", 2))
+        # On the largest image, only a bad argument fails.
+        window = window_on(
+            (LIMIT, LIMIT), self.size, stride, padding, dilation, None, None, False, "size"
+        )
+        # As plain numbers, which is what torch.compile can hold constant.
+        self.stride = tuple(span.stride for span in window.spans)
+        self.dilation = tuple(sizes_of(dilation, "dilation", 2))
+        pairs = tuple((span.before, span.after) for span in window.spans)
+        self.padding: Padding = padding if isinstance(padding, str) else pairs
+        self.weight = torch.nn.Parameter(
+            torch.zeros(self.channels, *self.size, device=device, dtype=dtype)
+        )
+
+    def reset_parameters(self) -> None:
+        """Make the element flat again."""
+        torch.nn.init.zeros_(self.weight)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.channels}, size={self.size}, stride={self.stride}, "
+            f"padding={self.padding!r}, dilation={self.dilation}"
+        )
+
+    def _morph(self, function: Any, x: torch.Tensor) -> torch.Tensor:
+        if x.ndim not in (3, 4) or x.shape[-3] != self.channels:
+            raise ValueError(
+                f"x must have the shape (N, {self.channels}, H, W) or ({self.channels}, H, W), "
+                f"not {tuple(x.shape)}"
+            )
+        return function(  # type: ignore[no-any-return]
+            x,
+            weights=self.weight,
+            stride=self.stride,
+            padding=self.padding,
+            dilation=self.dilation,
+            axes=(-2, -1),
+        )
+
+
+class Dilation2d(_Morphology2d):
+    """A `numbapool.dilate` of ``(N, C, H, W)`` or ``(C, H, W)``, with an element for each channel.
+
+    Parameters
+    ----------
+    channels
+        ``C``.
+    size
+        The element's height and width, or one number for both.
+    stride, padding, dilation
+        As for `numbapool.dilate`.
+    device, dtype
+        Those of `weight`.
+
+    Attributes
+    ----------
+    weight
+        The elements, of shape ``(channels, height, width)``. They start as zeros,
+        which makes the layer a maximum filter.
+    """
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Return ``max(x[i + k] + weight[k])``."""
+        return self._morph(dilate, x)
+
+
+class Erosion2d(_Morphology2d):
+    """A `numbapool.erode` with an element for each channel. See `Dilation2d`."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Return ``min(x[i + k] - weight[k])``."""
+        return self._morph(erode, x)

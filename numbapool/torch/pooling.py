@@ -1,0 +1,225 @@
+"""PyTorch's pooling modules, on numbapool's kernels.
+
+Pickled models name these classes, so they must stay here.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import nn
+
+from numbapool.adaptive import adaptive_avg_pool, adaptive_max_pool
+from numbapool.pooling import avg_pool, max_pool
+
+__all__ = ["replace_pooling"]
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def _per_axis(value: Any) -> Any:
+    """Translate PyTorch's short forms: one entry serves all axes, and none is the default."""
+    if isinstance(value, tuple | list) and len(value) < 2:
+        return value[0] if value else None
+    return value
+
+
+class _Pool:
+    """What the modules share. It comes before PyTorch's own class among the bases of each."""
+
+    _axes: ClassVar[tuple[int, ...]]
+    #: Whether PyTorch's own result is channels-last if its input is.
+    _keeps_channels_last: ClassVar[bool] = True
+
+    def _pool(self, x: torch.Tensor) -> Any:
+        raise NotImplementedError
+
+    def _takes(self, x: Any) -> bool:
+        """Tell whether numbapool has PyTorch's meaning for an input."""
+        return (
+            type(x) in (torch.Tensor, nn.Parameter)
+            and x.dtype in _FLOATS
+            and x.device.type in ("cpu", "cuda")
+            and x.layout == torch.strided
+            and not x.is_nested
+            and x.ndim - len(self._axes) in (1, 2)
+            and not torch.jit.is_tracing()
+        )
+
+    def _laid_out(self, y: torch.Tensor) -> torch.Tensor:
+        """Give a result PyTorch's memory format, on which a later `view` may depend."""
+        batched = y.ndim == len(self._axes) + 2
+        if self._keeps_channels_last and batched and y.movedim(1, -1).is_contiguous():
+            return y
+        return y.contiguous()
+
+    def forward(self, input: torch.Tensor) -> Any:
+        if not self._takes(input):
+            return super().forward(input)  # type: ignore[misc]
+        # PyTorch's autocast runs the 3-D pools in float32 on the CPU, and leaves all others alone.
+        if len(self._axes) == 3 and input.is_cpu and torch.is_autocast_enabled("cpu"):
+            input = input.to(torch.promote_types(input.dtype, torch.float32))
+        result = self._pool(input)
+        if isinstance(result, tuple):
+            return self._laid_out(result[0]), self._laid_out(result[1])
+        return self._laid_out(result)
+
+
+class _MaxPool(_Pool):
+    def _pool(self: Any, x: torch.Tensor) -> Any:
+        return max_pool(
+            x,
+            _per_axis(self.kernel_size),
+            _per_axis(self.stride),
+            _per_axis(self.padding),
+            _per_axis(self.dilation),
+            axes=self._axes,
+            ceil_mode=self.ceil_mode,
+            return_indices=self.return_indices,
+        )
+
+
+class _AvgPool(_Pool):
+    def _pool(self: Any, x: torch.Tensor) -> Any:
+        return avg_pool(
+            x,
+            _per_axis(self.kernel_size),
+            _per_axis(self.stride),
+            _per_axis(self.padding),
+            axes=self._axes,
+            ceil_mode=self.ceil_mode,
+            count_include_pad=self.count_include_pad,
+            divisor=getattr(self, "divisor_override", None),
+        )
+
+
+class _AdaptivePool(_Pool):
+    def _takes(self: Any, x: Any) -> bool:
+        sizes = self.output_size
+        listed = sizes if isinstance(sizes, tuple | list) else [sizes]
+        return super()._takes(x) and 0 not in listed
+
+
+class _AdaptiveMaxPool(_AdaptivePool):
+    def _pool(self: Any, x: torch.Tensor) -> Any:
+        return adaptive_max_pool(
+            x, self.output_size, axes=self._axes, return_indices=self.return_indices
+        )
+
+
+class _AdaptiveAvgPool(_AdaptivePool):
+    def _pool(self: Any, x: torch.Tensor) -> Any:
+        return adaptive_avg_pool(x, self.output_size, axes=self._axes)
+
+
+class MaxPool1d(_MaxPool, nn.MaxPool1d):
+    """`torch.nn.MaxPool1d`, after `replace_pooling`."""
+
+    _axes = (-1,)
+    _keeps_channels_last = False
+
+
+class MaxPool2d(_MaxPool, nn.MaxPool2d):
+    """`torch.nn.MaxPool2d`, after `replace_pooling`."""
+
+    _axes = (-2, -1)
+
+
+class MaxPool3d(_MaxPool, nn.MaxPool3d):
+    """`torch.nn.MaxPool3d`, after `replace_pooling`."""
+
+    _axes = (-3, -2, -1)
+
+
+class AvgPool1d(_AvgPool, nn.AvgPool1d):
+    """`torch.nn.AvgPool1d`, after `replace_pooling`."""
+
+    _axes = (-1,)
+
+
+class AvgPool2d(_AvgPool, nn.AvgPool2d):
+    """`torch.nn.AvgPool2d`, after `replace_pooling`."""
+
+    _axes = (-2, -1)
+
+
+class AvgPool3d(_AvgPool, nn.AvgPool3d):
+    """`torch.nn.AvgPool3d`, after `replace_pooling`."""
+
+    _axes = (-3, -2, -1)
+    _keeps_channels_last = False
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool, nn.AdaptiveMaxPool1d):
+    """`torch.nn.AdaptiveMaxPool1d`, after `replace_pooling`."""
+
+    _axes = (-1,)
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool, nn.AdaptiveMaxPool2d):
+    """`torch.nn.AdaptiveMaxPool2d`, after `replace_pooling`."""
+
+    _axes = (-2, -1)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, nn.AdaptiveMaxPool3d):
+    """`torch.nn.AdaptiveMaxPool3d`, after `replace_pooling`."""
+
+    _axes = (-3, -2, -1)
+    _keeps_channels_last = False
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool, nn.AdaptiveAvgPool1d):
+    """`torch.nn.AdaptiveAvgPool1d`, after `replace_pooling`."""
+
+    _axes = (-1,)
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool, nn.AdaptiveAvgPool2d):
+    """`torch.nn.AdaptiveAvgPool2d`, after `replace_pooling`."""
+
+    _axes = (-2, -1)
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d):
+    """`torch.nn.AdaptiveAvgPool3d`, after `replace_pooling`."""
+
+    _axes = (-3, -2, -1)
+    _keeps_channels_last = False
+
+
+_REPLACEMENTS = {
+    ours.__bases__[1]: ours
+    for family in (_MaxPool, _AvgPool, _AdaptiveMaxPool, _AdaptiveAvgPool)
+    for ours in family.__subclasses__()
+}
+
+
+def replace_pooling(model: Model) -> Model:
+    """Make the max, average and adaptive pooling modules of a model run on numbapool.
+
+    The model is changed in place, and returned. Each module keeps its attributes
+    and hooks and is still an instance of PyTorch's class, and the ``state_dict``
+    stays as it was. Subclasses of those classes are left alone, and so are calls
+    of `torch.nn.functional`.
+
+    The results are PyTorch's, but for which of several NaNs wins a window, and
+    for windows that hold only padding.
+
+    Examples
+    --------
+    >>> model = replace_pooling(nn.Sequential(nn.MaxPool1d(2)))
+    >>> model(torch.tensor([[1.0, 5.0, 2.0, 4.0]]))
+    tensor([[5., 4.]])
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise TypeError("model holds TorchScript, whose pooling cannot be replaced")
+    for module in model.modules():
+        if type(module) in _REPLACEMENTS:
+            module.__class__ = _REPLACEMENTS[type(module)]
+    return model
