@@ -95,6 +95,11 @@ def backend(request):
     return BACKENDS[request.param]
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def torch():
     return pytest.importorskip("torch")

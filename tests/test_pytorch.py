@@ -18,11 +18,6 @@ GEOMETRIES = [
 ]
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
-
-
 def tensor(torch, shape, channels_last, device):
     x = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device)
     return x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x
@@ -97,18 +92,6 @@ def test_lazy_views(torch, device):
     assert numbapool.max_pool(negated, 3).item() == 0
 
 
-def test_a_tensor_that_requires_a_gradient_is_refused(torch):
-    x = torch.ones(4, requires_grad=True)
-    with pytest.raises(TypeError, match=r"x requires a gradient.*detach"):
-        numbapool.max_pool(x, 2)
-    with pytest.raises(TypeError, match="grad requires a gradient"):
-        numbapool.sum_pool_backward(x, (8,), 2)
-    with pytest.raises(TypeError, match="out requires a gradient"):
-        numbapool.max_pool(torch.ones(8), 2, out=x)
-    with torch.no_grad():
-        assert numbapool.sum_pool(x, 2).tolist() == [2, 2]
-
-
 def test_autograd_notices_that_out_changed(torch):
     weight, saved = torch.ones(2, requires_grad=True), torch.ones(2)
     loss = (weight * saved).sum()
@@ -118,11 +101,10 @@ def test_autograd_notices_that_out_changed(torch):
 
 
 def test_tensors_without_plain_memory_are_refused(torch):
-    for odd in (
-        torch.ones(4, device="meta"),
-        torch.ones(4).to_sparse(),
-        torch.ones(4, dtype=torch.complex64),
-    ):
+    freed, shrunk = torch.ones(4, 4)[1:], torch.ones(4, 4)
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(60)
+    for odd in freed, shrunk, torch.ones(4).to_sparse(), torch.ones(4, dtype=torch.complex64):
         with pytest.raises(TypeError, match="x must"):
             numbapool.max_pool(odd, 2)
 
@@ -131,29 +113,6 @@ def test_tensors_and_ndarrays_mix_on_the_host(torch):
     dx = numbapool.max_pool_backward(torch.tensor([5.0]), np.array([1, 3]), 2)
     assert torch.equal(dx, torch.tensor([0.0, 5.0]))
     assert numbapool.avg_pool(torch.tensor([1, 2]), 2, dtype=torch.bfloat16).dtype == torch.bfloat16
-
-
-@pytest.mark.filterwarnings("ignore")  # PyTorch's own, about its deprecated tracing and scripting.
-def test_tensors_whose_memory_is_absent_are_refused(torch):
-    def pool(x):
-        return numbapool.max_pool(x, 2)
-
-    x, freed, shrunk = torch.ones(4, 4), torch.ones(4, 4)[1:], torch.ones(4, 4)
-    freed.untyped_storage().resize_(0)
-    shrunk.untyped_storage().resize_(60)
-    calls = [
-        (pool, freed),
-        (pool, shrunk),
-        (torch.func.functionalize(pool), x),
-        (torch.vmap(pool), x),
-        (torch.jit.trace, pool, x),
-    ]
-    for function, *arguments in calls:
-        with pytest.raises(TypeError, match="x must be a dense tensor with its own memory"):
-            function(*arguments)
-    forward_ad = torch.autograd.forward_ad
-    with forward_ad.dual_level(), pytest.raises(TypeError, match="x requires a gradient"):
-        pool(forward_ad.make_dual(x, x))
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

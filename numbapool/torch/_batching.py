@@ -65,7 +65,7 @@ def _pooled(name: str, run: Run, given: Arguments, batched: Arguments, count: in
 
 
 def over_items(name: str, run: Run, given: Arguments, batched: Arguments, count: int) -> Any:
-    """Return a call's results for `count` items, along axis 0, as the `batched` tensors have them."""
+    """Return the results of `count` items along axis 0, where the `batched` tensors have them."""
     if name.endswith("_backward_weights") or any(key in batched for key in _ELEMENT):
         return _one_by_one(run, given, batched, count)
     if name in INVERSES:
