@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numbapool._checks import is_instance
+from numbapool._checks import has_graph, is_instance, warn_if_lazy
 from numbapool._elements import BFLOAT16, Element, element_of
 from numbapool._layout import Order, Shape, dense_strides
-from numbapool._masks import check_out, is_masked, mask_error, refuse_nested_masks
+from numbapool._masks import check_out, is_masked, mask_error
 from numbapool._operand import SIMULATOR, Library, Operand
 
 
@@ -194,9 +194,22 @@ def _library_of(value: Any) -> Library | None:
     return _SIMULATED if hasattr(value, "__cuda_ndarray__") else None
 
 
+def _check_items(value: Any, name: str) -> None:
+    """Look in nested lists for what becoming an ndarray would drop or compute."""
+    if isinstance(value, list | tuple) and not {int, float, bool}.issuperset(map(type, value)):
+        for item in value:
+            if is_masked(item):
+                raise TypeError(
+                    f"{name} is a list with masked entries, whose masks would be lost; "
+                    f"pass np.ma.array({name})"
+                )
+            warn_if_lazy(item, name)
+            _check_items(item, name)
+
+
 def _host_array(value: Any, name: str) -> Any:
-    refuse_nested_masks(value, name)
-    if getattr(value, "__dask_graph__", lambda: None)() is not None:
+    _check_items(value, name)
+    if has_graph(value):
         raise TypeError(
             f"{name} is a lazy {type(value).__name__}, and only a plain dask.array.Array stays "
             f"lazy; pass the one inside it, such as xarray's {name}.data, or {name}.compute()"

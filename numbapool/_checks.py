@@ -7,6 +7,7 @@ import numbers
 import operator
 import reprlib
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,26 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def has_graph(value: Any) -> bool:
+    """Tell whether a value is any of Dask's lazy collections, or wraps one as xarray does."""
+    return hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
+
+
+def warn_if_lazy(value: Any, name: str) -> None:
+    """Say so before a Dask collection inside an argument is computed."""
+    if has_graph(value):
+        warnings.warn(
+            f"{name} holds a lazy Dask value, which is computed now", RuntimeWarning, stacklevel=2
+        )
+
+
 def _is_bool(value: Any) -> bool:
     return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
 
 
 def integer(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> int:
     """Return a Python or NumPy integer as an int, if it lies in ``[low, high]``."""
+    warn_if_lazy(value, name)
     try:
         number = None if _is_bool(value) else operator.index(value)
     except TypeError:

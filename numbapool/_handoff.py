@@ -41,21 +41,31 @@ def _needs_pytorch(torch: Any, tensor: Any) -> bool:
     )
 
 
-def _integration(torch: Any, values: tuple[Any, ...]) -> Callable[..., Any] | None:
-    """Return the function that takes a call with these arguments, unless the kernels can."""
-    for value in values:
+@functools.cache
+def _disabled(function: Callable[..., Any]) -> Any:
+    return sys.modules["torch"].compiler.disable(function)
+
+
+def uncompiled(function: Callable[..., Any]) -> Any:
+    """Keep `torch.compile` out of a function that compiled code calls, if there can be any."""
+    return _disabled(function) if "torch._dynamo" in sys.modules else function
+
+
+def route(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Give a call to the integration that one of its arguments needs, or else to the kernels."""
+    for value in (*args, *kwargs.values()):
         if type(value) in _ORDINARY:
             continue
-        if torch and isinstance(value, torch.Tensor):
-            if _needs_pytorch(torch, value):
-                from numbapool.torch._calls import call
+        if is_instance(value, "torch", "Tensor"):
+            if _needs_pytorch(sys.modules["torch"], value):
+                from numbapool.torch import _calls
 
-                return call
-        elif is_lazy(value):
-            from numbapool._dask import call
+                return _calls.call(name, args, kwargs)
+        elif is_lazy(value) and value.ndim:
+            from numbapool import _dask
 
-            return call
-    return None
+            return _dask.call(name, args, kwargs)
+    return DIRECT[name](*args, **kwargs)
 
 
 def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -70,8 +80,7 @@ def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
             from numbapool.torch import _compiling
 
             return _compiling.call(name, args, kwargs)
-        call = _integration(torch, (*args, *kwargs.values()))
-        return call(name, args, kwargs) if call else function(*args, **kwargs)
+        return uncompiled(route)(name, args, kwargs)
 
     # Profilers and torch.compile tell functions apart by their code objects.
     public.__code__ = public.__code__.replace(co_name=name)

@@ -27,18 +27,6 @@ def mask_error(
     )
 
 
-def refuse_nested_masks(value: Any, name: str) -> None:
-    """Raise if converting nested lists to an ndarray would drop a mask."""
-    if isinstance(value, list | tuple) and not {int, float, bool}.issuperset(map(type, value)):
-        for item in value:
-            if is_masked(item):
-                raise TypeError(
-                    f"{name} is a list with masked entries, whose masks would be lost; "
-                    f"pass np.ma.array({name})"
-                )
-            refuse_nested_masks(item, name)
-
-
 def check_out(out: Any, masked: bool) -> None:
     """Refuse an `out` that is not masked just as the result is."""
     if is_masked(out) != masked:

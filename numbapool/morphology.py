@@ -353,7 +353,7 @@ def _within(radius: Any, rank: int) -> NDArray[np.bool_]:
     if not 0 <= reach <= limit:
         raise ValueError(f"radius must be from 0 to {limit}, not {radius}")
     squares = np.arange(-math.floor(reach), math.floor(reach) + 1) ** 2
-    return np.sqrt(sum(np.ix_(*[squares] * rank))) <= reach
+    return np.sqrt(sum(squares.reshape(-1, *[1] * axis) for axis in range(rank))) <= reach
 
 
 def disk(radius: float) -> NDArray[np.bool_]:

@@ -50,6 +50,7 @@ def test_vmap_of_labels_and_of_arrays_without_a_batch(torch):
         (partial(CALLS["max_pool"], return_indices=True, return_offsets=True), xs.detach()),
         (lambda x: [numbapool.depth_to_space(x, 2, layout="CHW")], xs[:, 0]),
         (lambda x: [numbapool.depth_to_space(x, 2, layout="HCNW")], xs),
+        (lambda x: [numbapool.max_pool(x, 2)], xs[:, 0, 0]),
     ):
         for at, results in enumerate(torch.vmap(call)(items)):
             assert torch.equal(results, torch.stack([call(item)[at] for item in items]))

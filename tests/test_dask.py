@@ -48,6 +48,12 @@ def perhaps_masked(data, x):
     return np.ma.array(x, mask=np.random.default_rng(x.size).random(x.shape) < 0.4)
 
 
+def computed(lazy, **how):
+    """Compute an array. Joining its chunks drops a mask that hides nothing, so put that back."""
+    array = lazy.compute(**how)
+    return np.ma.array(array, mask=np.ma.getmaskarray(array)) if np.ma.isMA(array) else array
+
+
 def check(function, x, chunks, *arguments, rounds=False, **keywords):
     """Compare each lazy result, and each of its chunks' shapes, with what memory gives."""
     with dask.config.set(scheduler=forbidden):
@@ -59,9 +65,7 @@ def check(function, x, chunks, *arguments, rounds=False, **keywords):
         assert type(result._meta) is type(expected)
         blocks = dask.compute(*result.to_delayed().flat, scheduler="sync")
         assert [block.shape for block in blocks] == list(itertools.product(*result.chunks))
-        actual = result.compute(scheduler="sync")
-        if np.ma.isMaskedArray(expected):
-            actual = np.ma.array(actual, mask=np.ma.getmaskarray(actual))
+        actual = computed(result, scheduler="sync")
         if rounds:
             close = np.isclose(actual, expected, 1e-5, 1e-4)
             np.copyto(np.asarray(actual), expected, where=np.asarray(close))
@@ -153,7 +157,7 @@ def test_masked_chunks_among_plain_ones():
     x = np.ma.array(X, mask=(X > 0.3) & (np.arange(12) < 6)[:, None], fill_value=-9)
     lazy = da.concatenate([da.from_array(x[:6], 4, asarray=False), da.from_array(X[6:], 4)])
     for call in partial(numbapool.erode, size=3), partial(numbapool.opening, size=3):
-        assert_same(call(lazy).compute(), call(x))
+        assert_same(computed(call(lazy)), call(x))
         assert call(lazy).blocks[0, 0].compute().fill_value == -9
 
 
@@ -190,7 +194,7 @@ def test_the_graph_grows_as_the_chunks_do(call):
         x = da.zeros((side, side), chunks=4)
         graph = dict(call(x).dask)
         edges = sum(len(dask.core.get_dependencies(graph, key)) for key in graph)
-        assert len(graph) + edges <= 25 * x.npartitions
+        assert len(graph) + edges <= 30 * x.npartitions
 
 
 def test_names_follow_the_arguments_and_the_arguments_are_copied():
@@ -213,8 +217,6 @@ def test_names_follow_the_arguments_and_the_arguments_are_copied():
         (lambda x: numbapool.dilate(X, x), TypeError, "but footprint is one"),
         (lambda x: numbapool.dilate(x, weights=x), TypeError, "but weights is one"),
         (lambda x: numbapool.max_pool(x, x.argmax()), TypeError, "but window is one"),
-        (lambda x: numbapool.max_pool(x, (2, x.argmax())), TypeError, "window is a lazy"),
-        (lambda x: numbapool.max_pool([x, x], 2, axes=1), TypeError, "list with lazy"),
         (lambda x: numbapool.sum_pool_backward(x, (24, 40), 2), TypeError, "not take Dask"),
         (lambda x: numbapool.max_unpool(x, x, (24, 40), axes=0), TypeError, "not take Dask"),
         (lambda x: numbapool.max_pool(x, 13), ValueError, "does not fit axis 0"),
@@ -228,6 +230,13 @@ def test_names_follow_the_arguments_and_the_arguments_are_copied():
 def test_what_is_refused_is_refused_without_computing(call, error, message):
     with dask.config.set(scheduler=forbidden), pytest.raises(error, match=message):
         call(da.from_array(X, 5))
+
+
+def test_lazy_values_inside_other_arguments_are_computed_with_a_warning():
+    with pytest.warns(RuntimeWarning, match="window holds a lazy Dask value"):
+        assert_same(numbapool.max_pool(X, da.arange(3).max()), numbapool.max_pool(X, 2))
+    with pytest.warns(RuntimeWarning, match="x holds a lazy Dask value"):
+        assert_same(numbapool.max_pool(list(da.from_array(X)), 2), numbapool.max_pool(X, 2))
 
 
 def test_a_lazy_data_array_is_pointed_to_its_data():
@@ -276,7 +285,7 @@ def test_a_cluster_of_two_processes():
         distributed.LocalCluster(n_workers=2, **options) as cluster,
         cluster.get_client() as client,
     ):
-        for actual, wanted in zip(dask.compute(*lazy), expected, strict=True):
+        for actual, wanted in zip(map(computed, lazy), expected, strict=True):
             assert_same(actual, wanted)
         for worker in client.nthreads():
             assert_same(client.compute(lazy[0], workers=worker).result(), expected[0])

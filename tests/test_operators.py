@@ -48,6 +48,7 @@ def exercise(torch, device):
             call(*leaves)
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck reads it of any tensor.
 def test_every_operator_passes_opcheck(torch, device):
     calls = operator_calls(torch, partial(exercise, torch, device))
     assert len(calls) == len(numbapool.torch._operators.OPERATORS)

@@ -21,7 +21,7 @@ FLAT = {
     "max_pool": partial(nb.max_pool, window=3, stride=2, padding=1, ceil_mode=True, **NCHW),
     "min_pool": partial(nb.min_pool, window=(2, 3), stride=1, dilation=(2, 1), axes=(3, 2)),
     "avg_pool": partial(nb.avg_pool, window=3, stride=2, padding="same", **NCHW),
-    "sum_pool": partial(nb.sum_pool, window=(1, 1, 2, 3), stride=1),
+    "sum_pool": partial(nb.sum_pool, window=(1, 2, 3), stride=1, axes=(1, 2, 3)),
     "lp_pool": partial(nb.lp_pool, window=2, p=2, **NCHW),
     "adaptive_avg_pool": partial(nb.adaptive_avg_pool, output_size=(3, None), **NCHW),
     "adaptive_max_pool": partial(nb.adaptive_max_pool, output_size=(3, 4), **NCHW),

@@ -106,7 +106,7 @@ def _warn_if_large(label: str, array: Array, parts: Sequence[Sequence[Part]]) ->
             f"{format_bytes(size)} each; rechunk to shorter chunks along the other axes, "
             "or pool in several steps",
             PerformanceWarning,
-            stacklevel=5,
+            stacklevel=7,
         )
 
 

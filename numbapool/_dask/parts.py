@@ -43,13 +43,13 @@ def _wrapped(low: int, high: int, cells: int) -> tuple[Run, ...]:
 def sliding(span: Span, chunks: Sequence[int], wraps: bool = False) -> list[Part]:
     """Give each chunk the windows whose place is in it.
 
-    Chunks shorter than the overlap of windows are joined. Then a chunk is read by
-    a few blocks only, however wide the window, so the graph stays linear.
+    Chunks shorter than the padding or the overlap of windows are joined. Then only
+    a few blocks read a chunk, however wide the window, so the graph stays linear.
     """
     cells, windows, taps, stride, dilation, before, after, _ = span
     extent = (taps - 1) * dilation + 1
     cuts = [-(-end // stride) for end in accumulate(chunks)] if max(before, after) < cells else []
-    shares = ranges(cuts, windows, max(-(-extent // stride) - 1, 1))
+    shares = ranges(cuts, windows, -(-max(extent - stride, before, after, 1) // stride))
 
     def reach(first: int, stop: int) -> Run:
         return first * stride - before, (stop - 1) * stride - before + extent

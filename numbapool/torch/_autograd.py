@@ -10,11 +10,13 @@ import torch
 
 import numbapool
 from numbapool import _checks
+from numbapool._arrays import tangent_error
+from numbapool._handoff import uncompiled
 from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, parameters, taken_by
 from numbapool._passes import result_element
 from numbapool._stencil import MODES
 from numbapool.torch import _derivatives
-from numbapool.torch._tensors import lengths, needs_gradient, order_of, ordered, uncompiled
+from numbapool.torch._tensors import lengths, needs_gradient, order_of, ordered
 
 _LABELS = ("indices", "offsets")
 
@@ -82,6 +84,10 @@ class Numbapool(torch.autograd.Function):
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
         return None, *uncompiled(_backward)(ctx, grad)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise tangent_error("an input")
 
 
 # `apply` asks for this at every call, and working it out takes as long as a small kernel.

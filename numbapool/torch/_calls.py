@@ -67,7 +67,8 @@ def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         why = f"{wanting[0]} requires a gradient" if wanting else "PyTorch is tracing the call"
         raise TypeError(f"{lead} must be a tensor, not {type(given[lead]).__name__}, as {why}")
     given = {key: _settled(key, value) for key, value in given.items()}
-    if wanting:
+    # A TorchScript trace can hold an operator, but not a Python function.
+    if wanting and not torch.jit.is_tracing():
         return _autograd.record(name, given)
     result = _operators.run(name, given)
     if out is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-import numbapool
+from numbapool._handoff import route
 from numbapool._outline import Arguments
 from numbapool.torch import _calls
 
@@ -18,9 +18,7 @@ def numbapool_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _calls.call(name, args, kwargs)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _outside_the_graph(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-    return getattr(numbapool, name)(*args, **kwargs)
+_outside_the_graph = torch.compiler.disable(route)
 
 
 def _traceable(value: Any) -> Any:

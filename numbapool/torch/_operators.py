@@ -17,12 +17,12 @@ import torch
 
 from numbapool import _checks
 from numbapool._arrays import tangent_error
-from numbapool._handoff import DIRECT
+from numbapool._handoff import DIRECT, uncompiled
 from numbapool._layout import OrderedShape
 from numbapool._outline import ARRAYS, Arguments, parameters
 from numbapool._passes import result_element
 from numbapool.torch import _autograd, _batching, _shapes
-from numbapool.torch._tensors import needs_gradient, ordered, uncompiled
+from numbapool.torch._tensors import needs_gradient, ordered
 
 _LIBRARY = torch.library.Library("numbapool", "DEF")  # type: ignore[no-untyped-call]
 _LABELS = ("return_indices", "return_offsets")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -60,11 +58,3 @@ def ordered(sizes: Iterable[Any], order: Iterable[int]) -> OrderedShape:
     shape = OrderedShape(sizes)
     shape.order = tuple(order)
     return shape
-
-
-_disabled = cache(torch.compiler.disable)
-
-
-def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep `torch.compile` out of a function, without the slow import that PyTorch's way needs."""
-    return _disabled(function) if "torch._dynamo" in sys.modules else function
