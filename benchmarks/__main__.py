@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import missing, morphology, pooling, rearranging, report, timing
+from benchmarks import missing, morphology, pooling, rearranging, report, timing, training
 from benchmarks.contest import UnsupportedError
 from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row
 
@@ -78,6 +78,12 @@ def main() -> None:
         "--missing", action="store_true", help="time NaN and masks beside plain calls"
     )
     choice.add_argument(
+        "--training", action="store_true", help="time a training step around replace_pooling"
+    )
+    choice.add_argument(
+        "--pyramid", action="store_true", help="time a pyramid in Dask; needs 13 GiB of disk"
+    )
+    choice.add_argument(
         "--rows",
         nargs="+",
         choices=names,
@@ -91,29 +97,36 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="time the CUDA backend")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
+    if options.gpu and options.pyramid:
+        parser.error("--pyramid runs on the CPU only")
     if options.gpu and not torch.cuda.is_available():
         parser.error("--gpu needs a GPU and a CUDA build of PyTorch")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
-    if options.missing:
-        results = []
-        for at, case in enumerate(missing.CASES, 1):
-            _progress(f"[{at}/{len(missing.CASES)}] {case.name}")
-            results.append(missing.measure(case, options.gpu))
-        legend, table = "omit, masked: time / plain time.", report.ratios(results)
+    if options.missing or options.training:
+        suite, results = missing if options.missing else training, []
+        for at, case in enumerate(suite.CASES, 1):
+            _progress(f"[{at}/{len(suite.CASES)}] {case.name}")
+            results.append(suite.measure(case, options.gpu))
+        legend, table = suite.LEGEND, report.figures(results)
+    elif options.pyramid:
+        from benchmarks import pyramid  # Only this needs Dask.
+
+        results = pyramid.measure(_progress)
+        legend, table = pyramid.LEGEND, report.figures(results)
     else:
         rows = SWEEP if options.sweep else [row for row in ROWS if row.name in options.rows]
         results = [
             measure(row, options.gpu, options.peers, f"[{at}/{len(rows)}]")
             for at, row in enumerate(rows, 1)
         ]
-        legend = "floors: numbapool / floor. speed-up: fastest peer / numbapool."
+        legend = "Times in ms. floors: numbapool / floor. speed-up: fastest peer / numbapool."
         table = report.table(results)
     _progress("")
     machine = report.machine(options.gpu)
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
-    print(f"Times in ms. {legend}\n\n{table}")
+    print(f"{legend}\n\n{table}")
     if options.json:
         options.json.write_text(
             json.dumps({"machine": machine, "results": results}, indent=2) + "\n"

@@ -33,6 +33,7 @@ def _pooling(kind: str, shape: tuple[int, ...], *sizes: int, gradient: bool = Fa
     return Case(name, function, shape, options | {"axes": (-2, -1)})
 
 
+LEGEND = "Times in ms. omit, masked: time / plain time."
 CASES = (
     _pooling("max", _IMAGES, 3, 2, 1),
     _pooling("max", _IMAGES, 3, 2, 1, gradient=True),

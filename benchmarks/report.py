@@ -30,9 +30,13 @@ def machine(gpu: bool) -> dict[str, Any]:
     }
     with suppress(metadata.PackageNotFoundError):
         facts["numba-cuda"] = metadata.version("numba-cuda")
-    used = "numba", "numpy", "torch", "onnxruntime", "openvino", "cv2", "scipy", "cupy"
+    used = "numba", "numpy", "torch", "onnxruntime", "openvino", "cv2", "scipy", "cupy", "dask"
     facts |= {name: sys.modules[name].__version__ for name in used if name in sys.modules}
     return facts
+
+
+def _number(value: float) -> str:
+    return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"
 
 
 def table(results: Sequence[dict[str, Any]]) -> str:
@@ -42,21 +46,16 @@ def table(results: Sequence[dict[str, Any]]) -> str:
     for result in results:
         times = [result["numbapool_ms"], result["floor_ms"], *map(result["peers_ms"].get, peers)]
         speed_up = f"{result['speed_up']:.2f}" if result["speed_up"] else "-"
-        cells = [
-            "-" if time is None else f"{time:#.3g}".rstrip(".") if time < 100 else f"{time:.0f}"
-            for time in times
-        ]
+        cells = ["-" if time is None else _number(time) for time in times]
         verdict = {True: "met", False: "missed", None: "-"}[result["target_met"]]
         lines.append([result["row"], *cells, f"{result['floors']:.2f}", speed_up, verdict])
     return _markdown(lines)
 
 
-def ratios(results: Sequence[dict[str, Any]]) -> str:
-    """Lay out the results for missing cells."""
+def figures(results: Sequence[dict[str, Any]]) -> str:
+    """Lay out results that are each a name and some numbers."""
     rows = [list(result.values()) for result in results]
-    return _markdown(
-        [list(results[0]), *([name, *(f"{one:#.3g}" for one in rest)] for name, *rest in rows)]
-    )
+    return _markdown([list(results[0]), *([name, *map(_number, rest)] for name, *rest in rows)])
 
 
 def _markdown(lines: list[list[str]]) -> str:

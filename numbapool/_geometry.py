@@ -289,6 +289,10 @@ class Sliding(NamedTuple):
         """Validate it for a shape."""
         return window_on(shape, *self)
 
+    def result_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the shape of the pooled array, without the caches that `torch.compile` refuses."""
+        return tuple(span.windows for span in _parse(shape, *self).spans)
+
 
 class Adaptive(NamedTuple):
     """The geometry of adaptive pooling, as the caller gave it."""

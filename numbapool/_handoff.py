@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 DIRECT: dict[str, Callable[..., Any]] = {}
 
 _ORDINARY = frozenset({np.ndarray, int, float, bool, str, tuple, list, type(None)})
+# torch.compile warns if it meets a `functools.cache`.
+_disabled: dict[Callable[..., Any], Any] = {}
 
 
 def is_lazy(value: Any) -> bool:
@@ -41,14 +43,13 @@ def _needs_pytorch(torch: Any, tensor: Any) -> bool:
     )
 
 
-@functools.cache
-def _disabled(function: Callable[..., Any]) -> Any:
-    return sys.modules["torch"].compiler.disable(function)
-
-
 def uncompiled(function: Callable[..., Any]) -> Any:
     """Keep `torch.compile` out of a function that compiled code calls, if there can be any."""
-    return _disabled(function) if "torch._dynamo" in sys.modules else function
+    if "torch._dynamo" not in sys.modules:
+        return function
+    if function not in _disabled:
+        _disabled[function] = sys.modules["torch"].compiler.disable(function)
+    return _disabled[function]
 
 
 def route(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

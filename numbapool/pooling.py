@@ -359,4 +359,4 @@ def output_shape(
     (8, 64, 56, 56)
     """
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return geometry.on(_checks.shape_of(shape, "shape")).result_shape
+    return geometry.result_shape(_checks.shape_of(shape, "shape"))
