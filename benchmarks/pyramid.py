@@ -63,18 +63,16 @@ def _run(source: Path, target: Path, halve: Callable[[da.Array], da.Array]) -> t
         )
 
 
-def measure(
-    progress: Callable[[str], None], shape: tuple[int, ...] = SHAPE
-) -> list[dict[str, Any]]:
+def measure(progress: Callable[[str], None]) -> list[dict[str, Any]]:
     """Write a volume of noise to a temporary folder, and time both ways to its pyramid."""
     results = []
     with tempfile.TemporaryDirectory() as name:
         folder, source = Path(name), Path(name, "volume")
-        progress(f"writing {2 * np.prod(shape) / 2**30:.1f} GiB to {folder}")
+        progress(f"writing {2 * np.prod(SHAPE) / 2**30:.1f} GiB to {folder}")
         volume = zarr.create_array(
-            source, shape=shape, dtype=np.uint16, chunks=(CHUNK,) * 3, compressors=None
+            source, shape=SHAPE, dtype=np.uint16, chunks=(CHUNK,) * 3, compressors=None
         )
-        noise = da.random.default_rng(0).integers(4096, size=shape, dtype=np.uint16, chunks=CHUNK)
+        noise = da.random.default_rng(0).integers(4096, size=SHAPE, dtype=np.uint16, chunks=CHUNK)
         da.store(noise, volume, lock=False)
         for method, halve in ("numbapool", halved), ("coarsen", _coarsened):
             progress(method)

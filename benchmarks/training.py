@@ -67,10 +67,10 @@ def _peak_bytes(step: Callable[[], Any], gpu: bool) -> int:
     return max(accumulate(one.nbytes() for one in sorted(events, key=lambda e: e.start_ns())))
 
 
-def measure(case: Case, gpu: bool, batch: int | None = None) -> dict[str, Any]:
+def measure(case: Case, gpu: bool) -> dict[str, Any]:
     """Time a step of each model, once their gradients are seen to agree."""
     torch.manual_seed(0)
-    device, batch = "cuda" if gpu else "cpu", batch or (128 if gpu else 16)
+    device, batch = ("cuda", 128) if gpu else ("cpu", 16)
     images = torch.randn(batch, 3, 224, 224, device=device).to(memory_format=case.memory_format)
     labels = torch.randint(CLASSES, (batch,), device=device)
     theirs = network().to(device, memory_format=case.memory_format)

@@ -74,7 +74,6 @@ def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
     name = function.__name__
     DIRECT[name] = function
 
-    @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_dynamo_compiling():
@@ -85,4 +84,4 @@ def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
 
     # Profilers and torch.compile tell functions apart by their code objects.
     public.__code__ = public.__code__.replace(co_name=name)
-    return public
+    return functools.wraps(function)(public)

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import numbapool
 from numbapool import _plans
+from numbapool.cuda import driver
 from tests.backends import run_python
 
 pytestmark = pytest.mark.gpu
@@ -84,6 +85,109 @@ def test_cupy_runs_on_its_current_stream(torch, cupy):
         x = delayed_input(torch, torch.cuda.ExternalStream(stream.ptr))
         y = pool(cupy.asarray(x))
         assert_array_equal(y.get(), POOLED)
+
+
+def test_another_stream_is_not_waited_for(cupy, torch):
+    def chain(x):
+        y = numbapool.white_tophat(x, numbapool.disk(2), layout="NHWC")
+        y, offsets = pool(y, return_offsets=True)
+        return numbapool.max_pool_backward(y, x.shape, 2, layout="NHWC", offsets=offsets)
+
+    busy = torch.cuda.Stream()
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.asarray(X)
+        expected = chain(x).get()
+        with torch.cuda.stream(busy):
+            torch.cuda._sleep(5 * DELAY)
+        actual = chain(x).get()
+        assert not busy.query()
+    assert_array_equal(actual, expected)
+    assert_array_equal(actual, chain(X))
+
+
+def test_a_jax_array_is_waited_for():
+    code = """
+        import jax, numpy as np, numbapool
+
+        @jax.jit
+        def slowly(x):
+            return jax.lax.fori_loop(0, 20_000, lambda _, x: x[::-1] + 1, x)
+
+        x = np.arange(2**20, dtype=np.float32)
+        for start in x, x + 1:  # The second time, nothing needs compiling.
+            y = numbapool.max_pool(slowly(start), 2)
+            assert (y.copy_to_host() == start[1::2] + 20_000).all()
+    """
+    pytest.importorskip("jax")
+    run_python(code, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+
+def test_the_context_of_the_array_is_used_and_the_current_one_kept(cupy):
+    api, x = driver.api(), cupy.asarray(X)
+    out = pool(cupy.zeros_like(x))
+
+    def in_a_thread_without_a_context():
+        assert not int(driver.checked(api.cuCtxGetCurrent()))
+        pool(x, out=out)
+        return int(driver.checked(api.cuCtxGetCurrent()))
+
+    with ThreadPoolExecutor(1) as thread:
+        assert not thread.submit(in_a_thread_without_a_context).result()
+    assert_array_equal(out.get(), POOLED)
+
+
+def test_an_array_on_another_gpu(cupy, torch):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        x = cupy.asarray(X)
+    y, tensor = pool(x), pool(torch.from_numpy(X).to("cuda:1"))
+    assert (y.device.id, tensor.device.index, torch.cuda.current_device()) == (1, 1, 0)
+    assert_array_equal(y.get(), POOLED)
+    assert_array_equal(tensor.cpu(), POOLED)
+
+
+def layers(torch):
+    from numbapool.torch import Dilation2d, replace_pooling
+
+    nn = torch.nn
+    pools = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2), Dilation2d(64, 3), nn.AdaptiveMaxPool2d(2)
+    return replace_pooling(nn.Sequential(*pools)).cuda()
+
+
+def gradients(torch, model, x):
+    leaf = x.detach().requires_grad_()
+    return torch.autograd.grad(model(leaf).square().sum(), [leaf, *model.parameters()])
+
+
+def test_both_passes_stay_on_a_side_stream(torch):
+    model, stream = layers(torch), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        expected = gradients(torch, model, torch.from_numpy(X).cuda())
+    x = delayed_input(torch, stream)
+    with torch.cuda.stream(stream):
+        actual = gradients(torch, model, x)
+        assert not stream.query()
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_cuda_graph_of_both_passes(torch):
+    model, graph, x = layers(torch), torch.cuda.CUDAGraph(), torch.zeros(X.shape, device="cuda")
+    expected = gradients(torch, model, torch.from_numpy(X).cuda())
+    with torch.cuda.graph(graph):
+        actual = gradients(torch, model, x)
+    x.copy_(torch.from_numpy(X))
+    graph.replay()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore")  # The compiler's own.
+def test_the_cuda_graphs_of_the_compiler(torch):
+    model = layers(torch)
+    compiled = torch.compile(model, fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):  # It warms up, records, and then replays.
+        x = torch.rand(X.shape, device="cuda")
+        torch.testing.assert_close(gradients(torch, compiled, x), gradients(torch, model, x))
 
 
 def test_an_out_on_another_stream_is_waited_for(torch, cupy):

@@ -171,6 +171,7 @@ def test_forked_data_loaders_and_the_thread_count():
         loader = torch.utils.data.DataLoader(
             range(4), collate_fn=load, num_workers=2, multiprocessing_context="fork", timeout=200
         )
-        print([(torch.equal(y, expected), threads) for y, threads in loader], torch.get_num_threads())
+        loaded = [(torch.equal(y, expected), threads) for y, threads in loader]
+        print(loaded, torch.get_num_threads())
     """
     assert run_python(code, NUMBA_NUM_THREADS=2).stdout == f"{[(True, 1)] * 4} 3\n"

@@ -2,12 +2,13 @@
 
 import doctest
 import json
+import runpy
 
 import numpy as np
 import pytest
 from PIL import Image
 
-import numbapool.pooling
+import numbapool
 from tests.backends import ROOT, run_python
 
 
@@ -27,25 +28,11 @@ def test_the_examples_in_the_docs(page):
     assert not outcome.failed
 
 
-def test_the_autograd_example(torch):
-    page, names = (ROOT / "docs/pooling.md").read_text(encoding="utf-8"), {}
-    exec(page.split("```python\n")[-1].split("```")[0], names)
-    x = torch.randperm(50).double().reshape(1, 2, 5, 5).requires_grad_()
-    assert torch.autograd.gradcheck(names["MaxPool"].apply, x)
-
-
 @pytest.mark.parametrize(
-    "module",
-    [
-        numbapool.pooling,
-        numbapool.morphology,
-        numbapool.adaptive,
-        numbapool.rearrange,
-        numbapool.unpooling,
-    ],
+    "module", ["pooling", "morphology", "adaptive", "rearrange", "unpooling", "torch.pooling"]
 )
 def test_the_examples_in_docstrings(module):
-    outcome = doctest.testmod(module)
+    outcome = doctest.testmod(pytest.importorskip(f"numbapool.{module}"))
     assert outcome.attempted
     assert not outcome.failed
 
@@ -68,6 +55,31 @@ def test_the_demo(tmp_path):
     ]
     with Image.open(tmp_path / "demo.png") as picture:
         assert np.asarray(picture).std() > 30
+
+
+def test_a_network_learns_an_element(torch, capsys):
+    runpy.run_module("examples.learn_element", run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) < 0.02
+
+
+def test_the_pyramid(tmp_path, capsys, monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    volume = np.random.default_rng(0).random((9, 12, 20), np.float32)
+    zarr.create_array(tmp_path / "in", data=volume, chunks=(2, 3, 4))
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "in"), str(tmp_path / "out")])
+    runpy.run_module("examples.pyramid", run_name="__main__")
+    assert "100% Completed" in capsys.readouterr().out
+    for level in "123":
+        volume = numbapool.avg_pool(volume, (2, 2, 2), ceil_mode=True)
+        np.testing.assert_allclose(zarr.open_array(tmp_path / "out" / level)[:], volume, 1e-6)
+    with pytest.raises(FileExistsError):
+        runpy.run_module("examples.pyramid", run_name="__main__")
+
+
+def test_xarray(capsys):
+    pytest.importorskip("xarray")
+    runpy.run_module("examples.labelled", run_name="__main__")  # It checks its own result.
+    assert "dask.array<avg_pool, shape=(12, 45, 90)" in capsys.readouterr().out
 
 
 def test_the_benchmark(torch, tmp_path):

@@ -128,7 +128,7 @@ def map_parts(
         sides = zip(pieces, array.chunks, strict=True)
         if all(stop - start == chunks[at] for (at, start, stop), chunks in sides):
             return chunk
-        key = (f"halo-{name}", *(number for piece in pieces for number in piece))
+        key: Any = (f"halo-{name}", *(number for piece in pieces for number in piece))
         if key not in tasks:
             tasks[key] = Task(key, _cut_out, chunk, tuple(slice(*piece[1:]) for piece in pieces))
         return TaskRef(key)
@@ -141,7 +141,7 @@ def map_parts(
         tasks[key] = Task(key, task, *map(source, product(*pieces)))
         positions.append(position)
 
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])  # type: ignore[list-item]
     chunks = tuple(tuple(part.length for part in axis) for axis in parts)
     # Of several results, only the first has a mask.
     models = [
@@ -154,7 +154,7 @@ def map_parts(
     results = []
     for at, meta in enumerate(metas):
         own = f"result{at}-{name}"
-        picks = {
+        picks: dict[Any, Any] = {
             (own, *position): Task((own, *position), getitem, TaskRef((name, *position)), at)
             for position in positions
         }

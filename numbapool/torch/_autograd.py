@@ -12,7 +12,7 @@ import numbapool
 from numbapool import _checks
 from numbapool._arrays import tangent_error
 from numbapool._handoff import uncompiled
-from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, parameters, taken_by
+from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, lead_of, parameters, taken_by
 from numbapool._passes import result_element
 from numbapool._stencil import MODES
 from numbapool.torch import _derivatives
@@ -118,7 +118,8 @@ def _compound(name: str, given: Arguments) -> Any:
     x, weights = given["x"], given.get("weights")
     if name == "morphological_gradient":
         return numbapool.dilate(**given) - numbapool.erode(**given)
-    box, mirrored = box_of(name, lengths(x.shape), given), given | {"padding": "same"}
+    box = box_of(name, lengths(x.shape), given)
+    mirrored: Arguments = given | {"padding": "same"}
     if (footprint := given.get("footprint")) is not None:
         mirrored["footprint"] = footprint.flip(tuple(range(footprint.ndim)))
     if weights is not None:
@@ -126,19 +127,21 @@ def _compound(name: str, given: Arguments) -> Any:
             [box.weight_axes.index(axis) for axis in box.window.pooled]
         )
     if name in ("opening", "white_tophat"):
-        y = numbapool.dilate(**mirrored | {"x": numbapool.erode(**given)})
+        mirrored["x"] = numbapool.erode(**given)
+        y = numbapool.dilate(**mirrored)
         return y if name == "opening" else x.to(y.dtype) - y
-    y = numbapool.erode(**mirrored | {"x": numbapool.dilate(**given)})
+    mirrored["x"] = numbapool.dilate(**given)
+    y = numbapool.erode(**mirrored)
     return y if name == "closing" else y - x.to(y.dtype)
 
 
 def record(name: str, given: Arguments) -> Any:
     """Do what a public function does, so that its result carries a gradient."""
     _check(name, given)
-    weights = given.get("weights")
-    if needs_gradient(weights) and weights.is_cpu:  # type: ignore[union-attr]
-        lead = given["grad" if "grad" in given else "x"]
-        given = given | {"weights": weights.to(lead.device)}  # type: ignore[union-attr]
+    weights: Any = given.get("weights")
+    if needs_gradient(weights) and weights.is_cpu:
+        # Their gradient is computed where x is, and autograd must bring it back.
+        given = given | {"weights": weights.to(given[lead_of(name)].device)}
     if name in COMPOUNDS:
         return _compound(name, given)
     hidden = {}
@@ -151,5 +154,5 @@ def record(name: str, given: Arguments) -> Any:
         if key in ARRAYS and isinstance(value, torch.Tensor)
     }
     options = {key: value for key, value in given.items() if key not in arrays} | hidden
-    result = Numbapool.apply(_Request(name, tuple(arrays), options), *arrays.values())  # type: ignore[no-untyped-call]
+    result = Numbapool.apply(_Request(name, tuple(arrays), options), *arrays.values())
     return result[0] if hidden else result

@@ -68,7 +68,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         raise TypeError(f"{lead} must be a tensor, not {type(given[lead]).__name__}, as {why}")
     given = {key: _settled(key, value) for key, value in given.items()}
     # A TorchScript trace can hold an operator, but not a Python function.
-    if wanting and not torch.jit.is_tracing():
+    if wanting and not torch._C._is_tracing():
         return _autograd.record(name, given)
     result = _operators.run(name, given)
     if out is None:

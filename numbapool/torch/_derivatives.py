@@ -33,7 +33,7 @@ def _at_winners(name: str, grad: torch.Tensor, known: Arguments) -> torch.Tensor
     """Return each window's entry of `grad`, for a gradient function that sent it there."""
     forward, _, target = name.partition("_backward")
     x = known["x"]
-    shape = lengths(getattr(x, "shape", x))
+    shape = lengths(x if isinstance(x, tuple) else x.shape)
     kind = next((key for key in ("indices", "offsets") if known.get(key) is not None), None)
     if kind:
         labels = known[kind]

@@ -24,7 +24,7 @@ from numbapool._passes import result_element
 from numbapool.torch import _autograd, _batching, _shapes
 from numbapool.torch._tensors import needs_gradient, ordered
 
-_LIBRARY = torch.library.Library("numbapool", "DEF")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("numbapool", "DEF")
 _LABELS = ("return_indices", "return_offsets")
 
 
@@ -54,7 +54,7 @@ class _Operator:
         inputs = [f"Tensor{'?' * bool(at)} {key}" for at, key in enumerate(self._arrays)]
         inputs += ["SymInt[]? shape", "int[]? order"] if self._shaped else []
         results = "(Tensor, Tensor)" if labelled else "Tensor"
-        _LIBRARY.define(  # type: ignore[no-untyped-call]
+        _LIBRARY.define(
             f"{name}({', '.join(inputs)}, str options) -> {results}",
             tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
         )

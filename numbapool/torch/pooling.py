@@ -46,7 +46,7 @@ class _Pool:
             and x.layout == torch.strided
             and not x.is_nested
             and x.ndim - len(self._axes) in (1, 2)
-            and not torch.jit.is_tracing()
+            and not torch._C._is_tracing()
         )
 
     def _laid_out(self, y: torch.Tensor) -> torch.Tensor:
@@ -191,7 +191,7 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d):
     _keeps_channels_last = False
 
 
-_REPLACEMENTS = {
+_REPLACEMENTS: dict[type, Any] = {
     ours.__bases__[1]: ours
     for family in (_MaxPool, _AvgPool, _AdaptiveMaxPool, _AdaptiveAvgPool)
     for ours in family.__subclasses__()
