@@ -36,18 +36,24 @@ def _coarsened(volume: da.Array) -> da.Array:
     return da.coarsen(np.mean, volume, {0: 2, 1: 2, 2: 2}).round().astype(volume.dtype)
 
 
-def _watched(work: Callable[[], Any], pids: list[int]) -> tuple[float, int]:
-    """Return the seconds that some work takes, and the most memory that a worker had meanwhile."""
-    workers, peak, start = [psutil.Process(pid) for pid in pids], 0, time.perf_counter()
+def _watched(work: Callable[[], Any], pids: list[int]) -> dict[str, float]:
+    """Time some work, and sample the resident memory of the largest worker meanwhile."""
+    workers, start = [psutil.Process(pid) for pid in pids], time.perf_counter()
+
+    def largest() -> float:
+        return max(worker.memory_info().rss for worker in workers) / 2**20
+
+    samples = [largest()]
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(work)
         while not wait([running], 0.01).done:
-            peak = max(peak, *(worker.memory_info().rss for worker in workers))
+            samples.append(largest())
         running.result()
-    return time.perf_counter() - start, peak
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "MiB at the start": samples[0], "MiB at the peak": max(samples)}
 
 
-def _run(source: Path, target: Path, halve: Callable[[da.Array], da.Array]) -> tuple[float, int]:
+def _run(source: Path, target: Path, halve: Callable[[da.Array], da.Array]) -> dict[str, float]:
     """Write a pyramid on new workers, which have each made the same call once."""
     where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     cluster = LocalCluster(
@@ -76,8 +82,7 @@ def measure(progress: Callable[[str], None]) -> list[dict[str, Any]]:
         da.store(noise, volume, lock=False)
         for method, halve in ("numbapool", halved), ("coarsen", _coarsened):
             progress(method)
-            seconds, peak = _run(source, folder / method, halve)
-            results.append({"method": method, "seconds": seconds, "MiB in a worker": peak / 2**20})
+            results.append({"method": method} | _run(source, folder / method, halve))
         progress("comparing")
         for level in range(1, LEVELS + 1):
             ours, theirs = (da.from_zarr(folder / one["method"], str(level)) for one in results)

@@ -154,5 +154,6 @@ def record(name: str, given: Arguments) -> Any:
         if key in ARRAYS and isinstance(value, torch.Tensor)
     }
     options = {key: value for key, value in given.items() if key not in arrays} | hidden
-    result = Numbapool.apply(_Request(name, tuple(arrays), options), *arrays.values())
+    request = _Request(name, tuple(arrays), options)
+    result = Numbapool.apply(request, *arrays.values())  # type: ignore[no-untyped-call]
     return result[0] if hidden else result
