@@ -68,14 +68,14 @@ def _peak_bytes(step: Callable[[], Any], gpu: bool) -> int:
 
 
 def measure(case: Case, gpu: bool) -> dict[str, Any]:
-    """Time a step of each model, once their gradients are seen to agree."""
+    """Time a step of each model, once numbapool's gradient is seen to be right."""
     torch.manual_seed(0)
     device, batch = ("cuda", 128) if gpu else ("cpu", 16)
     images = torch.randn(batch, 3, 224, 224, device=device).to(memory_format=case.memory_format)
     labels = torch.randint(CLASSES, (batch,), device=device)
     theirs = network().to(device, memory_format=case.memory_format)
 
-    def step_of(model: nn.Module) -> Callable[[], torch.Tensor]:
+    def step_of(model: nn.Module, images: torch.Tensor) -> Callable[[], torch.Tensor]:
         optimiser = torch.optim.SGD(model.parameters(), lr=1e-3)
 
         def step() -> torch.Tensor:
@@ -89,8 +89,10 @@ def measure(case: Case, gpu: bool) -> dict[str, Any]:
 
         return step
 
-    steps = step_of(theirs), step_of(replace_pooling(copy.deepcopy(theirs)))
-    expected, gradient = (step() for step in steps)
+    steps = step_of(theirs, images), step_of(replace_pooling(copy.deepcopy(theirs)), images)
+    # PyTorch's own gradient of a padded mean can be wrong for channels-last CUDA tensors.
+    plain = copy.deepcopy(theirs).to(memory_format=torch.contiguous_format)
+    expected, gradient = step_of(plain, images.contiguous())(), steps[1]()
     # Rounding changes a few winners, and with them a little of the gradient.
     error = ((gradient - expected).norm() / expected.norm()).item()
     if not error < (0.2 if case.autocast else 0.02):

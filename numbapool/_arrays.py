@@ -118,6 +118,14 @@ class _PyTorch(Library):
         strides, dtype = dense_strides(shape, order, 1), getattr(torch, element.name)
         return torch.empty_strided(shape, strides, dtype=dtype, device=like.array.device)
 
+    def allocate(self, like: Operand, shape: Shape, element: Element, order: Order) -> Operand:
+        # The checks of `read` cost more than the allocation, and a new tensor passes them all.
+        array, strides = (
+            self.empty(like, shape, element, order),
+            dense_strides(shape, order, element.size),
+        )
+        return Operand(array, self, like.device, array.data_ptr(), shape, strides, element)
+
     def stream(self, operand: Operand) -> int | None:
         return int(sys.modules["torch"].cuda.current_stream(operand.device).cuda_stream)
 

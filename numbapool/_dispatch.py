@@ -148,8 +148,7 @@ class Call:
         return self._working_order[self._working_order.index(axis) + 1 :]
 
     def _allocate(self, shape: Shape, element: Element, order: Order) -> Operand:
-        library = self._lead.library
-        return library.read(library.empty(self._lead, shape, element, order), "the result")
+        return self._lead.library.allocate(self._lead, shape, element, order)
 
     def _copy(
         self, source: Operand, target: Operand, shift: Sequence[int] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,12 @@ class Element:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Bytes per element."""
         return self.stored.itemsize
 
-    @property
+    @cached_property
     def limits(self) -> tuple[Any, Any]:
         """The lowest and the highest value, as Python numbers."""
         if self.kind == "f":

@@ -97,6 +97,12 @@ class Library(ABC):
     ) -> Any:
         """Allocate a dense array on the device and the stream of `like`."""
 
+    def allocate(
+        self, like: Operand, shape: tuple[int, ...], element: Element, order: tuple[int, ...]
+    ) -> Operand:
+        """Describe a new `empty` array."""
+        return self.read(self.empty(like, shape, element, order), "the result")
+
     def stream(self, operand: Operand) -> int | None:
         """Return the handle of the CUDA stream that orders work on an array, if there is one."""
         return None

@@ -16,7 +16,10 @@ from tests.backends import ROOT, run_python
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("pooling", "morphology", "rearranging", "missing")),
+        *(
+            f"docs/{name}.md"
+            for name in ("pooling", "morphology", "rearranging", "missing", "pytorch", "dask")
+        ),
     ],
 )
 def test_the_examples_in_the_docs(page):

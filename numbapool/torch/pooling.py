@@ -46,7 +46,7 @@ class _Pool:
             and x.layout == torch.strided
             and not x.is_nested
             and x.ndim - len(self._axes) in (1, 2)
-            and not torch.jit.is_tracing()  # type: ignore[attr-defined]
+            and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         )
 
     def _laid_out(self, y: torch.Tensor) -> torch.Tensor:
