@@ -54,6 +54,16 @@ def network() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, CLASSES))
 
 
+def _reference(model: nn.Module, case: Case) -> nn.Module:
+    """Return a copy that avoids PyTorch's wrong gradient for padded channels-last means on CUDA."""
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        if isinstance(module, nn.AvgPool2d):
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+            module.register_forward_hook(lambda *a: a[-1].to(memory_format=case.memory_format))
+    return model
+
+
 def _peak_bytes(step: Callable[[], Any], gpu: bool) -> int:
     """Return the most memory that PyTorch's allocator holds during a step, above that before it."""
     if gpu:
@@ -75,7 +85,7 @@ def measure(case: Case, gpu: bool) -> dict[str, Any]:
     labels = torch.randint(CLASSES, (batch,), device=device)
     theirs = network().to(device, memory_format=case.memory_format)
 
-    def step_of(model: nn.Module, images: torch.Tensor) -> Callable[[], torch.Tensor]:
+    def step_of(model: nn.Module) -> Callable[[], torch.Tensor]:
         optimiser = torch.optim.SGD(model.parameters(), lr=1e-3)
 
         def step() -> torch.Tensor:
@@ -89,10 +99,8 @@ def measure(case: Case, gpu: bool) -> dict[str, Any]:
 
         return step
 
-    steps = step_of(theirs, images), step_of(replace_pooling(copy.deepcopy(theirs)), images)
-    # PyTorch's own gradient of a padded mean can be wrong for channels-last CUDA tensors.
-    plain = copy.deepcopy(theirs).to(memory_format=torch.contiguous_format)
-    expected, gradient = step_of(plain, images.contiguous())(), steps[1]()
+    steps = step_of(theirs), step_of(replace_pooling(copy.deepcopy(theirs)))
+    expected, gradient = step_of(_reference(theirs, case))(), steps[1]()
     # Rounding changes a few winners, and with them a little of the gradient.
     error = ((gradient - expected).norm() / expected.norm()).item()
     if not error < (0.2 if case.autocast else 0.02):

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from numbapool._blocks import Blocking, batch_blocking, depth_blocking
+from numbapool._checks import flag
 from numbapool._geometry import Adaptive, Sliding
 from numbapool._handoff import DIRECT
 from numbapool._layout import Shape
@@ -19,6 +20,7 @@ Arguments: TypeAlias = dict[str, Any]
 
 #: The parameters that take arrays, but for `out`.
 ARRAYS = ("grad", "x", "y", "footprint", "weights", "indices", "offsets")
+LABELS = ("indices", "offsets")
 COMPOUNDS = ("opening", "closing", "white_tophat", "black_tophat", "morphological_gradient")
 #: Each rearrangement's inverse.
 INVERSES = {
@@ -35,6 +37,7 @@ def parameters(name: str) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(DIRECT[name]).parameters
 
 
+@cache
 def lead_of(name: str) -> str:
     """Return the parameter whose array decides where a call runs."""
     return next(iter(parameters(name)))
@@ -64,6 +67,11 @@ def taken_by(name: str, arguments: Arguments) -> Arguments:
     """Return those of another call's arguments that a function has parameters for."""
     known = parameters(name)
     return {key: value for key, value in arguments.items() if key in known}
+
+
+def labels_asked(given: Arguments) -> list[str]:
+    """Return the kinds of labels that a call returns after its result, in their order."""
+    return [kind for kind in LABELS if flag(given.get(f"return_{kind}", False), f"return_{kind}")]
 
 
 def _fields(kind: Any, arguments: Arguments) -> Any:

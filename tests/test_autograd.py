@@ -180,8 +180,8 @@ def test_deterministic_algorithms(torch, device):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: numbapool.dilate(x, size=2, mode="wrap"), ValueError, "only with mode='ignore'"),
-        (lambda x: numbapool.opening(x, size=2, mode="mirror"), ValueError, "only with mode="),
+        (lambda x: numbapool.dilate(x, size=2, mode="wrap"), ValueError, "mode must be 'ignore'"),
+        (lambda x: numbapool.opening(x, size=2, mode="mirror"), ValueError, "not 'mirror'"),
         (lambda x: numbapool.avg_pool(x, 2, dtype="int32"), ValueError, "int32 cannot carry"),
         (lambda x: numbapool.dilate(x.detach(), x), TypeError, "footprint requires a gradient"),
         (lambda x: numbapool.lp_pool(x.detach(), 2, p=x[0]), TypeError, "p requires a gradient"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from dataclasses import dataclass
 from typing import Any
@@ -11,44 +12,70 @@ import torch
 import numbapool
 from numbapool import _checks
 from numbapool._arrays import tangent_error
+from numbapool._geometry import remembered
 from numbapool._handoff import uncompiled
-from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, lead_of, parameters, taken_by
+from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, labels_asked, taken_by
 from numbapool._passes import result_element
 from numbapool._stencil import MODES
 from numbapool.torch import _derivatives
-from numbapool.torch._tensors import lengths, needs_gradient, order_of, ordered
-
-_LABELS = ("indices", "offsets")
+from numbapool.torch._tensors import is_concrete, lengths, needs_gradient, shape_and_order
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Request:
-    """A call, without the tensors, which autograd must be given one by one."""
+    """A call without its tensors, which autograd must be given one by one."""
 
     name: str
     arrays: tuple[str, ...]
     options: Arguments
+    #: The kind of labels that come last among the results, if any do. They are the smallest.
+    labels: str | None
+    #: Whether the caller asked for none.
+    hides_labels: bool
+    #: The array of which the gradients need only the shape, if there is one.
+    unsaved: str | None
 
 
-def _labels_asked(given: Arguments) -> list[str]:
-    flags = {kind: f"return_{kind}" for kind in _LABELS}
-    return [kind for kind, flag in flags.items() if _checks.flag(given.get(flag, False), flag)]
+def _copied(value: Any) -> Any:
+    """Copy an argument that the caller could change before the backward pass."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    return copy.copy(value) if _checks.is_sequence(value) else value
+
+
+def _request(name: str, arrays: tuple[str, ...], options: Arguments) -> _Request:
+    """Describe a call, unless its result could not carry a gradient."""
+    if _checks.choice(options.get("mode", "ignore"), "mode", MODES) != "ignore":
+        raise ValueError(
+            f"mode must be 'ignore' for a gradient, not {options['mode']!r}; pad x with "
+            "torch.nn.functional.pad first, or call under torch.no_grad()"
+        )
+    dtype = result_element(options.get("dtype"))
+    if dtype and dtype.kind != "f" and "grad" not in arrays:
+        raise ValueError(
+            f"a result of dtype {dtype} cannot carry the gradient that x requires; "
+            "give a floating dtype, or pass x.detach()"
+        )
+    options, asked = {key: _copied(value) for key, value in options.items()}, labels_asked(options)
+    if not asked:
+        wish = taken_by(name, {"return_offsets": True}) or taken_by(name, {"return_indices": True})
+        options |= wish
+    labels = next(reversed(labels_asked(options)), None)
+    unsaved = _derivatives.unsaved(name, options)
+    return _Request(name, arrays, options, labels, bool(labels and not asked), unsaved)
 
 
 def _backward(ctx: Any, grad: torch.Tensor) -> list[torch.Tensor | None]:
     request = ctx.request
     known = request.options | ctx.shapes | dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
-    return [
+
+    def gradient(key: str, dtype: torch.dtype) -> Any:
         # A float32 input must not get a gradient that overflowed in the halves of its result.
-        _derivatives.gradient(
-            request.name, key, grad.to(torch.promote_types(grad.dtype, dtype)), known
-        )
-        if wanted
-        else None
-        for key, dtype, wanted in zip(
-            request.arrays, ctx.dtypes, ctx.needs_input_grad[1:], strict=True
-        )
-    ]
+        wide = grad if dtype is grad.dtype else grad.to(torch.promote_types(grad.dtype, dtype))
+        return _derivatives.gradient(request.name, key, wide, known)
+
+    inputs = zip(request.arrays, ctx.dtypes, ctx.needs_input_grad[1:], strict=True)
+    return [gradient(key, dtype) if wanted else None for key, dtype, wanted in inputs]
 
 
 class Numbapool(torch.autograd.Function):
@@ -65,16 +92,11 @@ class Numbapool(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         request, *tensors = inputs
         arrays = dict(zip(request.arrays, tensors, strict=True))
-        ctx.request, ctx.dtypes = request, [tensor.dtype for tensor in tensors]
-        ctx.shapes = {
-            key: ordered(arrays.pop(key).shape, order_of(tensor))
-            for key, tensor in zip(request.arrays, tensors, strict=True)
-            if not _derivatives.needs_values(request.name, key, request.options)
-        }
-        if isinstance(output, tuple):
-            # The last are the smallest: offsets come after indices.
-            arrays[_labels_asked(request.options)[-1]] = output[-1]
-            ctx.mark_non_differentiable(*output[1:])
+        ctx.request, ctx.dtypes, ctx.shapes = request, [tensor.dtype for tensor in tensors], {}
+        if request.unsaved:
+            ctx.shapes[request.unsaved] = shape_and_order(arrays.pop(request.unsaved))
+        if request.labels:
+            arrays[request.labels] = output[-1]
         ctx.kept = tuple(arrays)
         ctx.save_for_backward(*arrays.values())
         ctx.set_materialize_grads(False)
@@ -94,25 +116,6 @@ class Numbapool(torch.autograd.Function):
 Numbapool.forward.__signature__ = inspect.signature(Numbapool.forward)  # type: ignore[attr-defined]
 
 
-def _check(name: str, given: Arguments) -> None:
-    """Refuse a call whose result would carry no gradient for a tensor that requires one."""
-    for key, value in given.items():
-        if (key == "footprint" or key not in ARRAYS) and needs_gradient(value):
-            way = "to learn an element, give weights" if key == "footprint" else "pass a number"
-            raise TypeError(f"{key} requires a gradient, but {name} has none for it; {way}")
-    if _checks.choice(given.get("mode", "ignore"), "mode", MODES) != "ignore":
-        raise ValueError(
-            f"{name} has a gradient only with mode='ignore', not {given['mode']!r}; pad x with "
-            "torch.nn.functional.pad first, or call under torch.no_grad()"
-        )
-    dtype = result_element(given.get("dtype"))
-    if dtype and dtype.kind != "f" and "grad" not in given:
-        raise ValueError(
-            f"a result of dtype {dtype} cannot carry the gradient that x requires; "
-            "give a floating dtype, or pass x.detach()"
-        )
-
-
 def _compound(name: str, given: Arguments) -> Any:
     """Do in recorded steps what the function of this name does."""
     x, weights = given["x"], given.get("weights")
@@ -123,9 +126,8 @@ def _compound(name: str, given: Arguments) -> Any:
     if (footprint := given.get("footprint")) is not None:
         mirrored["footprint"] = footprint.flip(tuple(range(footprint.ndim)))
     if weights is not None:
-        mirrored["weights"] = weights.flip(
-            [box.weight_axes.index(axis) for axis in box.window.pooled]
-        )
+        pooled = [box.weight_axes.index(axis) for axis in box.window.pooled]
+        mirrored["weights"] = weights.flip(pooled)
     if name in ("opening", "white_tophat"):
         mirrored["x"] = numbapool.erode(**given)
         y = numbapool.dilate(**mirrored)
@@ -137,23 +139,17 @@ def _compound(name: str, given: Arguments) -> Any:
 
 def record(name: str, given: Arguments) -> Any:
     """Do what a public function does, so that its result carries a gradient."""
-    _check(name, given)
-    weights: Any = given.get("weights")
-    if needs_gradient(weights) and weights.is_cpu:
-        # Their gradient is computed where x is, and autograd must bring it back.
-        given = given | {"weights": weights.to(given[lead_of(name)].device)}
     if name in COMPOUNDS:
         return _compound(name, given)
-    hidden = {}
-    if not _labels_asked(given):
-        smallest = "return_offsets" if "return_offsets" in parameters(name) else "return_indices"
-        hidden = taken_by(name, {smallest: True})
-    arrays = {
-        key: value
-        for key, value in given.items()
-        if key in ARRAYS and isinstance(value, torch.Tensor)
-    }
-    options = {key: value for key, value in given.items() if key not in arrays} | hidden
-    request = _Request(name, tuple(arrays), options)
+    options = dict(given)
+    arrays = {key: options.pop(key) for key in ARRAYS if isinstance(given.get(key), torch.Tensor)}
+    lead = next(iter(arrays.values()))
+    if "footprint" in arrays and needs_gradient(arrays["footprint"]):
+        raise TypeError("footprint requires a gradient, but has none; to learn one, give weights")
+    if "weights" in arrays and arrays["weights"].is_cpu and needs_gradient(arrays["weights"]):
+        # Their gradient is computed where x is, and autograd must bring it back.
+        arrays["weights"] = arrays["weights"].to(lead.device)
+    call = name, tuple(arrays), options
+    request = remembered(_request, *call) if is_concrete(lead) else _request(*call)
     result = Numbapool.apply(request, *arrays.values())  # type: ignore[no-untyped-call]
-    return result[0] if hidden else result
+    return result[0] if request.hides_labels else result

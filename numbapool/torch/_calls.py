@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
 
-from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import host_values
-from numbapool._layout import OrderedShape
 from numbapool._outline import ARRAYS, Arguments, bound, lead_of
 from numbapool.torch import _autograd, _operators
 from numbapool.torch._tensors import needs_gradient
@@ -25,17 +22,23 @@ def _as_tensor(value: Any, name: str) -> torch.Tensor:
     return tensor.view(getattr(torch, operand.element.name))
 
 
-def _settled(key: str, value: Any) -> Any:
-    """Return an argument as a tensor if it is an array, and safe from later changes if not."""
-    if isinstance(value, torch.Tensor | int | str | OrderedShape | None):
-        return value
-    if isinstance(value, tuple) and not (key in ARRAYS and key != "x"):
-        return tuple(_settled("", entry) for entry in value)
-    if key in ARRAYS:
-        return _as_tensor(value, key)
-    if isinstance(value, list):
-        return [_settled("", entry) for entry in value]
-    return copy.copy(value) if _checks.is_sequence(value) else value
+def _is_array(key: str, value: Any) -> bool:
+    return value is not None and not (key == "x" and isinstance(value, tuple))
+
+
+def _check(given: Arguments, lead: str, wanting: list[str], out: Any) -> None:
+    """Refuse a call that would drop the gradient of one of the tensors that are `wanting` one."""
+    if out is not None and (wanting or needs_gradient(out)):
+        raise TypeError(
+            f"out cannot be used when {[*wanting, 'out'][0]} requires a gradient; "
+            "leave it out, or call under torch.no_grad()"
+        )
+    for key in wanting:
+        if key not in ARRAYS:
+            raise TypeError(f"{key} requires a gradient, but has none; pass a number")
+    if not isinstance(given[lead], torch.Tensor):
+        why = f"{wanting[0]} requires a gradient" if wanting else "PyTorch is tracing the call"
+        raise TypeError(f"{lead} must be a tensor, not {type(given[lead]).__name__}, as {why}")
 
 
 def _write(out: Any, result: torch.Tensor) -> Any:
@@ -57,16 +60,13 @@ def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     """Do what the public function `name` does."""
     given, lead = bound(name, args, kwargs), lead_of(name)
     out = given.pop("out", None)
-    wanting = [key for key, value in given.items() if needs_gradient(value)]
-    if out is not None and (wanting or needs_gradient(out)):
-        raise TypeError(
-            f"out cannot be used when {[*wanting, 'out'][0]} requires a gradient; "
-            "leave it out, or call under torch.no_grad()"
-        )
-    if not isinstance(given[lead], torch.Tensor):
-        why = f"{wanting[0]} requires a gradient" if wanting else "PyTorch is tracing the call"
-        raise TypeError(f"{lead} must be a tensor, not {type(given[lead]).__name__}, as {why}")
-    given = {key: _settled(key, value) for key, value in given.items()}
+    wanting = []
+    for key, value in given.items():
+        if isinstance(value, torch.Tensor):
+            wanting += [key] if needs_gradient(value) else []
+        elif key in ARRAYS and key != lead and _is_array(key, value):
+            given[key] = _as_tensor(value, key)
+    _check(given, lead, wanting, out)
     # A TorchScript trace can hold an operator, but not a Python function.
     if wanting and not torch._C._is_tracing():
         return _autograd.record(name, given)

@@ -7,7 +7,16 @@ from typing import Any
 import torch
 
 import numbapool
-from numbapool._outline import INVERSES, Arguments, box_of, edges_of, lead_of, taken_by, window_of
+from numbapool._outline import (
+    INVERSES,
+    LABELS,
+    Arguments,
+    box_of,
+    edges_of,
+    lead_of,
+    taken_by,
+    window_of,
+)
 from numbapool.torch._tensors import lengths
 from numbapool.torch._winners import winners_of
 
@@ -20,9 +29,10 @@ def _depends_on_values(name: str, options: Arguments) -> bool:
     return forward == "lp_pool" or (forward in _TOTALS and options.get("nan_policy") == "omit")
 
 
-def needs_values(name: str, key: str, options: Arguments) -> bool:
-    """Tell whether the gradients of a call need one of its arrays, and not just its shape."""
-    return key != lead_of(name) or (key == "x" and _depends_on_values(name, options))
+def unsaved(name: str, options: Arguments) -> str | None:
+    """Name the array of a call whose shape is all that its gradients need, if there is one."""
+    lead = lead_of(name)
+    return None if lead == "x" and _depends_on_values(name, options) else lead
 
 
 def _call(name: str, array: torch.Tensor, known: Arguments) -> Any:
@@ -34,7 +44,7 @@ def _at_winners(name: str, grad: torch.Tensor, known: Arguments) -> torch.Tensor
     forward, _, target = name.partition("_backward")
     x = known["x"]
     shape = lengths(x if isinstance(x, tuple) else x.shape)
-    kind = next((key for key in ("indices", "offsets") if known.get(key) is not None), None)
+    kind = next((key for key in LABELS if known.get(key) is not None), None)
     if kind:
         labels = known[kind]
     else:

@@ -19,13 +19,13 @@ from numbapool import _checks
 from numbapool._arrays import tangent_error
 from numbapool._handoff import DIRECT, uncompiled
 from numbapool._layout import OrderedShape
-from numbapool._outline import ARRAYS, Arguments, parameters
+from numbapool._outline import ARRAYS, LABELS, Arguments, labels_asked, parameters
 from numbapool._passes import result_element
 from numbapool.torch import _autograd, _batching, _shapes
 from numbapool.torch._tensors import needs_gradient, ordered
 
 _LIBRARY = torch.library.Library("numbapool", "DEF")
-_LABELS = ("return_indices", "return_offsets")
+_FLAGS = [f"return_{kind}" for kind in LABELS]
 
 
 def _plain(value: Any) -> Any:
@@ -118,15 +118,15 @@ OPERATORS = {
     (function, labelled): _Operator(function, labelled)
     for function in DIRECT
     for labelled in (False, True)
-    if not labelled or any(flag in parameters(function) for flag in _LABELS)
+    if not labelled or any(flag in parameters(function) for flag in _FLAGS)
 }
 
 
 def run(name: str, given: Arguments) -> Any:
     """Do what a public function does, with operators."""
-    asked = [flag for flag in _LABELS if _checks.flag(given.get(flag, False), flag)]
-    given = {key: value for key, value in given.items() if key not in _LABELS}
+    asked = labels_asked(given)
+    given = {key: value for key, value in given.items() if key not in _FLAGS}
     if not asked:
         return OPERATORS[name, False](given)
-    results = [OPERATORS[name, True](given | {flag: True}) for flag in asked]
+    results = [OPERATORS[name, True](given | {f"return_{kind}": True}) for kind in asked]
     return results[0][0], *(labels for _, labels in results)

@@ -13,7 +13,7 @@ from numbapool._checks import is_sequence
 from numbapool._elements import element_of
 from numbapool._labels import Labelling
 from numbapool._layout import Order, OrderedShape, Shape
-from numbapool._outline import INVERSES, Arguments, blocking_of, lead_of, packs, window_of
+from numbapool._outline import INVERSES, LABELS, Arguments, blocking_of, lead_of, packs, window_of
 from numbapool._passes import result_element
 from numbapool.torch._tensors import examples, lengths, order_of
 
@@ -64,7 +64,7 @@ def _gradient_for_x(grad: torch.Tensor, given: Arguments) -> torch.Tensor:
         return _empty(grad, x.shape, order_of(x), grad.dtype)
     if isinstance(x, OrderedShape):
         return _empty(grad, x, x.order, grad.dtype)
-    saved = [given[key] for key in ("indices", "offsets") if given.get(key) is not None]
+    saved = [given[key] for key in LABELS if given.get(key) is not None]
     return _empty(grad, x, order_of([grad, *saved][-1]), grad.dtype)
 
 

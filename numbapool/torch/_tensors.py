@@ -39,13 +39,18 @@ def _example(size: Any) -> int:
 
 def examples(sizes: Iterable[Any]) -> Shape:
     """Return the values that sizes have in the call being traced, without fixing them to these."""
-    return tuple(map(_example, sizes))
+    return tuple([size if type(size) is int else _example(size) for size in sizes])
 
 
 def lengths(sizes: Iterable[Any]) -> Shape:
     """Return sizes as a shape that the geometry can work with."""
     shape = tuple(sizes)
     return _SymbolicShape(shape) if torch.SymInt in map(type, shape) else examples(shape)
+
+
+def is_concrete(tensor: torch.Tensor) -> bool:
+    """Tell whether a tensor is surely not one of a compiler's, whose sizes may be symbols."""
+    return type(tensor) is torch.Tensor and not torch._C._len_torch_dispatch_stack()
 
 
 def order_of(tensor: torch.Tensor) -> Order:
@@ -58,3 +63,8 @@ def ordered(sizes: Iterable[Any], order: Iterable[int]) -> OrderedShape:
     shape = OrderedShape(sizes)
     shape.order = tuple(order)
     return shape
+
+
+def shape_and_order(tensor: torch.Tensor) -> OrderedShape:
+    """Return what stands in for a tensor whose values are not needed."""
+    return ordered(tensor.shape, order_of(tensor))

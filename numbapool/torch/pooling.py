@@ -42,7 +42,7 @@ class _Pool:
         return (
             type(x) in (torch.Tensor, nn.Parameter)
             and x.dtype in _FLOATS
-            and x.device.type in ("cpu", "cuda")
+            and (x.is_cuda or x.is_cpu)
             and x.layout == torch.strided
             and not x.is_nested
             and x.ndim - len(self._axes) in (1, 2)
@@ -51,6 +51,8 @@ class _Pool:
 
     def _laid_out(self, y: torch.Tensor) -> torch.Tensor:
         """Give a result PyTorch's memory format, on which a later `view` may depend."""
+        if y.is_contiguous():
+            return y
         batched = y.ndim == len(self._axes) + 2
         if self._keeps_channels_last and batched and y.movedim(1, -1).is_contiguous():
             return y
