@@ -12,14 +12,15 @@ import numbapool
 
 
 def halved(volume):
-    """Return the means of blocks of two cells a side, in the volume's dtype. Odd ends are kept."""
-    return numbapool.avg_pool(volume, 2, axes=(-3, -2, -1), ceil_mode=True, dtype=volume.dtype)
+    """Return the means of pairs along the last three axes, in the same dtype. Odd ends are kept."""
+    axes = range(volume.ndim)[-3:]
+    return numbapool.avg_pool(volume, 2, axes=axes, ceil_mode=True, dtype=volume.dtype)
 
 
 def write_pyramid(source, target, levels, halve=halved):
     """Write the arrays "1", "2" and so on to a new group, each from the one before it."""
     level, group = zarr.open_array(source, mode="r"), zarr.open_group(target, mode="w-")
-    chunks = level.chunks
+    chunks = level.shards or level.chunks
     for number in range(1, levels + 1):
         # Twice the stored chunks go in, so that each task writes one whole chunk.
         smaller = halve(da.from_zarr(level, chunks=(*chunks[:-3], *(2 * n for n in chunks[-3:]))))
@@ -28,6 +29,7 @@ def write_pyramid(source, target, levels, halve=halved):
             shape=smaller.shape,
             dtype=smaller.dtype,
             chunks=chunks,
+            fill_value=level.fill_value,
             compressors=level.compressors if level.metadata.zarr_format == 3 else "auto",
         )
         da.store(smaller, level, lock=False)
@@ -43,6 +45,8 @@ def main():
     options = parser.parse_args()
     if options.source and not options.target:
         parser.error("a source needs a target")
+    if options.target and Path(options.target).exists():
+        parser.error(f"{options.target} exists already")
     with tempfile.TemporaryDirectory() as folder:
         source = options.source or str(Path(folder, "noise.zarr"))
         if not options.source:

@@ -119,12 +119,12 @@ class _PyTorch(Library):
         return torch.empty_strided(shape, strides, dtype=dtype, device=like.array.device)
 
     def allocate(self, like: Operand, shape: Shape, element: Element, order: Order) -> Operand:
-        # The checks of `read` cost more than the allocation, and a new tensor passes them all.
-        array, strides = (
-            self.empty(like, shape, element, order),
-            dense_strides(shape, order, element.size),
-        )
-        return Operand(array, self, like.device, array.data_ptr(), shape, strides, element)
+        array = self.empty(like, shape, element, order)
+        # The checks of `read` cost more than the allocation. A new tensor with memory passes them.
+        if not (address := array.data_ptr()):
+            return self.read(array, "the result")
+        strides = dense_strides(shape, order, element.size)
+        return Operand(array, self, like.device, address, shape, strides, element)
 
     def stream(self, operand: Operand) -> int | None:
         return int(sys.modules["torch"].cuda.current_stream(operand.device).cuda_stream)
@@ -219,8 +219,9 @@ def _host_array(value: Any, name: str) -> Any:
     _check_items(value, name)
     if has_graph(value):
         raise TypeError(
-            f"{name} is a lazy {type(value).__name__}, and only a plain dask.array.Array stays "
-            f"lazy; pass the one inside it, such as xarray's {name}.data, or {name}.compute()"
+            f"{name} is a lazy {type(value).__name__}, but only a dask.array.Array that has axes, "
+            f"without array.query-planning, can stay lazy; pass {name}.compute(), or for xarray "
+            f"{name}.data"
         )
     try:
         array = np.asanyarray(value)

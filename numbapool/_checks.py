@@ -8,6 +8,7 @@ import operator
 import reprlib
 import sys
 import warnings
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -32,27 +33,37 @@ def has_graph(value: Any) -> bool:
     return hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
 
 
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, and point at the line that called into the package."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
+    ours = [level for level, name in enumerate(modules, 1) if name.startswith("numbapool.")]
+    warnings.warn(message, category, stacklevel=ours[-1] + 1)
+
+
 def warn_if_lazy(value: Any, name: str) -> None:
     """Say so before a Dask collection inside an argument is computed."""
     if has_graph(value):
-        warnings.warn(
-            f"{name} holds a lazy Dask value, which is computed now", RuntimeWarning, stacklevel=2
-        )
+        warn(f"{name} holds a lazy Dask value, which must be computed at once", RuntimeWarning)
 
 
 def _is_bool(value: Any) -> bool:
     return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
 
 
-def integer(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> int:
-    """Return a Python or NumPy integer as an int, if it lies in ``[low, high]``."""
+def _index(value: Any, name: str) -> int:
     warn_if_lazy(value, name)
     try:
-        number = None if _is_bool(value) else operator.index(value)
+        if not _is_bool(value):
+            return operator.index(value)
     except TypeError:
-        number = None
-    if number is None:
-        raise TypeError(f"{name} must be an integer, not {show(value)}")
+        pass
+    raise TypeError(f"{name} must be an integer, not {show(value)}")
+
+
+def integer(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> int:
+    """Return a Python or NumPy integer as an int, if it lies in ``[low, high]``."""
+    # A symbolic size in torch.compile passes for an int, and stays symbolic this way.
+    number = value if type(value) is int else _index(value, name)
     if number < low:
         raise ValueError(f"{name} must be at least {low}, not {number}")
     if number > high:

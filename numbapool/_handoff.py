@@ -38,6 +38,9 @@ def _needs_pytorch(torch: Any, tensor: Any) -> bool:
         or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         or tensor.is_meta
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+        # Under these even a plain tensor has a result that is not.
+        or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
     )
@@ -66,6 +69,9 @@ def route(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             from numbapool import _dask
 
             return _dask.call(name, args, kwargs)
+        elif is_instance(value, "torch.fx", "Proxy"):
+            function = getattr(sys.modules["numbapool"], name)
+            return value.tracer.create_proxy("call_function", function, args, kwargs)
     return DIRECT[name](*args, **kwargs)
 
 

@@ -18,9 +18,10 @@ from numbapool._window import Window
 #: A call's arguments by their names.
 Arguments: TypeAlias = dict[str, Any]
 
-#: The parameters that take arrays, but for `out`.
-ARRAYS = ("grad", "x", "y", "footprint", "weights", "indices", "offsets")
+ELEMENT = ("footprint", "weights")
 LABELS = ("indices", "offsets")
+#: The parameters that take arrays, but for `out`.
+ARRAYS = ("grad", "x", "y", *ELEMENT, *LABELS)
 COMPOUNDS = ("opening", "closing", "white_tophat", "black_tophat", "morphological_gradient")
 #: Each rearrangement's inverse.
 INVERSES = {
@@ -78,9 +79,15 @@ def _fields(kind: Any, arguments: Arguments) -> Any:
     return kind(**{field: arguments[field] for field in kind._fields if field in arguments})
 
 
+def shaping_of(name: str, given: Arguments) -> Shaping:
+    """Pick out the arguments that describe an element."""
+    shaping: Shaping = _fields(Shaping, with_defaults(name, given))
+    return shaping
+
+
 def box_of(name: str, shape: Shape, given: Arguments) -> Structure:
     """Validate the element of a morphological function. Its arrays need only have a `shape`."""
-    shaping = _fields(Shaping, with_defaults(name, given))
+    shaping = shaping_of(name, given)
     footprint, weights = (
         None if array is None else tuple(map(int, array.shape))
         for array in (shaping.footprint, shaping.weights)

@@ -13,7 +13,7 @@ from tests.torch_calls import CALLS, FOOTPRINT, NCHW, SHAPE, WEIGHTS, inputs, sa
 def test_first_and_second_derivatives(torch, device, name):
     call, leaves = CALLS[name], inputs(torch, name, device)
     assert torch.equal(call(*leaves), call(*(leaf.detach() for leaf in leaves)))
-    assert torch.autograd.gradcheck(call, leaves, fast_mode=True)
+    assert torch.autograd.gradcheck(call, leaves, fast_mode=True, check_batched_grad=True)
     if name == "lp_pool":
         with pytest.raises(NotImplementedError, match="lp_pool has no second derivative"):
             torch.autograd.gradgradcheck(call, leaves, fast_mode=True)
@@ -54,6 +54,19 @@ def test_vmap_of_labels_and_of_arrays_without_a_batch(torch):
     ):
         for at, results in enumerate(torch.vmap(call)(items)):
             assert torch.equal(results, torch.stack([call(item)[at] for item in items]))
+
+
+def test_a_plain_tensor_inside_a_transform(torch):
+    x, one = torch.arange(4.0), torch.tensor(1.0)
+
+    def scaled(factor):
+        return numbapool.max_pool(x, 2).sum() * factor
+
+    for transform in torch.func.grad, torch.func.functionalize:
+        assert transform(scaled)(one) == 4
+    assert torch.vmap(scaled)(one[None]).tolist() == [4]
+    with pytest.raises(TypeError, match="must be a dense tensor"):
+        torch.func.functionalize(lambda _: numbapool.max_pool(x, 2, out=np.empty(4, "f")[::2]))(one)
 
 
 def test_a_jacobian_and_a_hessian(torch):
@@ -188,6 +201,7 @@ def test_deterministic_algorithms(torch, device):
         (lambda x: numbapool.dilate([1.0], weights=x), TypeError, "x must be a tensor, not list"),
         (lambda x: numbapool.sum_pool(x, 1, out=x.detach()), TypeError, "when x requires"),
         (lambda x: numbapool.sum_pool(x.detach(), 1, out=x), TypeError, "when out requires"),
+        (lambda x: numbapool.opening(x, 3), TypeError, "for a box, give size=3"),
         (lambda x: numbapool.max_pool(x, 5), ValueError, "does not fit axis 0"),
         (lambda x: numbapool.max_pool(x, 2, return_indices=2), TypeError, "return_indices must"),
         (lambda x: numbapool.max_pool(x), TypeError, r"max_pool\(\) missing .* 'window'"),

@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numbapool
@@ -136,6 +136,7 @@ def test_batches(data):
     rank = data.draw(st.integers(2, 4))
     axes = data.draw(st.permutations(range(1, rank)))[: data.draw(st.integers(1, 3))]
     x, block, padding = data.draw(blocked(rank, axes, True))
+    assume(math.prod(block) <= 12)  # Each place may get chunks of its own.
     x = perhaps_masked(data, np.arange(x.size, dtype=np.float32).reshape(x.shape) + 1)
     check(numbapool.space_to_batch, x, data.draw(chunkings(x.shape)), block, padding, axes=axes)
     y = numbapool.space_to_batch(x, block, padding, axes=axes)
@@ -178,6 +179,33 @@ def test_aligned_chunks_need_one_task_each():
 
 
 @pytest.mark.parametrize(
+    ("call", "chunks"),
+    [
+        (partial(numbapool.max_pool, window=3, stride=2, padding=1), (4, 4, 4, 4)),
+        (partial(numbapool.max_pool, window=2, padding=1), (4, 4, 4, 5)),
+        (partial(numbapool.dilate, size=3, mode="wrap"), (8, 8, 8, 8)),
+        (partial(numbapool.dilate, size=11), (16, 16)),
+        (partial(numbapool.opening, size=9, mode="reflect"), (8, 8, 8, 8)),
+        (partial(numbapool.adaptive_max_pool, output_size=12), (3, 3, 3, 3)),
+        (partial(numbapool.adaptive_max_pool, output_size=6), (3, 3)),
+        (partial(numbapool.depth_to_space, block=2, layout="CL"), None),
+    ],
+)
+def test_results_stay_in_chunks(call, chunks):
+    assert call(da.zeros((32, 32), chunks=8)).chunks == (
+        (chunks,) * 2 if chunks else ((8, 8), (16,) * 4)
+    )
+
+
+def test_halos_alone_are_copied():
+    x = da.from_array(X, (12, 10))
+    y = numbapool.max_pool(x, 3, axes=1)
+    halos = [key for key in dict(y.dask) if "halo" in key[0]]
+    (halo,) = dask.get(dict(y.dask), halos)
+    assert (halo.shape, halo.base) == ((12, 2), None)
+
+
+@pytest.mark.parametrize(
     "call",
     [
         lambda x: numbapool.max_pool(x, 3, 1, "same"),
@@ -204,8 +232,13 @@ def test_names_follow_the_arguments_and_the_arguments_are_copied():
     footprint[0, 2] = 1
     assert y.name != numbapool.dilate(x, footprint, stride=stride).name
     assert y.name != numbapool.erode(x, np.eye(3), stride=stride).name
+    for key in "footprint", "weights":
+        names = {numbapool.dilate(x, **{key: one}).name for one in (footprint, footprint.T)}
+        assert len(names) == 2
+    packed = numbapool.space_to_depth(x[None], stride, layout="CHW")
     stride[1] = 1
     assert_same(y.compute(), expected)
+    assert_same(packed.compute(), numbapool.space_to_depth(X[None], (1, 2), layout="CHW"))
 
 
 @pytest.mark.parametrize(
@@ -219,6 +252,8 @@ def test_names_follow_the_arguments_and_the_arguments_are_copied():
         (lambda x: numbapool.max_pool(x, x.argmax()), TypeError, "but window is one"),
         (lambda x: numbapool.sum_pool_backward(x, (24, 40), 2), TypeError, "not take Dask"),
         (lambda x: numbapool.max_unpool(x, x, (24, 40), axes=0), TypeError, "not take Dask"),
+        (lambda x: numbapool.dilate(x, 3), TypeError, "for a box, give size=3"),
+        (lambda x: numbapool.max_pool(x.sum(), 1), TypeError, "that has axes"),
         (lambda x: numbapool.max_pool(x, 13), ValueError, "does not fit axis 0"),
         (lambda x: numbapool.avg_pool(x, 2, min_count=2), ValueError, "min_count=2 needs"),
         (lambda x: numbapool.dilate(x, size=2, mode="edge"), ValueError, "mode must be"),

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 
 from tests.backends import run_python
@@ -25,6 +26,7 @@ MODULES = [
     nn.AdaptiveMaxPool1d(3),
     nn.AdaptiveMaxPool2d((None, 3), return_indices=True),
     nn.AdaptiveMaxPool3d(2),
+    nn.AdaptiveAvgPool2d(np.array([2, 3])),
     nn.AdaptiveAvgPool1d((4,)),
     nn.AdaptiveAvgPool2d(1),
     nn.AdaptiveAvgPool3d((2, None, 9)),
@@ -118,6 +120,16 @@ def test_a_replaced_model_compiles_to_one_graph(device):
     )
     torch.testing.assert_close(compiled(x), model(x))
     assert sum("numbapool" in str(node.target) for node in graphs[0].graph.nodes) == 5
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch's own, about TorchScript's deprecation.
+def test_an_exported_model_needs_no_numbapool():
+    model, x = replace_pooling(network()).eval(), torch.randn(2, 3, 18, 18)
+    for graph in torch.export.export(model, (x,)).graph, torch.jit.trace(model, x).inlined_graph:
+        assert "max_pool2d" in str(graph)
+        assert "numbapool::" not in str(graph).replace("ops.numbapool.", "numbapool::")
+    with pytest.raises(TypeError, match="cannot be scripted"):
+        torch.jit.script(model)
 
 
 def test_the_names_that_pickles_and_checkpoints_hold():

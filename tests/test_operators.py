@@ -81,6 +81,25 @@ def test_results_without_values_are_like_real_ones(torch, dtype):
     assert outlines("meta") == outlines("cpu")
 
 
+def test_a_meta_tensor_among_real_ones_is_refused(torch):
+    x, meta = torch.ones(4), torch.ones(4, device="meta")
+    with pytest.raises(TypeError, match="weights is on meta but x is on cpu"):
+        numbapool.dilate(x, weights=meta)
+    with pytest.raises(TypeError, match="indices is on meta but y is on cpu"):
+        numbapool.max_unpool(x, meta.long(), (8,))
+    assert numbapool.dilate(meta, weights=x).is_meta
+
+
+def test_other_arrays_under_a_dispatch_mode(torch):
+    x, out = torch.arange(4.0), np.zeros(2, np.float32)
+
+    def calls():
+        assert numbapool.max_pool(x, 2, out=out) is out
+        assert numbapool.dilate(out, weights=x[1:2]).tolist() == [2, 4]
+
+    assert not operator_calls(torch, calls)
+
+
 def test_the_schemas_that_saved_programs_hold(torch):
     import numbapool.torch  # noqa: F401
 
@@ -147,13 +166,15 @@ def test_the_default_compiler(torch, device):
 
 def test_one_graph_serves_all_sizes(torch):
     def chain(x):
+        x = numbapool.space_to_batch(x, 2, numbapool.block_padding(x.shape, 2, **NCHW), **NCHW)
         y, indices = numbapool.max_pool(x, 3, 2, 1, **NCHW, return_indices=True)
         y = numbapool.max_unpool(y, indices, x.shape, **NCHW)
+        shape = numbapool.output_shape(y.shape, 2, **NCHW)
         y = numbapool.depth_to_space(numbapool.dilate(y, size=3, **NCHW), 2, **NCHW)
-        return numbapool.adaptive_avg_pool(y, (2, None), **NCHW)
+        return numbapool.adaptive_avg_pool(y, (2, None), **NCHW) * shape[-1]
 
     compiled = torch.compile(chain, fullgraph=True, dynamic=True, backend="aot_eager")
-    for at, shape in enumerate([(2, 8, 9, 10), (3, 12, 14, 7)]):
+    for at, shape in enumerate([(2, 8, 9, 10), (3, 12, 15, 8)]):
         with torch.compiler.set_stance("fail_on_recompile" if at else "default"):
             x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
             assert_trains_alike(torch, compiled, chain, [x])
@@ -195,7 +216,11 @@ def test_export_and_tracing(torch):
     saved, sizes = io.BytesIO(), [{0: torch.export.Dim("batch")}]
     torch.export.save(torch.export.export(layer, (x,), dynamic_shapes=sizes), saved)
     other = other.repeat(2, 1, 1, 1).requires_grad_()
-    assert_trains_alike(torch, torch.export.load(saved).module(), layer, [other])
-    assert_trains_alike(torch, torch.jit.trace(layer, x), layer, [other])
-    pool = CALLS["max_pool"]
-    assert torch.equal(torch.func.functionalize(pool)(x), pool(x))
+    loaded = torch.export.load(saved).module()
+    for program in loaded, torch.jit.trace(layer, x), torch.fx.symbolic_trace(layer):
+        assert_trains_alike(torch, program, layer, [other])
+    with pytest.raises(NotImplementedError, match="as found in an exported program"):
+        torch.func.grad(lambda x: loaded(x).sum())(x)
+    unpool = CALLS["max_unpool"]
+    for transformed in torch.func.functionalize(unpool), torch.jit.trace(unpool, x):
+        assert torch.equal(transformed(-x), unpool(-x))

@@ -75,8 +75,9 @@ def test_the_pyramid(tmp_path, capsys, monkeypatch):
     for level in "123":
         volume = numbapool.avg_pool(volume, (2, 2, 2), ceil_mode=True)
         np.testing.assert_allclose(zarr.open_array(tmp_path / "out" / level)[:], volume, 1e-6)
-    with pytest.raises(FileExistsError):
+    with pytest.raises(SystemExit):
         runpy.run_module("examples.pyramid", run_name="__main__")
+    assert "exists already" in capsys.readouterr().err
 
 
 def test_xarray(capsys):

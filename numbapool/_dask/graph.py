@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 from dask.utils import format_bytes, parse_bytes
 
+from numbapool._checks import warn
 from numbapool._dask.parts import Part
 from numbapool._layout import Shape
 from numbapool._masks import is_masked, with_mask
@@ -101,12 +101,11 @@ def _warn_if_large(label: str, array: Array, parts: Sequence[Sequence[Part]]) ->
     size = math.prod(shape) * array.itemsize
     chunk = math.prod(array.chunksize) * array.itemsize
     if size > _MANY_CHUNKS * max(chunk, parse_bytes(dask.config.get("array.chunk-size"))):
-        warnings.warn(
+        warn(
             f"{label} must join chunks of {array.chunksize} into blocks of {shape}, which take "
             f"{format_bytes(size)} each; rechunk to shorter chunks along the other axes, "
             "or pool in several steps",
             PerformanceWarning,
-            stacklevel=7,
         )
 
 
@@ -122,15 +121,19 @@ def map_parts(
         axes.append([(at, part, _pieces(part, starts)) for at, part in enumerate(axis)])
     tasks: dict[Any, Any] = {}
 
-    def source(pieces: tuple[_Piece, ...]) -> TaskRef:
-        """Refer to a chunk, or to a task that cuts it: only the cut then travels to a worker."""
+    def source(pieces: tuple[_Piece, ...]) -> Any:
+        """Refer to some cells. A halo is a task of its own, so that it alone travels."""
         chunk = TaskRef((array.name, *(piece.chunk for piece in pieces)))
-        sides = zip(pieces, array.chunks, strict=True)
-        if all(stop - start == chunks[at] for (at, start, stop), chunks in sides):
-            return chunk
+        index = tuple(slice(piece.start, piece.stop) for piece in pieces)
+        cells = math.prod(piece.stop - piece.start for piece in pieces)
+        whole = math.prod(
+            axis[piece.chunk] for axis, piece in zip(array.chunks, pieces, strict=True)
+        )
+        if 2 * cells > whole:
+            return chunk if cells == whole else Task(None, getitem, chunk, index)
         key: Any = (f"halo-{name}", *(number for piece in pieces for number in piece))
         if key not in tasks:
-            tasks[key] = Task(key, _cut_out, chunk, tuple(slice(*piece[1:]) for piece in pieces))
+            tasks[key] = Task(key, _cut_out, chunk, index)
         return TaskRef(key)
 
     positions = []

@@ -48,7 +48,7 @@ def sliding(span: Span, chunks: Sequence[int], wraps: bool = False) -> list[Part
     """
     cells, windows, taps, stride, dilation, before, after, _ = span
     extent = (taps - 1) * dilation + 1
-    cuts = [-(-end // stride) for end in accumulate(chunks)] if max(before, after) < cells else []
+    cuts = [-(-end // stride) for end in accumulate(chunks) if max(end, before, after) < cells]
     shares = ranges(cuts, windows, -(-max(extent - stride, before, after, 1) // stride))
 
     def reach(first: int, stop: int) -> Run:

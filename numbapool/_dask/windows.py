@@ -15,7 +15,16 @@ from numbapool._dask.graph import empty_like, map_parts
 from numbapool._dask.parts import Part
 from numbapool._handoff import DIRECT
 from numbapool._layout import Shape
-from numbapool._outline import COMPOUNDS, Arguments, box_of, from_the_end, parameters, window_of
+from numbapool._outline import (
+    COMPOUNDS,
+    ELEMENT,
+    Arguments,
+    from_the_end,
+    parameters,
+    shaping_of,
+    window_of,
+)
+from numbapool._structure import structure_on
 
 
 @dataclass(frozen=True)
@@ -55,17 +64,28 @@ class _Pooling:
         return result[0], self._whole_indices(result[1], cells.shape, parts), *result[2:]
 
 
+def _own_copy(array: Any, name: str) -> Any:
+    """Copy an element in C order: Dask gives an array and its transpose the same token."""
+    array = read_array(array, name).array
+    return array.copy(order="C") if hasattr(array, "copy") else array
+
+
 def pooled(name: str, x: Array, given: Arguments) -> Any:
     """Return the lazy result of a forward function, given its other arguments."""
-    for key in "footprint", "weights":
-        if given.get(key) is not None:
-            given[key] = read_array(given[key], key).array
+    given |= {key: _own_copy(given[key], key) for key in ELEMENT if given.get(key) is not None}
     # The caller may change a list or an array before the result is computed.
     given = copy.deepcopy(given)
-    window = window_of(name, x.shape, given)
+    none = empty_like(x._meta, (0, *x.shape))
+    if "footprint" in parameters(name):
+        structure = structure_on(
+            x.shape, shaping_of(name, given), read_array(none, "x", "keep"), "x"
+        )
+        window, channel_axis = structure.window, structure.channel_axis
+    else:
+        window, channel_axis = window_of(name, x.shape, given), None
     given |= from_the_end(window.named, x.ndim)
     # A batch of no such arrays checks all other arguments, and runs no kernel.
-    dry = DIRECT[name](empty_like(x._meta, (0, *x.shape)), **given)
+    dry = DIRECT[name](none, **given)
 
     wraps = given.get("mode") == "wrap"
     cut = cutting.twice_sliding if name in COMPOUNDS else cutting.sliding
@@ -73,8 +93,6 @@ def pooled(name: str, x: Array, given: Arguments) -> Any:
         cutting.adaptive(span, chunks) if span.adaptive else cut(span, chunks, wraps)
         for span, chunks in zip(window.spans, x.chunks, strict=True)
     ]
-    morphs = "weights" in parameters(name)
-    channel_axis = box_of(name, x.shape, given).channel_axis if morphs else None
     work = _Pooling(name, given, x.shape, window.named, channel_axis)
     if isinstance(dry, tuple):
         return tuple(map_parts(name, work, x, parts, [one.dtype for one in dry]))

@@ -121,20 +121,19 @@ def _compound(name: str, given: Arguments) -> Any:
     x, weights = given["x"], given.get("weights")
     if name == "morphological_gradient":
         return numbapool.dilate(**given) - numbapool.erode(**given)
-    box = box_of(name, lengths(x.shape), given)
-    mirrored: Arguments = given | {"padding": "same"}
+    opens = name in ("opening", "white_tophat")
+    first, second = (numbapool.erode, numbapool.dilate)[:: 1 if opens else -1]
+    mirrored: Arguments = given | {"x": first(**given), "padding": "same"}
     if (footprint := given.get("footprint")) is not None:
         mirrored["footprint"] = footprint.flip(tuple(range(footprint.ndim)))
     if weights is not None:
+        box = box_of(name, lengths(x.shape), given)
         pooled = [box.weight_axes.index(axis) for axis in box.window.pooled]
         mirrored["weights"] = weights.flip(pooled)
-    if name in ("opening", "white_tophat"):
-        mirrored["x"] = numbapool.erode(**given)
-        y = numbapool.dilate(**mirrored)
-        return y if name == "opening" else x.to(y.dtype) - y
-    mirrored["x"] = numbapool.dilate(**given)
-    y = numbapool.erode(**mirrored)
-    return y if name == "closing" else y - x.to(y.dtype)
+    y = second(**mirrored)
+    if not name.endswith("tophat"):
+        return y
+    return x.to(y.dtype) - y if opens else y - x.to(y.dtype)
 
 
 def record(name: str, given: Arguments) -> Any:

@@ -11,6 +11,7 @@ from numbapool import _unpooling
 from numbapool._layout import OrderedShape
 from numbapool._outline import (
     ARRAYS,
+    ELEMENT,
     INVERSES,
     Arguments,
     blocking_of,
@@ -21,8 +22,6 @@ from numbapool._outline import (
 from numbapool.torch._tensors import examples, ordered
 
 Run: TypeAlias = Callable[[Arguments], Any]
-
-_ELEMENT = ("footprint", "weights")
 
 
 def _one_by_one(run: Run, given: Arguments, batched: Arguments, count: int) -> Any:
@@ -49,7 +48,7 @@ def _pooled(name: str, run: Run, given: Arguments, batched: Arguments, count: in
     """Put the items along a new first axis, which is not pooled."""
     wider = dict(given)
     for key, value in given.items():
-        if key in ARRAYS and key not in _ELEMENT and isinstance(value, torch.Tensor):
+        if key in ARRAYS and key not in ELEMENT and isinstance(value, torch.Tensor):
             wider[key] = batched[key] if key in batched else value.expand(count, *value.shape)
         elif isinstance(value, OrderedShape):
             wider[key] = ordered((count, *value), (0, *(axis + 1 for axis in value.order)))
@@ -66,7 +65,7 @@ def _pooled(name: str, run: Run, given: Arguments, batched: Arguments, count: in
 
 def over_items(name: str, run: Run, given: Arguments, batched: Arguments, count: int) -> Any:
     """Return the results of `count` items along axis 0, where the `batched` tensors have them."""
-    if name.endswith("_backward_weights") or any(key in batched for key in _ELEMENT):
+    if name.endswith("_backward_weights") or any(key in batched for key in ELEMENT):
         return _one_by_one(run, given, batched, count)
     if name in INVERSES:
         return _rearranged(name, run, given, batched[lead_of(name)])

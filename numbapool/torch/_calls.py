@@ -8,6 +8,7 @@ import torch
 
 from numbapool._arrays import read_array
 from numbapool._dispatch import host_values
+from numbapool._handoff import DIRECT
 from numbapool._outline import ARRAYS, Arguments, bound, lead_of
 from numbapool.torch import _autograd, _operators
 from numbapool.torch._tensors import needs_gradient
@@ -22,8 +23,9 @@ def _as_tensor(value: Any, name: str) -> torch.Tensor:
     return tensor.view(getattr(torch, operand.element.name))
 
 
-def _is_array(key: str, value: Any) -> bool:
-    return value is not None and not (key == "x" and isinstance(value, tuple))
+def _is_other_array(key: str, value: Any) -> bool:
+    is_shape = key == "x" and isinstance(value, tuple)
+    return not (value is None or is_shape or isinstance(value, torch.Tensor))
 
 
 def _check(given: Arguments, lead: str, wanting: list[str], out: Any) -> None:
@@ -36,14 +38,14 @@ def _check(given: Arguments, lead: str, wanting: list[str], out: Any) -> None:
     for key in wanting:
         if key not in ARRAYS:
             raise TypeError(f"{key} requires a gradient, but has none; pass a number")
-    if not isinstance(given[lead], torch.Tensor):
-        why = f"{wanting[0]} requires a gradient" if wanting else "PyTorch is tracing the call"
-        raise TypeError(f"{lead} must be a tensor, not {type(given[lead]).__name__}, as {why}")
+    if wanting and not isinstance(given[lead], torch.Tensor):
+        raise TypeError(
+            f"{lead} must be a tensor, not {type(given[lead]).__name__}, "
+            f"as {wanting[0]} requires a gradient"
+        )
 
 
-def _write(out: Any, result: torch.Tensor) -> Any:
-    if not isinstance(out, torch.Tensor):
-        raise TypeError(f"out must be a tensor, as the result is one, not {type(out).__name__}")
+def _write(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     if out.shape != result.shape:
         raise ValueError(
             f"out must have the result's shape {tuple(result.shape)}, not {tuple(out.shape)}"
@@ -60,13 +62,15 @@ def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     """Do what the public function `name` does."""
     given, lead = bound(name, args, kwargs), lead_of(name)
     out = given.pop("out", None)
-    wanting = []
-    for key, value in given.items():
-        if isinstance(value, torch.Tensor):
-            wanting += [key] if needs_gradient(value) else []
-        elif key in ARRAYS and key != lead and _is_array(key, value):
-            given[key] = _as_tensor(value, key)
+    wanting = [key for key, value in given.items() if needs_gradient(value)]
     _check(given, lead, wanting, out)
+    if not (isinstance(given[lead], torch.Tensor) and isinstance(out, torch.Tensor | None)):
+        return DIRECT[name](
+            *args, **kwargs
+        )  # The result is no tensor, so PyTorch has no part in it.
+    for key in ARRAYS:
+        if _is_other_array(key, given.get(key)):
+            given[key] = _as_tensor(given[key], key)
     # A TorchScript trace can hold an operator, but not a Python function.
     if wanting and not torch._C._is_tracing():
         return _autograd.record(name, given)

@@ -28,7 +28,7 @@ def _traceable(value: Any) -> Any:
 def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     """Put a call into the graph, if its result is a tensor."""
     lead = args[0] if args else kwargs.get("grad", kwargs.get("x", kwargs.get("y")))
-    if not isinstance(lead, torch.Tensor):
+    if not isinstance(lead, torch.Tensor) or isinstance(kwargs.get("out"), np.ndarray):
         return _outside_the_graph(name, args, kwargs)
     keywords = {key: _traceable(value) for key, value in kwargs.items()}
     return numbapool_call(name, *[_traceable(value) for value in args], **keywords)

@@ -18,7 +18,6 @@ import torch
 from numbapool import _checks
 from numbapool._arrays import tangent_error
 from numbapool._handoff import DIRECT, uncompiled
-from numbapool._layout import OrderedShape
 from numbapool._outline import ARRAYS, LABELS, Arguments, labels_asked, parameters
 from numbapool._passes import result_element
 from numbapool.torch import _autograd, _batching, _shapes
@@ -39,6 +38,12 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "__index__"):
         return operator.index(value)
     return float(value) if isinstance(value, torch.SymFloat) else _checks.real(value, "an argument")
+
+
+def _sizes(shape: Any) -> Any:
+    """Validate a shape, unless it is symbolic. In a TorchScript trace, its sizes are tensors."""
+    symbolic = _checks.is_sequence(shape) and torch.SymInt in map(type, shape)
+    return shape if symbolic else _checks.shape_of(shape, "shape")
 
 
 class _Operator:
@@ -72,7 +77,7 @@ class _Operator:
             shape = options.pop(self._shaped)
         inputs = [options.pop(key, None) for key in self._arrays]
         if self._shaped:
-            inputs += [shape, shape.order if isinstance(shape, OrderedShape) else None]
+            inputs += [None if shape is None else _sizes(shape), getattr(shape, "order", None)]
         if dtype := result_element(options.get("dtype")):
             options["dtype"] = dtype.name
         return (*inputs, json.dumps(options, default=_plain))
@@ -99,6 +104,11 @@ class _Operator:
             if tensor is not None and torch.autograd.forward_ad.unpack_dual(tensor)[1] is not None:
                 raise tangent_error(key)
         if any(map(needs_gradient, inputs)):
+            if torch._C._are_functorch_transforms_active():
+                raise NotImplementedError(
+                    f"torch.func cannot differentiate the operator {self._overload}, as found in "
+                    f"an exported program; use backward(), or call numbapool.{self._function}"
+                )
             return _autograd.record(self._function, self._arguments(inputs))
         with torch._C._AutoDispatchBelowAutograd():
             return self._overload(*inputs)

@@ -13,7 +13,16 @@ from numbapool._checks import is_sequence
 from numbapool._elements import element_of
 from numbapool._labels import Labelling
 from numbapool._layout import Order, OrderedShape, Shape
-from numbapool._outline import INVERSES, LABELS, Arguments, blocking_of, lead_of, packs, window_of
+from numbapool._outline import (
+    ELEMENT,
+    INVERSES,
+    LABELS,
+    Arguments,
+    blocking_of,
+    lead_of,
+    packs,
+    window_of,
+)
 from numbapool._passes import result_element
 from numbapool.torch._tensors import examples, lengths, order_of
 
@@ -71,6 +80,17 @@ def _gradient_for_x(grad: torch.Tensor, given: Arguments) -> torch.Tensor:
 def result_of(name: str, given: Arguments) -> Any:
     """Return what a public function would, with one kind of labels at most."""
     lead = given[lead_of(name)]
+    for key, value in given.items():
+        # PyTorch sends a call here if any of its tensors is a meta one.
+        if (
+            isinstance(value, torch.Tensor)
+            and value.device != lead.device
+            and not (key in ELEMENT and value.is_cpu)
+        ):
+            raise TypeError(
+                f"{key} is on {value.device} but {lead_of(name)} is on {lead.device}; "
+                "move them to the same place"
+            )
     if name.endswith("_backward_weights"):
         return lead.new_empty(given["weights"].shape)
     if name in INVERSES:

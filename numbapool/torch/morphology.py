@@ -50,7 +50,8 @@ class _Morphology2d(torch.nn.Module):
         )
 
     def _morph(self, function: Any, x: torch.Tensor) -> torch.Tensor:
-        if x.ndim not in (3, 4) or x.shape[-3] != self.channels:
+        # Under torch.fx, x is a proxy and has no shape to check.
+        if torch.is_tensor(x) and (x.ndim not in (3, 4) or x.shape[-3] != self.channels):
             raise ValueError(
                 f"x must have the shape (N, {self.channels}, H, W) or ({self.channels}, H, W), "
                 f"not {tuple(x.shape)}"

@@ -5,11 +5,12 @@ Pickled models name these classes, so they must stay here.
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import torch
 from torch import nn
 
+from numbapool._checks import is_sequence
 from numbapool.adaptive import adaptive_avg_pool, adaptive_max_pool
 from numbapool.pooling import avg_pool, max_pool
 
@@ -36,6 +37,9 @@ class _Pool:
 
     def _pool(self, x: torch.Tensor) -> Any:
         raise NotImplementedError
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise TypeError("a replaced module cannot be scripted; trace it, or do not replace it")
 
     def _takes(self, x: Any) -> bool:
         """Tell whether numbapool has PyTorch's meaning for an input."""
@@ -101,7 +105,7 @@ class _AvgPool(_Pool):
 class _AdaptivePool(_Pool):
     def _takes(self: Any, x: Any) -> bool:
         sizes = self.output_size
-        listed = sizes if isinstance(sizes, tuple | list) else [sizes]
+        listed = sizes if is_sequence(sizes) else [sizes]
         return super()._takes(x) and 0 not in listed
 
 
