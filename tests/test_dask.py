@@ -163,6 +163,7 @@ def test_masked_chunks_among_plain_ones():
 
 
 def test_offsets_and_the_dtypes_of_results():
+    check(numbapool.max_pool, np.ma.array(X, mask=X > 0.2), 5, 2, return_indices=True)
     x = (X * 99).astype(np.uint8)
     check(numbapool.erode, x, 5, size=3, return_offsets=True)
     check(numbapool.min_pool, x.astype(">f4"), 5, 3)

@@ -110,9 +110,9 @@ def _warn_if_large(label: str, array: Array, parts: Sequence[Sequence[Part]]) ->
 
 
 def map_parts(
-    label: str, work: Work, array: Array, parts: Sequence[Sequence[Part]], dtypes: Sequence[Any]
-) -> list[Array]:
-    """Return the lazy results of `work` on each combination of parts: one for each of `dtypes`."""
+    label: str, work: Work, array: Array, parts: Sequence[Sequence[Part]], dtype: Any
+) -> Array:
+    """Return the lazy result of `work` on each combination of parts."""
     _warn_if_large(label, array, parts)
     name = f"{label}-{tokenize(work, array, parts)}"
     axes = []
@@ -136,31 +136,21 @@ def map_parts(
             tasks[key] = Task(key, _cut_out, chunk, index)
         return TaskRef(key)
 
-    positions = []
     for block in product(*axes):
         position, its_parts, pieces = zip(*block, strict=True)
         lengths = tuple(tuple(piece.stop - piece.start for piece in axis) for axis in pieces)
         task, key = _Block(work, its_parts, lengths, is_masked(array._meta)), (name, *position)
         tasks[key] = Task(key, task, *map(source, product(*pieces)))
-        positions.append(position)
 
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])  # type: ignore[list-item]
     chunks = tuple(tuple(part.length for part in axis) for axis in parts)
-    # Of several results, only the first has a mask.
-    models = [
-        array._meta,
-        *[np.ma.getdata(array._meta) if is_masked(array._meta) else array._meta] * 2,
-    ]
-    metas = [empty_like(a, (0,) * array.ndim, b) for a, b in zip(models, dtypes, strict=False)]
-    if len(metas) == 1:
-        return [Array(graph, name, chunks, meta=metas[0])]
-    results = []
-    for at, meta in enumerate(metas):
-        own = f"result{at}-{name}"
-        picks: dict[Any, Any] = {
-            (own, *position): Task((own, *position), getitem, TaskRef((name, *position)), at)
-            for position in positions
-        }
-        layers = HighLevelGraph({**graph.layers, own: picks}, {**graph.dependencies, own: {name}})
-        results.append(Array(layers, own, chunks, meta=meta))
-    return results
+    return Array(graph, name, chunks, meta=empty_like(array._meta, (0,) * array.ndim, dtype))
+
+
+def unpacked(tuples: Array, dtypes: Sequence[Any]) -> tuple[Array, ...]:
+    """Split an array whose blocks are tuples of a result and its labels, which have no mask."""
+    meta, results = tuples._meta, []
+    for at, dtype in enumerate(dtypes):
+        model = meta.data if at and is_masked(meta) else meta
+        results.append(tuples.map_blocks(getitem, at, meta=empty_like(model, meta.shape, dtype)))
+    return tuple(results)

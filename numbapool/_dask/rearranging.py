@@ -80,7 +80,7 @@ def _by_place(packed: Array, stack: int, places: int) -> Array:
         for place in range(places)
         for start, count in shares
     ]
-    return map_parts("by_place", _unchanged, packed, parts, [packed.dtype])[0]
+    return map_parts("by_place", _unchanged, packed, parts, packed.dtype)
 
 
 def rearranged(name: str, array: Array, given: Arguments) -> Array:
@@ -97,6 +97,6 @@ def rearranged(name: str, array: Array, given: Arguments) -> Array:
     else:
         parts[stack] = _unstacked_parts(blocking, array.chunks[stack], places)
     work = _Rearranging(name, copy.deepcopy(given), blocking.named)
-    (result,) = map_parts(name, work, array, parts, [array.dtype.newbyteorder("=")])
+    result = map_parts(name, work, array, parts, array.dtype.newbyteorder("="))
     interleaved = packs(name) and blocking.places_first and len(parts[stack]) > 1
     return _by_place(result, stack, places) if interleaved else result

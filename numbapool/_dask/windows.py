@@ -11,7 +11,7 @@ from dask.array.core import Array
 
 from numbapool._arrays import read_array
 from numbapool._dask import parts as cutting
-from numbapool._dask.graph import empty_like, map_parts
+from numbapool._dask.graph import empty_like, map_parts, unpacked
 from numbapool._dask.parts import Part
 from numbapool._handoff import DIRECT
 from numbapool._layout import Shape
@@ -95,5 +95,5 @@ def pooled(name: str, x: Array, given: Arguments) -> Any:
     ]
     work = _Pooling(name, given, x.shape, window.named, channel_axis)
     if isinstance(dry, tuple):
-        return tuple(map_parts(name, work, x, parts, [one.dtype for one in dry]))
-    return map_parts(name, work, x, parts, [dry.dtype])[0]
+        return unpacked(map_parts(name, work, x, parts, dry[0].dtype), [one.dtype for one in dry])
+    return map_parts(name, work, x, parts, dry.dtype)

@@ -65,9 +65,8 @@ def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     wanting = [key for key, value in given.items() if needs_gradient(value)]
     _check(given, lead, wanting, out)
     if not (isinstance(given[lead], torch.Tensor) and isinstance(out, torch.Tensor | None)):
-        return DIRECT[name](
-            *args, **kwargs
-        )  # The result is no tensor, so PyTorch has no part in it.
+        # The result is no tensor, so PyTorch has no part in it.
+        return DIRECT[name](*args, **kwargs)
     for key in ARRAYS:
         if _is_other_array(key, given.get(key)):
             given[key] = _as_tensor(given[key], key)
