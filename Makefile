@@ -25,6 +25,8 @@ benchmark: .venv/has-benchmark
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# pip would compile the packages on one core, their tests included. A file that fails does no harm.
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@

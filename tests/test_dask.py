@@ -63,9 +63,10 @@ def check(function, x, chunks, *arguments, rounds=False, **keywords):
     for result, expected in zip(lazy, wanted, strict=True):
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         assert type(result._meta) is type(expected)
-        blocks = dask.compute(*result.to_delayed().flat, scheduler="sync")
-        assert [block.shape for block in blocks] == list(itertools.product(*result.chunks))
-        actual = computed(result, scheduler="sync")
+        chunked = result.persist(scheduler="sync")
+        shapes = [chunked.dask[key].shape for key in dask.core.flatten(chunked.__dask_keys__())]
+        assert shapes == list(itertools.product(*result.chunks))
+        actual = computed(chunked, scheduler="sync", optimize_graph=False)
         if rounds:
             close = np.isclose(actual, expected, 1e-5, 1e-4)
             np.copyto(np.asarray(actual), expected, where=np.asarray(close))
