@@ -128,11 +128,13 @@ def test_results_and_inputs_may_be_changed_in_place(torch):
 
 
 def test_arguments_may_be_changed_before_the_backward_pass(torch):
-    x, padding = torch.arange(4.0, requires_grad=True), [[1, 0]]
-    y = numbapool.sum_pool(x, 2, 2, padding)
-    padding[0][:] = 0, 1
-    y.sum().backward()
-    assert x.grad.tolist() == [1, 1, 1, 0]
+    for before in 1, np.array(1), torch.tensor(1):
+        x, padding = torch.arange(4.0, requires_grad=True), [[before, 0]]
+        y = numbapool.sum_pool(x, 2, 2, padding)
+        padding[0][0] -= 1
+        padding[0][1] += 1
+        y.sum().backward()
+        assert x.grad.tolist() == [1, 1, 1, 0]
 
 
 def test_labels_come_with_a_gradient(torch):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 import numbapool
@@ -38,9 +38,13 @@ class _Request:
 
 def _copied(value: Any) -> Any:
     """Copy an argument that the caller could change before the backward pass."""
-    if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
-    return copy.copy(value) if _checks.is_sequence(value) else value
+    if isinstance(value, list):
+        return [_copied(entry) for entry in value]
+    if type(value) is tuple:
+        return tuple(map(_copied, value))
+    if isinstance(value, torch.Tensor):
+        return value.clone()
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _request(name: str, arrays: tuple[str, ...], options: Arguments) -> _Request:
