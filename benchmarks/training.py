@@ -33,7 +33,7 @@ CASES = [
 
 
 class _Mixer(nn.Module):
-    """Mixes space by a mean and by maxima of three reaches, as PoolFormer and YOLO's SPPF do."""
+    """Mixes space by a mean and by maxima of two reaches, as PoolFormer and YOLO's SPPF do."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -223,7 +223,7 @@ def _window(spans: Sequence[Span], pooled: Sequence[int], cause: str) -> Window:
         raise ValueError(
             f"at most three axes can be pooled in one call, but {cause} on axes {active}"
         )
-    return Window(tuple(spans), tuple(sorted(pooled)), tuple(pooled))
+    return Window(tuple(spans), tuple(pooled))
 
 
 def _bins(cells: int, windows: int) -> Span:

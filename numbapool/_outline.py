@@ -75,6 +75,11 @@ def labels_asked(given: Arguments) -> list[str]:
     return [kind for kind in LABELS if flag(given.get(f"return_{kind}", False), f"return_{kind}")]
 
 
+def smallest_labels(name: str) -> str | None:
+    """Return the kind of a function's labels that takes the least memory, if it has any."""
+    return next((kind for kind in reversed(LABELS) if f"return_{kind}" in parameters(name)), None)
+
+
 def _fields(kind: Any, arguments: Arguments) -> Any:
     return kind(**{field: arguments[field] for field in kind._fields if field in arguments})
 

@@ -49,10 +49,13 @@ class Window:
 
     #: One for each axis of the array, pooled or not.
     spans: tuple[Span, ...]
-    #: The pooled axes, in ascending order.
-    pooled: tuple[int, ...]
-    #: The same in the caller's order, which per-axis arguments follow.
-    named: tuple[int, ...] = ()
+    #: The pooled axes in the caller's order, which per-axis arguments follow.
+    named: tuple[int, ...]
+
+    @cached_property
+    def pooled(self) -> tuple[int, ...]:
+        """The pooled axes, in ascending order."""
+        return tuple(sorted(self.named))
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -105,7 +108,7 @@ class Window:
             spans.append(
                 span._replace(cells=span.windows, windows=span.cells, before=before, after=after)
             )
-        return Window(tuple(spans), self.pooled)
+        return Window(tuple(spans), self.named)
 
 
 @lru_cache(maxsize=256)

@@ -117,7 +117,7 @@ def test_morphology(name, data):
 
 
 @pytest.mark.parametrize("mode", strategies.MODES)
-def test_every_chunking_of_a_short_axis(mode):
+def test_borders_in_two_chunks_and_in_tiny_ones(mode):
     x, footprint = np.float32([3, 7, 1, 6, 2, 8, 4, 5]), [1, 0, 0, 1, 1]
     calls = [
         partial(numbapool.dilate, footprint=footprint[:4], padding=(6, 7), stride=2),

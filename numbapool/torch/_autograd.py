@@ -14,7 +14,7 @@ from numbapool import _checks
 from numbapool._arrays import tangent_error
 from numbapool._geometry import remembered
 from numbapool._handoff import uncompiled
-from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, labels_asked, taken_by
+from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, labels_asked, smallest_labels
 from numbapool._passes import result_element
 from numbapool._stencil import MODES
 from numbapool.torch import _derivatives
@@ -61,10 +61,9 @@ def _request(name: str, arrays: tuple[str, ...], options: Arguments) -> _Request
             "give a floating dtype, or pass x.detach()"
         )
     options, asked = {key: _copied(value) for key, value in options.items()}, labels_asked(options)
-    if not asked:
-        wish = taken_by(name, {"return_offsets": True}) or taken_by(name, {"return_indices": True})
-        options |= wish
-    labels = next(reversed(labels_asked(options)), None)
+    labels = asked[-1] if asked else smallest_labels(name)
+    if labels:
+        options[f"return_{labels}"] = True
     unsaved = _derivatives.unsaved(name, options)
     return _Request(name, arrays, options, labels, bool(labels and not asked), unsaved)
 
@@ -126,7 +125,8 @@ def _compound(name: str, given: Arguments) -> Any:
     if name == "morphological_gradient":
         return numbapool.dilate(**given) - numbapool.erode(**given)
     opens = name in ("opening", "white_tophat")
-    first, second = (numbapool.erode, numbapool.dilate)[:: 1 if opens else -1]
+    first = numbapool.erode if opens else numbapool.dilate
+    second = numbapool.dilate if opens else numbapool.erode
     mirrored: Arguments = given | {"x": first(**given), "padding": "same"}
     if (footprint := given.get("footprint")) is not None:
         mirrored["footprint"] = footprint.flip(tuple(range(footprint.ndim)))

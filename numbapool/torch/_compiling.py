@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from numbapool._handoff import route
+from numbapool._handoff import route, uncompiled
 from numbapool._outline import Arguments
 from numbapool.torch import _calls
 
@@ -18,7 +18,7 @@ def numbapool_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _calls.call(name, args, kwargs)
 
 
-_outside_the_graph = torch.compiler.disable(route)
+_outside_the_graph = uncompiled(route)
 
 
 def _traceable(value: Any) -> Any:

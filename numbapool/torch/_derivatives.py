@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -14,6 +14,7 @@ from numbapool._outline import (
     box_of,
     edges_of,
     lead_of,
+    smallest_labels,
     taken_by,
     window_of,
 )
@@ -48,7 +49,7 @@ def _at_winners(name: str, grad: torch.Tensor, known: Arguments) -> torch.Tensor
     if kind:
         labels = known[kind]
     else:
-        kind = "indices" if "output_size" in known else "offsets"
+        kind = cast(str, smallest_labels(forward))
         with torch.no_grad():
             labels = _call(forward, x, known | {f"return_{kind}": True})[1]
     cells, taps, found = winners_of(window_of(name, shape, known), kind, labels)

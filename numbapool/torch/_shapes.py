@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from numbapool._checks import is_sequence
-from numbapool._elements import element_of
+from numbapool._elements import FLOAT64, Element, element_of
+from numbapool._formulas.total import Divisor, total
 from numbapool._labels import Labelling
 from numbapool._layout import Order, OrderedShape, Shape
 from numbapool._outline import (
@@ -43,22 +44,19 @@ def _pooled_shape(name: str, x: torch.Tensor, given: Arguments) -> Shape:
     return tuple(shape)
 
 
-def _pooled_dtype(name: str, x: torch.Tensor, given: Arguments) -> torch.dtype:
-    element, weights = element_of(x.dtype, "the dtype of x"), given.get("weights")
-    if asked := result_element(given.get("dtype")):
-        return getattr(torch, asked.name)  # type: ignore[no-any-return]
-    if element.kind == "f":
-        return x.dtype
-    if name == "sum_pool":
-        return torch.uint64 if element.kind == "u" else torch.int64
-    divides = name in ("avg_pool", "adaptive_avg_pool", "lp_pool")
-    fractional = divides or (weights is not None and weights.is_floating_point())
-    return torch.float64 if fractional else x.dtype
+def _pooled_element(name: str, x: torch.Tensor, given: Arguments) -> Element:
+    source, weights = element_of(x.dtype, "the dtype of x"), given.get("weights")
+    if name in ("sum_pool", "avg_pool", "adaptive_avg_pool", "lp_pool"):
+        # A norm has the type of a mean.
+        divisor: Divisor = "none" if name == "sum_pool" else "count"
+        return total(source, result_element(given.get("dtype")), 1, divisor, 1.0).result
+    promoted = weights is not None and weights.is_floating_point() and source.kind != "f"
+    return FLOAT64 if promoted else source
 
 
 def _pooled(name: str, x: torch.Tensor, given: Arguments) -> Any:
     shape, order = _pooled_shape(name, x, given), order_of(x)
-    y = _empty(x, shape, order, _pooled_dtype(name, x, given))
+    y = _empty(x, shape, order, getattr(torch, _pooled_element(name, x, given).name))
     if given.get("return_indices"):
         return y, _empty(x, shape, order, torch.int64)
     if given.get("return_offsets"):
