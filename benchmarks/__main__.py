@@ -10,7 +10,17 @@ from typing import Any
 
 import torch
 
-from benchmarks import missing, morphology, pooling, rearranging, report, timing, training
+from benchmarks import (
+    cliffs,
+    costs,
+    missing,
+    morphology,
+    pooling,
+    rearranging,
+    report,
+    timing,
+    training,
+)
 from benchmarks.contest import UnsupportedError
 from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row
 
@@ -75,6 +85,17 @@ def main() -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--sweep", action="store_true", help="time boxes and disks of growing size")
     choice.add_argument(
+        "--cliffs",
+        type=int,
+        nargs="?",
+        const=200,
+        metavar="CALLS",
+        help="time random calls, 200 by default, and list the worst",
+    )
+    choice.add_argument(
+        "--costs", action="store_true", help="time tiny calls, starting up, growth and threads"
+    )
+    choice.add_argument(
         "--missing", action="store_true", help="time NaN and masks beside plain calls"
     )
     choice.add_argument(
@@ -94,6 +115,7 @@ def main() -> None:
     parser.add_argument(
         "--peers", nargs="*", choices=_PEERS, default=_PEERS, help="default: all that are installed"
     )
+    parser.add_argument("--seed", type=int, default=0, help="of --cliffs; default: 0")
     parser.add_argument("--gpu", action="store_true", help="time the CUDA backend")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
@@ -110,6 +132,17 @@ def main() -> None:
             _progress(f"[{at}/{len(suite.CASES)}] {case.name}")
             results.append(suite.measure(case, options.gpu))
         legend, table = suite.LEGEND, report.figures(results)
+    elif options.cliffs:
+        calls, results = cliffs.drawn(options.cliffs, options.seed, options.gpu), []
+        _progress("compiling")
+        cliffs.compile_all(calls, options.gpu)
+        for at, draw in enumerate(calls, 1):
+            _progress(f"[{at}/{len(calls)}] {draw.name}")
+            results.append(cliffs.measure(draw, options.gpu))
+        legend, table = cliffs.LEGEND, cliffs.summary(results)
+    elif options.costs:
+        results = costs.measure(options.gpu, _progress)
+        legend, table = costs.LEGEND, report.figures(results)
     elif options.pyramid:
         from benchmarks import pyramid  # Only this needs Dask.
 

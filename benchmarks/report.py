@@ -35,7 +35,9 @@ def machine(gpu: bool) -> dict[str, Any]:
     return facts
 
 
-def _number(value: float) -> str:
+def _number(value: float | str) -> str:
+    if isinstance(value, int | str):
+        return str(value)
     return f"{value:#.3g}".rstrip(".") if value < 100 else f"{value:.0f}"
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -14,39 +15,51 @@ import torch
 
 #: The bytes that one pass reads, and the bytes that it writes.
 Traffic = tuple[int, int]
-_GPU_REPEATS = 20
+#: Calls on a GPU are made back to back: so many at most, or as many as take these seconds.
+_GPU_REPEATS, _GPU_SECONDS = 20, 0.01
 
 
-def _cpu_sample(call: Callable[[], Any]) -> float:
+def _cpu_sample(call: Callable[[], Any], repeats: int) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
 
 
-def _gpu_sample(call: Callable[[], Any]) -> float:
+def _gpu_sample(call: Callable[[], Any], repeats: int) -> float:
     """Time calls made back to back, so that host time shows if it cannot keep the GPU busy."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    call()
+    if repeats > 1:
+        call()
     start.record()
-    for _ in range(_GPU_REPEATS):
+    for _ in range(repeats):
         call()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / _GPU_REPEATS / 1000
+    return start.elapsed_time(end) / repeats / 1000
 
 
 def milliseconds(call: Callable[[], Any], gpu: bool, budget: float = 0.5) -> float:
     """Return the median time of a warm call, over `budget` seconds.
 
-    There are at least five samples, unless they would take several seconds.
+    There are at least five samples, unless they would take ten times as long.
     """
     sample = _gpu_sample if gpu else _cpu_sample
-    time.sleep(0.1)  # The last contender's threads may still be spinning.
-    least = 5 if sample(call) * (_GPU_REPEATS if gpu else 1) < 1 else 1
+    if not gpu:
+        time.sleep(min(budget, 0.1))  # The last contender's threads may still be spinning.
+    first = sample(call, 1)
+    repeats = min(_GPU_REPEATS, math.ceil(_GPU_SECONDS / first))
     samples, deadline = [], time.perf_counter() + budget
-    while len(samples) < least or time.perf_counter() < deadline:
-        samples.append(sample(call))
+    while len(samples) < (5 if first < 2 * budget else 1) or time.perf_counter() < deadline:
+        samples.append(sample(call, repeats))
     return 1000 * statistics.median(samples)
+
+
+def result_and_milliseconds(call: Callable[[], Any], gpu: bool, budget: float) -> tuple[Any, float]:
+    """Return a call's result and its time. One that takes seconds on a CPU is made only once."""
+    start = time.perf_counter()
+    result = call()
+    first = time.perf_counter() - start
+    return result, 1000 * first if first > 0.5 and not gpu else milliseconds(call, gpu, budget)
 
 
 @numba.njit(parallel=True, cache=True)
@@ -62,17 +75,18 @@ def _stream(source: Any, target: Any, blocks: int) -> None:
             written[at] = seen
 
 
-def _cpu_floor(passes: Sequence[Traffic]) -> float:
+def _cpu_floor(passes: Sequence[Traffic], budget: float) -> float:
     sources = [np.ones(read // 8, np.uint64) for read, _ in passes]
 
     def stream(block_bytes: int) -> list[Any]:
         targets = [np.empty(written // 8, np.uint64) for _, written in passes]
         for source, target in zip(sources, targets, strict=True):
-            _stream(source, target, (source.nbytes + target.nbytes) // block_bytes)
+            _stream(source, target, (source.nbytes + target.nbytes) // block_bytes + 1)
         return targets
 
     # Which grain suits the prefetchers depends on the machine; the floor is the best of them.
-    return min(milliseconds(lambda n=size: stream(n), False, 0.3) for size in (2**11, 2**14, 2**20))
+    grains = 2**11, 2**14, 2**20
+    return min(milliseconds(partial(stream, grain), False, budget) for grain in grains)
 
 
 @cache
@@ -83,6 +97,8 @@ def gpu_bytes_per_millisecond() -> float:
     return 2 * source.nbytes / milliseconds(lambda: target.copy_(source), True)
 
 
-def floor(passes: Sequence[Traffic], gpu: bool) -> float:
+def floor(passes: Sequence[Traffic], gpu: bool, budget: float = 0.3) -> float:
     """Return the milliseconds that it takes to read the inputs and write new results, once."""
-    return sum(map(sum, passes)) / gpu_bytes_per_millisecond() if gpu else _cpu_floor(passes)
+    if gpu:
+        return sum(map(sum, passes)) / gpu_bytes_per_millisecond()
+    return _cpu_floor(passes, budget)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
-import operator
 import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,10 @@ from numbapool._checks import has_graph, is_instance, warn_if_lazy
 from numbapool._elements import BFLOAT16, Element, element_of
 from numbapool._layout import Order, Shape, dense_strides
 from numbapool._masks import check_out, is_masked, mask_error
-from numbapool._operand import SIMULATOR, Library, Operand
+from numbapool._operand import SIMULATOR, Library, Operand, address_of, byte_span
+
+#: On a GPU, an element must be aligned to its size, which is at most this.
+_ALIGNMENT = 8
 
 
 def _numpy_dtype(element: Element) -> Any:
@@ -33,27 +37,36 @@ def _element(dtype: np.dtype[Any], name: str) -> Element:
     return element_of(dtype, f"the dtype of {name}")
 
 
-def _empty_in_order(module: Any, shape: Shape, element: Element, order: Order) -> Any:
+def _in_order(empty: Any, shape: Shape, element: Element, order: Order) -> Callable[[], Any]:
+    allocate = partial(empty, tuple(shape[axis] for axis in order), np.dtype(_numpy_dtype(element)))
     if order == tuple(range(len(order))):
-        return module.empty(shape, _numpy_dtype(element))
-    array = module.empty([shape[axis] for axis in order], _numpy_dtype(element))
-    return array.transpose([order.index(axis) for axis in range(len(order))])
+        return allocate
+    axes = [order.index(axis) for axis in range(len(order))]
+    return lambda: allocate().transpose(axes)
 
 
 class _NumPy(Library):
     device: int | None = None
 
     def read(self, array: Any, name: str) -> Operand:
-        element = _element(array.dtype, name)
+        element, address = _element(array.dtype, name), self.address(array)
         return Operand(
-            array, self, self.device, array.ctypes.data, tuple(array.shape), array.strides, element
+            array, self, self.device, address, tuple(array.shape), array.strides, element
         )
 
-    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
-        return _empty_in_order(np, shape, element, order)
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        seen = array.shape, array.strides, array.dtype, as_out and array.flags.writeable
+        return seen, self.address(array)
 
-    def is_writable(self, operand: Operand) -> bool:
-        return bool(operand.array.flags.writeable)
+    address = staticmethod(address_of)
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        return _in_order(np.empty, shape, element, order)
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
 
 
 class _Simulated(_NumPy):
@@ -61,8 +74,21 @@ class _Simulated(_NumPy):
 
     device = SIMULATOR
 
-    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
-        return type(like.array)(super().empty(like, shape, element, order))
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        seen, address = super().glance(array, as_out)
+        return (*seen, address % _ALIGNMENT), address
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        wrap, allocate = type(like.array), super().allocator(like, shape, element, order)
+        return lambda: wrap(allocate())
+
+    def stream(self, array: Any, device: int) -> int | None:
+        return 0
 
 
 def tangent_error(name: str) -> TypeError:
@@ -87,7 +113,7 @@ class _PyTorch(Library):
             raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
         element = element_of(array.dtype, f"the dtype of {name}")
         array = array.resolve_neg()
-        if not self._has_plain_memory(torch, array):
+        if not self._has_plain_memory(array):
             raise TypeError(
                 f"{name} must be a dense tensor with its own memory, "
                 "not a sparse, nested, masked or freed one"
@@ -96,43 +122,56 @@ class _PyTorch(Library):
         strides = tuple([stride * element.size for stride in array.stride()])
         return Operand(array, self, device, array.data_ptr(), tuple(array.shape), strides, element)
 
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        torch = sys.modules["torch"]
+        if (
+            torch.autograd.forward_ad._current_level >= 0
+            or (array.requires_grad and torch.is_grad_enabled())
+            or array.is_neg()
+            or not self._has_plain_memory(array)
+        ):
+            return None, 0
+        address = array.data_ptr()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.device,
+            address % _ALIGNMENT,
+        ), address
+
     @staticmethod
-    def _has_plain_memory(torch: Any, array: Any) -> bool:
+    def _has_plain_memory(array: Any) -> bool:
+        torch = sys.modules["torch"]
         wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if wrapped or array.layout != torch.strided or array.is_nested:
+        if wrapped or array.layout is not torch.strided or array.is_nested:
             return False
         try:
             storage = array.untyped_storage()
             address = storage.data_ptr()
         except RuntimeError:
             return False
-        last = (
-            array.storage_offset()
-            - sum(array.stride())
-            + sum(map(operator.mul, array.shape, array.stride()))
-        )
-        return not array.numel() or bool(address and last * array.element_size() < storage.nbytes())
+        end = array.storage_offset() + byte_span(array.shape, array.stride(), 1)[1]
+        return bool(address and end * array.element_size() <= storage.nbytes()) or not array.numel()
 
-    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+    def address(self, array: Any) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
         torch = sys.modules["torch"]
         strides, dtype = dense_strides(shape, order, 1), getattr(torch, element.name)
-        return torch.empty_strided(shape, strides, dtype=dtype, device=like.array.device)
+        return partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.array.device)
 
-    def allocate(self, like: Operand, shape: Shape, element: Element, order: Order) -> Operand:
-        array = self.empty(like, shape, element, order)
-        # The checks of `read` cost more than the allocation. A new tensor with memory passes them.
-        if not (address := array.data_ptr()):
-            return self.read(array, "the result")
-        strides = dense_strides(shape, order, element.size)
-        return Operand(array, self, like.device, address, shape, strides, element)
+    def stream(self, array: Any, device: int) -> int | None:
+        # The public `current_stream` takes as long as a launch.
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
 
-    def stream(self, operand: Operand) -> int | None:
-        return int(sys.modules["torch"].cuda.current_stream(operand.device).cuda_stream)
-
-    def written(self, operand: Operand) -> None:
+    def written(self, array: Any) -> None:
         # Autograd must notice if it saved this tensor for a backward pass.
-        if not operand.array.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(operand.array)
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 class _CuPy(Library):
@@ -142,12 +181,34 @@ class _CuPy(Library):
             array, self, array.device.id, array.data.ptr, array.shape, array.strides, element
         )
 
-    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
-        with like.array.device:
-            return _empty_in_order(sys.modules["cupy"], shape, element, order)
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        address, device = array.data.ptr, array.data.device_id
+        return (
+            array.shape,
+            array.strides,
+            array.dtype,
+            self,
+            device,
+            address % _ALIGNMENT,
+        ), address
 
-    def stream(self, operand: Operand) -> int | None:
-        return int(sys.modules["cupy"].cuda.get_current_stream(operand.device).ptr)
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        cuda, device = sys.modules["cupy"].cuda, like.device
+        allocate = _in_order(sys.modules["cupy"].ndarray, shape, element, order)
+
+        def on_device() -> Any:
+            with cuda.Device(device):
+                return allocate()
+
+        return on_device
+
+    def stream(self, array: Any, device: int) -> int | None:
+        return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
 
 
 class _CudaInterface(Library):
@@ -171,19 +232,24 @@ class _CudaInterface(Library):
             array, self, driver.device_of(address), address, shape, tuple(strides), element
         )
 
-    def empty(self, like: Operand, shape: Shape, element: Element, order: Order) -> Any:
+    def address(self, array: Any) -> int:
+        return array.__cuda_array_interface__["data"][0] or 0
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
         from numbapool.cuda import driver
 
         strides = dense_strides(shape, order, element.size)
-        return driver.device_array(like, shape, _numpy_dtype(element), strides)
+        return partial(driver.device_array, like, shape, _numpy_dtype(element), strides)
 
-    def stream(self, operand: Operand) -> int | None:
-        stream: int | None = operand.array.__cuda_array_interface__.get("stream")
+    def stream(self, array: Any, device: int) -> int | None:
+        stream: int | None = array.__cuda_array_interface__.get("stream")
         # Numba names no stream for the default one; another producer that names none may use any.
-        return 0 if stream is None and hasattr(operand.array, "__cuda_ndarray__") else stream
+        return 0 if stream is None and hasattr(array, "__cuda_ndarray__") else stream
 
-    def is_writable(self, operand: Operand) -> bool:
-        return not operand.array.__cuda_array_interface__["data"][1]
+    def is_writable(self, array: Any) -> bool:
+        return not array.__cuda_array_interface__["data"][1]
 
 
 _NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
@@ -200,6 +266,22 @@ def _library_of(value: Any) -> Library | None:
     if hasattr(value, "__cuda_array_interface__"):
         return _CUDA_INTERFACE
     return _SIMULATED if hasattr(value, "__cuda_ndarray__") else None
+
+
+@lru_cache(maxsize=64)
+def plain_library(kind: type) -> Library | None:
+    """Return the library of a type, unless that is a subclass which could mean something else."""
+    known = {
+        ("numpy", "ndarray"): _NUMPY,
+        ("torch", "Tensor"): _PYTORCH,
+        ("torch.nn", "Parameter"): _PYTORCH,
+        ("cupy", "ndarray"): _CUPY,
+        ("numba.cuda.simulator.cudadrv.devicearray", "FakeCUDAArray"): _SIMULATED,
+    }
+    classes = {
+        getattr(sys.modules.get(module), name, None): one for (module, name), one in known.items()
+    }
+    return classes.get(kind)
 
 
 def _check_items(value: Any, name: str) -> None:
@@ -269,7 +351,7 @@ def read_out(value: Any, shape: Shape, element: Element, masked: bool) -> Operan
         raise ValueError(f"out must have the result's shape {shape}, not {out.shape}")
     if out.element is not element:
         raise TypeError(f"out must have the result's dtype {element}, not {out.element}")
-    if out.array is not value or not library.is_writable(out):
+    if out.array is not value or not library.is_writable(value):
         raise ValueError("out must be writable, but it is read-only")
     if 0 not in shape and any(
         n > 1 and stride == 0 for n, stride in zip(shape, out.strides, strict=True)

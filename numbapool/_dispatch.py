@@ -19,6 +19,7 @@ from numbapool._layout import (
     OrderedShape,
     Shape,
     channel_of,
+    dense_strides,
     grid_of,
     is_dense,
     joined_order,
@@ -27,8 +28,9 @@ from numbapool._layout import (
     working_order,
 )
 from numbapool._masks import set_mask, with_mask
-from numbapool._operand import SIMULATOR, Operand
+from numbapool._operand import SIMULATOR, Launch, Operand
 from numbapool._plans import Pass, backend, plan, prepared, takes_slabs
+from numbapool._replay import recording
 from numbapool._tally import SUMS, Tally
 from numbapool._window import Window
 
@@ -57,14 +59,11 @@ def host_values(operand: Operand) -> NDArray[Any]:
     if 0 in operand.shape:
         return np.empty(operand.shape, operand.element.stored)
     if operand.device is None:
-        return operand.ndarray()
-    low, high = operand.byte_range()
-    raw = backend(False).download(
-        low, high - low, operand.device, operand.library.stream(operand) or 0
-    )
-    return np.ndarray(
-        operand.shape, operand.element.stored, raw, operand.address - low, operand.strides
-    )
+        return operand.form.at(operand.address, operand.array)
+    low, size = operand.form.span
+    stream = operand.library.stream(operand.array, operand.device) or 0
+    raw = backend(False).download(operand.address + low, size, operand.device, stream)
+    return np.ndarray(operand.shape, operand.element.stored, raw, -low, operand.strides)
 
 
 class Call:
@@ -121,15 +120,16 @@ class Call:
             else working_order(window, self._order)
         )
         self.stream: int | None = None
+        self._recording = recording.get()
         self._other_streams: set[int | None] = set()
 
     def __enter__(self) -> Call:
-        if self._lead.device is not None and 0 not in self._shape:
-            streams = [operand.library.stream(operand) for operand in self._everything.values()]
+        if (device := self._lead.device) is not None and 0 not in self._shape:
+            streams = [one.library.stream(one.array, device) for one in self._everything.values()]
             self.stream = streams[0] or 0
             self._other_streams = set(streams) - {self.stream}
             for other in self._other_streams - {None}:
-                backend(False).wait(self._lead.device, self.stream, other)
+                backend(False).wait(device, self.stream, other)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -148,13 +148,29 @@ class Call:
         return self._working_order[self._working_order.index(axis) + 1 :]
 
     def _allocate(self, shape: Shape, element: Element, order: Order) -> Operand:
-        return self._lead.library.allocate(self._lead, shape, element, order)
+        library, device = self._lead[1:3]
+        allocator = library.allocator(self._lead, shape, element, order)
+        array, strides = allocator(), dense_strides(shape, order, element.size)
+        operand = Operand(array, library, device, library.address(array), shape, strides, element)
+        if not operand.address:  # It is empty, or else PyTorch has made it something to refuse.
+            operand = library.read(array, "the result")
+        return self._recording.allocated(operand, allocator) if self._recording else operand
 
-    def _copy(
-        self, source: Operand, target: Operand, shift: Sequence[int] | None = None
-    ) -> Operand:
+    def launch(self, launch: Launch, arrays: Sequence[Operand | None]) -> None:
+        """Run a kernel. All work on the contents of plain arrays must pass here, to be replayed."""
+        launch([array.address if array else 0 for array in arrays], self.stream)
+        if self._recording:
+            self._recording.launched(launch, arrays)
+
+    def never_replay(self) -> None:
+        """Say that another call with arguments like these may have to do something else."""
+        if self._recording:
+            self._recording.spoilt = True
+
+    def _copy(self, source: Operand, target: Operand, shift: Shape | None = None) -> Operand:
         if 0 not in target.shape:
-            backend(target.device is None).copy(source, target, self.stream, shift)
+            copy = prepared("copy", target.device, source.form, target.form, shift)
+            self.launch(copy, [source, target])
         return target
 
     def _suits_kernels(self, operand: Operand) -> bool:
@@ -180,7 +196,7 @@ class Call:
         shift = labelling.shift
         if shift is None:
             return self.dense(labels)
-        return self._copy(self.dense(labels), self.per_window(INT64), [-weight for weight in shift])
+        return self._copy(self.dense(labels), self.per_window(INT64), tuple(-one for one in shift))
 
     def per_window(self, element: Element) -> Operand:
         """Allocate an array with one element for each window."""
@@ -203,8 +219,7 @@ class Call:
         if operand.device != self._lead.device:
             here = self._allocate(shape, element, order)
             if 0 not in shape:
-                values = host_values(operand)
-                backend(False).upload(values, here.address, here.device, self.stream)
+                self.launch(prepared("upload", here.device, operand.form), [operand, here])
             return here
         own_order = memory_order(shape, operand.strides, element.size)
         if operand.address % element.size == 0 and is_dense(
@@ -221,9 +236,8 @@ class Call:
     def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
         """Run one pass, on the dense arrays that its formula's `elements` lists."""
         if not self._idle:
-            weights = self.weights.address if work.stencil.weights and self.weights else 0
-            addresses = [array.address if array else 0 for array in arrays]
-            plan(self._lead.device, self._working_order, work)(addresses, weights, self)
+            weights = self.weights if work.stencil.weights else None
+            plan(self._lead.device, self._working_order, work)(arrays, weights, self)
 
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
@@ -234,7 +248,7 @@ class Call:
         if not self._idle:
             formula = kind(a.element, b.element, result.element)
             launch = prepared("pairwise", result.device, formula, math.prod(result.shape))
-            launch([a.address, b.address, result.address], self.stream)
+            self.launch(launch, [a, b, result])
 
     def tally(
         self, grad: Operand, offsets: Operand, sign: float, channel_axis: int | None
@@ -249,10 +263,10 @@ class Call:
         task = Tally(element, offsets.element, sign, grid, channel_of(window, places, channel_axis))
         count, launch = prepared("tally", grad.device, task)
         sums, bins = self.temporary(count, SUMS), self._allocate((task.bins,), element, (0,))
-        launch([array.address for array in (grad, offsets, sums, bins)], self.stream)
+        self.launch(launch, [grad, offsets, sums, bins])
         return bins
 
-    def _returned(self, operand: Operand, shift: Sequence[int] | None = None) -> Any:
+    def _returned(self, operand: Operand, shift: Shape | None = None) -> Any:
         if shift or self._working_order != self._order:
             operand = self._copy(
                 operand, self._allocate(operand.shape, operand.element, self._order), shift
@@ -271,7 +285,7 @@ class Call:
             self._copy(target, out)
         if self._masked and target.mask:
             set_mask(out.array, target.mask.array, (one.given for one in self._inputs))
-        out.library.written(out)
+        out.library.written(out.array)
         return out.array
 
     def gradient(self, target: Operand) -> Any:

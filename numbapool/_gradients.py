@@ -16,12 +16,11 @@ from numbapool._formulas.base import NO_HOLES, BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme, Routed
 from numbapool._formulas.missing import Counts, SparseSpread
 from numbapool._formulas.norm import (
-    L2Gradient,
-    NormGradient,
     PeakGradient,
     PeakWinner,
     SignGradient,
     norm,
+    norm_gradient,
     norm_work,
 )
 from numbapool._formulas.pairwise import Cleared, Divided
@@ -35,7 +34,11 @@ from numbapool._operand import Operand
 from numbapool._passes import Mean, division, find_winners, power_of, result_element
 from numbapool._plans import Pass
 from numbapool._stencil import Stencil
+from numbapool._variant import LONGEST_FOLD
 from numbapool._window import Window
+
+#: With a stride, slabs pay where a cell lies in more windows than this.
+SPACED_FROM = 48
 
 
 def read_grad(grad: Any) -> Operand:
@@ -137,8 +140,8 @@ def _summing(
 ) -> Pass | None:
     """Return the pass that adds up each cell's shares as a forward one would, if there is one.
 
-    Without a stride, the gradient of a window sum is a window sum of the divided gradients.
-    In slabs, its cost hardly grows with the window.
+    The gradient of a window sum is a window sum of the divided gradients, with zeros between
+    them if there is a stride. In slabs, its cost hardly grows with the window.
     """
     formula = Total(shares, dx, work, work, "fixed" if by else "none")
     return Pass(formula, window.transposed, by or 1.0) if window.transposed else None
@@ -162,15 +165,38 @@ def _spreading(
     )
 
 
+def _sums_in_slabs(call: Call, summing: Pass) -> bool:
+    """Tell whether `_summing` beats a walk."""
+    window, starts = call.window, call.window.spacing.shape
+    if starts != window.result_shape:
+        # A walk is not held up by the zeros, but by many windows on a cell, or by long ones.
+        long = any(span.taps > LONGEST_FOLD and span.most_windows > 2 for span in window.spans)
+        if not (long or window.most_windows > SPACED_FROM):
+            return False
+        if math.prod(starts) > 2 * math.prod(window.shape):
+            return False
+    return call.takes_slabs(summing)
+
+
+def _sum(call: Call, summing: Pass, shares: Operand, dx: Operand) -> None:
+    spacing, element = call.window.spacing, shares.element
+    if spacing.shape != shares.shape:
+        spaced = call.allocate(spacing.shape, element)
+        work = Pass(spread(element, 1, "none", 1.0), spacing)
+        call.run(work, BackwardArrays(shares, None, None, spaced))
+        shares = spaced
+    call.run(summing, ForwardArrays(shares, dx))
+
+
 def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
     walk, dividing, summing = _spreading(call.window, grad.element, mean)
-    if not (summing and call.takes_slabs(summing)):
+    if not (summing and _sums_in_slabs(call, summing)):
         call.run(walk, BackwardArrays(grad, None, None, dx))
         return
     shares = call.per_window(cast(Total, dividing.formula).result) if dividing else grad
     if dividing:
         call.run(dividing, ForwardArrays(grad, shares))
-    call.run(summing, ForwardArrays(shares, dx))
+    _sum(call, summing, shares, dx)
 
 
 @lru_cache(maxsize=1024)
@@ -201,13 +227,13 @@ def _spread_around_holes(
     counts = counting and call.per_window(cast(Counts, counting.formula).result)
     if counting:
         call.run(counting, ForwardArrays(marks, counts))
-    if not (summing and call.takes_slabs(summing)):
+    if not (summing and _sums_in_slabs(call, summing)):
         call.run(walk, BackwardArrays(grad, counts, marks, dx))
         return
     shares = call.per_window(summing.formula.elements.x) if counts else grad
     if counts:
         call.pairwise(Divided, grad, counts, shares)
-    call.run(summing, ForwardArrays(shares, dx))
+    _sum(call, summing, shares, dx)
     call.pairwise(Cleared, dx, marks, dx)
 
 
@@ -262,11 +288,9 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             saved = (
                 call.dense(inputs["y"]) if "y" in inputs else _norms(call, source, element, power)
             )
-            work = norm_work(
-                window.most_windows, power, element, source.element, saved.element
-            ).stored
-            kind = L2Gradient if power == 2 else NormGradient
-            formula = kind(element, work, source.element, saved.element)
+            formula = norm_gradient(
+                element, source.element, saved.element, window.most_windows, power
+            )
         dx = call.target()
         call.run(
             Pass(formula, window, power, labelling=labelling),

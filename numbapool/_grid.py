@@ -143,6 +143,12 @@ def ceil_divide(a: Lanes, b: Lanes) -> Lanes:
     return (a + b - 1) // b
 
 
+def is_within(position: Lanes, length: Lanes) -> Lanes:
+    """Tell whether a position lies in ``[0, length)``."""
+    unsigned = f"u{position.dtype.itemsize}"  # Then a negative one is beyond the end.
+    return position.view(unsigned) < length.view(unsigned)
+
+
 def offset_of(shape: tuple[Lanes, ...], spot: Iterable[Lanes]) -> Lanes:
     """Return the flat position of a spot in a C-ordered array."""
     # In a sum of products, the compiler can move each term out of the loops that do not change it.
@@ -198,6 +204,11 @@ def windows_over(axis: Axis, cell: Lanes, together: int = 1) -> Run:
     steps = np.where((padded % axis.common == 0) & (start >= 0), end - skipped, 0)
     first = Link(tap + skipped * tap_step, window - skipped * window_step, cell)
     return Run(first, Link(tap_step, -window_step, tap * 0), steps)
+
+
+def first_cells(grid: Grid, spot: Spot) -> list[Lanes]:
+    """Return where the window at a spot starts along each axis, even if that is in the padding."""
+    return [window * axis.stride - axis.before for axis, window in grid.along(spot[1:4])]
 
 
 def counted_taps(axis: Axis, window: Lanes) -> Lanes:

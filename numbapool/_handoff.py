@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from numbapool._checks import is_instance
+from numbapool._replay import replaying
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -78,7 +79,7 @@ def route(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make a public function of one that runs kernels on arrays in memory."""
     name = function.__name__
-    DIRECT[name] = function
+    DIRECT[name] = replaying(function)
 
     def public(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbapool._grid import is_within
 from numbapool._lanes import Lanes
 
 
@@ -75,6 +76,5 @@ def within(guards: Iterable[Lanes], limits: Iterable[Lanes]) -> Lanes:
     """Tell where all guards are in their ranges."""
     inside: Lanes = np.True_
     for guard, limit in zip(guards, limits, strict=True):
-        unsigned = f"u{guard.dtype.itemsize}"  # Then a negative number is beyond the end.
-        inside = inside & (guard.view(unsigned) < limit.view(unsigned))
+        inside = inside & is_within(guard, limit)
     return inside

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -16,14 +17,21 @@ from numbapool._elements import Element
 
 #: The `device` of arrays in Numba's CUDA simulator. Host memory has None, and a GPU its number.
 SIMULATOR = -1
+_HEADER_BYTES, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 #: The number and the dtype of an array's elements. None stands for an array that is not used.
 Extent: TypeAlias = tuple[int, np.dtype[Any]] | None
 
 
-#: Takes the addresses of a launch's source and target, that of any weights, and a stream.
-StageLaunch: TypeAlias = Callable[[Sequence[int], int, Any], None]
+#: Runs a kernel on the arrays at some addresses, on a stream.
+Launch: TypeAlias = Callable[[Sequence[int], Any], None]
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """Return where an ndarray's first element is. `array.ctypes.data` is far slower."""
+    # In NumPy's C interface, that is the first thing after an object's header.
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 def host_array(address: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -45,6 +53,39 @@ def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tu
     return sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + size
 
 
+class Form(NamedTuple):
+    """How an array lies in memory, wherever that is."""
+
+    shape: tuple[int, ...]
+    #: In bytes.
+    strides: tuple[int, ...]
+    element: Element
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest byte, counted from the first element, and how many bytes follow from there."""
+        return byte_span(self.shape, self.strides, self.element.size)
+
+    def at(self, address: int, owner: Any = None) -> NDArray[Any]:
+        """Return the stored elements of an array in host memory, without copying them."""
+        interface = {
+            "version": 3,
+            "data": (address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.element.stored.str,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def from_lowest(launch: Launch, *forms: Form) -> Launch:
+    """Adapt a launch that takes the lowest address of each array, and not its first element's."""
+    lows = [form.span[0] for form in forms]
+    if not any(lows):
+        return launch
+    return lambda addresses, stream: launch(list(map(operator.add, addresses, lows)), stream)
+
+
 class Operand(NamedTuple):
     """Where an array's elements are."""
 
@@ -61,27 +102,22 @@ class Operand(NamedTuple):
     mask: Operand | None = None
     #: The masked array that the caller gave, even if `array` is a copy of it.
     given: Any = None
+    #: Where a recording keeps an array that the call allocated.
+    slot: int = 0
 
-    def byte_range(self) -> tuple[int, int]:
-        """Return the first address that the array uses, and the one after its last."""
-        low, size = byte_span(self.shape, self.strides, self.element.size)
-        return self.address + low, self.address + low + size
+    @property
+    def form(self) -> Form:
+        """How it lies in memory."""
+        return Form(self.shape, self.strides, self.element)
 
-    def ndarray(self) -> NDArray[Any]:
-        """Return the stored elements of an array in host memory, without copying them."""
-        interface = {
-            "version": 3,
-            "data": (self.address, False),
-            "shape": self.shape,
-            "strides": self.strides,
-            "typestr": self.element.stored.str,
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array))
+    def overlapping_from(self, other: Operand) -> range:
+        """Return the distances from another array's address at which this one could overlap it."""
+        (low, size), (other_low, other_size) = self.form.span, other.form.span
+        return range(other_low - low - size + 1, other_low - low + other_size)
 
     def may_overlap(self, other: Operand) -> bool:
         """Tell whether two arrays could share memory."""
-        (low, high), (other_low, other_high) = self.byte_range(), other.byte_range()
-        return low < other_high and other_low < high
+        return self.address - other.address in self.overlapping_from(other)
 
 
 class Library(ABC):
@@ -91,25 +127,33 @@ class Library(ABC):
     def read(self, array: Any, name: str) -> Operand:
         """Describe one of this library's arrays, which is the argument `name`."""
 
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        """Quickly return all that a call could learn of an array but its contents, and its address.
+
+        The first is None if that takes a closer look.
+        """
+        return None, 0
+
     @abstractmethod
-    def empty(
-        self, like: Operand, shape: tuple[int, ...], element: Element, order: tuple[int, ...]
-    ) -> Any:
-        """Allocate a dense array on the device and the stream of `like`."""
+    def address(self, array: Any) -> int:
+        """Return where an array's first element is."""
 
-    def allocate(
+    @abstractmethod
+    def allocator(
         self, like: Operand, shape: tuple[int, ...], element: Element, order: tuple[int, ...]
-    ) -> Operand:
-        """Describe a new `empty` array."""
-        return self.read(self.empty(like, shape, element, order), "the result")
+    ) -> Callable[[], Any]:
+        """Return a function that allocates a dense array on the device and the stream of `like`."""
 
-    def stream(self, operand: Operand) -> int | None:
-        """Return the handle of the CUDA stream that orders work on an array, if there is one."""
+    def stream(self, array: Any, device: int) -> int | None:
+        """Return the handle of the CUDA stream that orders work on an array, if there is one.
+
+        For arrays that `glance` can describe, the device alone tells.
+        """
         return None
 
-    def is_writable(self, operand: Operand) -> bool:
+    def is_writable(self, array: Any) -> bool:
         """Tell whether a kernel may store results in an array."""
         return True
 
-    def written(self, operand: Operand) -> None:  # noqa: B027
+    def written(self, array: Any) -> None:  # noqa: B027
         """Tell the library that a kernel has changed an array."""

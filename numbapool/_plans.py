@@ -13,7 +13,7 @@ from numbapool._bins.task import bin_task, suits_bins
 from numbapool._formulas.base import Formula, ForwardArrays, Reduction
 from numbapool._labels import Labelling
 from numbapool._layout import Order, grid_of, places_of
-from numbapool._operand import Operand
+from numbapool._operand import Launch, Operand
 from numbapool._slabs.task import slab_task, suits_slabs
 from numbapool._stencil import BOX, Stencil
 from numbapool._variant import Task
@@ -23,10 +23,11 @@ from numbapool._window import Window
 class Workshop(Protocol):
     """What a plan needs of the call that it runs in."""
 
-    stream: int | None
-
     def temporary(self, count: int, dtype: np.dtype[Any]) -> Operand:
         """Allocate a flat array."""
+
+    def launch(self, launch: Launch, arrays: Sequence[Operand | None]) -> None:
+        """Run a kernel."""
 
 
 class Pass(NamedTuple):
@@ -40,8 +41,8 @@ class Pass(NamedTuple):
     stencil: Stencil = BOX
 
 
-#: Takes the addresses of the formula's arrays, and that of the weights.
-Plan = Callable[[Sequence[int], int, Workshop], None]
+#: Takes the formula's arrays, and any weights.
+Plan = Callable[[Sequence[Operand | None], Operand | None, Workshop], None]
 
 
 @cache
@@ -50,35 +51,38 @@ def backend(on_host: bool) -> Any:
     return importlib.import_module("numbapool.cpu" if on_host else "numbapool.cuda")
 
 
-def _relayed(launches: Sequence[Any]) -> Plan:
+def _alone(launch: Launch) -> Plan:
+    return lambda arrays, weights, workshop: workshop.launch(launch, arrays)
+
+
+def _relayed(launches: Sequence[Any], takes_weights: bool) -> Plan:
     """Chain launches, each of which leaves its states in new arrays for the next."""
     *early, (_, last) = launches
     relays = [(launch, stage.written) for stage, launch in early]
 
-    def run(addresses: Sequence[int], weights: int, workshop: Workshop) -> None:
-        arrays = ForwardArrays(*addresses)
-        source, results = arrays.sources, arrays.results
-        states: list[Operand] = []
+    def run(given: Sequence[Operand | None], weights: Operand | None, workshop: Workshop) -> None:
+        arrays, more = ForwardArrays(*given), [weights] * takes_weights
+        source = arrays.sources
         for launch, extents in relays:
-            read, states = states, [workshop.temporary(*extent) for extent in extents]
-            target = [array.address for array in states]
-            launch([*source, *target], weights, workshop.stream)
-            source = target
-            del read  # Only now may its memory be reused.
-        last([*source, *results], weights, workshop.stream)
+            states = [workshop.temporary(*extent) for extent in extents]
+            workshop.launch(launch, [*source, *states, *more])
+            source = states
+        workshop.launch(last, [*source, *arrays.results, *more])
 
     return run
 
 
 def _task(order: Order, work: Pass) -> Task:
     grid = grid_of(work.window, places_of(work.window, order), work.count_padding, work.labelling)
-    return Task(work.formula, grid, work.parameter)
+    return Task(work.formula, grid, work.parameter, work.stencil.cells(work.window, order, grid))
 
 
 @lru_cache(maxsize=1024)
 def takes_slabs(order: Order, work: Pass) -> bool:
     """Tell whether a pass runs in slabs, and not as a walk over each window."""
-    return work.stencil != BOX or (not work.window.adaptive and suits_slabs(_task(order, work)))
+    if work.stencil._replace(footprint=None) != BOX:
+        return True
+    return not work.window.adaptive and suits_slabs(_task(order, work))
 
 
 @lru_cache(maxsize=1024)
@@ -90,19 +94,15 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
         slabs = slab_task(
             cast(Reduction, formula), window, order, parameter, count_padding, labelling, stencil
         )
-        return _relayed(kernels.prepare_slabs(slabs, device))
+        return _relayed(kernels.prepare_slabs(slabs, device), takes_weights=True)
     task = _task(order, work)
-    if not (window.adaptive or suits_bins(task, kernels.long_from(task))):
-        walk = kernels.prepare(task, device)
-        return lambda addresses, weights, workshop: walk(addresses, workshop.stream)
+    if stencil != BOX or not (window.adaptive or suits_bins(task, kernels.long_from(task))):
+        return _alone(kernels.prepare(task, device))
     launches = kernels.prepare_bins(bin_task(task, window, order), device)
-    if not task.backward:
-        return _relayed(launches)
-    ((_, spread),) = launches
-    return lambda addresses, weights, workshop: spread(addresses, weights, workshop.stream)
+    return _alone(launches[0][1]) if task.backward else _relayed(launches, takes_weights=False)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def prepared(name: str, device: int | None, *task: Any) -> Any:
     """Return what a backend's ``prepare_<name>`` does."""
     return getattr(backend(device is None), f"prepare_{name}")(*task, device)

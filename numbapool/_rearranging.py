@@ -13,7 +13,7 @@ from numbapool._dispatch import Call
 from numbapool._geometry import remembered
 from numbapool._layout import Shape
 from numbapool._moves import Digit, Move, simplified
-from numbapool._operand import Operand, byte_span
+from numbapool._operand import Operand, byte_span, from_lowest
 from numbapool._plans import prepared
 from numbapool._window import unpooled
 
@@ -80,8 +80,10 @@ def rearrange(
                 task = _move_of(
                     packs, blocking, spatial.strides, packed.strides, source.element.size
                 )
-                addresses = [one.byte_range()[0] for one in (source, target)]
-                prepared("move", source.device, task)(addresses, call.stream)
+                launch = from_lowest(
+                    prepared("move", source.device, task), source.form, target.form
+                )
+                call.launch(launch, [source, target])
             return target
 
         mask = source.mask and move(source.mask, call.allocate(shape, source.mask.element))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numbapool._elements import Element
-from numbapool._grid import Axis
+from numbapool._grid import Axis, Grid
 from numbapool._lanes import Lanes
+from numbapool._window import Window
 
 MODES = ("ignore", "constant", "nearest", "reflect", "mirror", "wrap")
 
@@ -89,6 +92,13 @@ class Stencil(NamedTuple):
     border: Border = Border()
     #: Whether the source is reduced already, and each element is only finished as its window is.
     reduced: bool = False
+
+    def cells(self, window: Window, order: Sequence[int], grid: Grid) -> NDArray[np.bool_] | None:
+        """Return the footprint over a grid's depth, height and width, for arrays in some order."""
+        if self.footprint is None:
+            return None
+        taps = np.frombuffer(self.footprint, np.bool_).reshape(window.tap_shape)
+        return taps.transpose(order).reshape([axis.taps for axis in grid.axes])
 
 
 BOX = Stencil()

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,8 @@ class Tile:
     whole: bool = False
     #: If the channels are really neighbours in a row: the lanes by which each tap shifts them.
     sideways: tuple[int, ...] = ()
+    #: If the window is not a box: for each strip that a box would have, the taps that count.
+    footprint: tuple[tuple[int, ...], ...] = ()
 
     @cached_property
     def _sources(self) -> list[list[tuple[int, int]]]:
@@ -141,6 +143,14 @@ class Tile:
             rounds.append(Round(position, lane, tap, live[result]))
         return rounds
 
+    def counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
+        """Count the tiles on each axis of a result, if they run `along` one of them."""
+        sizes = [1, 1, 1, 1, self.channels]
+        sizes[along] = self.length
+        return tuple(
+            (length + (size - 1)) // size for length, size in zip(shape, sizes, strict=True)
+        )
+
     def shifted(self, strips: Sequence[State]) -> list[State]:
         """Turn the strips of neighbouring columns into one strip for each `sideways` tap."""
         position, channel = np.divmod(np.arange(self.strip_lanes), self.channels)
@@ -174,6 +184,15 @@ class Tile:
             where = link._replace(tap=link.tap + tap, cell=link.cell + position)
             terms.append(reduction.locate(tuple(part[lane] for part in strip), [(axis, where)]))
         return terms
+
+    def over_footprint(self, reduction: Reduction, strips: Sequence[State]) -> State:
+        """Reduce every strip of a `footprint`. Those with the same taps are merged first."""
+        combine, terms = partial(reduction.combine, parameter=np.float64(1)), []
+        for taps in sorted(set(self.footprint) - {()}):
+            pairs = zip(strips, self.footprint, strict=True)
+            merged = reduce(combine, (strip for strip, own in pairs if own == taps))
+            terms += [tuple(part[self.rounds[tap].lane] for part in merged) for tap in taps]
+        return reduce(combine, terms)
 
     def gather(
         self,

@@ -9,6 +9,7 @@ from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import Call, host_values
 from numbapool._elements import UINT64
+from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.extreme import Furthest
 from numbapool._geometry import check_not_empty, named_axes
 from numbapool._gradients import read_grad
@@ -45,11 +46,12 @@ def axes_of(name: str, shape: Shape, indices: Shape, axes: Any, layout: Any) -> 
 def _check_range(call: Call, indices: Operand, cells: int) -> None:
     """Find the index that is furthest out, in one pass, and refuse it if it names no cell."""
     device = indices.device
+    call.never_replay()
     if device is not None and backend(False).is_recording(device, call.stream):
         return
     formula, found = Furthest(indices.element, UINT64, True), call.temporary(1, UINT64.stored)
     work = Pass(formula, whole(math.prod(indices.shape)))
-    plan(device, (0,), work)([indices.address, found.address, 0, 0], 0, call)
+    plan(device, (0,), work)(ForwardArrays(indices, found), None, call)
     index = formula.index_of(int(host_values(found)[0]))
     if not -1 <= index < cells:
         raise ValueError(
@@ -85,8 +87,7 @@ def _unpool(
                 )
                 dtype, launch = prepared("unpool", source.device, task)
                 marks = dtype and call.temporary(math.prod(shape), dtype)
-                arrays = values, indices, placed, marks
-                launch([array.address if array else 0 for array in arrays], call.stream)
+                call.launch(launch, [values, indices, placed, marks])
         return call.result(target)
 
 

@@ -8,21 +8,22 @@ shapes included, is passed at run time to the same source.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numbapool._formulas.base import Formula, Gradient
 from numbapool._grid import UNKNOWN_AXIS, Axis, Grid
-from numbapool._lanes import Lanes
 from numbapool._operand import Extent
 from numbapool._tile import Fold, Tile
 from numbapool._trees import leaves
 
 #: Below this many terms, a call is too short to be worth a compile of its own.
 SPECIALISE_FROM = 2**14
+#: The most taps along an axis that are baked in.
+LONGEST_FOLD = 64
 #: Index arithmetic is done in 32 bits if all of it stays below this.
 NARROW_BELOW = 2**31
 
@@ -37,6 +38,8 @@ class Task:
     formula: Formula
     grid: Grid
     parameter: float
+    #: For a max or a min without strides: which taps count, over depth, height and width.
+    footprint: NDArray[np.bool_] | None = None
 
     @property
     def backward(self) -> bool:
@@ -98,13 +101,14 @@ class Variant:
             math.ceil(axis.taps * axis.common / axis.stride) if self.tile.backward else axis.taps
         )
 
-    def tile_counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
-        """Count the tiles on each axis of a result, for tiles that run `along` one of them."""
-        sizes = [1, 1, 1, 1, self.tile.channels]
-        sizes[along] = self.tile.length
-        return tuple(
-            (length + (size - 1)) // size for length, size in zip(shape, sizes, strict=True)
-        )
+    def strip_shifts(self, along: int) -> list[list[int]]:
+        """List the cells from a window's first one to each strip of the tile's `footprint`."""
+        axes = self.baked.axes
+        taps = [1 if self.tile.fold and at == along else one.taps for at, one in enumerate(axes, 1)]
+        return [
+            [tap * axis.dilation for tap, axis in zip(place, axes, strict=True)]
+            for place in np.ndindex(*taps)
+        ]
 
 
 def fold_of(axis: Axis) -> Fold | None:
@@ -112,7 +116,11 @@ def fold_of(axis: Axis) -> Fold | None:
 
     Boxes at stride 1 are often tried in many sizes, so they qualify only while small.
     """
-    if axis.taps > (8 if axis.stride == 1 else 64) or axis.stride > 64 or axis.dilation > 8:
+    if (
+        axis.taps > (8 if axis.stride == 1 else LONGEST_FOLD)
+        or axis.stride > 64
+        or axis.dilation > 8
+    ):
         return None
     return Fold(axis.taps, axis.stride, axis.dilation, axis.before % axis.stride)
 
@@ -142,8 +150,15 @@ def _index_dtype(grid: Grid, tile: Tile) -> np.dtype[Any]:
     return np.dtype(np.int32 if narrow else np.int64)
 
 
-def variant_of(task: Task, tile: Tile) -> Variant:
-    """Return the variant that runs a task with the tile that a backend chose."""
+def _taps_of_strips(footprint: NDArray[np.bool_], tile: Tile, along: int) -> Any:
+    rows = np.moveaxis(footprint, along - 1, -1) if tile.fold else footprint[..., None]
+    return tuple(tuple(np.flatnonzero(row).tolist()) for row in rows.reshape(-1, rows.shape[-1]))
+
+
+def variant_of(task: Task, tile: Tile, along: int) -> Variant:
+    """Return the variant that runs a task with the tile that a backend chose, `along` an axis."""
+    if task.footprint is not None:
+        tile = replace(tile, footprint=_taps_of_strips(task.footprint, tile, along))
     grid, baked = task.grid, GENERAL
     if task.worth_specialising:
         depth, height, width = map(_baked_axis, grid.axes)

@@ -29,8 +29,11 @@ class Span(NamedTuple):
     @property
     def most_windows(self) -> int:
         """A bound on the number of windows that hold one cell."""
-        most = -(-self.windows // self.cells) + 1 if self.adaptive else self.taps
-        return min(most, self.windows)
+        if self.adaptive:
+            return min(-(-self.windows // self.cells) + 1, self.windows)
+        return min(
+            -(-self.taps * math.gcd(self.stride, self.dilation) // self.stride), self.windows
+        )
 
     def counted(self, with_padding: bool) -> tuple[int, int]:
         """Return the range of cells that a mean counts."""
@@ -93,21 +96,27 @@ class Window:
         return any(span.adaptive for span in self.spans)
 
     @cached_property
-    def transposed(self) -> Window | None:
-        """The window on the result that covers, for each cell, the windows that hold it.
+    def spacing(self) -> Window:
+        """The window that picks these windows out of those that a stride of 1 would give."""
+        spans = (
+            Span((span.windows - 1) * span.stride + 1, span.windows, 1, span.stride)
+            for span in self.spans
+        )
+        return Window(tuple(spans), self.named)
 
-        There is none with a stride, or with more padding than a window can reach across.
+    @cached_property
+    def transposed(self) -> Window | None:
+        """The window that covers, for each cell, the windows that hold it, in the `spacing` shape.
+
+        There is none with more padding than a window can reach across.
         """
         spans = []
-        for span in self.spans:
-            before, after = (
-                (span.taps - 1) * span.dilation - side for side in (span.before, span.after)
-            )
-            if span.stride > 1 or span.adaptive or min(before, after) < 0:
+        for span, starts in zip(self.spans, self.spacing.shape, strict=True):
+            before = (span.taps - 1) * span.dilation - span.before
+            after = span.cells + span.before - starts
+            if span.adaptive or min(before, after) < 0:
                 return None
-            spans.append(
-                span._replace(cells=span.windows, windows=span.cells, before=before, after=after)
-            )
+            spans.append(Span(starts, span.cells, span.taps, 1, span.dilation, before, after))
         return Window(tuple(spans), self.named)
 
 

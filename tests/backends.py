@@ -15,7 +15,7 @@ from numba import config, cuda
 from numpy.lib.array_utils import byte_bounds
 
 import numbapool
-from numbapool import _plans, _variant
+from numbapool import _gradients, _plans, _replay, _variant
 from numbapool import cpu as cpu_backend
 from numbapool import cuda as cuda_backend
 from numbapool._bins import task as bin_task
@@ -26,7 +26,6 @@ from numbapool.cpu import move_launch as cpu_moves
 from numbapool.cpu import scatter, slab_launch, threads
 from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
-from numbapool.cuda import moves as cuda_moves
 
 ROOT = Path(__file__).parent.parent
 
@@ -104,11 +103,11 @@ class Gpu(Backend):
 BACKENDS = {"cpu": Backend(), "cuda": Simulator() if config.ENABLE_CUDASIM else Gpu()}
 
 
-def _forget_plans():
+def forget_plans():
     _plans.plan.cache_clear()
     _plans.takes_slabs.cache_clear()
     _plans.prepared.cache_clear()
-    cuda_moves.prepared_copy.cache_clear()
+    _replay.scripts.clear()
 
 
 @contextmanager
@@ -174,9 +173,12 @@ def kernels(
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
         mock.patch.object(
-            scatter, "SCATTER_FROM", scatter.SCATTER_FROM if slabs is None else overlap
+            scatter, "WINDOW_COST", scatter.WINDOW_COST if slabs is None else overlap * 1e9
         ),
-        mock.patch.object(scatter, "TILE_CELLS", 24),
+        mock.patch.object(
+            _gradients, "SPACED_FROM", _gradients.SPACED_FROM if slabs is None else overlap
+        ),
+        mock.patch.object(scatter, "CHUNK", scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),
@@ -186,11 +188,11 @@ def kernels(
         _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):
-        _forget_plans()
+        forget_plans()
         try:
             yield
         finally:
-            _forget_plans()
+            forget_plans()
 
 
 def run_python(code, cwd=ROOT, **environment):

@@ -10,9 +10,8 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import numbapool
-from numbapool import _plans
 from numbapool.cuda import driver
-from tests.backends import run_python
+from tests.backends import forget_plans, run_python
 
 pytestmark = pytest.mark.gpu
 
@@ -279,12 +278,12 @@ def test_pinned_weights_may_change_as_soon_as_a_call_returns(torch):
 def test_a_cuda_graph_keeps_its_slab_program(torch):
     x, graph, box = torch.zeros(X.shape, device="cuda"), torch.cuda.CUDAGraph(), {"layout": "NHWC"}
     numbapool.max_pool(x, 11, 1, **box)
-    _plans.plan.cache_clear()  # The kernel is compiled, but the capture makes a new plan.
+    forget_plans()  # The kernel is compiled, but the capture makes a new plan.
     with torch.cuda.graph(graph):
         y = numbapool.max_pool(x, 11, 1, **box)
         with pytest.raises(TypeError, match="weights must be on the GPU"):
             numbapool.dilate(x, weights=[[1.0]], **box)
-    _plans.plan.cache_clear()
+    forget_plans()
     gc.collect()
     for size in range(12, 20):  # These programs would take the place of one that was freed.
         numbapool.max_pool(x, size, 1, **box)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests import checks, reference, strategies
 from tests import morphology_reference as plain
-from tests.backends import BACKENDS, kernels
+from tests.backends import BACKENDS, Simulator, kernels
 from tests.strategies import affordable, directions, examples
 
 COMPOUNDS = ["opening", "closing", "white_tophat", "black_tophat", "morphological_gradient"]
@@ -23,6 +23,18 @@ def test_dilation_and_erosion(backend, kind):
     )
     def run(case, largest, plan):
         with kernels(plan=plan):
+            checks.check_morphology(backend, *case, largest)
+
+    run()
+
+
+def test_small_footprints_on_large_arrays(backend):
+    """They are baked into walks, so on a real backend each costs a compile."""
+
+    @examples(0.4 if isinstance(backend, Simulator) else 0.1)
+    @given(strategies.morphology_cases("footprint", ["ignore"], geometry=False), st.booleans())
+    def run(case, largest):
+        with kernels(specialised=True):
             checks.check_morphology(backend, *case, largest)
 
     run()

@@ -47,6 +47,7 @@ OPERATIONS = [
     (bool, partial(checks.check_total, mean=False)),
     *[(F32, partial(checks.check_norm, p=p)) for p in (1, 2, 3)],
     (F64, partial(checks.check_norm, p=0.5)),
+    (F32, partial(checks.check_norm, p=20)),
     (F16, partial(checks.check_norm, p=2)),
     (np.int8, partial(checks.check_norm, p=math.inf)),
 ]

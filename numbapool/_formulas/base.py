@@ -101,6 +101,11 @@ class Reduction(ABC):
         """Whether `finish` needs to know where its windows are."""
         return False
 
+    @property
+    def lifts_dearly(self) -> bool:
+        """Whether `lift` costs so much that it should be done only once for each cell."""
+        return False
+
     def constant(self, stored: Lanes) -> State:
         """Return the state of padding that holds a value, which is stored as results are."""
         return self.lift(stored, (), np.float64(1))

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from numbapool._elements import FLOAT16, FLOAT32, FLOAT64, Element
-from numbapool._formulas.base import BackwardArrays, Gradient, Links, Reduction, State, Windows
+from numbapool._formulas import powers
+from numbapool._formulas.base import (
+    BackwardArrays,
+    Gradient,
+    Links,
+    Reduction,
+    State,
+    Windows,
+    choose,
+)
 from numbapool._formulas.extreme import Extreme, Routed, Winner
 from numbapool._formulas.total import float_work
 from numbapool._lanes import Lanes, quick_divide
@@ -21,7 +30,7 @@ class Norm(Reduction):
     """The sum of powers as it is written, in a dtype that cannot overflow on the way."""
 
     work: np.dtype[Any]
-    #: 1 or 2, which need no call of `pow`, or None if the parameter is the power.
+    #: A small whole power, which takes only products, or None if the parameter is the power.
     power: int | None
 
     def magnitude(self, stored: Lanes) -> Lanes:
@@ -68,6 +77,31 @@ class ScaledNorm(Norm):
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
         # Only a window of zeros has a sum below 1.
         return (self.result.encode(state[0] * self.root(np.maximum(state[1], 1), parameter)),)
+
+
+@dataclass(frozen=True)
+class RangedNorm(Norm):
+    """The sum of powers as a mantissa and an exponent, which takes one power for each cell."""
+
+    #: The dtype of a cell's power. A long sum needs a wider one, but its terms do not.
+    lifted: np.dtype[Any]
+
+    @property
+    def lifts_dearly(self) -> bool:
+        return self.power is None
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        magnitude = abs(self.source.decode(stored).astype(self.lifted))
+        power = powers.raised(magnitude, self.power or parameter)
+        return tuple(part.astype(self.work) for part in power)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        a_leads, shrink = a[1] > b[1], powers.two_to(-abs(a[1] - b[1]))
+        lead, other = choose(a_leads, (a[0], b[0]), (b[0], a[0]))
+        return lead + other * shrink, powers.at_least(a[1], b[1])
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        return (self.result.encode(powers.root(state[0], state[1], parameter)),)
 
 
 @dataclass(frozen=True)
@@ -137,11 +171,29 @@ class NormGradient(SignGradient):
 
 
 @dataclass(frozen=True)
-class L2Gradient(NormGradient):
-    """The same for a p of 2, with one division per window and none per cell.
+class RangedGradient(NormGradient):
+    """The same with one power for each window and one for each cell, instead of each pair."""
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        grad, norm = super().weigh(grad, saved, windows, parameter)
+        return grad, *powers.raised(norm, 1 - parameter)
+
+    def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
+        # Compilers take this out of the loop over the windows.
+        of_cell = powers.raised(abs(self.source.decode(x).astype(self.work)), parameter - 1)
+        grad, *of_norm = state
+        slope = powers.joined(of_norm[0] * of_cell[0], of_norm[1] + of_cell[1])
+        return np.where(of_norm[0] == 0, 0, grad * slope)
+
+
+@dataclass(frozen=True)
+class WholeGradient(NormGradient):
+    """The same for a small whole p, with one division per window and none per cell.
 
     ``grad / y`` could overflow, so x and y are first scaled by a power of two near ``1 / y``.
     """
+
+    power: int
 
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         grad, norm = (
@@ -154,14 +206,27 @@ class L2Gradient(NormGradient):
         )
         # This negates the exponent. An infinite norm gets 0, and so a weight of NaN.
         scale = (highest - np.maximum(norm.view(bits) & highest, lowest)).view(self.work)
-        weight = quick_divide(grad, norm * scale)
+        weight = quick_divide(grad, powers.product(norm * scale, self.power - 1))
         return np.where(norm == 0, 0, weight), np.where(norm == 0, 0, scale)
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
         weight, scale = state
         magnitude = abs(self.source.decode(x).astype(self.work))
         # A cell that is not finite must get nothing from an absent window's zeros.
-        return np.where(magnitude < np.inf, magnitude, 0) * scale * weight
+        return (
+            powers.product(np.where(magnitude < np.inf, magnitude, 0) * scale, self.power - 1)
+            * weight
+        )
+
+
+def whole_power(p: float) -> int | None:
+    """Return p if it is a whole number that gets kernels of its own."""
+    return int(p) if p in (1, 2, 3, 4) else None
+
+
+def is_moderate(p: float) -> bool:
+    """Tell whether powers of p, and their roots, are accurate as a mantissa and an exponent."""
+    return 1 / 16 <= p <= 16
 
 
 def norm_work(terms: int, p: float, *elements: Element) -> Element:
@@ -169,7 +234,7 @@ def norm_work(terms: int, p: float, *elements: Element) -> Element:
 
     A root with p below 1, and a gradient with a large p, magnify rounding errors.
     """
-    single = 1 <= p <= 16 and float_work(terms, *elements) == np.float32
+    single = 1 <= p <= 4 and float_work(terms, *elements) == np.float32
     return FLOAT32 if single else FLOAT64
 
 
@@ -179,9 +244,19 @@ def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
     if p == math.inf:
         return Peak(source, result, largest=True)
     work = norm_work(terms, p, source, result).stored
-    power = int(p) if p in (1, 2) else None
+    power = whole_power(p)
+    if p not in (1, 2) and is_moderate(p):
+        return RangedNorm(source, result, work, power, norm_work(1, p, source, result).stored)
     if p <= 1 or (p == 2 and source is FLOAT16):
         return Norm(source, result, work, power)
     if p == 2 and source is not FLOAT64:
         return Norm(source, result, FLOAT64.stored, 2)
     return ScaledNorm(source, result, work, power)
+
+
+def norm_gradient(grad: Element, source: Element, y: Element, terms: int, p: float) -> NormGradient:
+    """Choose the gradient of `norm` for a finite p but 1, and cells in up to `terms` windows."""
+    shared = grad, norm_work(terms, p, grad, source, y).stored, source, y
+    if power := whole_power(p):
+        return WholeGradient(*shared, power)
+    return (RangedGradient if is_moderate(p) else NormGradient)(*shared)

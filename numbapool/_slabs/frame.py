@@ -11,7 +11,7 @@ import numpy as np
 
 from numbapool._formulas.base import Reduction, State
 from numbapool._formulas.weighted import Weighted
-from numbapool._grid import UNKNOWN_AXIS, UNKNOWN_CHANNEL, Axis, Channel, Grid, Spot
+from numbapool._grid import UNKNOWN_AXIS, UNKNOWN_CHANNEL, Axis, Channel, Grid, Spot, is_within
 from numbapool._lanes import Lanes
 from numbapool._stencil import source_cell
 from numbapool._trees import leaves
@@ -209,8 +209,7 @@ class SlabVariant:
         """Return the cell that a position on a padded axis shows, and whether it shows one."""
         if self.repeats_cells:
             return source_cell(position, side.cells, side.period, side.turn)[0], np.True_
-        unsigned = f"u{position.dtype.itemsize}"  # Then a negative position is beyond the end.
-        return position, position.view(unsigned) < side.cells.view(unsigned)
+        return position, is_within(position, side.cells)
 
     def lift(self, job: Job, stored: Sequence[Lanes]) -> State:
         """Make a state of what was loaded from the source."""

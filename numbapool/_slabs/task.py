@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ from numbapool._window import Window
 
 #: Slabs pay where a cell lies in more windows than this along one axis.
 OVERLAP_FROM = 8
+#: Each footprint of up to this many taps gets a walk of its own.
+_WALKED_TAPS = 49
 _PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
 
 
@@ -60,8 +62,12 @@ def _highest_label(grid: Grid) -> int:
 
 
 def suits_slabs(task: Task) -> bool:
-    """Tell whether a plain box overlaps its neighbours enough for slabs to beat a walk over it."""
+    """Tell whether slabs beat a walk, which can do plain boxes and a few small footprints."""
     axes, formula = task.grid.axes, task.formula
+    if task.footprint is not None:
+        small = task.footprint.size <= _WALKED_TAPS
+        plain = type(formula) is Extreme and all(one.stride == 1 and fold_of(one) for one in axes)
+        return not (small and plain and task.worth_specialising)
     if task.backward or not task.worth_specialising:
         return False
     if isinstance(formula, Winner) and (
@@ -80,10 +86,8 @@ def suits_slabs(task: Task) -> bool:
         axis.stride > phases or (axis.windows - 1) * axis.stride > 4 * axis.cells for axis in axes
     ):
         return False
-    unrolled = all(map(fold_of, axes))
-    return max(overlaps) > OVERLAP_FROM or (
-        not unrolled and math.prod(overlaps) >= OVERLAP_FROM / 2
-    )
+    slow = not all(map(fold_of, axes)) or cast(Reduction, formula).lifts_dearly
+    return max(overlaps) > OVERLAP_FROM or (slow and math.prod(overlaps) >= OVERLAP_FROM / 2)
 
 
 def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reduction:
@@ -115,15 +119,12 @@ def slab_task(
     stencil: Stencil,
 ) -> SlabTask:
     """Restate a reduction over an array's own axes, for dense arrays in a `working_order`."""
-    weights, footprint, located = stencil.weights, None, WeightPlaces()
+    weights, located = stencil.weights, WeightPlaces()
     channel_axis = weights.channel_axis if weights else None
     places = places_of(window, order, channel_axis)
     if not places[1]:  # As layers, many small planes can share a tile.
         places[:2] = (), places[0]
     grid = grid_of(window, places, count_padding, labelling)
-    if stencil.footprint is not None:
-        taps = np.frombuffer(stencil.footprint, np.bool_).reshape(window.tap_shape)
-        footprint = taps.transpose(order).reshape([axis.taps for axis in grid.axes])
     if weights:
         located = WeightPlaces(
             tuple(weights.strides[axes[0]] if axes else 0 for axes in places[1:4]),
@@ -132,5 +133,5 @@ def slab_task(
             channel_of(window, places, channel_axis),
             0 if channel_axis is None else weights.strides[channel_axis],
         )
-    formula = _sliding(formula, grid, weights)
+    formula, footprint = _sliding(formula, grid, weights), stencil.cells(window, order, grid)
     return SlabTask(formula, grid, parameter, footprint, located, stencil.border, stencil.reduced)

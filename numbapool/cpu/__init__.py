@@ -1,20 +1,19 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool.cpu.bin_launch import prepare_bins
-from numbapool.cpu.copy import copy
-from numbapool.cpu.launch import prepare
+from numbapool.cpu.copy import prepare_copy
+from numbapool.cpu.launch import long_from, prepare
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.slab_launch import prepare_slabs
 from numbapool.cpu.tally import prepare_tally
-from numbapool.cpu.tiling import long_from
 from numbapool.cpu.unpool import prepare_unpool
 
 __all__ = [
-    "copy",
     "long_from",
     "prepare",
     "prepare_bins",
+    "prepare_copy",
     "prepare_move",
     "prepare_pairwise",
     "prepare_slabs",

@@ -66,7 +66,7 @@ def band_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         return run.steps if most is None else np.int64(most)
 
     def spot_of(grid: Grid, number: Lanes) -> Spot:
-        counts = variant.tile_counts(result_shape(grid), ALONG)
+        counts = variant.tile.counts(result_shape(grid), ALONG)
         plane, layer, row, column, channel = position_of(counts, number)
         return Spot(plane, layer, row, column * tile.length, channel * tile.channels)
 

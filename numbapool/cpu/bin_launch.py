@@ -10,7 +10,7 @@ from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._grid import ceil_divide
-from numbapool._operand import StageLaunch
+from numbapool._operand import Launch
 from numbapool.cpu import driver
 from numbapool.cpu.bin_gradients import spread_kernel
 from numbapool.cpu.bins import Layout, reduce_kernel
@@ -39,7 +39,8 @@ def _lanes(task: BinTask, row: int) -> tuple[int, int, int]:
     if inner == 1 or (special and inner <= _FEW_CHANNELS and inner < lanes and 2 * row > lanes):
         columns, channels, units = lanes, inner, max(units // inner, 1)
     units = 1 << units.bit_length() - 1 if special else 1
-    while units > 1 and inner >= 2 * channels:
+    # Idle lanes cost less than going over a window twice, but must not be stored to cells.
+    while units > 1 and inner >= (2 if task.task.backward else 1.5) * channels:
         units, channels = units // 2, channels * 2
     planes = planes_for(task, units)
     while units > planes and columns > 1 and row >= 4 * columns:
@@ -60,14 +61,14 @@ def _share(task: BinTask, row: int) -> Share:
     return Share(planes, apart, extent, layout.lanes + rows, layout)
 
 
-def _launcher(task: BinTask, stage: Stage) -> StageLaunch:
+def _launcher(task: BinTask, stage: Stage) -> Launch:
     build, extents = (
         (spread_kernel, task.task.extents) if task.task.backward else (reduce_kernel, stage.extents)
     )
     items, variant = stage.items, stage.variant
     terms = math.prod(variant.source_shape(stage.frame)) + 8 * items * variant.planes
     run = driver.launcher(build, variant, items, task.task.parameter, stage.numbers, extents)
-    return lambda addresses, weights, stream: run(addresses, band_count(items, terms))
+    return lambda addresses, stream: run(addresses, band_count(items, terms))
 
 
 def _stages(task: BinTask) -> Sequence[Stage]:
@@ -83,7 +84,7 @@ def _stages(task: BinTask) -> Sequence[Stage]:
     ]
 
 
-def prepare_bins(task: BinTask, device: object = None) -> list[tuple[Stage, StageLaunch]]:
+def prepare_bins(task: BinTask, device: object = None) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
     formula = ranked(task.task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
     task = replace(task, task=replace(task.task, formula=formula))

@@ -27,6 +27,7 @@ from numbapool.cpu.threads import run_in_parallel
 Build = Callable[[Any], Callable[..., None]]
 
 _SIGNATURE = (types.uintp, types.int64, types.int64, types.int64), types.void
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _kernels: dict[tuple[Build, Any], Any] = {}
 
 
@@ -69,14 +70,13 @@ def launcher(
 
     if INTERPRETED:
         return interpret
-    packet_type = ctypes.c_uint64 * (len(extents) + 1 + len(numbers))
     pack_addresses = struct.Struct(f"{len(extents)}Q").pack
     constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
-    run_alone = kernel.ctypes
+    run_alone = _PROTOTYPE(kernel.address)
 
     def launch(addresses: Sequence[int], bands: int) -> None:
-        packet = packet_type.from_buffer_copy(pack_addresses(*addresses) + constants)
-        if not run_in_parallel(kernel.address, ctypes.addressof(packet), tiles, bands):
-            run_alone(ctypes.addressof(packet), 0, 0, tiles)
+        packet = pack_addresses(*addresses) + constants
+        if bands < 2 or not run_in_parallel(kernel.address, packet, tiles, bands):
+            run_alone(packet, 0, 0, tiles)
 
     return launch

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
 
-from numbapool._formulas.base import Reduction, State, choose
-from numbapool._grid import Run, Spot, follow, offset_of
+from numbapool._formulas.base import Links, Reduction, State, choose
+from numbapool._grid import Run, Spot, first_cells, follow, is_within, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cpu.bands import Job, band_steps, in_row, windows_at
 from numbapool.cpu.formulas import RescaledL2
 from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import load, store
+from numbapool.cpu.tiling import ALONG
 
 
 def forward_kernel(variant: Variant) -> Callable[..., None]:
@@ -29,22 +31,21 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
     def empty_states() -> tuple[State, State]:
         return reduction.empty(tile.lanes), reduction.empty(tile.strip_lanes)
 
-    @inline
-    def add_row(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], steps: Any) -> State:
-        grid = job.grid
-        layer, row, column = map(follow, runs, steps)
-        start = offset_of(
-            grid.cell_shape, (spot.plane, layer.cell, row.cell, column.cell, spot.channel)
-        )
+    def load_strip(job: Job, first: Sequence[Lanes], links: Links) -> State:
+        shape = job.grid.cell_shape
         sources = [
-            load(array, element.stored, math.prod(grid.cell_shape), start, tile.strip_lanes)
+            load(array, element.stored, math.prod(shape), offset_of(shape, first), tile.strip_lanes)
             for array, element in zip(
                 (job.arrays.x, job.arrays.mask), reduction.elements.sources, strict=False
             )
         ]
-        cells = reduction.lift_sources(
-            sources, [(grid.depth, layer), (grid.height, row)], job.parameter
-        )
+        return reduction.lift_sources(sources, links, job.parameter)
+
+    @inline
+    def add_row(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], steps: Any) -> State:
+        layer, row, column = map(follow, runs, steps)
+        first = spot.plane, layer.cell, row.cell, column.cell, spot.channel
+        cells = load_strip(job, first, [(job.grid.depth, layer), (job.grid.height, row)])
         return reduction.append(strip, cells, job.parameter)
 
     @inline
@@ -73,8 +74,22 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         for array, values in zip(job.arrays[1:], results, strict=False):
             store(array, job.stop, offset_of(job.grid.window_shape, spot), values)
 
+    @inline
+    def reduce_footprint(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
+        """Load every strip, be it in the padding or not, and reduce them all at once."""
+        grid, strips, empty = job.grid, [], reduction.empty(tile.strip_lanes)
+        for shifts in variant.strip_shifts(ALONG):
+            layer, row, column = map(operator.add, first_cells(grid, spot), shifts)
+            inside = is_within(layer, grid.depth.cells) & is_within(row, grid.height.cells)
+            if tile.span == 1:
+                inside = inside & is_within(column, grid.width.cells)
+            inside = inside & in_row(variant, column, grid.width.cells, empty[0].dtype)
+            cells = load_strip(job, (spot.plane, layer, row, column, spot.channel), ())
+            strips.append(choose(inside, cells, empty))
+        return tile.over_footprint(reduction, strips)
+
     @part_of_kernel
-    def reduce_tile(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
+    def reduce_box(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
         """Reduce a tile's rows into one strip of registers, then reduce along the strip."""
         layers, rows, columns = runs
         state, empty_strip = empty_states()
@@ -87,6 +102,8 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
                             strip = add_row(job, spot, strip, runs, (layer, row, column))
                 state = add_strip(job, state, strip, columns, column)
         return state
+
+    reduce_tile = reduce_footprint if tile.footprint else reduce_box
 
     def forward(packet: Any, band: int, first: int, last: int) -> None:
         """Compute the tiles from `first` up to `last`, row by row."""

@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 
+from numbapool._operand import Launch
 from numbapool._trees import unbaked
 from numbapool._variant import Task, variant_of
 from numbapool.cpu import driver
 from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
-from numbapool.cpu.scatter import prepare_scatter, suits_scatter
+from numbapool.cpu.scatter import prepare_scatter, scatter_cost
 from numbapool.cpu.threads import band_count
-from numbapool.cpu.tiling import ALONG, choose_tile
+from numbapool.cpu.tiling import ALONG, choose_tile, gather_cost
 
 
-def prepare(task: Task, device: object = None) -> Callable[[Sequence[int], object], None]:
+def _scatters(task: Task) -> bool:
+    cost = scatter_cost(task)
+    return cost < math.inf and cost < gather_cost(task)
+
+
+def long_from(task: Task) -> float:
+    """Return the taps along a row from which a walk is short of registers, and bins are faster."""
+    if _scatters(task):
+        return math.inf
+    return 65 if task.backward and task.grid.inner == 1 else 48
+
+
+def prepare(task: Task, device: object = None) -> Launch:
     """Return a function that runs a task on the arrays at some addresses."""
-    if suits_scatter(task):
+    if _scatters(task):
         return prepare_scatter(task)
     task = for_cpu(task)
-    variant = variant_of(task, choose_tile(task))
+    variant = variant_of(task, choose_tile(task), ALONG)
     build = backward_kernel if task.backward else forward_kernel
-    tiles, terms = math.prod(variant.tile_counts(task.result_shape, ALONG)), task.terms
+    tiles, terms = math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms
     run = driver.launcher(
         build, variant, tiles, task.parameter, unbaked(variant.baked, task.grid), task.extents
     )

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numpy.typing import NDArray
 
 from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
+from numbapool._operand import address_of
 from numbapool.cpu.instructions import CACHE_LINE
 
-#: How many bytes ahead of each load to ask for memory. Hardware alone falls behind on short rows.
+#: How many bytes ahead of each load and store to ask for memory. Hardware alone falls behind.
 PREFETCH_DISTANCE = np.int64(1024)
 _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
@@ -71,12 +73,14 @@ def _registers_at(
     return [emitter.builder.gep(first, [_WORD(at)]) for at in range(count // emitter.width)]
 
 
-def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int) -> None:
+def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int, writing: bool = False) -> None:
     signature = ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3])
     hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     for line in range(0, length, CACHE_LINE):
         ahead = builder.gep(pointer, [_WORD(line)])
-        builder.call(hint, [ahead, *map(cgutils.int32_t, (0, 3, 1))])  # Read data, to every cache.
+        builder.call(
+            hint, [ahead, *map(cgutils.int32_t, (int(writing), 3, 1))]
+        )  # Data, to every cache.
 
 
 def _read(emitter: Emitter, pointer: ir.Value, dtype: np.dtype[Any], count: int) -> Lanes:
@@ -195,6 +199,8 @@ def store_rows(
     with builder.if_else((start <= stop - count).value, likely=True) as (whole, part):
         with whole:
             for first, _, values in moved:
+                ahead = _pointer(array, first * each + PREFETCH_DISTANCE)
+                _prefetch(builder, ahead, count * each, writing=True)
                 _write(_pointer(array, first * each), emitter.align([values])[0])
         with part:
             staged = cgutils.alloca_once(builder, _BYTES.pointee, len(rows) * count * each)
@@ -208,3 +214,9 @@ def store_rows(
 def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     """Do as `store_rows`, for one row."""
     store_rows(array, stop, start, [values], np.int64(0))
+
+
+def aligned(array: NDArray[Any]) -> int:
+    """Return the first address in an array at which a cache line starts."""
+    address = address_of(array)
+    return address + -address % CACHE_LINE

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from numbapool import _variant
 from numbapool._divider import Divider
 from numbapool._grid import ceil_divide
 from numbapool._moves import Digit, Move, in_units
+from numbapool._operand import Launch
 from numbapool._trees import leaves
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES
@@ -64,7 +64,7 @@ def _with_row_guard(move: Move, row: Digit, strands: int) -> tuple[Move, Digit]:
     ), Digit(row.length, arranged(row.steps, strands)[:3])
 
 
-def prepare_move(move: Move, device: object = None) -> Callable[[Sequence[int], object], None]:
+def prepare_move(move: Move, device: object = None) -> Launch:
     """Return a function that moves between the arrays whose lowest addresses it is given."""
     single, strands = Digit(1, (0,) * len(move.starts)), _strands(move)
     *outer, before, last = single, single, *move.digits

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from numbapool._formulas.pairwise import Pairwise
 from numbapool._lanes import Lanes
+from numbapool._operand import Launch
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for
 from numbapool.cpu.memory import load, store
@@ -44,9 +45,7 @@ def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
     return pairwise
 
 
-def prepare_pairwise(
-    formula: Pairwise, count: int, device: object = None
-) -> Callable[[Sequence[int], object], None]:
+def prepare_pairwise(formula: Pairwise, count: int, device: object = None) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     tiles = -(-count // _lanes(formula))
     extents = [(count, element.stored) for element in formula.elements]

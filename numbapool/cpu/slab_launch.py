@@ -13,24 +13,20 @@ from numpy.typing import NDArray
 from numbapool._elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._formulas.weighted import Weighted
-from numbapool._operand import StageLaunch, host_array
+from numbapool._operand import Launch, address_of, host_array
 from numbapool._slabs.frame import Term
 from numbapool._slabs.plan import Stage, plan_stages
 from numbapool._slabs.task import SlabTask
 from numbapool._trees import unbaked
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import CACHE_LINE
+from numbapool.cpu.memory import aligned
 from numbapool.cpu.slab_tiling import CpuMachine
 from numbapool.cpu.slabs import slab_kernel
 from numbapool.cpu.threads import band_count
 
 #: Shorter rows are combined end to end, and then stored in a sweep of their own.
 LONG_ROW_STRIPS = 4
-
-
-def _aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    raw = np.empty(count * dtype.itemsize + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][: count * dtype.itemsize].view(dtype)
 
 
 def _weight_tables(
@@ -70,7 +66,7 @@ def _weight_tables(
     return stage.program, fill
 
 
-def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> StageLaunch:
+def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     variant, frame = stage.variant, stage.frame
     program, weight_tables = _weight_tables(task, stage, machine.strip)
     constants = [program, *(np.repeat(part, machine.lanes) for part in stage.padding)]
@@ -92,16 +88,19 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> StageLaunch:
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
     run = driver.launcher(slab_kernel, variant, tiles, task.parameter, numbers, extents)
 
-    def launch(addresses: Sequence[int], weights: int, stream: object) -> None:
-        bands = band_count(tiles, int(stage.cost))
-        scratch = [_aligned(bands * stage.scratch, dtype) for dtype in variant.dtypes.scratch]
-        own = [*weight_tables(weights), *constants, *scratch]
-        run([*addresses, *(array.ctypes.data for array in own)], bands)
+    terms = int(stage.cost)
+    sizes = [stage.scratch * dtype.itemsize for dtype in variant.dtypes.scratch]
+
+    def launch(addresses: Sequence[int], stream: object) -> None:
+        *arrays, weights = addresses
+        bands, tables = band_count(tiles, terms), weight_tables(weights)
+        scratch = [np.empty(bands * size + CACHE_LINE, np.uint8) for size in sizes]
+        run([*arrays, *map(address_of, (*tables, *constants)), *map(aligned, scratch)], bands)
 
     return launch
 
 
-def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Stage, StageLaunch]]:
+def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
     width = task.grid.width
     formula = ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)

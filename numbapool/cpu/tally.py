@@ -10,7 +10,7 @@ import numpy as np
 from numbapool._elements import Element
 from numbapool._grid import UNKNOWN_CHANNEL, Channel, Grid, Spot, position_of
 from numbapool._lanes import Lanes
-from numbapool._operand import host_array
+from numbapool._operand import Launch, host_array
 from numbapool._tally import SUMS, Tally, checked_offset, is_whole, names_a_cell, taps_of
 from numbapool._trees import bind, leaves
 from numbapool._variant import GENERAL
@@ -97,9 +97,7 @@ def tally_kernel(elements: tuple[Element, Element]) -> Callable[..., None]:
     return tally
 
 
-def prepare_tally(
-    task: Tally, device: object = None
-) -> tuple[int, Callable[[Sequence[int], object], None]]:
+def prepare_tally(task: Tally, device: object = None) -> tuple[int, Launch]:
     """Return the partial sums to allocate, and a function of gradients, labels, those and bins."""
     pixels, bins, element = task.windows // task.grid.inner, task.bins, task.grad
     chunks = min(pixels, task.chunks(_MOST_CHUNKS))

@@ -7,6 +7,7 @@ run on the calling thread alone.
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 from collections.abc import Iterator
@@ -90,12 +91,14 @@ def band_count(tiles: int, terms: int) -> int:
     return min(wanted, thread_count()) if wanted > 1 else 1
 
 
-def run_in_parallel(kernel: int, packet: int, tiles: int, bands: int) -> bool:
+def run_in_parallel(kernel: int, packet: bytes, tiles: int, bands: int) -> bool:
     """Run a kernel on several threads, or return False if the caller should run it alone."""
-    if bands < 2 or not _threads_in_use.acquire(blocking=False):
+    if not _threads_in_use.acquire(blocking=False):
         return False
     try:
-        _parallel_loop()(kernel, packet, tiles, bands)
+        _parallel_loop()(
+            kernel, ctypes.c_size_t.from_buffer(ctypes.c_char_p(packet)).value, tiles, bands
+        )
     finally:
         _threads_in_use.release()
     return True

@@ -40,11 +40,6 @@ def registers_for(formula: Formula) -> int:
     return -(-lanes_in_register(formula) * sum(_lane_sizes(formula)) // REGISTER_BYTES)
 
 
-def long_from(task: Task) -> int:
-    """Return the taps along a row from which a walk is short of registers, and bins are faster."""
-    return 65 if task.backward and task.grid.inner == 1 else 48
-
-
 def choose_tile(task: Task) -> Tile:
     """Return the tile that covers a task's rows with the least work."""
     if not task.worth_specialising:
@@ -78,3 +73,17 @@ def choose_tile(task: Task) -> Tile:
             break
         tiles.append(tile)
     return min(tiles, key=cost, default=Tile(task.backward, 1, inner, per_register=per_register))
+
+
+def gather_cost(task: Task) -> float:
+    """Estimate the cycles that a walk takes for the gradient of a max."""
+    tile = choose_tile(task)
+    counts = tile.counts(task.result_shape, ALONG)
+    layers, rows, columns = (
+        min(axis.taps * axis.common / axis.stride, axis.windows + tile.length)
+        for axis in task.grid.axes
+    )
+    registers = tile.strip_lanes + len(tile.rounds) * tile.lanes
+    strip = 3 + 1.5 * registers / tile.per_register
+    each = 4 + layers * rows * (1 if tile.fold else columns) * strip
+    return float(math.prod(counts) * each + 10 * math.prod(counts[:ALONG]))

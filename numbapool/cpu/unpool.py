@@ -6,13 +6,14 @@ it touches, in order, so the last of equal ones wins however many threads there 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbapool._elements import Element
 from numbapool._lanes import Lanes
+from numbapool._operand import Launch
 from numbapool._placing import Placing
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
@@ -96,9 +97,7 @@ def unpool_kernel(kind: Kind) -> Callable[..., None]:
     return unpool
 
 
-def prepare_unpool(
-    task: Placing, device: object = None
-) -> tuple[np.dtype[Any] | None, Callable[[Sequence[int], object], None]]:
+def prepare_unpool(task: Placing, device: object = None) -> tuple[np.dtype[Any] | None, Launch]:
     """Return the dtype of the marks, if any are needed, and a function of the arrays' addresses."""
     kind = Kind(task.backward, task.bits, task.indices, task.inner == 1)
     marks, cells = _MARKS if task.backward else None, task.outer * task.cells

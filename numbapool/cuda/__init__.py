@@ -3,26 +3,26 @@
 from numbapool.cuda.bin_launch import prepare_bins
 from numbapool.cuda.driver import wait
 from numbapool.cuda.launch import prepare
-from numbapool.cuda.moves import copy, prepare_move
+from numbapool.cuda.moves import prepare_copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.slab_launch import prepare_slabs
 from numbapool.cuda.tally import prepare_tally
 from numbapool.cuda.tiling import long_from
-from numbapool.cuda.transfer import download, is_recording, upload
+from numbapool.cuda.transfer import download, is_recording, prepare_upload
 from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
-    "copy",
     "download",
     "is_recording",
     "long_from",
     "prepare",
     "prepare_bins",
+    "prepare_copy",
     "prepare_move",
     "prepare_pairwise",
     "prepare_slabs",
     "prepare_tally",
     "prepare_unpool",
-    "upload",
+    "prepare_upload",
     "wait",
 ]

@@ -11,7 +11,7 @@ from numbapool._bins.task import BinTask, Share, Stage, cut_up, planes_for
 from numbapool._divider import Divider
 from numbapool._formulas.base import Reduction
 from numbapool._grid import ceil_divide
-from numbapool._operand import StageLaunch
+from numbapool._operand import Launch
 from numbapool._trees import leaves
 from numbapool.cuda import driver
 from numbapool.cuda.bin_gradients import Line, spread_kernel
@@ -43,7 +43,7 @@ def _line(task: BinTask, lanes: int) -> Line:
     return Line(1, 1, 1)
 
 
-def _spreading(task: BinTask, device: int) -> tuple[Stage, StageLaunch]:
+def _spreading(task: BinTask, device: int) -> tuple[Stage, Launch]:
     planes, whole = planes_for(task, _SPREAD_LANES), [side.longest for side in task.sides]
     line = _line(task, _SPREAD_LANES // planes)
     extent = (line.length, 1, 1) if line.axis == 1 else (1, line.length * line.gap, 1)
@@ -55,7 +55,7 @@ def _spreading(task: BinTask, device: int) -> tuple[Stage, StageLaunch]:
     run = driver.launcher(
         source, device, stage.items * line.gap, task.task.parameter, stage.numbers, extents
     )
-    return stage, lambda addresses, weights, stream: run(addresses, stream)
+    return stage, run
 
 
 def _results(task: BinTask) -> int:
@@ -64,7 +64,7 @@ def _results(task: BinTask) -> int:
 
 def _reducing(
     task: BinTask, part: Sequence[int], lifts: bool, finishes: bool, device: int
-) -> tuple[Stage, StageLaunch]:
+) -> tuple[Stage, Launch]:
     parts = [ceil_divide(side.longest, cells) for side, cells in zip(task.sides, part, strict=True)]
     _, rows, row = box = part if lifts else parts
     chunks, grain = ceil_divide(task.inner, THREADS), min(WARP, THREADS)
@@ -101,10 +101,10 @@ def _reducing(
         extents,
         driver.Team(ceil_divide(per_block * members * channels, WARP) * WARP, size, len(starts)),
     )
-    return stage, lambda addresses, weights, stream: run([*addresses, *starts], stream)
+    return stage, lambda addresses, stream: run([*addresses, *starts], stream)
 
 
-def prepare_bins(task: BinTask, device: int) -> list[tuple[Stage, StageLaunch]]:
+def prepare_bins(task: BinTask, device: int) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
     if task.task.backward:
         return [_spreading(task, device)]

@@ -7,8 +7,8 @@ import importlib
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from importlib import metadata
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,17 +16,16 @@ import numpy as np
 from numba import config, cuda, from_dtype, types
 
 from numbapool._jit import compile_lock, disk_cache, name_kernel
-from numbapool._operand import SIMULATOR, Extent, Operand, host_arrays
+from numbapool._operand import SIMULATOR, Extent, Launch, Operand, host_arrays
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 #: A GPU's compute capability, such as (8, 0).
 Capability: TypeAlias = tuple[int, int]
-#: Takes the arrays' addresses and a stream.
-Launch: TypeAlias = Callable[[Sequence[int], int], None]
 
 WARP = 32
 _BLOCK = 128
 _MOST_BLOCKS = 2**31 - 1
+_STAY = nullcontext()
 # The simulator keeps the running kernel in global state.
 _simulator_lock = threading.Lock()
 
@@ -180,11 +179,14 @@ def launcher(
     threads, shared_bytes = team[:2] if team else (_BLOCK, 0)
     blocks = min(count if team else -(-count // threads), _MOST_BLOCKS)
     shape = blocks, 1, 1, threads, 1, 1, shared_bytes
+    context, current_context = int(_primary_context(device)), api().cuCtxGetCurrent
+    start = partial(api().cuLaunchKernel, function, *shape)
+    set_addresses = partial(struct.Struct(f"{source.addresses}Q").pack_into, words, 0)
 
     def launch(addresses: Sequence[int], stream: int) -> None:
-        with in_use, on_device(device):
-            words[: len(addresses)] = addresses
-            checked(api().cuLaunchKernel(function, *shape, stream, ctypes.addressof(pointers), 0))
+        with in_use, _STAY if int(checked(current_context())) == context else on_device(device):
+            set_addresses(*addresses)
+            checked(start(stream, ctypes.addressof(pointers), 0))
 
     return launch
 
@@ -228,7 +230,7 @@ def device_array(
         if hasattr(like.array, "__cuda_ndarray__"):
             stream = like.array.stream
         else:
-            handle, stream = like.library.stream(like), 0
+            handle, stream = like.library.stream(like.array, like.device or 0), 0
             if handle:
                 stream = cuda.external_stream(handle)
                 stream.owner = like.array  # The handle is promised to last only as long as that.

@@ -9,13 +9,14 @@ from typing import Any, cast
 from numba import cuda
 
 from numbapool._formulas.base import Reduction, State
-from numbapool._grid import Run, Spot, follow
+from numbapool._grid import Run, Spot, first_cells, follow, is_within
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
 from numbapool.cuda.driver import Capability
-from numbapool.cuda.instructions import inliner_for
+from numbapool.cuda.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.memory import load, store
 from numbapool.cuda.strips import Job, column_of, strips, tile_steps, unrolled_steps
+from numbapool.cuda.tiling import ALONG
 
 
 def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
@@ -23,6 +24,11 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     inline = inliner_for(capability)
     open_job, find_tile = map(inline, tile_steps(variant))
+
+    def shifted(terms: list[State]) -> list[State]:
+        columns = variant.baked.width.taps
+        rows = (terms[at : at + columns] for at in range(0, len(terms), columns))
+        return [term for row in rows for term in tile.shifted(row)]
 
     @inline
     def start_tile() -> tuple[State, State]:
@@ -37,9 +43,7 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
             terms.append(
                 reduction.lift(cells, [(grid.depth, layer), (grid.width, column)], job.parameter)
             )
-        if tile.sideways and columns:
-            rows = (terms[at : at + columns] for at in range(0, len(terms), columns))
-            terms = [term for row in rows for term in tile.shifted(row)]
+        terms = shifted(terms) if tile.sideways else terms
         terms = terms if layers and columns else [strip, *terms]
         return reduce(partial(reduction.append, parameter=job.parameter), terms)
 
@@ -59,20 +63,40 @@ def forward_kernel(variant: Variant, capability: Capability) -> Callable[..., No
                 array, *column_of(job.grid.window_shape, spot, tile.length), tile.channels, values
             )
 
-    def forward(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
+    @inline
+    def reduce_footprint(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
+        """Load every strip that is not in the padding, and reduce them all at once."""
+        grid, terms, (layer, row, column) = job.grid, [], first_cells(job.grid, spot)
+        for deep, down, across in variant.strip_shifts(ALONG):
+            exists = is_within(layer + deep, grid.depth.cells)
+            exists = exists & is_within(column + across, grid.width.cells)
+            top, aside = (spot.plane, layer, row + down, column, spot.channel), (0, deep, 0, across)
+            source = column_of(grid.cell_shape, top, tile.span, aside, exists)
+            cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
+            terms.append(reduction.lift(cells, (), job.parameter))
+        return tile.over_footprint(reduction, shifted(terms) if tile.sideways else terms)
+
+    @part_of_kernel
+    def reduce_box(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
         """Reduce a tile's columns into one strip of registers, then reduce along the strip."""
+        (layers, rows, columns), (state, empty_strip) = turns, start_tile()
+        for row in range(rows):
+            strip = empty_strip
+            for layer in range(layers):
+                for column in range(columns):
+                    strip = add_columns(job, spot, strip, runs, (layer, row, column))
+            state = add_strip(job, state, strip, runs[1], row)
+        return state
+
+    reduce_tile = reduce_footprint if tile.footprint else reduce_box
+
+    def forward(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
+        """Stride over the tiles with the whole grid."""
         job = open_job(addresses, parameter, numbers)
         number = cuda.grid(1)
         while number < tiles:
-            spot, runs, (layers, rows, columns) = find_tile(job, number)
-            state, empty_strip = start_tile()
-            for row in range(rows):
-                strip = empty_strip
-                for layer in range(layers):
-                    for column in range(columns):
-                        strip = add_columns(job, spot, strip, runs, (layer, row, column))
-                state = add_strip(job, state, strip, runs[1], row)
-            store_tile(job, spot, state)
+            spot, runs, turns = find_tile(job, number)
+            store_tile(job, spot, reduce_tile(job, spot, runs, turns))
             number += cuda.gridsize(1)
 
     return forward

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
+from numbapool._operand import Launch
 from numbapool._trees import unbaked
 from numbapool._variant import Task, Variant, variant_of
 from numbapool.cuda import driver
@@ -24,7 +25,7 @@ def variant_for(task: Task, aligned: bool) -> tuple[Task, Variant]:
     task, sideways = regrouped(task) if aligned else (task, ())
     tile = choose_tile(task, aligned, sideways)
     task = for_gpu(task, tile.channels)
-    return task, variant_of(task, tile)
+    return task, variant_of(task, tile, ALONG)
 
 
 def kernel_source(variant: Variant) -> driver.Source:
@@ -35,13 +36,13 @@ def kernel_source(variant: Variant) -> driver.Source:
     )
 
 
-def prepare(task: Task, device: int) -> Callable[[Sequence[int], int], None]:
+def prepare(task: Task, device: int) -> Launch:
     """Return a function that runs a task on the arrays at some addresses, on a stream."""
 
     @cache
-    def launcher(aligned: bool) -> driver.Launch:
+    def launcher(aligned: bool) -> Launch:
         own, variant = variant_for(task, aligned)
-        tiles = math.prod(variant.tile_counts(own.result_shape, ALONG))
+        tiles = math.prod(variant.tile.counts(own.result_shape, ALONG))
         numbers = unbaked(variant.baked, own.grid)
         return driver.launcher(
             kernel_source(variant), device, tiles, task.parameter, numbers, task.extents

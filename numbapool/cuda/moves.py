@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._grid import ceil_divide
 from numbapool._lanes import Lanes
 from numbapool._moves import Digit, Move, in_units, simplified, sums_at, within
-from numbapool._operand import Operand, byte_span
+from numbapool._operand import Form, Launch, from_lowest
 from numbapool._trees import bind, leaves, unbaked
 from numbapool.cuda import driver
 from numbapool.cuda.memory import gather, scatter
@@ -102,7 +102,7 @@ def _arranged(digits: Sequence[Digit], lanes: int) -> tuple[list[Digit], int]:
     return digits, next(fitting, lengths.index(max(lengths)))
 
 
-def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
+def _launcher(move: Move, device: int, alignment: int) -> Launch:
     if move.shifts:
         dtypes, digits = move.shifts, list(move.digits)
     else:  # Runs move in the widest pieces that all of them are aligned to.
@@ -154,34 +154,29 @@ def _launcher(move: Move, device: int, alignment: int) -> driver.Launch:
     )
 
 
-def prepare_move(move: Move, device: int) -> driver.Launch:
+def prepare_move(move: Move, device: int) -> Launch:
     """Return a function that moves between the arrays whose lowest addresses it is given."""
 
     @cache
-    def launcher(alignment: int) -> driver.Launch:
+    def launcher(alignment: int) -> Launch:
         return _launcher(move, device, alignment)
 
     return lambda addresses, stream: launcher(math.gcd(_WIDEST_UNIT, *addresses))(addresses, stream)
 
 
-prepared_copy = lru_cache(maxsize=256)(prepare_move)
-
-
-def copy(source: Operand, target: Operand, stream: int, shift: Sequence[int] | None = None) -> None:
-    """Copy an array to one of the same shape that does not overlap it.
+def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device: int) -> Launch:
+    """Return a function that copies an array to one of the same shape that does not overlap it.
 
     With `shift`, one weight per axis, the arrays hold indices: the weighted sum
     of its own coordinates is added to each one that is not negative.
     """
-    pair, shifts = (source, target), [] if shift is None else [shift]
+    shifts = [] if shift is None else [shift]
     digits = map(Digit, source.shape, zip(source.strides, target.strides, *shifts, strict=True))
-    lows, sizes = zip(
-        *(byte_span(one.shape, one.strides, one.element.size) for one in pair), strict=True
-    )
+    lows, sizes = zip(source.span, target.span, strict=True)
     move = Move(
         *simplified(digits, 0 if shifts else source.element.size, lead=1),
         starts=(*(-low for low in lows), *[0] * len(shifts)),
         limits=sizes,
         shifts=(source.element.stored, target.element.stored) if shifts else None,
     )
-    prepared_copy(move, source.device)([one.byte_range()[0] for one in pair], stream)
+    return from_lowest(prepare_move(move, device), source, target)

@@ -9,6 +9,7 @@ import numpy as np
 
 from numbapool._formulas.pairwise import Pairwise
 from numbapool._lanes import Lanes
+from numbapool._operand import Launch
 from numbapool.cuda import driver
 from numbapool.cuda.memory import gather, scatter
 from numbapool.cuda.sweep import strip_of, strips_in, sweep_kernel
@@ -29,7 +30,7 @@ def pairwise_kernel(formula: Pairwise, capability: driver.Capability) -> Callabl
     return sweep_kernel(compute, capability)
 
 
-def prepare_pairwise(formula: Pairwise, count: int, device: int) -> driver.Launch:
+def prepare_pairwise(formula: Pairwise, count: int, device: int) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     source = driver.Source(pairwise_kernel, formula, 3, np.dtype(np.int64), 1)
     extents = [(count, element.stored) for element in formula.elements]

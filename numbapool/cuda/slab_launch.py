@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from numbapool._divider import Divider
-from numbapool._operand import StageLaunch
+from numbapool._operand import Launch
 from numbapool._slabs.frame import Frame, SlabVariant
 from numbapool._slabs.plan import Stage, plan_stages
 from numbapool._slabs.task import SlabTask, label_steps
@@ -60,7 +60,7 @@ def _shares(task: SlabTask, machine: GpuMachine, frame: Frame) -> Shares:
     )
 
 
-def _launcher(task: SlabTask, stage: Stage, device: int) -> StageLaunch:
+def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
     variant, frame, dtypes = stage.variant, stage.frame, stage.variant.dtypes
     shares = _shares(task, GpuMachine(task, variant.group), frame)
     constants = [stage.program, *stage.padding]
@@ -77,7 +77,7 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> StageLaunch:
     ]
 
     @cache
-    def launcher(aligned: bool) -> driver.Launch:
+    def launcher(aligned: bool) -> Launch:
         return driver.launcher(
             slab_source(replace(variant, aligned=aligned)),
             device,
@@ -88,16 +88,14 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> StageLaunch:
             driver.Team(THREADS, size, len(starts)),
         )
 
-    def launch(addresses: Sequence[int], weights: int, stream: int) -> None:
-        aligned = (
-            variant.group.neighbours == 1 or math.gcd(*addresses, weights) % WIDEST_ACCESS == 0
-        )
-        launcher(aligned)([*addresses, weights, *resident.addresses(stream), *starts], stream)
+    def launch(addresses: Sequence[int], stream: int) -> None:
+        aligned = variant.group.neighbours == 1 or math.gcd(*addresses) % WIDEST_ACCESS == 0
+        launcher(aligned)([*addresses, *resident.addresses(stream), *starts], stream)
 
     return launch
 
 
-def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Stage, StageLaunch]]:
+def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
     return [
         (stage, _launcher(task, stage, device)) for stage in plan_stages(task, GpuMachine(task))

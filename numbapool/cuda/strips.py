@@ -105,7 +105,7 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
     def find_tile(job: Job, number: Lanes) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
         """Return a tile's first spot, its run along each axis, and the turns of each loop."""
         grid = job.grid
-        counts = variant.tile_counts(grid.cell_shape if tile.backward else grid.window_shape, ALONG)
+        counts = variant.tile.counts(grid.cell_shape if tile.backward else grid.window_shape, ALONG)
         plane, layer, row, column, chunk = position_of(counts, number.astype(variant.index))
         spot = Spot(plane, layer, row * tile.length, column, chunk * tile.channels)
         across = windows_over if tile.backward else cells_under

@@ -13,6 +13,7 @@ from numbapool import _variant
 from numbapool._elements import FLOAT64, Element
 from numbapool._grid import Grid, position_of
 from numbapool._lanes import Lanes
+from numbapool._operand import Launch
 from numbapool._tally import SUMS, Tally, checked_offset, is_whole, names_a_cell, taps_of
 from numbapool._trees import bind, leaves
 from numbapool.cuda import driver
@@ -187,7 +188,7 @@ def kind_of(task: Tally) -> Kind:
     )
 
 
-def prepare_tally(task: Tally, device: int) -> tuple[int, driver.Launch]:
+def prepare_tally(task: Tally, device: int) -> tuple[int, Launch]:
     """Return the partial sums to allocate, and a function of gradients, labels, those and bins."""
     deal, bins = _deal(task), task.bins
     extents = [(task.windows, one.stored) for one in (task.grad, task.labels)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool._operand import SIMULATOR, host_array
+from numbapool._operand import SIMULATOR, Form, Launch, host_array
 from numbapool.cuda.driver import api, checked, on_device
 
 _BYTE = np.dtype(np.uint8)
@@ -31,15 +31,23 @@ def _send(array: NDArray[Any], address: int, stream: Any) -> None:
     checked(api().cuMemcpyHtoDAsync(address, pageable.ctypes.data, pageable.nbytes, stream))
 
 
-def upload(array: NDArray[Any], address: int, device: int, stream: int) -> None:
-    """Copy a host array to a GPU in C order, after a stream's work. It is free on return."""
-    if device == SIMULATOR:
-        host_array(address, array.size, array.dtype)[:] = array.ravel()
-        return
-    if is_recording(device, stream):
-        raise TypeError("weights must be on the GPU while a CUDA graph is being captured")
-    with on_device(device):
-        _send(array, address, stream)
+def prepare_upload(source: Form, device: int) -> Launch:
+    """Return a function that copies a host array to a GPU in C order, after a stream's work.
+
+    The host array is free when it returns.
+    """
+
+    def upload(addresses: Sequence[int], stream: int) -> None:
+        array = source.at(addresses[0])
+        if device == SIMULATOR:
+            host_array(addresses[1], array.size, array.dtype)[:] = array.ravel()
+            return
+        if is_recording(device, stream):
+            raise TypeError("weights must be on the GPU while a CUDA graph is being captured")
+        with on_device(device):
+            _send(array, addresses[1], stream)
+
+    return upload
 
 
 def clear(address: int, size: int, device: int, stream: int) -> None:

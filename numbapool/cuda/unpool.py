@@ -16,6 +16,7 @@ from numbapool import _variant
 from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._elements import Element
 from numbapool._lanes import Lanes
+from numbapool._operand import Launch
 from numbapool._placing import Placing
 from numbapool._trees import bind, leaves
 from numbapool.cuda import driver, transfer
@@ -71,14 +72,14 @@ def unpool_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., No
     return sweep_kernel(step, capability)
 
 
-def prepare_unpool(task: Placing, device: int) -> tuple[np.dtype[Any], driver.Launch]:
+def prepare_unpool(task: Placing, device: int) -> tuple[np.dtype[Any], Launch]:
     """Return the dtype of the bids, and a function of the arrays' addresses."""
     cells, entries = (task.outer * count * task.inner for count in (task.cells, task.entries))
     largest = max(cells, entries) + driver.WARP * LANES
     index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
     numbers = leaves(_Sizes(task.outer, *map(Divider.of, (task.cells, task.entries, task.inner))))
 
-    def launcher(kind: Kind, count: int) -> driver.Launch:
+    def launcher(kind: Kind, count: int) -> Launch:
         source = driver.Source(unpool_kernel, kind, 4, index, len(numbers))
         return driver.launcher(source, device, strips_in(count), 0.0, numbers, task.extents(index))
 

@@ -1,0 +1,165 @@
+"""Costs other than throughput: tiny calls, starting up, compiling, memory, growth and threads."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numba
+import torch
+from torch.nn import functional
+
+import numbapool
+from benchmarks import timing
+
+LEGEND = "A dash marks a cost that has no target of its own."
+#: What is measured, its value, and the most that it should be.
+Cost = tuple[str, float, float | str]
+
+_NCHW = {"layout": "NCHW"}
+_SETUP = {
+    False: "import numpy as np; ones = lambda *shape: np.ones(shape, np.float32)",
+    True: "import torch; ones = lambda *shape: torch.ones(shape, device='cuda')",
+}
+#: On planes of 2048 columns.
+_LARGE_CALLS: dict[str, Callable[[Any], Any]] = {
+    "max 3/2/1": partial(numbapool.max_pool, window=3, stride=2, padding=1),
+    "mean 31/1/15": partial(numbapool.avg_pool, window=31, stride=1, padding=15),
+    "disk(7)": partial(numbapool.dilate, footprint=numbapool.disk(7)),
+    "global mean": partial(numbapool.adaptive_avg_pool, output_size=1),
+}
+
+
+def _plane(rows: int, columns: int, gpu: bool) -> Any:
+    x = torch.rand(rows, columns, device="cuda" if gpu else "cpu")
+    return x if gpu else x.numpy()
+
+
+def _microseconds(call: Callable[[], Any], gpu: bool) -> float:
+    """Return the host's time for a call: the best mean of many short loops."""
+    means = []
+    for _ in range(30):
+        start = time.perf_counter()
+        for _ in range(100):
+            call()
+        means.append((time.perf_counter() - start) * 1e4)
+        if gpu:
+            torch.cuda.synchronize()
+    return min(means)
+
+
+def _tiny_calls(gpu: bool) -> Iterator[Cost]:
+    tensor, disk = torch.rand(1, 1, 8, 8, device="cuda" if gpu else "cpu"), numbapool.disk(2)
+    if gpu:
+        import cupy
+
+        arrays = {"tensor": tensor, "CuPy array": cupy.from_dlpack(tensor)}
+    else:
+        arrays = {"ndarray": tensor.numpy(), "tensor": tensor}
+    for name, x in arrays.items():
+        for what, call in [
+            ("max 3/2/1", partial(numbapool.max_pool, x, 3, 2, 1, **_NCHW)),
+            ("disk(2)", partial(numbapool.dilate, x, disk, **_NCHW)),
+        ]:
+            yield f"µs for {what} of a tiny {name}", _microseconds(call, gpu), 30 if gpu else 10
+    leaf = tensor.clone().requires_grad_()
+    for name, pool in [
+        ("numbapool", partial(numbapool.max_pool, window=3, stride=2, padding=1, **_NCHW)),
+        ("PyTorch", partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1)),
+    ]:
+        grad = pool(tensor)
+        both = _microseconds(lambda f=pool, g=grad: torch.autograd.grad(f(leaf), leaf, g), gpu)
+        yield f"µs for both passes in autograd, with {name}", both, "-"
+    yield "µs for the forward pass in PyTorch", _microseconds(partial(pool, tensor), gpu), "-"
+
+
+def _seconds(setup: str, timed: str, folder: str) -> float:
+    """Time some code in a new process, whose kernels and bytecode are cached in a folder."""
+    code = f"import time\n{setup}\nstart = time.perf_counter()\n{timed}\n"
+    environment = os.environ | {
+        "NUMBA_CACHE_DIR": folder,
+        "PYTHONPYCACHEPREFIX": os.path.join(os.path.dirname(folder), "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    command = [sys.executable, "-c", code + "print(time.perf_counter() - start)"]
+    return float(subprocess.check_output(command, env=environment))
+
+
+def _starting(gpu: bool) -> Iterator[Cost]:
+    setup = f"{_SETUP[gpu]}; import numbapool; x = ones(8, 64, 112, 112); plane = ones(2048, 2048)"
+    first = "numbapool.max_pool(x, 3, 2, 1, layout='NCHW')"
+    boxes = "for size in range(3, 52, 2): numbapool.dilate(plane, size=size)"
+    with tempfile.TemporaryDirectory() as root:
+        used, fresh, other = (os.path.join(root, name) for name in ("used", "fresh", "other"))
+        _seconds(setup, first, used)
+        imports = [_seconds("import numba", "import numbapool", used) for _ in range(3)]
+        yield "s to import, after Numba", statistics.median(imports), 0.1
+        yield "s for the first call ever", _seconds(setup, first, fresh), 3
+        later = [_seconds(setup, first, used) for _ in range(1 if gpu else 3)]
+        yield "s for the first call in a later process", statistics.median(later), 0.5
+        yield (
+            "s for every odd box from 3 to 51, from an empty cache",
+            _seconds(setup, boxes, other),
+            15,
+        )
+
+
+def _extra_bytes(call: Callable[[], Any], gpu: bool) -> int:
+    """Return the peak of what a warm call allocates besides its result."""
+    call()
+    if gpu:
+        torch.cuda.reset_peak_memory_stats()
+        before, size = torch.cuda.memory_allocated(), call().nbytes
+        return torch.cuda.max_memory_allocated() - before - size
+    tracemalloc.start()
+    size, (_, peak) = call().nbytes, tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak - size
+
+
+def _growth(gpu: bool) -> Iterator[Cost]:
+    rows = 2**15 if gpu else 2**14
+    x, tenfold = _plane(rows, 2048, gpu), _plane(10 * rows, 2048, gpu)
+    for name, call in _LARGE_CALLS.items():
+        usual, large = (timing.milliseconds(partial(call, one), gpu, 0.2) for one in (x, tenfold))
+        yield f"times as long for ten times the cells: {name}", large / usual, "-"
+        extra = _extra_bytes(partial(call, tenfold), gpu) / 2**20
+        yield f"MiB besides the result, for {tenfold.nbytes >> 20} MiB: {name}", extra, "-"
+    x = _plane(*[8192 if gpu else 4096] * 2, gpu)
+    small, large = (
+        timing.milliseconds(partial(numbapool.dilate, x, size=size), gpu) for size in (15, 101)
+    )
+    yield "times as long for a box of 101 as for one of 15", large / small, 2
+
+
+def _threads() -> Iterator[Cost]:
+    x, most = _plane(2**14, 2048, False), numba.get_num_threads()
+    for name, call in _LARGE_CALLS.items():
+        times = {}
+        for count in sorted({most, *(2**power for power in range(most.bit_length()))}):
+            numba.set_num_threads(count)
+            times[count] = timing.milliseconds(partial(call, x), False, 0.2)
+        for count in list(times)[1:]:
+            yield (
+                f"times as fast on {count} threads, one plane: {name}",
+                times[1] / times[count],
+                "-",
+            )
+
+
+def measure(gpu: bool, progress: Callable[[str], None]) -> list[dict[str, Any]]:
+    """Measure every cost."""
+    results = []
+    for costs in _tiny_calls(gpu), _starting(gpu), _growth(gpu), () if gpu else _threads():
+        for name, value, most in costs:
+            progress(name)
+            results.append({"cost": name, "measured": value, "at most": str(most)})
+    return results
