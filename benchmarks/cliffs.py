@@ -118,6 +118,8 @@ def _torch_forward(draw: Draw) -> Callable[[Any], Any]:
 def _pytorch(draw: Draw, x: Any, grad: Any) -> Call:
     """Return the eager call. A type that PyTorch lacks goes through float32, as a user's would."""
     forward = native = _torch_forward(draw)
+    if x.is_cuda and (draw.operation, x.dtype, x.shape[1] % 2) == ("max", torch.float64, 1):
+        x = x.contiguous()  # Its channels-last kernel would end with a misaligned address.
     corner = x[:1, :1][(..., *[slice((draw.window - 1) * draw.dilation + 1)] * (x.ndim - 2))]
     try:
         native(corner)

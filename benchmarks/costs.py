@@ -38,6 +38,13 @@ _LARGE_CALLS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+class _Idle(torch.autograd.Function):
+    """The least that a gradient written in Python can cost."""
+
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, grad: grad.clone())
+
+
 def _plane(rows: int, columns: int, gpu: bool) -> Any:
     x = torch.rand(rows, columns, device="cuda" if gpu else "cpu")
     return x if gpu else x.numpy()
@@ -73,6 +80,7 @@ def _tiny_calls(gpu: bool) -> Iterator[Cost]:
     leaf = tensor.clone().requires_grad_()
     for name, pool in [
         ("numbapool", partial(numbapool.max_pool, window=3, stride=2, padding=1, **_NCHW)),
+        ("a Python function that does nothing", _Idle.apply),
         ("PyTorch", partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1)),
     ]:
         grad = pool(tensor)

@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from numbapool._checks import is_instance
+from numbapool._layout import OrderedShape
 from numbapool._replay import replaying
 
 Parameters = ParamSpec("Parameters")
@@ -22,7 +23,7 @@ Result = TypeVar("Result")
 #: Each function that takes arrays, by its name and without the hand-off.
 DIRECT: dict[str, Callable[..., Any]] = {}
 
-_ORDINARY = frozenset({np.ndarray, int, float, bool, str, tuple, list, type(None)})
+_ORDINARY = frozenset({np.ndarray, int, float, bool, str, tuple, list, OrderedShape, type(None)})
 # torch.compile warns if it meets a `functools.cache`.
 _disabled: dict[Callable[..., Any], Any] = {}
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from numbapool import _source
 
@@ -48,7 +49,11 @@ def disk_cache(base: Any, function: Callable[..., Any]) -> Any:
 
         def load_overload(self, signature: Any, context: Any) -> Any:
             try:
-                return super().load_overload(signature, context)
+                # The public method first imports all that the compiler needs, for up to a second.
+                # Compiled code needs only the runtime, and only on the CPU.
+                if base is FunctionCache:
+                    rtsys.initialize(context)
+                return self._load_overload(signature, context)
             except Exception:  # Unpickling a damaged file can raise anything.
                 with suppress(OSError):
                     self.flush()

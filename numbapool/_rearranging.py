@@ -11,6 +11,7 @@ from numbapool._arrays import read_array
 from numbapool._blocks import Blocking
 from numbapool._dispatch import Call
 from numbapool._geometry import remembered
+from numbapool._grid import ceil_divide
 from numbapool._layout import Shape
 from numbapool._moves import Digit, Move, simplified
 from numbapool._operand import Operand, byte_span, from_lowest
@@ -21,10 +22,15 @@ from numbapool._window import unpooled
 @lru_cache(maxsize=256)
 def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, size: int) -> Move:
     """Describe a rearrangement, given the strides of its two arrays."""
-    stack, cuts = blocking.stack, blocking.cuts
-    padded = [
-        cut for cut in cuts if blocking.packed[cut.axis] * cut.block != blocking.spatial[cut.axis]
-    ]
+    stack, cuts, blocks, skipped = blocking.stack, list(blocking.cuts), list(blocking.packed), 0
+    for at, (axis, block, before) in enumerate(() if packs else blocking.cuts):
+        # Without the blocks that are wholly cropped, an axis may need no guard.
+        cuts[at], skipped = (
+            cuts[at]._replace(before=before % block),
+            skipped + before // block * packed[axis],
+        )
+        blocks[axis] = ceil_divide(before % block + blocking.spatial[axis], block)
+    padded = [cut for cut in cuts if blocks[cut.axis] * cut.block != blocking.spatial[cut.axis]]
     places = math.prod(cut.block for cut in cuts)
 
     def in_turn(of_spatial: int, of_packed: int) -> tuple[int, int]:
@@ -42,7 +48,7 @@ def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, siz
     else:
         digits = [digit(kept, stack, 1, place_step * places)]
     for axis, block, _ in cuts[::-1]:
-        digits.append(digit(blocking.packed[axis], axis, block, packed[axis]))
+        digits.append(digit(blocks[axis], axis, block, packed[axis]))
         digits.append(digit(block, axis, 1, place_step))
         place_step *= block
     others = set(range(len(spatial))) - {stack, *(cut.axis for cut in cuts)}
@@ -55,7 +61,7 @@ def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, siz
     corner = -spatial_low - sum(cut.before * spatial[cut.axis] for cut in cuts)
     return Move(
         *simplified(digits, size, lead=0 if packs else 1),
-        starts=(*in_turn(corner, -packed_low), *(-cut.before for cut in padded)),
+        starts=(*in_turn(corner, skipped - packed_low), *(-cut.before for cut in padded)),
         limits=(
             *in_turn(spatial_size, packed_size),
             *(blocking.spatial[cut.axis] for cut in padded),

@@ -9,13 +9,14 @@ from __future__ import annotations
 import functools
 import inspect
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbapool._arrays import plain_library, read_array
+from numbapool._checks import is_instance
 from numbapool._operand import Launch, Library, Operand
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
@@ -130,16 +131,41 @@ recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 scripts: dict[tuple[Any, ...], _Script] = {}
 
 
-def _by_value(value: Any) -> Any:
-    """Return what is equal only for arguments that mean the same, or None if nothing is."""
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, (tuple, float, int, list, np.generic, np.dtype, type)):
-        try:
-            return pickle.dumps(value)  # Unlike `==`, this tells 1 from True and from 1.0.
-        except Exception:
+def _likeness(
+    arguments: Iterable[tuple[str, Any]], arrays: list[Any], addresses: list[int]
+) -> list[Any] | None:
+    """Return what is equal only for calls that are alike, if anything is, and list the arrays."""
+    likeness: list[Any] = []
+    for name, value in arguments:
+        kind: Any = type(value)
+        if kind is int or kind is str or value is None:
+            likeness.append(value)
+        elif name in _IN_MEMORY and (library := plain_library(kind)):
+            seen, address = library.glance(value, name == "out")
+            if seen is None:
+                return None
+            likeness.append(seen)
+            arrays.append(value)
+            addresses.append(address)
+        elif kind is bool or kind is float:
+            likeness.append((kind, repr(value)))  # For `==`, True is 1.0 and 0.0 is -0.0.
+        elif kind is np.ndarray and not value.dtype.hasobject:
+            likeness.append((value.dtype, value.shape, value.tobytes()))
+        elif isinstance(value, tuple) or (name not in _IN_MEMORY and _is_small(value)):
+            try:
+                likeness.append(pickle.dumps(value))
+            except Exception:
+                return None
+        else:
             return None
-    return value if type(value).__name__ == "dtype" else None
+    return likeness
+
+
+def _is_small(value: Any) -> bool:
+    """Tell whether a value is a list, a NumPy scalar or a dtype, and so no array."""
+    return isinstance(value, list | np.generic | np.dtype | type) or is_instance(
+        value, "torch", "dtype"
+    )
 
 
 def replaying(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,24 +174,12 @@ def replaying(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        likeness, arrays, addresses = [function, len(args), *kwargs], [None], [0]
-        for name, value in (*zip(names, args, strict=False), *kwargs.items()):
-            kind: Any = type(value)
-            if kind is int or kind is str or value is None:
-                likeness.append(value)
-                continue
-            if name not in _IN_MEMORY or isinstance(value, tuple):
-                seen = _by_value(value)
-            elif library := plain_library(kind):
-                seen, address = library.glance(value, name == "out")
-                arrays.append(value)
-                addresses.append(address)
-            else:
-                seen = None
-            if seen is None:
-                return function(*args, **kwargs)
-            likeness.append(seen)
-        key = tuple(likeness)
+        arrays, addresses = [None], [0]
+        named = *zip(names, args), *kwargs.items()  # noqa: B905 (a keyword would slow it down)
+        likeness = _likeness(named, arrays, addresses)
+        if likeness is None:
+            return function(*args, **kwargs)
+        key = function, len(args), *kwargs, *likeness
         script = scripts.get(key)
         if script and (not script.out or script.fits(addresses)):
             return script.play(arrays, addresses)

@@ -14,7 +14,7 @@ from numbapool.cuda.backward import backward_kernel
 from numbapool.cuda.formulas import for_gpu
 from numbapool.cuda.forward import forward_kernel
 from numbapool.cuda.memory import WIDEST_ACCESS
-from numbapool.cuda.tiling import ALONG, choose_tile, regrouped
+from numbapool.cuda.tiling import ALONG, choose_tile, regrouped, upright
 
 
 def variant_for(task: Task, aligned: bool) -> tuple[Task, Variant]:
@@ -22,6 +22,7 @@ def variant_for(task: Task, aligned: bool) -> tuple[Task, Variant]:
 
     `aligned` says that the arrays allow the widest accesses.
     """
+    task = upright(task)
     task, sideways = regrouped(task) if aligned else (task, ())
     tile = choose_tile(task, aligned, sideways)
     task = for_gpu(task, tile.channels)

@@ -22,7 +22,8 @@ from numbapool.cuda.sweep import sweep_kernel
 
 _WIDEST_UNIT = 8
 #: The elements that threads write one after another.
-_STRETCH = 1024
+_STRETCH = 4096
+_MOST_STRANDS = 4
 
 
 class _Numbers(NamedTuple):
@@ -39,6 +40,8 @@ class _Numbers(NamedTuple):
     length: Lanes
     jump: Lanes
     apart: Lanes
+    #: The steps of the digit that each thread has all of.
+    weave: tuple[Lanes, ...]
 
 
 class Kind(NamedTuple):
@@ -51,6 +54,8 @@ class Kind(NamedTuple):
     #: A thread's elements, and the digit that they share out.
     lanes: int
     shared: int
+    #: The length of a digit that each thread has all of, with that many times the lanes.
+    strands: int
     #: None stands for a number that is passed at run time.
     baked: _Numbers
     index: np.dtype[Any]  # type: ignore[assignment]
@@ -60,17 +65,22 @@ def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
     """Return the kernel for one kind of move.
 
     Neighbouring threads take neighbouring elements. Each takes several, which differ
-    in only one digit, so that it works out where it is just once.
+    in only one or two digits, so that it works out where it is just once.
     """
 
     def move(arrays: Any, given: Any, item: Lanes) -> None:
         numbers = bind(kind.baked, given, kind.index)
         digits = split_up(item.astype(kind.index), numbers.counts)
         digits[kind.shared] = digits[kind.shared] * numbers.jump
-        further = np.arange(kind.lanes, dtype=kind.index) * numbers.apart
+        lane, strand = np.divmod(
+            np.arange(kind.lanes * kind.strands, dtype=kind.index), kind.strands
+        )
+        further = lane * numbers.apart
         exists = digits[kind.shared] + further < numbers.length
         firsts = sums_at(numbers.starts, numbers.steps, digits)
-        source, target, *rest = sums_at(firsts, [numbers.steps[kind.shared]], [further])
+        source, target, *rest = sums_at(
+            firsts, [numbers.steps[kind.shared], numbers.weave], [further, strand]
+        )
         inside = exists if kind.shifts else exists & within(rest, numbers.limits)
         values = gather(arrays[0], kind.source, source, inside).astype(kind.target)
         if kind.shifts:
@@ -78,6 +88,18 @@ def move_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
         scatter(arrays[1], target, values, exists if kind.pads else inside)
 
     return sweep_kernel(move, capability)
+
+
+def _woven(digits: list[Digit]) -> Digit:
+    """Take out a short digit that is the fastest in the source, but not in the target.
+
+    A thread that has all of it uses the whole of each line that it loads.
+    """
+    finest = [min(digits, key=lambda digit: abs(digit.steps[side])) for side in (0, 1)]
+    if finest[0] is finest[1] or finest[0].length > _MOST_STRANDS:
+        return Digit(1, (0,) * len(finest[0].steps))
+    digits.remove(finest[0])
+    return finest[0]
 
 
 def _arranged(digits: Sequence[Digit], lanes: int) -> tuple[list[Digit], int]:
@@ -113,8 +135,9 @@ def _launcher(move: Move, device: int, alignment: int) -> Launch:
 
     counted = partial(in_units, source=dtypes[0].itemsize, target=dtypes[1].itemsize)
     digits = [one for one in digits if one.length > 1] or [Digit(1, (0,) * len(move.starts))]
+    weave = _woven(digits)
     # Fewer loads in flight leave memory idle, and more streams of stores slow it down.
-    lanes = 4 if dtypes[0].itemsize >= 4 else 8
+    lanes = (4 if dtypes[0].itemsize >= 4 else 8) // weave.length
     digits, shared = _arranged(digits, lanes)
     counts = [digit.length for digit in digits]
     counts[shared] = ceil_divide(counts[shared], lanes)
@@ -128,6 +151,7 @@ def _launcher(move: Move, device: int, alignment: int) -> Launch:
         limits[2:],
         digits[shared].length,
         *spacing,
+        counted(weave.steps),
     )
     baked = _Numbers(
         (UNKNOWN_DIVIDER,) * len(numbers.counts),
@@ -138,12 +162,13 @@ def _launcher(move: Move, device: int, alignment: int) -> Launch:
         None,
         None,
         None,
+        tuple(None if step else 0 for step in numbers.weave),
     )
     ends = [digit.length + lanes * (at == shared) for at, digit in enumerate(digits)]
-    sizes = [tuple(map(abs, own)) for own in numbers.steps]
-    largest = max(math.prod(ends), *sums_at(map(abs, starts), sizes, ends))
+    sizes = [tuple(map(abs, own)) for own in (*numbers.steps, numbers.weave)]
+    largest = max(math.prod(ends), *sums_at(map(abs, starts), sizes, [*ends, weave.length]))
     index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
-    kind = Kind(*dtypes, move.pads, bool(move.shifts), lanes, shared, baked, index)
+    kind = Kind(*dtypes, move.pads, bool(move.shifts), lanes, shared, weave.length, baked, index)
     return driver.launcher(
         driver.Source(move_kernel, kind, 2, index, leaves(baked).count(None)),
         device,

@@ -11,9 +11,10 @@ import math
 from dataclasses import replace
 
 from numbapool._formulas.extreme import Extreme
-from numbapool._grid import idle_axis
+from numbapool._grid import Grid, idle_axis
 from numbapool._tile import Tile
 from numbapool._variant import Task, fold_of
+from numbapool.cuda.driver import WARP
 from numbapool.cuda.memory import WIDEST_ACCESS
 
 #: The axis that tiles run along, among the five.
@@ -21,6 +22,16 @@ ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
 _MOST_CHANNELS = 8
+
+
+def upright(task: Task) -> Task:
+    """Make a lone pooled axis the height, along which tiles run, if warps can go across it."""
+    grid = task.grid
+    if not (grid.depth.idle and grid.height.idle and grid.inner >= WARP // 2):
+        return task
+    outer, one = grid.outer * grid.depth.cells * grid.height.cells, idle_axis(1)
+    footprint = None if task.footprint is None else task.footprint.swapaxes(1, 2)
+    return replace(task, grid=Grid(outer, one, grid.width, one, grid.inner), footprint=footprint)
 
 
 def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,8 +114,12 @@ class Numbapool(torch.autograd.Function):
         raise tangent_error("an input")
 
 
-# `apply` asks for this at every call, and working it out takes as long as a small kernel.
-Numbapool.forward.__signature__ = inspect.signature(Numbapool.forward)  # type: ignore[attr-defined]
+def _apply(request: _Request, *tensors: torch.Tensor) -> Any:
+    if torch._C._are_functorch_transforms_active():
+        return Numbapool.apply(request, *tensors)  # type: ignore[no-untyped-call]
+    # That would first look for defaults of the arguments, which takes as long as a small kernel.
+    live = map(torch._C._functorch.unwrap_if_dead, tensors)
+    return super(torch.autograd.Function, Numbapool).apply(request, *live)  # type: ignore[misc]
 
 
 def _compound(name: str, given: Arguments) -> Any:
@@ -154,5 +157,5 @@ def record(name: str, given: Arguments) -> Any:
         arrays["weights"] = arrays["weights"].to(lead.device)
     call = name, tuple(arrays), options
     request = remembered(_request, *call) if is_concrete(lead) else _request(*call)
-    result = Numbapool.apply(request, *arrays.values())  # type: ignore[no-untyped-call]
+    result = _apply(request, *arrays.values())
     return result[0] if request.hides_labels else result
