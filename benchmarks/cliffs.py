@@ -13,6 +13,7 @@ import numba
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.utils._pytree import tree_map
 
 import numbapool
 from benchmarks import report, timing
@@ -104,8 +105,11 @@ def _torch_forward(draw: Draw) -> Callable[[Any], Any]:
     name = draw.operation.replace("mean", "avg").replace(" ", "_")
     pool = getattr(functional, f"{name}_pool{len(draw.shape) - 2}d")
     options = {"return_indices": True} if draw.output == "indices" else {}
+    if "adaptive" in name and draw.order == "leading":  # Keeping a long axis would take minutes.
+        pool = partial(getattr(functional, f"{name}_pool1d"), output_size=draw.window, **options)
+        return lambda x: tree_map(lambda y: y.mT[None], pool(x[0].mT))
     if "adaptive" in name:
-        return partial(pool, output_size=per_axis(draw.window, draw.shape), **options)
+        return partial(pool, output_size=draw.window, **options)
     window, stride, dilation = (
         per_axis(one, [1] * 5) for one in (draw.window, draw.stride, draw.dilation)
     )
@@ -115,12 +119,18 @@ def _torch_forward(draw: Draw) -> Callable[[Any], Any]:
     return lambda x: pool(x, window, stride, per_axis(draw.padding, [0] * 5), **options)
 
 
+def _plain(tensor: Any) -> Any:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
 def _pytorch(draw: Draw, x: Any, grad: Any) -> Call:
     """Return the eager call. A type that PyTorch lacks goes through float32, as a user's would."""
     forward = native = _torch_forward(draw)
+    # In float64, its channels-last max can end with a misaligned address on a GPU.
     if x.is_cuda and (draw.operation, x.dtype, x.shape[1] % 2) == ("max", torch.float64, 1):
-        x = x.contiguous()  # Its channels-last kernel would end with a misaligned address.
-    corner = x[:1, :1][(..., *[slice((draw.window - 1) * draw.dilation + 1)] * (x.ndim - 2))]
+        x = _plain(x)
+    reach = slice((draw.window - 1) * draw.dilation + 1)
+    corner = _plain(x[:1, :1][(..., *[reach] * (x.ndim - 2))])
     try:
         native(corner)
     except (NotImplementedError, RuntimeError):
@@ -171,7 +181,9 @@ def _check(draw: Draw, result: Any, expected: Any) -> None:
     pairs = zip(result, expected, strict=True) if type(result) is tuple else [(result, expected)]
     for at, (got, wanted) in enumerate(pairs):
         got, wanted = torch.as_tensor(got), torch.as_tensor(wanted)
-        if at and draw.order == "leading":  # PyTorch counts both axes in its indices.
+        if (
+            at and draw.order == "leading" and draw.operation == "max"
+        ):  # PyTorch counts both axes in its indices.
             wanted = wanted // draw.shape[3]
         tolerance = _TOLERANCES.get(got.dtype, 1e-3 * got.is_floating_point())
         torch.testing.assert_close(
@@ -190,7 +202,7 @@ def measure(draw: Draw, gpu: bool) -> dict[str, Any]:
     expected, peer_time = timing.result_and_milliseconds(peer_call, gpu, _BUDGET)
     if not draw.morphs and (x.element_size() < 4 or grad is not None):
         # PyTorch adds halves up in halves, and some of its channels-last gradients are wrong.
-        plain = [one if one is None else one.double().contiguous() for one in (x, grad)]
+        plain = [one if one is None else _plain(one.double()) for one in (x, grad)]
         expected = _pytorch(draw, *plain)()
     result = call()
     _check(draw, result, expected)

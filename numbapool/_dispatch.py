@@ -243,10 +243,15 @@ class Call:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
         return not self._idle and takes_slabs(self._working_order, work)
 
-    def pairwise(self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand) -> None:
-        """Combine dense arrays element by element. The result may be either of them."""
+    def pairwise(
+        self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any
+    ) -> None:
+        """Combine dense arrays element by element. The result may be either of them.
+
+        The formula may have `more` fields than the arrays' types.
+        """
         if not self._idle:
-            formula = kind(a.element, b.element, result.element)
+            formula = kind(a.element, b.element, result.element, *more)
             launch = prepared("pairwise", result.device, formula, math.prod(result.shape))
             self.launch(launch, [a, b, result])
 

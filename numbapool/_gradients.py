@@ -16,9 +16,12 @@ from numbapool._formulas.base import NO_HOLES, BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme, Routed
 from numbapool._formulas.missing import Counts, SparseSpread
 from numbapool._formulas.norm import (
+    NormShares,
+    NormSlopes,
     PeakGradient,
     PeakWinner,
     SignGradient,
+    has_factors,
     norm,
     norm_gradient,
     norm_work,
@@ -291,12 +294,28 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             formula = norm_gradient(
                 element, source.element, saved.element, window.most_windows, power
             )
-        dx = call.target()
-        call.run(
-            Pass(formula, window, power, labelling=labelling),
-            BackwardArrays(call.dense(inputs["grad"]), saved, source, dx),
-        )
-        return call.gradient(dx)
+        arrays = BackwardArrays(call.dense(inputs["grad"]), saved, source, call.target())
+        if not _in_factors(call, power, arrays):
+            call.run(Pass(formula, window, power, labelling=labelling), arrays)
+        return call.gradient(arrays.dx)
+
+
+def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
+    """Compute the gradient of Lp pooling by way of that of a sum, if that is safe and pays."""
+    (grad, y, x, dx), window = arrays, call.window
+    if window.most_windows <= 2 * SPACED_FROM or not has_factors(
+        p, *(one.element for one in arrays if one)
+    ):
+        return False
+    summing = _summing(window, FLOAT64 if y else grad.element, FLOAT64, FLOAT64.stored)
+    if not (summing and _sums_in_slabs(call, summing)):
+        return False
+    shares, totals = call.per_window(FLOAT64) if y else grad, call.allocate(window.shape, FLOAT64)
+    if y:
+        call.pairwise(NormShares, grad, y, shares, p)
+    _sum(call, summing, shares, totals)
+    call.pairwise(NormSlopes, totals, x, dx, p)
+    return True
 
 
 def _norms(call: Call, x: Operand, grad: Element, p: float) -> Operand:

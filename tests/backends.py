@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -26,6 +26,7 @@ from numbapool.cpu import move_launch as cpu_moves
 from numbapool.cpu import scatter, slab_launch, threads
 from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
+from numbapool.cuda import scatter as cuda_scatter
 
 ROOT = Path(__file__).parent.parent
 
@@ -155,6 +156,24 @@ def _cut_finely():
 
 
 @contextmanager
+def _scattering(always):
+    """Force or forbid the gradients that suit large windows, or leave the choice with None."""
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(scatter, "CHUNK", scatter.LANES))
+        patches.enter_context(mock.patch.object(cuda_scatter, "ENOUGH_THREADS", 16))
+        limits = (
+            (scatter, "WINDOW_COST"),
+            (cuda_scatter, "WINDOW_COST"),
+            (_gradients, "SPACED_FROM"),
+        )
+        for module, name in () if always is None else limits:
+            patches.enter_context(
+                mock.patch.object(module, name, -math.inf if always else math.inf)
+            )
+        yield
+
+
+@contextmanager
 def kernels(
     specialised=False, wide=False, slabs=None, plan=None, one_by_one=False, bins=False, parts=False
 ):
@@ -172,13 +191,7 @@ def kernels(
         ),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
-        mock.patch.object(
-            scatter, "WINDOW_COST", scatter.WINDOW_COST if slabs is None else overlap * 1e9
-        ),
-        mock.patch.object(
-            _gradients, "SPACED_FROM", _gradients.SPACED_FROM if slabs is None else overlap
-        ),
-        mock.patch.object(scatter, "CHUNK", scatter.LANES),
+        _scattering(slabs),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),

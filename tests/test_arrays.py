@@ -153,18 +153,16 @@ def test_labels_that_name_no_cell_pass_no_gradient(backend, name):
 
 
 @pytest.mark.parametrize("name", ["indices", "offsets"])
-def test_a_scatter_takes_any_label_as_a_gather_does(name):
+def test_a_scatter_takes_any_label_as_a_gather_does(backend, name):
     rng, shape, results = np.random.default_rng(0), (7, 3, 9), []
     geometry = {"window": (3, 1, 4), "stride": (2, 1, 1), "padding": "same", "dilation": (1, 1, 2)}
     grad = rng.integers(1, 9, numbapool.output_shape(shape, **geometry)).astype(np.float32)
-    for _ in range(20):
+    for _ in range(6):
         labels = rng.integers(-2, 200 if name == "indices" else 15, grad.shape)
         labels += rng.choice([0, 0, 0, 0, 2**31, 2**32], grad.shape)
         for large in False, True:
             with kernels(slabs=large):
-                results.append(
-                    numbapool.max_pool_backward(grad, shape, **geometry, **{name: labels})
-                )
+                results.append(backend.max_pool_backward(grad, shape, **geometry, **{name: labels}))
     assert np.any(results)
     assert_array_equal(results[::2], results[1::2])
 

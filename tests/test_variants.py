@@ -9,10 +9,10 @@ from numbapool._formulas.extreme import Furthest, MaskedWinner, RankedExtreme, S
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
 from numbapool._formulas.pairwise import Cleared, Divided, Fallback
 from numbapool._formulas.weighted import Weighted, WeightedWinner
+from numbapool._routes import Router
 from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
 from numbapool.cpu import moves as cpu_moves
-from numbapool.cpu import scatter
 from numbapool.cuda import moves as cuda_moves
 from numbapool.cuda.formulas import PairedExtreme
 from tests import ptx, variants
@@ -76,8 +76,8 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
     assert {one.group for one in seen} >= (
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
     )
-    scatters = {one.by_indices for one in launched if isinstance(one, scatter.Kind)}
-    assert scatters == ({False, True} if on_cpu else set())
+    routers = [getattr(one, "router", one) for one in launched]
+    assert {one.by_indices for one in routers if isinstance(one, Router)} == {False, True}
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
         assert {getattr(one, flag) for one in seen} == {False, True}, flag

@@ -21,6 +21,7 @@ from numbapool._formulas.base import (
     choose,
 )
 from numbapool._formulas.extreme import Extreme, Routed, Winner
+from numbapool._formulas.pairwise import Pairwise
 from numbapool._formulas.total import float_work
 from numbapool._lanes import Lanes, quick_divide
 
@@ -32,6 +33,10 @@ class Norm(Reduction):
     work: np.dtype[Any]
     #: A small whole power, which takes only products, or None if the parameter is the power.
     power: int | None
+
+    @property
+    def lifts_dearly(self) -> bool:
+        return self.power is None
 
     def magnitude(self, stored: Lanes) -> Lanes:
         """Return absolute values."""
@@ -60,6 +65,22 @@ class Norm(Reduction):
 
 
 @dataclass(frozen=True)
+class WideNorm(Norm):
+    """Powers and roots that are as precise as a float32, and their sum in a float64."""
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        if self.power:
+            return (powers.product(self.magnitude(stored), self.power),)
+        power = powers.raised(abs(self.source.decode(stored)), parameter)
+        mantissa, exponent = (part.astype(self.work) for part in power)
+        return (mantissa * powers.two_to(exponent),)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        mantissa, exponent = (part.astype(np.float32) for part in powers.raised(state[0], 1))
+        return (self.result.encode(powers.root(mantissa, exponent, parameter)),)
+
+
+@dataclass(frozen=True)
 class ScaledNorm(Norm):
     """The largest magnitude so far, and the sum of the powers of the cells' ratios to it."""
 
@@ -83,17 +104,8 @@ class ScaledNorm(Norm):
 class RangedNorm(Norm):
     """The sum of powers as a mantissa and an exponent, which takes one power for each cell."""
 
-    #: The dtype of a cell's power. A long sum needs a wider one, but its terms do not.
-    lifted: np.dtype[Any]
-
-    @property
-    def lifts_dearly(self) -> bool:
-        return self.power is None
-
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
-        magnitude = abs(self.source.decode(stored).astype(self.lifted))
-        power = powers.raised(magnitude, self.power or parameter)
-        return tuple(part.astype(self.work) for part in power)
+        return powers.raised(self.magnitude(stored), self.power or parameter)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         a_leads, shrink = a[1] > b[1], powers.two_to(-abs(a[1] - b[1]))
@@ -126,6 +138,12 @@ class PeakWinner(Peak, Winner):
     """The largest magnitude and the label of its cell."""
 
 
+def _signed(total: Lanes, x: Lanes) -> Lanes:
+    # A zero gets 0 whatever the total is; a NaN gets NaN if a gradient reaches it.
+    unsigned = np.where((x == 0) | (total == 0), 0, x.astype(total.dtype))
+    return np.where(x > 0, total, np.where(x < 0, -total, unsigned))
+
+
 @dataclass(frozen=True)
 class SignGradient(Gradient):
     """Each cell gets its windows' gradients with its own sign: p is 1."""
@@ -137,10 +155,7 @@ class SignGradient(Gradient):
         return super().elements._replace(x=self.source)
 
     def finish(self, total: Lanes, x: Lanes) -> Lanes:
-        x = self.source.decode(x)
-        # A zero gets 0 whatever the total is; a NaN gets NaN if a gradient reaches it.
-        unsigned = np.where((x == 0) | (total == 0), 0, x.astype(self.work))
-        return self.grad.encode(np.where(x > 0, total, np.where(x < 0, -total, unsigned)))
+        return self.grad.encode(_signed(total, self.source.decode(x)))
 
 
 @dataclass(frozen=True)
@@ -219,6 +234,43 @@ class WholeGradient(NormGradient):
         )
 
 
+@dataclass(frozen=True)
+class _Factor(Pairwise):
+    """Without the care for range, a gradient is ``sum(grad / y ** (p - 1)) * |x| ** (p - 1)``."""
+
+    p: float
+
+    def slope(self, stored: Lanes) -> Lanes:
+        """Return ``|b| ** (p - 1)``."""
+        magnitude = abs(self.b.decode(stored).astype(np.float64))
+        if power := whole_power(self.p - 1):
+            return powers.product(magnitude, power)
+        return powers.joined(*powers.raised(magnitude, np.float64(self.p - 1)))
+
+
+@dataclass(frozen=True)
+class NormShares(_Factor):
+    """The terms of that sum, from gradients `a` and norms `b`."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        norm, share = self.b.decode(b), self.a.decode(a).astype(np.float64) / self.slope(b)
+        return np.where(norm == 0, 0, np.where(norm == np.inf, np.nan, share))
+
+
+@dataclass(frozen=True)
+class NormSlopes(_Factor):
+    """The gradient, from those sums `a` and the cells `b`."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        total = a if self.p == 1 else np.where(a == 0, 0, a * self.slope(b))
+        return self.result.encode(_signed(total, self.b.decode(b)))
+
+
+def has_factors(p: float, *elements: Element) -> bool:
+    """Tell whether a float64 has the range for the factors of a gradient with these types."""
+    return p == 1 or (is_moderate(p) and p <= 6 and norm_work(1, 1, *elements) is FLOAT32)
+
+
 def whole_power(p: float) -> int | None:
     """Return p if it is a whole number that gets kernels of its own."""
     return int(p) if p in (1, 2, 3, 4) else None
@@ -246,7 +298,8 @@ def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
     work = norm_work(terms, p, source, result).stored
     power = whole_power(p)
     if p not in (1, 2) and is_moderate(p):
-        return RangedNorm(source, result, work, power, norm_work(1, p, source, result).stored)
+        single = norm_work(1, p, source, result) is FLOAT32
+        return (WideNorm if single else RangedNorm)(source, result, FLOAT64.stored, power)
     if p <= 1 or (p == 2 and source is FLOAT16):
         return Norm(source, result, work, power)
     if p == 2 and source is not FLOAT64:

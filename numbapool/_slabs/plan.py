@@ -162,7 +162,7 @@ def _draft(task: SlabTask, view: _View) -> _Draft:
         if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
             return _Draft(math.inf, view, [], Work(0, 0, 0, 0, False), (), ())
         batches = _batches(task, machine, itertools.product(*groups))
-        work = Work.of((batch.steps, len(batch.pieces)) for batch in batches)
+        work = Work.of(((batch.steps, len(batch.pieces)) for batch in batches), axes[2].stride)
         cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, groups), work)
     if view.relayed:
         cost += machine.launch_cost + machine.relay_cost * math.prod(

@@ -29,9 +29,11 @@ class Work(NamedTuple):
     tables: int
     #: Whether windows keep a state from one step to another.
     accumulates: bool
+    #: The distance in the array between the neighbours in a row of a slab.
+    stride: int = 1
 
     @classmethod
-    def of(cls, programs: Iterable[tuple[Sequence[Step], int]]) -> Work:
+    def of(cls, programs: Iterable[tuple[Sequence[Step], int]], stride: int) -> Work:
         """Count the work of the pieces' programs, each of which runs some number of times."""
         steps, terms, tables = [0, 0, 0], [0, 0, 0], 1
         for program, times in programs:
@@ -39,7 +41,7 @@ class Work(NamedTuple):
                 steps[step.kind] += times
                 terms[step.kind] += times * (int(step.taps.sum()) + STEP_COST)
                 tables = max(tables, step.target + 1)
-        return cls(steps[LOAD], terms[BUILD], terms[GATHER], tables, steps[GATHER] > 1)
+        return cls(steps[LOAD], terms[BUILD], terms[GATHER], tables, steps[GATHER] > 1, stride)
 
 
 class Machine(ABC):

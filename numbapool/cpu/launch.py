@@ -11,27 +11,22 @@ from numbapool.cpu import driver
 from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
-from numbapool.cpu.scatter import prepare_scatter, scatter_cost
+from numbapool.cpu.scatter import prepare_scatter, scattered
 from numbapool.cpu.threads import band_count
-from numbapool.cpu.tiling import ALONG, choose_tile, gather_cost
-
-
-def _scatters(task: Task) -> bool:
-    cost = scatter_cost(task)
-    return cost < math.inf and cost < gather_cost(task)
+from numbapool.cpu.tiling import ALONG, choose_tile
 
 
 def long_from(task: Task) -> float:
     """Return the taps along a row from which a walk is short of registers, and bins are faster."""
-    if _scatters(task):
+    if scattered(task):
         return math.inf
     return 65 if task.backward and task.grid.inner == 1 else 48
 
 
 def prepare(task: Task, device: object = None) -> Launch:
     """Return a function that runs a task on the arrays at some addresses."""
-    if _scatters(task):
-        return prepare_scatter(task)
+    if routes := scattered(task):
+        return prepare_scatter(task, routes)
     task = for_cpu(task)
     variant = variant_of(task, choose_tile(task), ALONG)
     build = backward_kernel if task.backward else forward_kernel

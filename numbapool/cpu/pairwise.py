@@ -15,7 +15,7 @@ from numbapool.cpu.threads import band_count
 
 
 def _lanes(formula: Pairwise) -> int:
-    return REGISTER_BYTES // formula.result.exact.itemsize
+    return REGISTER_BYTES // max(element.exact.itemsize for element in formula.elements)
 
 
 def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:

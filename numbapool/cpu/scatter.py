@@ -9,45 +9,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._divider import DIVIDES_BELOW, UNKNOWN_DIVIDER, Divider
-from numbapool._formulas.extreme import Routed
-from numbapool._grid import Axis, ceil_divide, idle_axis
+from numbapool._divider import DIVIDES_BELOW
+from numbapool._grid import ceil_divide
 from numbapool._lanes import Lanes
 from numbapool._operand import Launch, address_of
-from numbapool._trees import bind, leaves, refill, unbaked
+from numbapool._routes import POSITION, Router, Routes, Side, routes_of
+from numbapool._trees import bind, leaves, unbaked
 from numbapool._variant import Task
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
 from numbapool.cpu.memory import advance, aligned, load, peek, poke, store
 from numbapool.cpu.threads import band_count
+from numbapool.cpu.tiling import gather_cost
 
 #: The cells that are stored at a time, and the windows whose winners are found at a time.
 CHUNK, _BATCH = 2048, 256
-LANES, _PLACE = REGISTER_BYTES // 4, np.dtype(np.uint32)
+LANES = REGISTER_BYTES // 4
 #: Cycles for each window, and for each cell.
 WINDOW_COST, _CELL_COST = 5, 0.2
-
-
-class _Side(NamedTuple):
-    """The first pooled axis, or one that comes after it in memory."""
-
-    cells: Lanes
-    windows: Divider
-    taps: Lanes
-    stride: Lanes
-    before: Lanes
-    dilation: Divider
-    #: What a step along it adds to a label.
-    weight: Divider
-
-    @property
-    def extent(self) -> Lanes:
-        """The cells from a window's first one to its last."""
-        return (self.taps - 1) * self.dilation.divisor + 1
 
 
 class _Job(NamedTuple):
@@ -57,7 +40,7 @@ class _Job(NamedTuple):
     ring: Any
     places: Any
     planes: Lanes
-    sides: tuple[_Side, ...]
+    sides: tuple[Side, ...]
     capacity: Lanes
     #: The cell at which the band ends.
     stop: Lanes
@@ -70,43 +53,14 @@ class _Job(NamedTuple):
         return cells, math.prod((side.windows.divisor for side in later), start=one)
 
 
-class Kind(NamedTuple):
-    """What tells one scatter kernel from another."""
-
-    formula: Routed
-    by_indices: bool
-    #: The pooled sides, from the one that weighs most in a label.
-    digits: tuple[int, ...]
-    #: None stands for a number that is passed at run time.
-    baked: tuple[_Side, ...]
-
-
-def _winners(kind: Kind, sides: Sequence[_Side], windows: Sequence[Lanes], labels: Lanes) -> Any:
-    """Return the cells that labels name along each side, and whether they are in their windows."""
-    cells, wide = list(windows), labels.astype(f"u{max(labels.dtype.itemsize, 4)}")
-    named, rest = wide < DIVIDES_BELOW, wide.astype(_PLACE) % DIVIDES_BELOW
-    for at in kind.digits:
-        side, (digit, rest) = sides[at], sides[at].weight.split(rest)
-        # Unsigned numbers wrap, so whatever lies before a range is beyond its end.
-        start = windows[at] * side.stride - side.before
-        cells[at] = digit if kind.by_indices else start + digit * side.dilation.divisor
-        if kind.by_indices:
-            named = named & (digit - start < side.extent)
-            named = named & (side.dilation.split((digit - start) % DIVIDES_BELOW)[1] == 0)
-        else:
-            named = named & (digit < side.taps)
-        named = named & (cells[at] < side.cells)
-    return cells, named & (rest == 0)
-
-
 def _rings(bands: Lanes, depth: Lanes, cells: Lanes) -> Lanes:
     """Return the room for the rings of some bands, with a gap that keeps threads apart."""
     return np.minimum(bands * depth, cells) + bands * 4 * LANES
 
 
-def scatter_kernel(kind: Kind) -> Callable[..., None]:
+def scatter_kernel(router: Router) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of chunks."""
-    formula, blank = kind.formula, (None, kind.baked, None, None)
+    formula, blank = router.formula, (None, router.baked, None, None)
     inline, one_by_one = inliner_for(LANES), inliner_for(1)
 
     @inline
@@ -119,7 +73,7 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
         capacity = np.minimum(depth, (last - first) * chunk)
         ring = advance(rings, formula.work, _rings(band, depth, first * chunk))
         stop = np.minimum(last * chunk, planes * math.prod(side.cells for side in sides))
-        places = advance(places, _PLACE, band * _BATCH)
+        places = advance(places, POSITION, band * _BATCH)
         job = _Job(grad, labels, dx, ring, places, planes, sides, capacity, stop)
         return job, chunk, windows_from(job, first * chunk, sides[0].extent)
 
@@ -149,26 +103,23 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
         """
         count = job.planes * job.sides[0].windows.divisor * job.pitches[1]
         labels = load(job.labels, formula.labels.stored, count, batch + lane, LANES)
-        sides = refill(job.sides, (number.astype(_PLACE) for number in leaves(job.sides)))
-        rest = (batch + lane - origin[0]).astype(_PLACE) + np.arange(LANES, dtype=_PLACE)
+        rest = (batch + lane - origin[0]).astype(POSITION) + np.arange(LANES, dtype=POSITION)
         windows: list[Lanes] = []
-        for side in sides[::-1]:
-            rest, at = side.windows.split(
-                rest + origin[1].astype(_PLACE) if side is sides[0] else rest
-            )
-            windows.insert(0, at)
-        cells, named = _winners(kind, sides, windows, labels)
-        for side, cell in zip(sides, cells, strict=True):
-            rest = rest * side.cells + cell
-        ahead, capacity = rest + origin[2].astype(_PLACE), job.capacity.astype(_PLACE)
-        named = named & (ahead < np.minimum(job.stop - start, job.capacity).astype(_PLACE))
-        place = ahead + head.astype(_PLACE)
+        for at, side in reversed(list(enumerate(job.sides))):
+            rest, window = side.windows.split(rest if at else rest + origin[1].astype(POSITION))
+            windows.insert(0, window)
+        cells, _, named = router.winners(job.sides, windows, labels)
+        for side, cell in zip(job.sides, cells, strict=True):
+            rest = rest * side.cells.astype(POSITION) + cell
+        ahead, capacity = rest + origin[2].astype(POSITION), job.capacity.astype(POSITION)
+        named = named & (ahead < np.minimum(job.stop - start, job.capacity).astype(POSITION))
+        place = ahead + head.astype(POSITION)
         # Without a branch to mispredict, any other gradient is added to a cell beyond the ring.
         poke(job.places, lane, np.where(named, np.minimum(place, place - capacity), capacity))
 
     @one_by_one
     def add_window(job: _Job, batch: Lanes, at: Lanes) -> None:
-        place = peek(job.places, _PLACE, at).astype(np.int64)
+        place = peek(job.places, POSITION, at).astype(np.int64)
         grad = formula.grad.decode(peek(job.grad, formula.grad.stored, batch + at))
         poke(job.ring, place, peek(job.ring, formula.work, place) + grad.astype(formula.work))
 
@@ -196,76 +147,36 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
     return scatter
 
 
-def _axes(task: Task) -> tuple[int, list[Axis]]:
-    """Return the number of planes, and the axes from the first pooled one on."""
-    planes, axes = task.grid.outer, [*task.grid.axes, idle_axis(task.grid.inner)]
-    while axes and axes[0].idle:
-        planes *= axes.pop(0).cells
-    return planes, [axis for axis in axes if not axis.idle or axis.cells > 1]
-
-
-def _depth(axes: Sequence[Axis]) -> int:
+def _depth(sides: Sequence[Side]) -> int:
     """Return the cells in a ring that is ahead of any chunk by a window."""
-    slices = min((axes[0].taps - 1) * axes[0].dilation + 1, axes[0].cells)
-    return (ceil_divide(slices * math.prod(axis.cells for axis in axes[1:]), CHUNK) + 1) * CHUNK
+    cells = min(sides[0].extent, sides[0].cells) * math.prod(side.cells for side in sides[1:])
+    return int(ceil_divide(cells, CHUNK) + 1) * CHUNK
 
 
-def scatter_cost(task: Task) -> float:
-    """Estimate the cycles for a task, which are infinite if this kernel cannot do it."""
-    axes = _axes(task)[1]
-    if type(task.formula) is not Routed or not task.worth_specialising or not axes:
-        return math.inf
-    slice_windows = math.prod(axis.windows for axis in axes[1:])
-    largest = max(
-        2 * _depth(axes),
-        # The windows of one round, of which most may lie in the padding.
-        (CHUNK + 2) * (axes[0].windows + axes[0].cells) // axes[0].cells * 2 * slice_windows,
-        *(axis.taps * axis.tap_weight + axis.cells * axis.cell_weight for axis in axes),
-        *(axis.windows * axis.stride + axis.taps * axis.dilation + axis.before for axis in axes),
-    )
-    if largest >= DIVIDES_BELOW:
-        return math.inf
-    windows, cells = math.prod(task.grid.window_shape), math.prod(task.grid.cell_shape)
-    return WINDOW_COST * windows + _CELL_COST * cells
+def scattered(task: Task) -> Routes | None:
+    """Restate a task for this kernel, if that can do it and beats a walk."""
+    routes = routes_of(task)
+    if routes is None:
+        return None
+    planes_in_reach = CHUNK * routes.planes // routes.cells + 2
+    largest = max(2 * _depth(routes.sides), planes_in_reach * routes.windows // routes.planes)
+    cost = WINDOW_COST * routes.windows + _CELL_COST * routes.cells
+    return routes if largest < DIVIDES_BELOW and cost < gather_cost(task) else None
 
 
-def _side(axis: Axis) -> tuple[_Side, _Side]:
-    """Return a side, and what of it is baked in: the divisions by 1."""
-    weight = axis.tap_weight + axis.cell_weight or 1
-    windows, dilation, weight = map(Divider.of, (axis.windows, axis.dilation, weight))
-    plain = [one if one.divisor == 1 else UNKNOWN_DIVIDER for one in (dilation, weight)]
-    return (
-        _Side(axis.cells, windows, axis.taps, axis.stride, axis.before, dilation, weight),
-        _Side(None, UNKNOWN_DIVIDER, None, None, None, *plain),
-    )
-
-
-def prepare_scatter(task: Task) -> Launch:
+def prepare_scatter(task: Task, routes: Routes) -> Launch:
     """Return a function that runs a task on the arrays at some addresses."""
-    formula, (planes, axes), chunk = cast(Routed, task.formula), _axes(task), CHUNK
-    (sides, baked), depth = zip(*map(_side, axes), strict=True), _depth(axes)
-    pooled = [at for at, axis in enumerate(axes) if not axis.idle]
-    # Of two equal weights, the one on an axis with a single digit comes first in a label.
-    digits = sorted(
-        pooled,
-        key=lambda at: (
-            -sides[at].weight.divisor,
-            -(axes[at].taps if axes[at].tap_weight else axes[at].cells),
-        ),
-    )
-    kind = Kind(formula, any(axis.cell_weight for axis in axes), tuple(digits), baked)
-    chunks, windows = (
-        ceil_divide(math.prod(task.result_shape), chunk),
-        math.prod(task.grid.window_shape),
-    )
-    extents = [*task.extents, (_rings(1, depth, chunks * chunk), formula.work), (_BATCH, _PLACE)]
-    numbers = [planes, *unbaked(baked, sides), chunk, depth]
-    run = driver.launcher(scatter_kernel, kind, chunks, 0.0, numbers, extents)
+    (router, planes, sides), chunk, depth = routes, CHUNK, _depth(routes.sides)
+    chunks, work = ceil_divide(routes.cells, chunk), router.formula.work
+    extents = [*task.extents, (_rings(1, depth, chunks * chunk), work), (_BATCH, POSITION)]
+    numbers = [planes, *unbaked(router.baked, sides), chunk, depth]
+    run = driver.launcher(scatter_kernel, router, chunks, 0.0, numbers, extents)
+    terms = 16 * routes.windows + routes.cells
 
     def launch(addresses: Sequence[int], stream: object) -> None:
-        bands = band_count(chunks, 16 * windows + chunks * chunk)
-        rings = np.zeros(_rings(bands, depth, chunks * chunk) + LANES, formula.work)
-        places = np.empty(bands * _BATCH, _PLACE)
+        bands = band_count(chunks, terms)
+        rings = np.zeros(_rings(bands, depth, chunks * chunk) + LANES, work)
+        places = np.empty(bands * _BATCH, POSITION)
         run([*addresses, aligned(rings), address_of(places)], bands)
 
     return launch

@@ -80,6 +80,8 @@ class CpuMachine(Machine):
             depth * height * (row_cost + width * (column_cost + 3 * channels * registers))
             for depth, height, width, channels in (slab, tile)
         )
+        if work.stride > 1:  # Then each pixel is copied by itself.
+            load = load + 4 * math.prod(slab[:3])
         row = np.minimum(self._whole_strips(tile[2] * tile[3]), slab[2] * slab[3])
         terms = work.table_terms * math.prod(slab) + work.window_terms * tile[0] * tile[1] * row
         nearby = self.scratch(tile, slab, work) * sum(self.sizes) <= _FIRST_LEVEL_BYTES

@@ -22,6 +22,7 @@ ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
 _MOST_CHANNELS = 8
+HALOS = 3
 
 
 def upright(task: Task) -> Task:
@@ -86,6 +87,12 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
         return single
     # A gradient that reads the input holds it in registers too.
     wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
+    # The longer a window, the more of a strip is only halo.
+    wanted = (
+        max(wanted, HALOS * (height.taps - height.stride) * channels)
+        if fold and not task.backward
+        else wanted
+    )
     wanted, chosen = _MOST_LANES if sideways else wanted, single
     for length in range(step, rows + step, step):
         tile = replace(single, length=length, fold=fold)
