@@ -241,7 +241,7 @@ class Call:
 
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
-        return not self._idle and takes_slabs(self._working_order, work)
+        return not self._idle and takes_slabs(self._lead.device, self._working_order, work)
 
     def pairwise(
         self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any

@@ -78,11 +78,13 @@ def _task(order: Order, work: Pass) -> Task:
 
 
 @lru_cache(maxsize=1024)
-def takes_slabs(order: Order, work: Pass) -> bool:
+def takes_slabs(device: int | None, order: Order, work: Pass) -> bool:
     """Tell whether a pass runs in slabs, and not as a walk over each window."""
     if work.stencil._replace(footprint=None) != BOX:
         return True
-    return not work.window.adaptive and suits_slabs(_task(order, work))
+    return not work.window.adaptive and suits_slabs(
+        _task(order, work), backend(device is None).LONG_ROW
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -90,7 +92,7 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
     """Return the way to run a pass on dense arrays in a `working_order`."""
     formula, window, parameter, count_padding, labelling, stencil = work
     kernels = backend(device is None)
-    if takes_slabs(order, work):
+    if takes_slabs(device, order, work):
         slabs = slab_task(
             cast(Reduction, formula), window, order, parameter, count_padding, labelling, stencil
         )

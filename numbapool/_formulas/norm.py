@@ -298,8 +298,12 @@ def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
     work = norm_work(terms, p, source, result).stored
     power = whole_power(p)
     if p not in (1, 2) and is_moderate(p):
-        single = norm_work(1, p, source, result) is FLOAT32
-        return (WideNorm if single else RangedNorm)(source, result, FLOAT64.stored, power)
+        wide = norm_work(1, p, source, result) is FLOAT32 and (power or work == np.float64)
+        return (
+            WideNorm(source, result, FLOAT64.stored, power)
+            if wide
+            else RangedNorm(source, result, work, power)
+        )
     if p <= 1 or (p == 2 and source is FLOAT16):
         return Norm(source, result, work, power)
     if p == 2 and source is not FLOAT64:

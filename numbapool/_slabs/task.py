@@ -23,7 +23,7 @@ from numbapool._window import Window
 #: Slabs pay where a cell lies in more windows than this along one axis.
 OVERLAP_FROM = 8
 #: Each footprint of up to this many taps gets a walk of its own.
-_WALKED_TAPS = 49
+_WALKED_TAPS = 27
 _PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
 
 
@@ -61,8 +61,11 @@ def _highest_label(grid: Grid) -> int:
     return int(sum((axis.taps - 1) * step for axis, step in grid.along(label_steps(grid))))
 
 
-def suits_slabs(task: Task) -> bool:
-    """Tell whether slabs beat a walk, which can do plain boxes and a few small footprints."""
+def suits_slabs(task: Task, long_row: float) -> bool:
+    """Tell whether slabs beat a walk, which can do plain boxes and a few small footprints.
+
+    The backend's walk slows down where a window's rows have more bytes than `long_row`.
+    """
     axes, formula = task.grid.axes, task.formula
     if task.footprint is not None:
         small = task.footprint.size <= _WALKED_TAPS
@@ -87,7 +90,10 @@ def suits_slabs(task: Task) -> bool:
     ):
         return False
     slow = not all(map(fold_of, axes)) or cast(Reduction, formula).lifts_dearly
-    return max(overlaps) > OVERLAP_FROM or (slow and math.prod(overlaps) >= OVERLAP_FROM / 2)
+    long = task.grid.inner == 1 and axes[2].taps * formula.elements[0].size > long_row
+    return max(overlaps) * (2 if long else 1) > OVERLAP_FROM or (
+        slow and math.prod(overlaps) >= OVERLAP_FROM / 2
+    )
 
 
 def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reduction:

@@ -2,7 +2,7 @@
 
 from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import prepare_copy
-from numbapool.cpu.launch import long_from, prepare
+from numbapool.cpu.launch import LONG_ROW, long_from, prepare
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.slab_launch import prepare_slabs
@@ -10,6 +10,7 @@ from numbapool.cpu.tally import prepare_tally
 from numbapool.cpu.unpool import prepare_unpool
 
 __all__ = [
+    "LONG_ROW",
     "long_from",
     "prepare",
     "prepare_bins",

@@ -15,6 +15,9 @@ from numbapool.cpu.scatter import prepare_scatter, scattered
 from numbapool.cpu.threads import band_count
 from numbapool.cpu.tiling import ALONG, choose_tile
 
+#: A walk takes rows of any length that it can unroll.
+LONG_ROW = math.inf
+
 
 def long_from(task: Task) -> float:
     """Return the taps along a row from which a walk is short of registers, and bins are faster."""

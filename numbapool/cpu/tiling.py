@@ -48,8 +48,9 @@ def choose_tile(task: Task) -> Tile:
     sizes, per_register = _lane_sizes(task.formula), lanes_in_register(task.formula)
     if isinstance(task.formula, SparseMean):  # Spilling its counts costs less than shorter tiles.
         sizes.pop()
+    share = _STRIP_SHARE / (1 if task.footprint is None else 2)  # That keeps several strips.
     most_lanes = per_register * max(
-        2, int(_STRIP_SHARE * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
+        2, int(share * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
     )
 
     def cost(tile: Tile) -> tuple[float, int]:

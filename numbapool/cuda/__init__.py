@@ -7,11 +7,12 @@ from numbapool.cuda.moves import prepare_copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.slab_launch import prepare_slabs
 from numbapool.cuda.tally import prepare_tally
-from numbapool.cuda.tiling import long_from
+from numbapool.cuda.tiling import LONG_ROW, long_from
 from numbapool.cuda.transfer import download, is_recording, prepare_upload
 from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
+    "LONG_ROW",
     "download",
     "is_recording",
     "long_from",

@@ -29,7 +29,7 @@ _SPREAD_LANES = 16
 #: The distance between a thread's planes. With it, warps stay aligned in all of them.
 _APART = WARP
 #: Windows are cut up until a launch has this many threads, or one has this few cells.
-FULL_THREADS, PART_CELLS = 2**20, 64
+FULL_THREADS, PART_CELLS = 2**18, 64
 
 
 def _line(task: BinTask, lanes: int) -> Line:
@@ -73,12 +73,13 @@ def _reducing(
     # A team that spans a warp reads whole lines. A larger one only makes up for having few.
     most = (grain if teams * WARP >= FULL_THREADS else THREADS) // channels
     members = max(1, min(row, most, ceil_divide(math.prod(box), _UNROLLED)))
-    down = members == row or (row <= most and rows >= _UNROLLED // 2)
+    members = members if math.prod(box) > 2 * _UNROLLED else 1
+    down = members == row or (row <= most and rows > _UNROLLED // 2)
     members, turns = (row, rows) if down else (members, ceil_divide(row, members))
     state = [part.dtype for part in cast(Reduction, task.task.formula).empty(1)]
     fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, sum(one.itemsize for one in state))
     planes = planes_for(task, max(fit, 1)) if teams * math.prod(box) >= FULL_THREADS else 1
-    most_unrolled = _UNROLLED if task.task.worth_specialising else 1
+    most_unrolled = _UNROLLED * (2 if planes == 1 else 1) if task.task.worth_specialising else 1
     layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), down)
     share = Share(planes, _APART, (1, 1, channels), (layout.unrolled + 2) * THREADS, layout)
     stage = Stage.of(task, part, lifts, finishes, share)

@@ -28,7 +28,7 @@ from numbapool.cuda.instructions import inliner_for
 from numbapool.cuda.memory import gather, scatter
 
 #: What a window and a cell cost here, in the tests of a cell against a window that a walk makes.
-WINDOW_COST, _CELL_COST = 50, 2
+WINDOW_COST, _CELL_COST = 80, 2
 #: A thread takes up to a word's bits of windows, so that most of a warp have a leader at once.
 _MOST_TURNS, ENOUGH_THREADS = 32, 2**18
 #: The labels whose loads a leader has in flight.

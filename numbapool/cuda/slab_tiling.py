@@ -25,7 +25,6 @@ JOINED_TAPS = 8
 #: The most bytes of state in a group, for which a thread has registers.
 _GROUP_BYTES = 20
 _SECTOR_BYTES = 32
-STRIDE_POWER = 1
 
 
 class GpuMachine(Machine):
@@ -103,17 +102,16 @@ class GpuMachine(Machine):
             round_cells = THREADS * self.grain
             return cells + 0.3 * (-cells % round_cells)
 
-        def moved(lengths: Sequence[Any], stride: int = 1) -> Any:
+        def moved(lengths: Sequence[Any]) -> Any:
             """Rate a load or a store for each cell. Short stretches waste memory and its banks."""
             stretch = np.where(tile[3] < shape[3], lengths[3], lengths[2] * lengths[3])
             whole = (tile[2] == shape[2]) & (tile[3] == shape[3])
             traffic = 2.5 * self.sizes[0] * np.where(whole, 1, 1 + 4 * self.short_row / stretch)
-            traffic = traffic * np.clip(self.short_row / lengths[3], 1, stride**STRIDE_POWER)
             return 7 + 3 * self.group.size // self.group.neighbours + 60 / self.grain + traffic
 
         per_element = 2.5 if self._task.weights.span else 3 * len(self.sizes)
         per_term = 1.5 + self.group.size * per_element
-        loads = work.loads * busy(self._in_columns(slab, False)) * moved(slab, work.stride)
+        loads = work.loads * busy(self._in_columns(slab, False)) * moved(slab)
         tables = busy(math.prod(slab)) * per_term * work.table_terms
         windows = busy(self._in_columns(tile, True)) * (moved(tile) + per_term * work.window_terms)
         return 200 * THREADS + loads + tables + windows

@@ -114,8 +114,10 @@ def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
         layers, columns = across(grid.depth, layer), across(width, column)
         rows = tile.run(grid.height, spot.row)
         once = variant.index.type(1)
+        # Whole warps may be in a layer that lies between a gradient's windows.
+        skips = tile.backward and (variant.baked.depth.common or 1) > 1
         turns = (
-            once if fixed_layers else layers.steps,
+            (np.minimum(layers.steps, once) if skips else once) if fixed_layers else layers.steps,
             rows.steps,
             once if fixed_columns else columns.steps,
         )

@@ -22,7 +22,12 @@ ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
 _MOST_CHANNELS = 8
-HALOS = 3
+#: A strip should be this many times as long as the part of it that the next one loads again.
+_HALOS = 3
+#: A walk leaves a GPU idle with fewer windows, which matters if they have this many cells.
+_FEW_WINDOWS, _MANY_CELLS = 2**18, 64
+#: The bytes in a row of a window above which slabs beat a walk sooner.
+LONG_ROW = 100
 
 
 def upright(task: Task) -> Task:
@@ -70,6 +75,8 @@ def long_from(task: Task) -> int:
     """
     if task.backward:
         return 36
+    if math.prod(task.result_shape) < _FEW_WINDOWS and task.most_cells >= _MANY_CELLS:
+        return 4
     return 9 if task.formula.elements[0].size >= 4 and task.grid.height.taps > 1 else 16
 
 
@@ -87,12 +94,8 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
         return single
     # A gradient that reads the input holds it in registers too.
     wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
-    # The longer a window, the more of a strip is only halo.
-    wanted = (
-        max(wanted, HALOS * (height.taps - height.stride) * channels)
-        if fold and not task.backward
-        else wanted
-    )
+    if fold and not task.backward:
+        wanted = max(wanted, _HALOS * (height.taps - height.stride))
     wanted, chosen = _MOST_LANES if sideways else wanted, single
     for length in range(step, rows + step, step):
         tile = replace(single, length=length, fold=fold)
