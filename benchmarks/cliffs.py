@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import statistics
 from collections.abc import Callable, Sequence
@@ -21,8 +22,10 @@ from benchmarks.contest import Call
 from benchmarks.draws import Draw, draws
 
 LEGEND = "Times in ms. floors: numbapool / floor. speed-up: peer / numbapool."
-#: The seconds for which each contender is timed.
-_BUDGET = 0.04
+#: The seconds for which each contender is timed in a round.
+_BUDGET = 0.02
+#: On a shared CPU, contenders take turns, so that a slow spell does not hit only one.
+_CPU_ROUNDS = 3
 _TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -148,7 +151,10 @@ def _pytorch(draw: Draw, x: Any, grad: Any) -> Call:
 def _filter(draw: Draw, x: Any) -> tuple[str, Call]:
     """Return the dilation of OpenCV where it has one, and else that of SciPy or CuPy."""
     element = _element(draw)
-    if not x.is_cuda and x.ndim == 4 and draw.order != "Fortran":
+    suits_opencv = draw.order in ("first", "leading") or (
+        draw.order == "last" and x.shape[1] <= 128
+    )
+    if suits_opencv and x.ndim == 4 and not x.is_cuda:
         import cv2
 
         last, kernel = draw.order == "last", element.astype(np.uint8).reshape(draw.window, -1)
@@ -209,7 +215,12 @@ def measure(draw: Draw, gpu: bool) -> dict[str, Any]:
     written = result if type(result) is tuple else [result]
     traffic = [tuple(sum(array.nbytes for array in arrays) for arrays in (inputs, written))]
     del result, written, expected
-    time, floor = timing.milliseconds(call, gpu, _BUDGET), timing.floor(traffic, gpu, _BUDGET / 2)
+    time = floor = math.inf
+    for again in range(1 if gpu else _CPU_ROUNDS):
+        time = min(time, timing.milliseconds(call, gpu, _BUDGET))
+        floor = min(floor, timing.floor(traffic, gpu, _BUDGET / 2))
+        if again and peer_time < 10 * time:
+            peer_time = min(peer_time, timing.milliseconds(peer_call, gpu, _BUDGET))
     return {
         "call": draw.name,
         "pooling": not draw.morphs,
@@ -223,6 +234,8 @@ def measure(draw: Draw, gpu: bool) -> dict[str, Any]:
 
 def _compile(draw: Draw, gpu: bool) -> None:
     ours(draw, gpu).call()
+    if gpu:
+        torch.cuda.empty_cache()
 
 
 def compile_all(calls: Sequence[Draw], gpu: bool) -> None:

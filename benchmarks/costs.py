@@ -111,7 +111,7 @@ def _starting(gpu: bool) -> Iterator[Cost]:
         imports = [_seconds("import numba", "import numbapool", used) for _ in range(3)]
         yield "s to import, after Numba", statistics.median(imports), 0.1
         yield "s for the first call ever", _seconds(setup, first, fresh), 3
-        later = [_seconds(setup, first, used) for _ in range(1 if gpu else 3)]
+        later = [_seconds(setup, first, used) for _ in range(3)]
         yield "s for the first call in a later process", statistics.median(later), 0.5
         yield (
             "s for every odd box from 3 to 51, from an empty cache",

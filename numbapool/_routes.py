@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -138,7 +138,5 @@ def routes_of(task: Task) -> Routes | None:
     pooled = (at for at, axis in enumerate(axes) if not axis.idle)
     digits = sorted(pooled, key=lambda at: (-sides[at].weight.divisor, -counts[at]))
     by_indices = any(axis.cell_weight for axis in axes)
-    router = Router(
-        cast(Routed, task.formula), by_indices, tuple(digits), tuple(map(_baked, sides))
-    )
+    router = Router(task.formula, by_indices, tuple(digits), tuple(map(_baked, sides)))
     return Routes(router, planes, sides)

@@ -21,7 +21,7 @@ from numbapool._tile import Fold, Tile
 from numbapool._trees import leaves
 
 #: Below this many terms, a call is too short to be worth a compile of its own.
-SPECIALISE_FROM = 2**14
+SPECIALISE_FROM = 2**11
 #: The most taps along an axis that are baked in.
 LONGEST_FOLD = 64
 #: Index arithmetic is done in 32 bits if all of it stays below this.

@@ -3,6 +3,7 @@
 import doctest
 import json
 import runpy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -95,3 +96,22 @@ def test_the_benchmark(torch, tmp_path):
     for result, row, peer in zip(results, rows, peers, strict=True):
         assert (result["row"], list(result["peers_ms"])) == (row, [peer])
         assert f"| {result['floors']:.2f} " in printed
+    pytest.importorskip("matplotlib")
+    run_module("benchmarks.charts", tmp_path / "chart.svg", tmp_path / "out.json")
+    assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in rows + peers)
+
+
+def test_the_search_for_cliffs(torch):
+    from benchmarks import cliffs, draws
+
+    small, large = (draws.draws(300, 0, cells, cells * 2**10) for cells in (2**16, 2**26))
+    assert [one._replace(shape=()) for one in small] == [one._replace(shape=()) for one in large]
+    chosen = [
+        next(one for one in small if (one.operation, one.output, one.window) == kind)
+        for kind in [("max", "saved", 3), ("disk", "result", 3)]
+    ]
+    results = [cliffs.measure(one, gpu=False) for one in chosen]
+    assert all(cliffs.summary(results).count(one.name) == 2 for one in chosen)
+    wrong = mock.patch("numbapool.max_pool_backward", lambda grad, x, *_, **__: x)
+    with wrong, pytest.raises(AssertionError, match="max 3"):
+        cliffs.measure(chosen[0], gpu=False)

@@ -7,6 +7,7 @@ from numbapool._bins.frame import BinVariant
 from numbapool._formulas.base import Gradient, Reduction
 from numbapool._formulas.extreme import Furthest, MaskedWinner, RankedExtreme, SlidingWinner
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
+from numbapool._formulas.norm import NormShares, NormSlopes
 from numbapool._formulas.pairwise import Cleared, Divided, Fallback
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._routes import Router
@@ -49,7 +50,9 @@ def launch(backend, tmp_path):
 
 
 def test_every_kind_of_walk_is_right(backend, launch):
-    seen = [one for one in launch(variants.CASES) if isinstance(one, Variant)]
+    seen = [
+        one for one in launch(variants.CASES + variants.FOOTPRINT_CASES) if isinstance(one, Variant)
+    ]
     on_cpu = backend is BACKENDS["cpu"]
     other_backend = "numbapool.cuda" if on_cpu else "numbapool.cpu"
     formulas = _descendants(Reduction) | _descendants(Gradient)
@@ -65,6 +68,7 @@ def test_every_kind_of_walk_is_right(backend, launch):
         assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
         assert {one.tile.channels > 1 for one in chosen} == {False, True}
         assert {one.tile.whole for one in chosen} == {False, on_cpu}
+    assert {one.tile.fold is None for one in seen if one.tile.footprint} == {False, on_cpu}
     assert {one.tile.channels for one in seen if one.tile.sideways} == (set() if on_cpu else {4, 8})
 
 
@@ -76,6 +80,7 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
     assert {one.group for one in seen} >= (
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
     )
+    assert {NormShares, NormSlopes} <= set(map(type, launched))
     routers = [getattr(one, "router", one) for one in launched]
     assert {one.by_indices for one in routers if isinstance(one, Router)} == {False, True}
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
@@ -114,6 +119,7 @@ def test_every_kind_of_move_is_right(backend, launch):
     assert Furthest in {type(one.formula) for one in launched if isinstance(one, Variant)}
     seen = [one for one in launched if isinstance(one, (cpu_moves if on_cpu else cuda_moves).Kind)]
     assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
+    assert {one.strands > 1 for one in seen} == {False, True}
     if on_cpu:
         kinds = {(one.pads, one.strands > 1) for one in seen}
         assert kinds == {(pads, woven) for pads in (False, True) for woven in (False, True)}

@@ -47,9 +47,9 @@ OPERATIONS = [
     (bool, partial(checks.check_total, mean=False)),
     *[(F32, partial(checks.check_norm, p=p)) for p in (1, 2, 3)],
     (F64, partial(checks.check_norm, p=0.5)),
-    (F32, partial(checks.check_norm, p=20)),
     (F16, partial(checks.check_norm, p=2)),
     (np.int8, partial(checks.check_norm, p=math.inf)),
+    (F32, partial(checks.check_norm, p=20)),
 ]
 
 
@@ -95,6 +95,8 @@ CASES = [
         for at, operation in enumerate(OPERATIONS)
     ),
     _case(SHAPES[2], OPERATIONS[1], specialised=True),
+    # A GPU turns a lone pooled axis upright.
+    _case(((2, 9, 17), Geometry((1,), (3,), (2,), "same", (1,))), OPERATIONS[3], specialised=True),
     # Small elements, in rows that a GPU loads eight or four at a time.
     _case(_image(16, 1, 3, 1), OPERATIONS[1], specialised=True),
     _case(_image(4, 3, 2, 1), OPERATIONS[2], specialised=True),
@@ -104,15 +106,24 @@ CASES = [
 
 
 def _morphology(
-    shape, dtype, check, *options, weights=None, mode="ignore", skew=0, missing=None, **kind
+    shape,
+    dtype,
+    check,
+    *options,
+    weights=None,
+    mode="ignore",
+    skew=0,
+    missing=None,
+    size=(10, 3),
+    **kind,
 ):
     """A hollow element on axes 1 and 2. `skew` moves the array off its alignment."""
 
     def run(backend):
-        rng, footprint = np.random.default_rng(0), np.arange(30).reshape(10, 3) % 7 > 0
+        rng, footprint = np.random.default_rng(0), np.arange(math.prod(size)).reshape(size) % 7 > 0
         x = strategies.values(rng, math.prod(shape) + skew, dtype, "plain")[skew:].reshape(shape)
-        taps = weights and strategies.values(rng, (10, 3, shape[3]), weights, "plain")
-        element = Element((1, 2), (10, 3), (1, 1), footprint, taps, mode, 1)
+        taps = weights and strategies.values(rng, (*size, shape[3]), weights, "plain")
+        element = Element((1, 2), size, (1, 1), footprint, taps, mode, 1)
         grad = [strategies.values(rng, shape, F32, "plain")] * (
             check is checks.check_morphology_gradients
         )
@@ -131,6 +142,7 @@ SLAB_CASES = [
         for at in (0, 3, 5, 8)
     ),
     _case(_image(6, 2, 5, 2), OPERATIONS[12], slabs=True, wide=True),
+    _case(_image(5, 2, 4, 3, dilation=2), OPERATIONS[4], slabs=True, wide=True),
     _morphology((4, 11, 5, 1), F16, _FLAT, True, mode="reflect", plan=3),
     _morphology(_GROUPS, np.uint8, _FLAT, False, skew=1, plan=1),
     _morphology(_GROUPS, F16, _FLAT, True, weights=F64, mode="wrap", wide=True),
@@ -140,6 +152,12 @@ SLAB_CASES = [
     ),
     _morphology(_GROUPS, F32, _GRADIENTS, True, True, weights=F32),
     _morphology(_PLANES, np.int64, _GRADIENTS, False, False, weights=np.uint64, wide=True),
+]
+
+
+FOOTPRINT_CASES = [
+    _morphology(shape, dtype, _FLAT, True, size=(3, 3), specialised=True)
+    for shape, dtype in [((2, 5, 16, 1), np.uint8), (_PLANES, F32), ((1, 3, 3, 32), F16)]
 ]
 
 

@@ -60,7 +60,8 @@ def _rings(bands: Lanes, depth: Lanes, cells: Lanes) -> Lanes:
 
 def scatter_kernel(router: Router) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of chunks."""
-    formula, blank = router.formula, (None, router.baked, None, None)
+    formula = router.formula
+    blank: Any = None, router.baked, None, None
     inline, one_by_one = inliner_for(LANES), inliner_for(1)
 
     @inline

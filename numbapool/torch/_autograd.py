@@ -119,7 +119,7 @@ def _apply(request: _Request, *tensors: torch.Tensor) -> Any:
         return Numbapool.apply(request, *tensors)  # type: ignore[no-untyped-call]
     # That would first look for defaults of the arguments, which takes as long as a small kernel.
     live = map(torch._C._functorch.unwrap_if_dead, tensors)
-    return super(torch.autograd.Function, Numbapool).apply(request, *live)  # type: ignore[misc]
+    return super(torch.autograd.Function, Numbapool).apply(request, *live)  # type: ignore[no-untyped-call]
 
 
 def _compound(name: str, given: Arguments) -> Any:
