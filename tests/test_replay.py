@@ -166,7 +166,7 @@ def test_arrays_that_differ_in_more_than_their_addresses():
         nb.max_pool(x, 2, out=out)
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's forward mode uses it.
 def test_tensors_that_only_look_alike(torch, device):
     x, out = torch.tensor([1.0, 5, 2, 4], device=device), torch.empty(2, device=device)
     assert nb.max_pool(x, 2).tolist() == [5, 4]

@@ -23,7 +23,10 @@ def long_from(task: Task) -> float:
     """Return the taps along a row from which a walk is short of registers, and bins are faster."""
     if scattered(task):
         return math.inf
-    return 65 if task.backward and task.grid.inner == 1 else 48
+    if task.grid.inner > 1:
+        return 48
+    # Several rows share the shuffles along a strip, but a lone one does not.
+    return 65 if task.backward else 48 if task.grid.height.taps > 1 else 20
 
 
 def prepare(task: Task, device: object = None) -> Launch:
