@@ -29,7 +29,7 @@ _SPREAD_LANES = 16
 #: The distance between a thread's planes. With it, warps stay aligned in all of them.
 _APART = WARP
 #: Windows are cut up until a launch has this many threads, or one has this few cells.
-FULL_THREADS, PART_CELLS = 2**18, 64
+FULL_THREADS, PART_CELLS = 2**19, 64
 
 
 def _line(task: BinTask, lanes: int) -> Line:
@@ -79,7 +79,9 @@ def _reducing(
     state = [part.dtype for part in cast(Reduction, task.task.formula).empty(1)]
     fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, sum(one.itemsize for one in state))
     planes = planes_for(task, max(fit, 1)) if teams * math.prod(box) >= FULL_THREADS else 1
-    most_unrolled = _UNROLLED * (2 if planes == 1 else 1) if task.task.worth_specialising else 1
+    # More loads take more registers, with which the blocks of whole rows no longer all fit at once.
+    deep = planes == 1 and (task.inner > 1 or not finishes)
+    most_unrolled = _UNROLLED * (2 if deep else 1) if task.task.worth_specialising else 1
     layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), down)
     share = Share(planes, _APART, (1, 1, channels), (layout.unrolled + 2) * THREADS, layout)
     stage = Stage.of(task, part, lifts, finishes, share)
@@ -112,7 +114,7 @@ def prepare_bins(task: BinTask, device: int) -> list[tuple[Stage, Launch]]:
     whole = tuple(side.longest for side in task.sides)
     team = max(1, min(whole[2], THREADS // task.inner))
     wanted = min(FULL_THREADS // (_results(task) * team), math.prod(whole) // (team * PART_CELLS))
-    part = cut_up(task, wanted, min(THREADS, PART_CELLS)) if wanted > 2 else whole
+    part = cut_up(task, wanted, min(THREADS, PART_CELLS)) if wanted > 3 else whole
     if part == whole:
         return [_reducing(task, part, True, True, device)]
     return [_reducing(task, part, lifts, not lifts, device) for lifts in (True, False)]

@@ -31,14 +31,15 @@ from numbapool.cuda.memory import gather, scatter
 WINDOW_COST, _CELL_COST = 80, 2
 #: A thread takes up to a word's bits of windows, so that most of a warp have a leader at once.
 _MOST_TURNS, ENOUGH_THREADS = 32, 2**18
-#: The labels whose loads a leader has in flight.
-_LANES = 4
+#: The most labels whose loads a leader has in flight.
+_MOST_LANES = 16
 
 
 class Kind(NamedTuple):
     """What tells one such kernel from another."""
 
     router: Router
+    lanes: int
     index: np.dtype[Any]  # type: ignore[assignment]
 
 
@@ -65,7 +66,7 @@ class _Chain(NamedTuple):
 
 def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel that computes the gradient of every cell that wins a window."""
-    (router, index), inline = kind, inliner_for(capability)
+    (router, lanes, index), inline = kind, inliner_for(capability)
     formula, in_memory = router.formula, sorted(router.digits)
 
     def label_at(job: _Job, places: Lanes, wanted: Lanes) -> Lanes:
@@ -131,13 +132,13 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
     @inline
     def add_windows(job: _Job, first: Any, chains: Any, turn: Any, total: Lanes) -> Lanes:
         (place, label), steps = first, [one.astype(index) for one in turn]
-        steps[2] = steps[2] + np.arange(_LANES, dtype=index)
+        steps[2] = steps[2] + np.arange(lanes, dtype=index)
         for chain, step in zip(chains, steps, strict=True):
             place, label = place + step * chain.place_step, label - step * chain.label_step
         exists = steps[2] < chains[2].count
         won = exists & (label_at(job, place, exists) == label)
         shares = formula.grad.decode(gather(job.grad, formula.grad.stored, place, won))
-        return sum((shares[lane].astype(formula.work) for lane in range(_LANES)), start=total)
+        return sum((shares[lane].astype(formula.work) for lane in range(lanes)), start=total)
 
     @inline
     def store_winner(job: _Job, cell: Lanes, total: Lanes) -> None:
@@ -157,7 +158,7 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
                 cell, first, chains, total = start_winner(job, thread, lowest)
                 for layer in range(chains[0].count):
                     for row in range(chains[1].count):
-                        for column in range(0, chains[2].count, _LANES):
+                        for column in range(0, chains[2].count, lanes):
                             total = add_windows(job, first, chains, (layer, row, column), total)
                 store_winner(job, cell, total)
             thread += cuda.gridsize(1)
@@ -178,6 +179,8 @@ def prepare_scatter(task: Task, routes: Routes, device: int) -> Launch:
     """Return a function that runs a task on the arrays at some addresses, on a stream."""
     router, windows = routes.router, routes.windows
     turns = min(ceil_divide(windows, ENOUGH_THREADS), _MOST_TURNS)
+    last = routes.sides[max(router.digits)]
+    lanes = min(ceil_divide(last.taps, 4 * last.tap_step) * 4, _MOST_LANES)
     # An idle lane may be a few steps beyond the last window, or the first tap.
     further = max(
         max(
@@ -186,10 +189,10 @@ def prepare_scatter(task: Task, routes: Routes, device: int) -> Launch:
         )
         for side in routes.sides
     )
-    largest = max(routes.cells, windows + WARP * turns) + _LANES * further
+    largest = max(routes.cells, windows + WARP * turns) + lanes * further
     index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
     numbers = [windows, turns, *unbaked(router.baked, routes.sides)]
-    source = driver.Source(scatter_kernel, Kind(router, index), 4, index, len(numbers))
+    source = driver.Source(scatter_kernel, Kind(router, lanes, index), 4, index, len(numbers))
     threads = ceil_divide(windows, WARP * turns) * WARP
     run = driver.launcher(source, device, threads, 0.0, numbers, task.extents)
     size = routes.cells * router.formula.grad.size
