@@ -15,16 +15,14 @@ from numbapool._elements import BOOL, ELEMENTS, FLOAT64, UNSIGNED, Element
 from numbapool._formulas.base import NO_HOLES, BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme, Routed
 from numbapool._formulas.missing import Counts, SparseSpread
-from numbapool._formulas.norm import (
+from numbapool._formulas.norm import PeakWinner, norm, norm_work
+from numbapool._formulas.norm_gradient import (
     NormShares,
     NormSlopes,
     PeakGradient,
-    PeakWinner,
     SignGradient,
     has_factors,
-    norm,
     norm_gradient,
-    norm_work,
 )
 from numbapool._formulas.pairwise import Cleared, Divided
 from numbapool._formulas.total import Total, float_work, spread
@@ -182,6 +180,7 @@ def _sums_in_slabs(call: Call, summing: Pass) -> bool:
 
 
 def _sum(call: Call, summing: Pass, shares: Operand, dx: Operand) -> None:
+    """Run `_summing`, after putting zeros between the shares if there is a stride."""
     spacing, element = call.window.spacing, shares.element
     if spacing.shape != shares.shape:
         spaced = call.allocate(spacing.shape, element)
@@ -303,9 +302,8 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
 def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
     """Compute the gradient of Lp pooling by way of that of a sum, if that is safe and pays."""
     (grad, y, x, dx), window = arrays, call.window
-    if window.most_windows <= 2 * SPACED_FROM or not has_factors(
-        p, *(one.element for one in arrays if one)
-    ):
+    safe = has_factors(p, *(array.element for array in arrays if array))
+    if not safe or window.most_windows <= 2 * SPACED_FROM:  # The factors take two more passes.
         return False
     summing = _summing(window, FLOAT64 if y else grad.element, FLOAT64, FLOAT64.stored)
     if not (summing and _sums_in_slabs(call, summing)):

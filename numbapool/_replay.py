@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._arrays import plain_library, read_array
+from numbapool._arrays import read_array
 from numbapool._checks import is_instance
+from numbapool._libraries import plain_library
 from numbapool._operand import Launch, Library, Operand
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.

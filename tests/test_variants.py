@@ -7,7 +7,7 @@ from numbapool._bins.frame import BinVariant
 from numbapool._formulas.base import Gradient, Reduction
 from numbapool._formulas.extreme import Furthest, MaskedWinner, RankedExtreme, SlidingWinner
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
-from numbapool._formulas.norm import NormShares, NormSlopes
+from numbapool._formulas.norm_gradient import NormShares, NormSlopes
 from numbapool._formulas.pairwise import Cleared, Divided, Fallback
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._routes import Router

@@ -1,0 +1,284 @@
+"""What differs between the libraries of arrays. One is looked at only if it is imported."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from numbapool._checks import is_instance
+from numbapool._elements import BFLOAT16, Element, element_of
+from numbapool._layout import Order, Shape, dense_strides
+from numbapool._masks import mask_error
+from numbapool._operand import SIMULATOR, Library, Operand, address_of, byte_span
+
+#: On a GPU, an element must be aligned to its size, which is at most this.
+_ALIGNMENT = 8
+
+
+def _numpy_dtype(element: Element) -> Any:
+    if element is not BFLOAT16:
+        return element.name
+    try:
+        return importlib.import_module("ml_dtypes").bfloat16
+    except ImportError:
+        raise TypeError(
+            "a bfloat16 result needs the ml_dtypes package, or a PyTorch tensor as input"
+        ) from None
+
+
+def _element(dtype: np.dtype[Any], name: str) -> Element:
+    if not dtype.isnative:
+        raise TypeError(f"{name} must have native byte order, not the dtype {dtype}")
+    return element_of(dtype, f"the dtype of {name}")
+
+
+def _in_order(empty: Any, shape: Shape, element: Element, order: Order) -> Callable[[], Any]:
+    allocate = partial(empty, tuple(shape[axis] for axis in order), np.dtype(_numpy_dtype(element)))
+    if order == tuple(range(len(order))):
+        return allocate
+    axes = [order.index(axis) for axis in range(len(order))]
+    return lambda: allocate().transpose(axes)
+
+
+class _NumPy(Library):
+    device: int | None = None
+
+    def read(self, array: Any, name: str) -> Operand:
+        element, address = _element(array.dtype, name), self.address(array)
+        return Operand(
+            array, self, self.device, address, tuple(array.shape), array.strides, element
+        )
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        seen = array.shape, array.strides, array.dtype, as_out and array.flags.writeable
+        return seen, self.address(array)
+
+    address = staticmethod(address_of)
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        return _in_order(np.empty, shape, element, order)
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+
+class _Simulated(_NumPy):
+    """The simulator's device arrays, each of which wraps an ndarray."""
+
+    device = SIMULATOR
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        seen, address = super().glance(array, as_out)
+        return (*seen, address % _ALIGNMENT), address
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        wrap, allocate = type(like.array), super().allocator(like, shape, element, order)
+        return lambda: wrap(allocate())
+
+    def stream(self, array: Any, device: int) -> int | None:
+        return 0
+
+
+def tangent_error(name: str) -> TypeError:
+    """Return the error for a tensor in forward-mode differentiation."""
+    return TypeError(
+        f"{name} carries a forward-mode gradient, as in jvp, jacfwd or hessian, which is not "
+        "supported; use reverse mode, as in backward, grad or jacrev"
+    )
+
+
+class _PyTorch(Library):
+    def read(self, array: Any, name: str) -> Operand:
+        torch = sys.modules["torch"]
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise tangent_error(name)
+        if array.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                f"{name} requires a gradient, which only a tensor as the result could carry; "
+                f"pass {name}.detach(), or tensors for all arrays"
+            )
+        if not (array.is_cuda or array.is_cpu):
+            raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
+        element = element_of(array.dtype, f"the dtype of {name}")
+        array = array.resolve_neg()
+        if not self._has_plain_memory(array):
+            raise TypeError(
+                f"{name} must be a dense tensor with its own memory, "
+                "not a sparse, nested, masked or freed one"
+            )
+        device = array.get_device() if array.is_cuda else None
+        strides = tuple([stride * element.size for stride in array.stride()])
+        return Operand(array, self, device, array.data_ptr(), tuple(array.shape), strides, element)
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        torch = sys.modules["torch"]
+        if (
+            torch.autograd.forward_ad._current_level >= 0
+            or (array.requires_grad and torch.is_grad_enabled())
+            or array.is_neg()
+            or not self._has_plain_memory(array)
+        ):
+            return None, 0
+        address = array.data_ptr()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.device,
+            address % _ALIGNMENT,
+        ), address
+
+    @staticmethod
+    def _has_plain_memory(array: Any) -> bool:
+        torch = sys.modules["torch"]
+        wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if wrapped or array.layout is not torch.strided or array.is_nested:
+            return False
+        try:
+            storage = array.untyped_storage()
+            address = storage.data_ptr()
+        except RuntimeError:
+            return False
+        end = array.storage_offset() + byte_span(array.shape, array.stride(), 1)[1]
+        return bool(address and end * array.element_size() <= storage.nbytes()) or not array.numel()
+
+    def address(self, array: Any) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        torch = sys.modules["torch"]
+        strides, dtype = dense_strides(shape, order, 1), getattr(torch, element.name)
+        return partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.array.device)
+
+    def stream(self, array: Any, device: int) -> int | None:
+        # The public `current_stream` takes as long as a launch.
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+    def written(self, array: Any) -> None:
+        # Autograd must notice if it saved this tensor for a backward pass.
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+class _CuPy(Library):
+    def read(self, array: Any, name: str) -> Operand:
+        element = _element(array.dtype, name)
+        return Operand(
+            array, self, array.device.id, array.data.ptr, array.shape, array.strides, element
+        )
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        address, device = array.data.ptr, array.data.device_id
+        return (
+            array.shape,
+            array.strides,
+            array.dtype,
+            self,
+            device,
+            address % _ALIGNMENT,
+        ), address
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        cuda, device = sys.modules["cupy"].cuda, like.device
+        allocate = _in_order(sys.modules["cupy"].ndarray, shape, element, order)
+
+        def on_device() -> Any:
+            with cuda.Device(device):
+                return allocate()
+
+        return on_device
+
+    def stream(self, array: Any, device: int) -> int | None:
+        return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+
+class _CudaInterface(Library):
+    """Numba's device arrays and any other producer of `__cuda_array_interface__`."""
+
+    def read(self, array: Any, name: str) -> Operand:
+        from numbapool.cuda import driver
+
+        interface = array.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise mask_error(name, "which is supported only in host memory")
+        dtype = np.dtype(interface["typestr"])
+        if dtype.kind == "V":  # The interface has no code for bfloat16.
+            dtype = getattr(array, "dtype", dtype)
+        element, shape = _element(dtype, name), tuple(interface["shape"])
+        strides = interface.get("strides") or dense_strides(
+            shape, tuple(range(len(shape))), element.size
+        )
+        address = interface["data"][0] or 0
+        return Operand(
+            array, self, driver.device_of(address), address, shape, tuple(strides), element
+        )
+
+    def address(self, array: Any) -> int:
+        return array.__cuda_array_interface__["data"][0] or 0
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        from numbapool.cuda import driver
+
+        strides = dense_strides(shape, order, element.size)
+        return partial(driver.device_array, like, shape, _numpy_dtype(element), strides)
+
+    def stream(self, array: Any, device: int) -> int | None:
+        stream: int | None = array.__cuda_array_interface__.get("stream")
+        # Numba names no stream for the default one; another producer that names none may use any.
+        return 0 if stream is None and hasattr(array, "__cuda_ndarray__") else stream
+
+    def is_writable(self, array: Any) -> bool:
+        return not array.__cuda_array_interface__["data"][1]
+
+
+NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
+_CUDA_INTERFACE = _CudaInterface()
+
+
+def library_of(value: Any) -> Library | None:
+    if isinstance(value, np.ndarray):
+        return NUMPY
+    if is_instance(value, "torch", "Tensor"):
+        return _PYTORCH
+    if is_instance(value, "cupy", "ndarray"):
+        return _CUPY
+    if hasattr(value, "__cuda_array_interface__"):
+        return _CUDA_INTERFACE
+    return _SIMULATED if hasattr(value, "__cuda_ndarray__") else None
+
+
+@lru_cache(maxsize=64)
+def plain_library(kind: type) -> Library | None:
+    """Return the library of a type, unless that is a subclass which could mean something else."""
+    known = {
+        ("numpy", "ndarray"): NUMPY,
+        ("torch", "Tensor"): _PYTORCH,
+        ("torch.nn", "Parameter"): _PYTORCH,
+        ("cupy", "ndarray"): _CUPY,
+        ("numba.cuda.simulator.cudadrv.devicearray", "FakeCUDAArray"): _SIMULATED,
+    }
+    classes = {
+        getattr(sys.modules.get(module), name, None): one for (module, name), one in known.items()
+    }
+    return classes.get(kind)
