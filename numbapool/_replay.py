@@ -23,6 +23,9 @@ from numbapool._operand import Launch, Library, Operand
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
 _IN_MEMORY = frozenset({"x", "y", "grad", "weights", "indices", "offsets", "out"})
 _MOST_SCRIPTS = 1024
+#: The size of the largest array that is compared by its contents.
+_MOST_BYTES = 2**16
+_SMALL = (tuple, list, np.generic, np.dtype, type)
 
 
 class _Step(NamedTuple):
@@ -150,9 +153,9 @@ def _likeness(
             addresses.append(address)
         elif kind is bool or kind is float:
             likeness.append((kind, repr(value)))  # For `==`, True is 1.0 and 0.0 is -0.0.
-        elif kind is np.ndarray and not value.dtype.hasobject:
+        elif kind is np.ndarray and value.nbytes <= _MOST_BYTES and not value.dtype.hasobject:
             likeness.append((value.dtype, value.shape, value.tobytes()))
-        elif isinstance(value, tuple) or (name not in _IN_MEMORY and _is_small(value)):
+        elif _is_shape(value) if name in _IN_MEMORY else _is_small(value):
             try:
                 likeness.append(pickle.dumps(value))
             except Exception:
@@ -162,11 +165,13 @@ def _likeness(
     return likeness
 
 
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and 0 < len(value) <= 64 and type(value[0]) is int
+
+
 def _is_small(value: Any) -> bool:
-    """Tell whether a value is a list, a NumPy scalar or a dtype, and so no array."""
-    return isinstance(value, list | np.generic | np.dtype | type) or is_instance(
-        value, "torch", "dtype"
-    )
+    """Tell whether a value is a sequence, a NumPy scalar or a dtype."""
+    return isinstance(value, _SMALL) or is_instance(value, "torch", "dtype")
 
 
 def replaying(function: Callable[..., Any]) -> Callable[..., Any]:

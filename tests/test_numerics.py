@@ -150,3 +150,11 @@ def test_a_root_undoes_a_power_over_the_whole_range(backend, dtype, p):
     x = np.exp2(np.linspace(info.minexp - info.nmant, info.maxexp - 1e-3, 700)).astype(dtype)
     rtol = 2 * float(info.eps) / min(p, 1)
     assert_allclose(backend.lp_pool(x, 1, p=p), x, rtol, float(info.smallest_subnormal))
+
+
+@pytest.mark.parametrize("p", [1.5, 2, 3, 4])
+def test_a_large_gradient_through_a_tiny_norm_and_the_reverse(backend, p):
+    x, grad = np.float32([1e-45, 0, 1.9, 0, 3e38, 0]), np.float32([1e35, 1e-44, 1e-37])
+    dx = backend.lp_pool_backward(grad, x, 2, p=p)
+    assert_allclose(dx[::2], grad, rtol=1e-6)
+    assert not dx[1::2].any()

@@ -155,6 +155,13 @@ def test_an_equal_argument_of_another_type_is_still_refused(good, bad):
         nb.max_pool(x, **bad)
 
 
+def test_large_arguments_are_not_copied_into_a_key():
+    with pytest.raises(ValueError, match="1000000 axes"):
+        nb.max_pool(np.ones((2, 2)), np.broadcast_to(2, (10**6, 10**6)))
+    with mock.patch.object(_replay, "Recording", side_effect=AssertionError("recorded")):
+        assert nb.max_pool((np.ones(2), np.zeros(2)), 2) == 1
+
+
 def test_arrays_that_differ_in_more_than_their_addresses():
     x, out = np.float32([1, 5, 2, 4]), np.empty(2, np.float32)
     for array in x, x.astype(">f4"), x[::-1].copy()[::-1], x.astype(np.int32), x.astype(">f4"):

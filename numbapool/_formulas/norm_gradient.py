@@ -88,7 +88,7 @@ class RangedGradient(NormGradient):
 class WholeGradient(NormGradient):
     """The same for a small whole p, with one division per window and none per cell.
 
-    ``grad / y`` could overflow, so x and y are first scaled by a power of two near ``1 / y``.
+    ``1 / y`` could overflow, so x and y are first scaled by a power of two near it.
     """
 
     power: int
@@ -102,19 +102,17 @@ class WholeGradient(NormGradient):
         lowest, highest = np.array([np.finfo(self.work).smallest_normal, np.inf], self.work).view(
             bits
         )
-        # This negates the exponent. An infinite norm gets 0, and so a weight of NaN.
+        # This negates the exponent. An infinite norm gets 0, and so an inverse of NaN.
         scale = (highest - np.maximum(norm.view(bits) & highest, lowest)).view(self.work)
-        weight = quick_divide(grad, powers.product(norm * scale, self.power - 1))
-        return np.where(norm == 0, 0, weight), np.where(norm == 0, 0, scale)
+        inverse = quick_divide(1, norm * scale)
+        return tuple(np.where(norm == 0, 0, part) for part in (grad, scale, inverse))
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
-        weight, scale = state
+        grad, scale, inverse = state
         magnitude = abs(self.source.decode(x).astype(self.work))
         # A cell that is not finite must get nothing from an absent window's zeros.
-        return (
-            powers.product(np.where(magnitude < np.inf, magnitude, 0) * scale, self.power - 1)
-            * weight
-        )
+        ratio = np.where(magnitude < np.inf, magnitude, 0) * scale * inverse
+        return grad * powers.product(ratio, self.power - 1)
 
 
 @dataclass(frozen=True)

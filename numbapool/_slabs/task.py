@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool import _variant
 from numbapool._formulas.base import Reduction
 from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner
 from numbapool._formulas.missing import Counting
@@ -22,8 +23,9 @@ from numbapool._window import Window
 
 #: Slabs pay where a cell lies in more windows than this along one axis.
 OVERLAP_FROM = 8
-#: Each footprint of up to this many taps gets a walk of its own.
-_WALKED_TAPS = 27
+#: Each footprint of up to this many taps gets a walk of its own. As they come in many shapes,
+#: that takes this many times the work for which a box does.
+_WALKED_TAPS, _WALKED_FROM = 27, 512
 _PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
 
 
@@ -70,7 +72,7 @@ def suits_slabs(task: Task, long_row: float) -> bool:
     if task.footprint is not None:
         small = task.footprint.size <= _WALKED_TAPS
         plain = type(formula) is Extreme and all(one.stride == 1 and fold_of(one) for one in axes)
-        return not (small and plain and task.worth_specialising)
+        return not (small and plain and task.terms >= _WALKED_FROM * _variant.SPECIALISE_FROM)
     if task.backward or not task.worth_specialising:
         return False
     if isinstance(formula, Winner) and (
