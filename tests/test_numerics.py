@@ -143,11 +143,12 @@ def test_an_l2_window_is_not_changed_by_extreme_neighbours(dtype):
     assert_array_equal(numbapool.lp_pool(x * np.repeat(scales, 2), 2, p=2), plain * scales)
 
 
-@pytest.mark.parametrize("p", [1 / 16, 0.7, 1.3, 3, 3.99, 16])
+@pytest.mark.parametrize("p", [1 / 16, 0.5, 1.3, 3, 3.99, 16])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_root_undoes_a_power_over_the_whole_range(backend, dtype, p):
     info = np.finfo(dtype)
     x = np.exp2(np.linspace(info.minexp - info.nmant, info.maxexp - 1e-3, 700)).astype(dtype)
+    x[-1] = info.max
     rtol = 2 * float(info.eps) / min(p, 1)
     assert_allclose(backend.lp_pool(x, 1, p=p), x, rtol, float(info.smallest_subnormal))
 

@@ -117,4 +117,10 @@ def root(mantissa: Lanes, exponent: Lanes, degree: Lanes) -> Lanes:
     high, first = _leading(1 / degree, bits), _leading(degree, 53 - bits)
     # A rounded reciprocal would be off by as many roundings as the exponent is large.
     low = (1 - high * first - high * (degree - first)) / degree
-    return joined(*_unless_special(mantissa, _exponential(fraction, exponent + more, high, low)))
+    mantissa, exponent = _unless_special(
+        mantissa, _exponential(fraction, exponent + more, high, low)
+    )
+    # The largest floats must not become infinite through rounding errors alone.
+    info = np.finfo(mantissa.dtype)
+    barely = (exponent == info.maxexp) & (mantissa >= 1) & (mantissa < 1 + 32 * info.eps)
+    return joined(np.where(barely, 1 - info.epsneg, mantissa), exponent)
