@@ -119,6 +119,8 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="time the CUDA backend")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
+    if options.cliffs is not None and options.cliffs < 1:
+        parser.error(f"--cliffs needs at least one call, not {options.cliffs}")
     if options.gpu and options.pyramid:
         parser.error("--pyramid runs on the CPU only")
     if options.gpu and not torch.cuda.is_available():

@@ -47,6 +47,8 @@ def milliseconds(call: Callable[[], Any], gpu: bool, budget: float = 0.5) -> flo
     if not gpu:
         time.sleep(min(budget, 0.1))  # The last contender's threads may still be spinning.
     first = sample(call, 1)
+    if first > budget:  # It may have compiled.
+        first = sample(call, 1)
     if first > 1:
         return 1000 * first
     repeats = min(_GPU_REPEATS, math.ceil(_GPU_SECONDS / first))

@@ -148,7 +148,7 @@ class Call:
         return self._working_order[self._working_order.index(axis) + 1 :]
 
     def _allocate(self, shape: Shape, element: Element, order: Order) -> Operand:
-        library, device = self._lead[1:3]
+        library, device = self._lead.library, self._lead.device
         allocator = library.allocator(self._lead, shape, element, order)
         array, strides = allocator(), dense_strides(shape, order, element.size)
         operand = Operand(array, library, device, library.address(array), shape, strides, element)

@@ -38,7 +38,7 @@ from numbapool._stencil import Stencil
 from numbapool._variant import LONGEST_FOLD
 from numbapool._window import Window
 
-#: With a stride, slabs pay where a cell lies in more windows than this.
+#: Slabs are worth an extra pass, as for a stride, where a cell lies in more windows than this.
 SPACED_FROM = 48
 
 

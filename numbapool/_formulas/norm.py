@@ -148,7 +148,8 @@ def is_moderate(p: float) -> bool:
 def norm_work(terms: int, p: float, *elements: Element) -> Element:
     """Return the type for norms and their gradients.
 
-    A root with p below 1, and a gradient with a large p, magnify rounding errors.
+    A root with p below 1, and a gradient with a large p, magnify rounding errors. Up to 4,
+    a float64 also has the range for any float32's power, which `WideNorm` needs.
     """
     single = 1 <= p <= 4 and float_work(terms, *elements) == np.float32
     return FLOAT32 if single else FLOAT64

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numbapool._elements import FLOAT32, Element
+from numbapool._elements import Element
 from numbapool._formulas import powers
 from numbapool._formulas.base import (
     BackwardArrays,
@@ -117,7 +117,7 @@ class WholeGradient(NormGradient):
 
 @dataclass(frozen=True)
 class _Factor(Pairwise):
-    """Without the care for range, a gradient is ``sum(grad / y ** (p - 1)) * |x| ** (p - 1)``."""
+    """One of the two passes around the sum in ``sum(grad / y ** (p - 1)) * |x| ** (p - 1)``."""
 
     p: float
 
@@ -149,7 +149,9 @@ class NormSlopes(_Factor):
 
 def has_factors(p: float, *elements: Element) -> bool:
     """Tell whether a float64 has the range for the factors of a gradient with these types."""
-    return p == 1 or (is_moderate(p) and p <= 6 and norm_work(1, 1, *elements) is FLOAT32)
+    narrow = all(element.exact == np.float32 for element in elements)
+    # At worst, 2**128 is divided by the fifth power of 2**-149.
+    return p == 1 or (narrow and is_moderate(p) and p <= 6)
 
 
 def norm_gradient(grad: Element, source: Element, y: Element, terms: int, p: float) -> NormGradient:

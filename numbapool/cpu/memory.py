@@ -78,9 +78,8 @@ def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int, writing: bo
     hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     for line in range(0, length, CACHE_LINE):
         ahead = builder.gep(pointer, [_WORD(line)])
-        builder.call(
-            hint, [ahead, *map(cgutils.int32_t, (int(writing), 3, 1))]
-        )  # Data, to every cache.
+        # Data, to every cache.
+        builder.call(hint, [ahead, *map(cgutils.int32_t, (int(writing), 3, 1))])
 
 
 def _read(emitter: Emitter, pointer: ir.Value, dtype: np.dtype[Any], count: int) -> Lanes:
