@@ -9,7 +9,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 _OURS = "#c2410c"
 #: The colour and the marker of each peer.
@@ -44,7 +44,7 @@ def _peers(axes: Any, results: list[dict[str, Any]]) -> None:
         if timed := [one for one in results if name in one["peers_ms"]]:
             ratios = [one["peers_ms"][name] / one["numbapool_ms"] for one in timed]
             rows = [one["row"] for one in timed]
-            axes.scatter(ratios, rows, 22, colour, marker, label=name, zorder=2)
+            axes.scatter(ratios, rows, 22, colour, marker=marker, label=name, zorder=2)
     axes.set(xscale="log", xlabel="time over numbapool's: further right is slower")
     axes.invert_yaxis()
     _label_plainly(axes.xaxis)
@@ -62,6 +62,7 @@ def _sizes(axes: Any, results: list[dict[str, Any]], element: str) -> None:
     axes.plot(sizes, [one["floor_ms"] for one in chosen], ":", c="black", label="floor")
     axes.set(xscale="log", yscale="log", xlabel=f"{element} {_UNITS[element]}", ylabel="ms")
     axes.set_xticks(sizes)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     _label_plainly(axes.xaxis)
     _label_plainly(axes.yaxis)
 

@@ -118,7 +118,7 @@ def test_indices_are_checked_at_every_call(arrays):
 
 def test_a_script_keeps_no_array_alive(arrays):
     x, other = arrays.random(0)
-    nb.dilate(other, size=3)  # The compiler may keep the frames that it was called from.
+    nb.dilate(other, size=3)  # This is about scripts, and not about compiling.
     forget_plans()
     references = [weakref.ref(x), weakref.ref(nb.dilate(x, size=3))]
     del x
