@@ -30,6 +30,10 @@ def _hardware(machine: dict[str, Any]) -> str:
     return machine.get("gpu") or f"{machine['threads']} CPU cores"
 
 
+def _is_sweep(run: dict[str, Any]) -> bool:
+    return " " in run["results"][0]["row"]  # As in "box 3".
+
+
 def _label_plainly(axis: Any) -> None:
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axis.set_minor_formatter(NullFormatter())
@@ -69,7 +73,7 @@ def _sizes(axes: Any, results: list[dict[str, Any]], element: str) -> None:
 
 def draw(runs: list[dict[str, Any]]) -> Figure:
     """Draw runs of the same kind side by side."""
-    elements = list(_UNITS) if " " in runs[0]["results"][0]["row"] else []
+    elements = list(_UNITS) if _is_sweep(runs[0]) else []
     height = 6 if elements else 2 + 0.2 * len(runs[0]["results"])
     figure = Figure((5 * len(runs), height), layout="constrained")
     for run, panels in zip(
@@ -101,7 +105,7 @@ def main() -> None:
         parser.error(f"the chart comes first, and must be .svg, .png or .pdf, not {options.chart}")
     try:
         runs = [json.loads(path.read_text()) for path in options.runs]
-        kinds = {" " in run["results"][0]["row"] for run in runs}
+        kinds = set(map(_is_sweep, runs))
     except (OSError, ValueError, LookupError, TypeError) as error:
         parser.error(f"each run must be what --json wrote for the rows or for --sweep: {error!r}")
     if len(kinds) > 1:

@@ -20,6 +20,7 @@ import numbapool
 from benchmarks import report, timing
 from benchmarks.contest import Call
 from benchmarks.draws import Draw, draws
+from benchmarks.rows import AS_FAST
 
 LEGEND = "Times in ms. floors: numbapool / floor. speed-up: peer / numbapool."
 #: The seconds for which each contender is timed in a round.
@@ -74,7 +75,7 @@ def ours(draw: Draw, gpu: bool) -> Ours:
             {"size": draw.window} if draw.operation == "box" else {"footprint": _element(draw)}
         )
         return Ours(x, None, partial(numbapool.dilate, given(x), **options), [x])
-    name = draw.operation.replace("mean", "avg").replace(" ", "_") + "_pool"
+    name = draw.function
     geometry = draw.window, draw.stride, draw.padding, draw.dilation
     geometry = geometry[:1] if "adaptive" in name else geometry
     if draw.operation == "lp":
@@ -102,24 +103,22 @@ def ours(draw: Draw, gpu: bool) -> Ours:
 
 
 def _torch_forward(draw: Draw) -> Callable[[Any], Any]:
-    def per_axis(value: int, other: Sequence[int]) -> list[int]:
-        return [value if axis in draw.axes else other[axis] for axis in range(2, len(draw.shape))]
+    def per_axis(value: int, unpooled: int = 1) -> list[int]:
+        return [value if axis in draw.axes else unpooled for axis in range(2, len(draw.shape))]
 
-    name = draw.operation.replace("mean", "avg").replace(" ", "_")
-    pool = getattr(functional, f"{name}_pool{len(draw.shape) - 2}d")
+    name = draw.function
+    pool = getattr(functional, f"{name}{len(draw.shape) - 2}d")
     options = {"return_indices": True} if draw.output == "indices" else {}
     if "adaptive" in name and draw.order == "leading":  # Keeping a long axis would take minutes.
-        pool = partial(getattr(functional, f"{name}_pool1d"), output_size=draw.window, **options)
+        pool = partial(getattr(functional, f"{name}1d"), output_size=draw.window, **options)
         return lambda x: tree_map(lambda y: y.mT[None], pool(x[0].mT))
     if "adaptive" in name:
         return partial(pool, output_size=draw.window, **options)
-    window, stride, dilation = (
-        per_axis(one, [1] * 5) for one in (draw.window, draw.stride, draw.dilation)
-    )
-    if name == "lp":
+    window, stride, dilation = map(per_axis, (draw.window, draw.stride, draw.dilation))
+    if name == "lp_pool":
         return lambda x: pool(x, draw.p, *(one if one[1:] else one[0] for one in (window, stride)))
-    options |= {"dilation": dilation} if name == "max" else {"count_include_pad": False}
-    return lambda x: pool(x, window, stride, per_axis(draw.padding, [0] * 5), **options)
+    options |= {"dilation": dilation} if name == "max_pool" else {"count_include_pad": False}
+    return lambda x: pool(x, window, stride, per_axis(draw.padding, 0), **options)
 
 
 def _plain(tensor: Any) -> Any:
@@ -187,9 +186,8 @@ def _check(draw: Draw, result: Any, expected: Any) -> None:
     pairs = zip(result, expected, strict=True) if type(result) is tuple else [(result, expected)]
     for at, (got, wanted) in enumerate(pairs):
         got, wanted = torch.as_tensor(got), torch.as_tensor(wanted)
-        if (
-            at and draw.order == "leading" and draw.operation == "max"
-        ):  # PyTorch counts both axes in its indices.
+        # PyTorch counts both axes in its indices.
+        if at and (draw.operation, draw.order) == ("max", "leading"):
             wanted = wanted // draw.shape[3]
         tolerance = _TOLERANCES.get(got.dtype, 1e-3 * got.is_floating_point())
         torch.testing.assert_close(
@@ -258,7 +256,7 @@ def summary(results: Sequence[dict[str, Any]]) -> str:
             "calls": f"{len(some)} of {name}",
             "median floors": statistics.median(one["floors"] for one in some),
             "median speed-up": statistics.median(one["speed_up"] for one in some),
-            "slower than the peer": sum(one["speed_up"] < 0.95 for one in some),
+            "slower than the peer": sum(one["speed_up"] < AS_FAST for one in some),
         }
         for name, pooling in (("pooling", True), ("dilation", False))
         if (some := [one for one in results if one["pooling"] == pooling])

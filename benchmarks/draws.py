@@ -56,6 +56,11 @@ class Draw(NamedTuple):
         return self.operation in ("box", "disk")
 
     @property
+    def function(self) -> str:
+        """The name of a pooling function, in numbapool and but for its rank in PyTorch."""
+        return self.operation.replace("mean", "avg").replace(" ", "_") + "_pool"
+
+    @property
     def axes(self) -> tuple[int, ...]:
         """The pooled axes."""
         return (2,) if self.order == "leading" else tuple(range(2, len(self.shape)))

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 #: No slower than the fastest peer. The rest is noise.
-_AS_FAST = 0.95
+AS_FAST = 0.95
 
 
 class Target(NamedTuple):
     """The most floors, and the least speed-up on the fastest peer."""
 
     floors: float = math.inf
-    speed_up: float = _AS_FAST
+    speed_up: float = AS_FAST
 
 
 def _both(*limits: float) -> tuple[Target, Target]:

@@ -87,9 +87,6 @@ class _Simulated(_NumPy):
         wrap, allocate = type(like.array), super().allocator(like, shape, element, order)
         return lambda: wrap(allocate())
 
-    def stream(self, array: Any, device: int) -> int | None:
-        return 0
-
 
 def tangent_error(name: str) -> TypeError:
     """Return the error for a tensor in forward-mode differentiation."""

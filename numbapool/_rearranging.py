@@ -25,10 +25,8 @@ def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, siz
     stack, cuts, blocks, skipped = blocking.stack, list(blocking.cuts), list(blocking.packed), 0
     for at, (axis, block, before) in enumerate(() if packs else blocking.cuts):
         # Without the blocks that are wholly cropped, an axis may need no guard.
-        cuts[at], skipped = (
-            cuts[at]._replace(before=before % block),
-            skipped + before // block * packed[axis],
-        )
+        cuts[at] = cuts[at]._replace(before=before % block)
+        skipped += before // block * packed[axis]
         blocks[axis] = ceil_divide(before % block + blocking.spatial[axis], block)
     padded = [cut for cut in cuts if blocks[cut.axis] * cut.block != blocking.spatial[cut.axis]]
     places = math.prod(cut.block for cut in cuts)

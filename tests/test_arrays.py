@@ -157,7 +157,7 @@ def test_a_scatter_takes_any_label_as_a_gather_does(backend, name):
     rng, shape, results = np.random.default_rng(0), (7, 3, 9), []
     geometry = {"window": (3, 1, 4), "stride": (2, 1, 1), "padding": "same", "dilation": (1, 1, 2)}
     grad = rng.integers(1, 9, numbapool.output_shape(shape, **geometry)).astype(np.float32)
-    for _ in range(6):
+    for _ in range(20):
         labels = rng.integers(-2, 200 if name == "indices" else 15, grad.shape)
         labels += rng.choice([0, 0, 0, 0, 2**31, 2**32], grad.shape)
         for large in False, True:
