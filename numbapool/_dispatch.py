@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from numbapool._arrays import read_array, read_out
 from numbapool._elements import BOOL, ELEMENTS, INT64, Element
+from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
+from numbapool._grid import ceil_divide
 from numbapool._labels import Labelling
 from numbapool._layout import (
     Order,
@@ -29,7 +31,8 @@ from numbapool._layout import (
 )
 from numbapool._masks import set_mask, with_mask
 from numbapool._operand import SIMULATOR, Launch, Operand
-from numbapool._plans import Pass, backend, plan, prepared, takes_slabs
+from numbapool._plans import Pass, Plan, backend, plan, prepared, takes_slabs
+from numbapool._portions import Portion, View, portions
 from numbapool._replay import recording
 from numbapool._tally import SUMS, Tally
 from numbapool._window import Window
@@ -198,9 +201,12 @@ class Call:
             return self.dense(labels)
         return self._copy(self.dense(labels), self.per_window(INT64), tuple(-one for one in shift))
 
-    def per_window(self, element: Element) -> Operand:
-        """Allocate an array with one element for each window."""
-        return self.allocate(self.window.result_shape, element)
+    def per_window(self, element: Element, unused: Operand | None = None) -> Operand:
+        """Allocate an array with one element for each window, unless an `unused` one holds that."""
+        shape = self.window.result_shape
+        if unused and unused.element is element and math.prod(shape) <= math.prod(unused.shape):
+            return unused.stretch(0, shape)
+        return self.allocate(shape, element)
 
     def target(self) -> Operand:
         """Return where a kernel should write the main result: straight into `out` if it can."""
@@ -233,11 +239,30 @@ class Call:
         """The weights as a kernel needs them, if there are any."""
         return self._weights and (self._weights if self._idle else self._brought(self._weights))
 
+    def plan(self, work: Pass) -> Plan:
+        """Return the way to run a pass."""
+        return plan(self._lead.device, self._working_order, work)
+
+    def portions(self, window: Window, spare: int, view: View) -> Sequence[Portion]:
+        """Cut up work that needs some `spare` bytes, if the backend has no room for so many."""
+        size = math.prod(self.window.shape) * self._lead.element.size
+        room = backend(self._lead.device is None).room_for(size)
+        return portions(window, self._working_order, max(ceil_divide(spare, room), 1), view)
+
     def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
         """Run one pass, on the dense arrays that its formula's `elements` lists."""
-        if not self._idle:
-            weights = self.weights if work.stencil.weights else None
-            plan(self._lead.device, self._working_order, work)(arrays, weights, self)
+        if self._idle:
+            return
+        whole, weights = self.plan(work), self.weights if work.stencil.weights else None
+        if not whole.spare:
+            whole.run(arrays, weights, self)
+            return
+        x, y, labels, mask = ForwardArrays(*arrays)
+        for one in self.portions(work.window, whole.spare, work.view):
+            own = one.cells(x), one.windows(y), labels and one.windows(labels)
+            self.plan(work._replace(window=one.window)).run(
+                [*own, mask and one.cells(mask)], weights, self
+            )
 
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""

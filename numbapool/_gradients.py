@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, cast
 
@@ -34,6 +35,7 @@ from numbapool._masks import is_masked
 from numbapool._operand import Operand
 from numbapool._passes import Mean, division, find_winners, power_of, result_element
 from numbapool._plans import Pass
+from numbapool._portions import Portion
 from numbapool._stencil import Stencil
 from numbapool._variant import LONGEST_FOLD
 from numbapool._window import Window
@@ -93,9 +95,9 @@ def _backward_call(
     return Call(window, inputs, out, shape, inputs["grad"].element), inputs
 
 
-def route(call: Call, grad: Operand, labels: Operand, labelling: Labelling) -> Any:
+def route(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand) -> Any:
     """Send each window's gradient to its winner, and return the caller's array."""
-    window, dx = call.window, call.target()
+    window = call.window
     formula = Routed(grad.element, float_work(window.most_windows, grad.element), labels.element)
     call.run(
         Pass(formula, window, labelling=labelling),
@@ -125,6 +127,7 @@ def extreme_backward(
     )
     window = call.window
     with call:
+        dx = call.target()
         if saved:
             labelling = Labelling("offsets" if indices is None else "indices", window)
             labelling.check(inputs[labelling.name].element)
@@ -132,8 +135,9 @@ def extreme_backward(
         else:
             labelling, source = Labelling.compact(window), call.dense(inputs["x"])
             extreme = Extreme(source.element, source.element, largest, holes=holes_of(source, omit))
-            labels = find_winners(call, extreme, source, call.per_window(source.element), labelling)
-        return route(call, inputs["grad"], labels, labelling)
+            y = call.per_window(source.element, unused=dx)
+            labels = find_winners(call, extreme, source, y, labelling)
+        return route(call, inputs["grad"], labels, labelling, dx)
 
 
 def _summing(
@@ -179,15 +183,30 @@ def _sums_in_slabs(call: Call, summing: Pass) -> bool:
     return call.takes_slabs(summing)
 
 
-def _sum(call: Call, summing: Pass, shares: Operand, dx: Operand) -> None:
-    """Run `_summing`, after putting zeros between the shares if there is a stride."""
-    spacing, element = call.window.spacing, shares.element
+def _portions(
+    call: Call, summing: Pass, per_window: int, per_cell: int = 0
+) -> Iterable[tuple[Portion, Portion]]:
+    """Cut up a gradient that needs some bytes for each window and cell, besides what `_sum` does.
+
+    Return the windows of each portion: over all of their cells, and over the portion's own.
+    """
+    window, starts = call.window, call.window.spacing.shape
+    spaced = summing.formula.elements.x.size if starts != window.result_shape else 0
+    arrays = (per_window, window.result_shape), (per_cell, window.shape), (spaced, starts)
+    spare = call.plan(summing).spare + sum(size * math.prod(shape) for size, shape in arrays)
+    shares, own = (call.portions(window, spare, view) for view in ("shares", "backward"))
+    return zip(shares, own, strict=True)
+
+
+def _sum(call: Call, summing: Pass, window: Window, shares: Operand, dx: Operand) -> None:
+    """Run `_summing` for a portion, after putting zeros between the shares if there is a stride."""
+    spacing, element = window.spacing, shares.element
     if spacing.shape != shares.shape:
         spaced = call.allocate(spacing.shape, element)
         work = Pass(spread(element, 1, "none", 1.0), spacing)
         call.run(work, BackwardArrays(shares, None, None, spaced))
         shares = spaced
-    call.run(summing, ForwardArrays(shares, dx))
+    call.run(summing._replace(window=cast(Window, window.transposed)), ForwardArrays(shares, dx))
 
 
 def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
@@ -195,10 +214,15 @@ def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
     if not (summing and _sums_in_slabs(call, summing)):
         call.run(walk, BackwardArrays(grad, None, None, dx))
         return
-    shares = call.per_window(cast(Total, dividing.formula).result) if dividing else grad
-    if dividing:
-        call.run(dividing, ForwardArrays(grad, shares))
-    _sum(call, summing, shares, dx)
+    element = summing.formula.elements.x
+    for whole, own in _portions(call, summing, element.size if dividing else 0):
+        shares = own.windows(grad)
+        if dividing:
+            shares = call.allocate(shares.shape, element)
+            call.run(
+                dividing._replace(window=whole.window), ForwardArrays(own.windows(grad), shares)
+            )
+        _sum(call, summing, own.window, shares, own.cells(dx))
 
 
 @lru_cache(maxsize=1024)
@@ -232,10 +256,13 @@ def _spread_around_holes(
     if not (summing and _sums_in_slabs(call, summing)):
         call.run(walk, BackwardArrays(grad, counts, marks, dx))
         return
-    shares = call.per_window(summing.formula.elements.x) if counts else grad
-    if counts:
-        call.pairwise(Divided, grad, counts, shares)
-    _sum(call, summing, shares, dx)
+    element = summing.formula.elements.x
+    for _, own in _portions(call, summing, element.size if counts else 0):
+        shares = own.windows(grad)
+        if counts:
+            shares = call.allocate(shares.shape, element)
+            call.pairwise(Divided, own.windows(grad), own.windows(counts), shares)
+        _sum(call, summing, own.window, shares, own.cells(dx))
     call.pairwise(Cleared, dx, marks, dx)
 
 
@@ -274,7 +301,7 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
     window, element = call.window, inputs["grad"].element
     work = float_work(window.most_windows, element)
     with call:
-        source, labelling, saved = inputs["x"], None, None
+        source, dx, labelling, saved = inputs["x"], call.target(), None, None
         # A cell of 0 adds nothing to a norm, and gets no gradient.
         source = call.dense(read_array(source.given, "x", masks="zero") if source.mask else source)
         formula: SignGradient
@@ -282,9 +309,8 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             formula = SignGradient(element, work, source.element)
         elif power == math.inf:
             labelling, peak = Labelling.compact(window), Extreme(source.element, element, True)
-            saved = find_winners(
-                call, peak, source, call.per_window(element), labelling, kind=PeakWinner
-            )
+            peaks = call.per_window(element, unused=dx)
+            saved = find_winners(call, peak, source, peaks, labelling, kind=PeakWinner)
             formula = PeakGradient(element, work, labels=saved.element, source=source.element)
         else:
             saved = (
@@ -293,10 +319,10 @@ def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: An
             formula = norm_gradient(
                 element, source.element, saved.element, window.most_windows, power
             )
-        arrays = BackwardArrays(call.dense(inputs["grad"]), saved, source, call.target())
+        arrays = BackwardArrays(call.dense(inputs["grad"]), saved, source, dx)
         if not _in_factors(call, power, arrays):
             call.run(Pass(formula, window, power, labelling=labelling), arrays)
-        return call.gradient(arrays.dx)
+        return call.gradient(dx)
 
 
 def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
@@ -308,11 +334,15 @@ def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
     summing = _summing(window, FLOAT64 if y else grad.element, FLOAT64, FLOAT64.stored)
     if not (summing and _sums_in_slabs(call, summing)):
         return False
-    shares, totals = call.per_window(FLOAT64) if y else grad, call.allocate(window.shape, FLOAT64)
-    if y:
-        call.pairwise(NormShares, grad, y, shares, p)
-    _sum(call, summing, shares, totals)
-    call.pairwise(NormSlopes, totals, x, dx, p)
+    for _, own in _portions(call, summing, FLOAT64.size if y else 0, FLOAT64.size):
+        shares = own.windows(grad)
+        if y:
+            shares = call.allocate(shares.shape, FLOAT64)
+            call.pairwise(NormShares, own.windows(grad), own.windows(y), shares, p)
+        totals = call.allocate(own.window.shape, FLOAT64)
+        _sum(call, summing, own.window, shares, totals)
+        call.pairwise(NormSlopes, totals, own.cells(x), own.cells(dx), p)
+        del totals  # Or it would still be there beside the next one.
     return True
 
 

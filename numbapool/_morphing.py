@@ -132,14 +132,14 @@ def _backward_inputs(
 
 
 def _winners(
-    steps: _Morphing, inputs: dict[str, Operand], largest: bool
+    steps: _Morphing, inputs: dict[str, Operand], largest: bool, dx: Operand | None = None
 ) -> tuple[Operand, Labelling]:
     """Return the saved offsets, or else find the winners again."""
     call = steps.call
     if "offsets" in inputs:
         return call.dense(inputs["offsets"]), Labelling("offsets", call.window)
     labelling, x = Labelling.compact(call.window), call.dense(inputs["x"])
-    y = call.per_window(steps.structure.result_element(x.element))
+    y = call.per_window(steps.structure.result_element(x.element), unused=dx)
     return steps.winners(largest, x, y, labelling), labelling
 
 
@@ -150,8 +150,9 @@ def backward(
     inputs, shape, structure = _backward_inputs(grad, x, shaping, omit, offsets)
     window, element = structure.window, inputs["grad"].element
     with Call(window, inputs, out, shape, element, structure.weights) as call:
-        winners = _winners(_Morphing(call, structure, omit), inputs, largest)
-        return route(call, inputs["grad"], *winners)
+        dx = call.target()
+        winners = _winners(_Morphing(call, structure, omit), inputs, largest, dx)
+        return route(call, inputs["grad"], *winners, dx)
 
 
 def backward_weights(

@@ -78,12 +78,16 @@ class Form(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
+def shifted(launch: Launch, shifts: Sequence[int]) -> Launch:
+    """Return a launch that first adds some bytes to each address."""
+    if not any(shifts):
+        return launch
+    return lambda addresses, stream: launch(list(map(operator.add, addresses, shifts)), stream)
+
+
 def from_lowest(launch: Launch, *forms: Form) -> Launch:
     """Adapt a launch that takes the lowest address of each array, and not its first element's."""
-    lows = [form.span[0] for form in forms]
-    if not any(lows):
-        return launch
-    return lambda addresses, stream: launch(list(map(operator.add, addresses, lows)), stream)
+    return shifted(launch, [form.span[0] for form in forms])
 
 
 class Operand(NamedTuple):
@@ -104,11 +108,18 @@ class Operand(NamedTuple):
     given: Any = None
     #: Where a recording keeps an array that the call allocated.
     slot: int = 0
+    #: The bytes from the first element of `array` to `address`.
+    skipped: int = 0
 
     @property
     def form(self) -> Form:
         """How it lies in memory."""
         return Form(self.shape, self.strides, self.element)
+
+    def stretch(self, first: int, shape: tuple[int, ...]) -> Operand:
+        """Return the elements of a dense array from some flat position on, for a kernel."""
+        size = first * self.element.size
+        return self._replace(address=self.address + size, shape=shape, skipped=self.skipped + size)
 
     def overlapping_from(self, other: Operand) -> range:
         """Return the distances from another array's address at which this one could overlap it."""

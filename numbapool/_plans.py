@@ -14,6 +14,7 @@ from numbapool._formulas.base import Formula, ForwardArrays, Reduction
 from numbapool._labels import Labelling
 from numbapool._layout import Order, grid_of, places_of
 from numbapool._operand import Launch, Operand
+from numbapool._portions import View
 from numbapool._slabs.task import slab_task, suits_slabs
 from numbapool._stencil import BOX, Stencil
 from numbapool._variant import Task
@@ -40,9 +41,20 @@ class Pass(NamedTuple):
     labelling: Labelling | None = None
     stencil: Stencil = BOX
 
+    @property
+    def view(self) -> View:
+        """What a portion of it must see."""
+        by_indices = self.labelling is not None and self.labelling.name == "indices"
+        return "anchored" if by_indices or self.stencil.border.repeats_cells else "forward"
 
-#: Takes the formula's arrays, and any weights.
-Plan = Callable[[Sequence[Operand | None], Operand | None, Workshop], None]
+
+class Plan(NamedTuple):
+    """The way to run a pass."""
+
+    #: Takes the formula's arrays, and any weights.
+    run: Callable[[Sequence[Operand | None], Operand | None, Workshop], None]
+    #: The bytes of the arrays between its launches.
+    spare: int = 0
 
 
 @cache
@@ -52,7 +64,7 @@ def backend(on_host: bool) -> Any:
 
 
 def _alone(launch: Launch) -> Plan:
-    return lambda arrays, weights, workshop: workshop.launch(launch, arrays)
+    return Plan(lambda arrays, weights, workshop: workshop.launch(launch, arrays))
 
 
 def _relayed(launches: Sequence[Any], takes_weights: bool) -> Plan:
@@ -69,7 +81,7 @@ def _relayed(launches: Sequence[Any], takes_weights: bool) -> Plan:
             source = states
         workshop.launch(last, [*source, *arrays.results, *more])
 
-    return run
+    return Plan(run, sum(count * dtype.itemsize for _, one in relays for count, dtype in one))
 
 
 def _task(order: Order, work: Pass) -> Task:

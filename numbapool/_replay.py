@@ -18,7 +18,7 @@ import numpy as np
 from numbapool._arrays import read_array
 from numbapool._checks import is_instance
 from numbapool._libraries import plain_library
-from numbapool._operand import Launch, Library, Operand
+from numbapool._operand import Launch, Library, Operand, shifted
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
 _IN_MEMORY = frozenset({"x", "y", "grad", "weights", "indices", "offsets", "out"})
@@ -61,8 +61,8 @@ class _Script(NamedTuple):
         stream = None if device is None else library.stream(None, device)
         for allocators, launch, slots, spent in steps:
             for allocate in allocators:
-                arrays.append(array := allocate())
-                addresses.append(library.address(array))
+                arrays.append(allocate())
+                addresses.append(library.address(arrays[-1]))
             launch([addresses[slot] for slot in slots], stream)
             for slot in spent:
                 arrays[slot] = None
@@ -102,6 +102,7 @@ class Recording:
     def launched(self, launch: Launch, operands: Sequence[Operand | None]) -> None:
         """Note a launch."""
         slots = [self._slot(operand) if operand else 0 for operand in operands]
+        launch = shifted(launch, [operand.skipped if operand else 0 for operand in operands])
         self._steps.append(_Step(tuple(self._allocators), launch, slots, []))
         self._allocators.clear()
 

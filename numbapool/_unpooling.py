@@ -51,7 +51,7 @@ def _check_range(call: Call, indices: Operand, cells: int) -> None:
         return
     formula, found = Furthest(indices.element, UINT64, True), call.temporary(1, UINT64.stored)
     work = Pass(formula, whole(math.prod(indices.shape)))
-    plan(device, (0,), work)(ForwardArrays(indices, found), None, call)
+    plan(device, (0,), work).run(ForwardArrays(indices, found), None, call)
     index = formula.index_of(int(host_values(found)[0]))
     if not -1 <= index < cells:
         raise ValueError(

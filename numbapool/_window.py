@@ -27,6 +27,15 @@ class Span(NamedTuple):
         return self.adaptive or (self.taps, self.stride, self.before, self.after) != (1, 1, 0, 0)
 
     @property
+    def extent(self) -> int:
+        """The cells from a window's first one to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    def start(self, window: int) -> int:
+        """Return where a window starts, even if that is in the padding."""
+        return window * self.stride - self.before
+
+    @property
     def most_windows(self) -> int:
         """A bound on the number of windows that hold one cell."""
         if self.adaptive:
@@ -42,8 +51,8 @@ class Span(NamedTuple):
     def always_full(self, with_padding: bool) -> bool:
         """Tell whether a mean counts every tap of every window."""
         low, high = self.counted(with_padding)
-        last = (self.windows - 1) * self.stride - self.before + (self.taps - 1) * self.dilation
-        return low <= -self.before and last < high and not self.adaptive
+        stop = self.start(self.windows - 1) + self.extent
+        return low <= -self.before and stop <= high and not self.adaptive
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +121,7 @@ class Window:
         """
         spans = []
         for span, starts in zip(self.spans, self.spacing.shape, strict=True):
-            before = (span.taps - 1) * span.dilation - span.before
+            before = span.extent - 1 - span.before
             after = span.cells + span.before - starts
             if span.adaptive or min(before, after) < 0:
                 return None

@@ -15,7 +15,7 @@ from numba import config, cuda
 from numpy.lib.array_utils import byte_bounds
 
 import numbapool
-from numbapool import _gradients, _plans, _replay, _variant
+from numbapool import _gradients, _plans, _portions, _replay, _variant
 from numbapool import cpu as cpu_backend
 from numbapool import cuda as cuda_backend
 from numbapool._bins import task as bin_task
@@ -108,6 +108,7 @@ def forget_plans():
     _plans.plan.cache_clear()
     _plans.takes_slabs.cache_clear()
     _plans.prepared.cache_clear()
+    _portions.portions.cache_clear()
     _replay.scripts.clear()
 
 
@@ -206,6 +207,22 @@ def kernels(
             yield
         finally:
             forget_plans()
+
+
+@contextmanager
+def in_portions(share):
+    """Run in slabs, an axis at a time, with room for only a share of the input between launches."""
+
+    def room_for(size):
+        return math.ceil(size * share)
+
+    with (
+        kernels(slabs=True, one_by_one=True),
+        mock.patch.object(_portions, "HALOS", 0),
+        mock.patch.object(cpu_backend, "room_for", room_for),
+        mock.patch.object(cuda_backend, "room_for", room_for),
+    ):
+        yield
 
 
 def run_python(code, cwd=ROOT, **environment):

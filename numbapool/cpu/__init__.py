@@ -2,7 +2,7 @@
 
 from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import prepare_copy
-from numbapool.cpu.launch import LONG_ROW, long_from, prepare
+from numbapool.cpu.launch import LONG_ROW, long_from, prepare, room_for
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.slab_launch import prepare_slabs
@@ -20,4 +20,5 @@ __all__ = [
     "prepare_slabs",
     "prepare_tally",
     "prepare_unpool",
+    "room_for",
 ]

@@ -17,6 +17,13 @@ from numbapool.cpu.tiling import ALONG, choose_tile
 
 #: A walk takes rows of any length that it can unroll.
 LONG_ROW = math.inf
+#: The bytes for arrays between launches. So few stay in the cache, and need no fresh pages.
+_ROOM = 2**24
+
+
+def room_for(size: int) -> int:
+    """Return the bytes for arrays between launches, given those of the input."""
+    return _ROOM
 
 
 def long_from(task: Task) -> float:

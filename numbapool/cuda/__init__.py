@@ -2,7 +2,7 @@
 
 from numbapool.cuda.bin_launch import prepare_bins
 from numbapool.cuda.driver import wait
-from numbapool.cuda.launch import prepare
+from numbapool.cuda.launch import prepare, room_for
 from numbapool.cuda.moves import prepare_copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.slab_launch import prepare_slabs
@@ -25,5 +25,6 @@ __all__ = [
     "prepare_tally",
     "prepare_unpool",
     "prepare_upload",
+    "room_for",
     "wait",
 ]

@@ -17,6 +17,14 @@ from numbapool.cuda.memory import WIDEST_ACCESS
 from numbapool.cuda.scatter import prepare_scatter, scattered
 from numbapool.cuda.tiling import ALONG, choose_tile, regrouped, upright
 
+#: With smaller portions, a GPU would wait for the host.
+_LEAST_ROOM = 2**26
+
+
+def room_for(size: int) -> int:
+    """Return the bytes for arrays between launches, given those of the input."""
+    return max(size, _LEAST_ROOM)
+
 
 def variant_for(task: Task, aligned: bool) -> tuple[Task, Variant]:
     """Return a task with the same results, and its kernel.
