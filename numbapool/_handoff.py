@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from numbapool._checks import is_instance
 from numbapool._layout import OrderedShape
-from numbapool._replay import replaying
+from numbapool._libraries import is_watching
+from numbapool._replay import Caller, replaying
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 #: Each function that takes arrays, by its name and without the hand-off.
 DIRECT: dict[str, Callable[..., Any]] = {}
+#: The same with the hand-off, for `torch.compile` to leave out of its graph.
+CALLERS: dict[str, Caller] = {}
 
 _ORDINARY = frozenset({np.ndarray, int, float, bool, str, tuple, list, OrderedShape, type(None)})
 # torch.compile warns if it meets a `functools.cache`.
@@ -41,10 +44,7 @@ def _needs_pytorch(torch: Any, tensor: Any) -> bool:
         or tensor.is_meta
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         or torch._C._functorch.is_legacy_batchedtensor(tensor)
-        # Under these even a plain tensor has a result that is not.
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
+        or is_watching(torch)
     )
 
 
@@ -57,30 +57,31 @@ def uncompiled(function: Callable[..., Any]) -> Any:
     return _disabled[function]
 
 
-def route(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Give a call to the integration that one of its arguments needs, or else to the kernels."""
-    for value in (*args, *kwargs.values()):
+def _integration(name: str, values: Iterable[Any]) -> Caller | None:
+    """Return the integration that one of a call's arguments needs, if any does."""
+    for value in values:
         if type(value) in _ORDINARY:
             continue
         if is_instance(value, "torch", "Tensor"):
             if _needs_pytorch(sys.modules["torch"], value):
                 from numbapool.torch import _calls
 
-                return _calls.call(name, args, kwargs)
+                return functools.partial(_calls.call, name)
         elif is_lazy(value) and value.ndim:
             from numbapool import _dask
 
-            return _dask.call(name, args, kwargs)
+            return functools.partial(_dask.call, name)
         elif is_instance(value, "torch.fx", "Proxy"):
             function = getattr(sys.modules["numbapool"], name)
-            return value.tracer.create_proxy("call_function", function, args, kwargs)
-    return DIRECT[name](*args, **kwargs)
+            return functools.partial(value.tracer.create_proxy, "call_function", function)
+    return None
 
 
 def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make a public function of one that runs kernels on arrays in memory."""
-    name = function.__name__
-    DIRECT[name] = replaying(function)
+    name, direct = function.__name__, replaying(function, lambda values: None)
+    DIRECT[name] = functools.wraps(function)(lambda *args, **kwargs: direct(args, kwargs))
+    CALLERS[name] = caller = replaying(function, functools.partial(_integration, name))
 
     def public(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -88,7 +89,7 @@ def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
             from numbapool.torch import _compiling
 
             return _compiling.call(name, args, kwargs)
-        return uncompiled(route)(name, args, kwargs)
+        return uncompiled(caller)(args, kwargs)
 
     # Profilers and torch.compile tell functions apart by their code objects.
     public.__code__ = public.__code__.replace(co_name=name)

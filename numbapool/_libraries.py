@@ -96,6 +96,16 @@ def tangent_error(name: str) -> TypeError:
     )
 
 
+def is_watching(torch: Any) -> bool:
+    """Tell whether PyTorch is in a mode in which even a plain tensor has a result that is not."""
+    core = torch._C
+    return bool(
+        core._are_functorch_transforms_active()
+        or core._len_torch_dispatch_stack()
+        or core._is_tracing()
+    )
+
+
 class _PyTorch(Library):
     def read(self, array: Any, name: str) -> Operand:
         torch = sys.modules["torch"]
@@ -110,7 +120,7 @@ class _PyTorch(Library):
             raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
         element = element_of(array.dtype, f"the dtype of {name}")
         array = array.resolve_neg()
-        if not self._has_plain_memory(array):
+        if not (self._is_strided(array) and (self._place(array) or not array.numel())):
             raise TypeError(
                 f"{name} must be a dense tensor with its own memory, "
                 "not a sparse, nested, masked or freed one"
@@ -122,34 +132,34 @@ class _PyTorch(Library):
     def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
         torch = sys.modules["torch"]
         if (
-            torch.autograd.forward_ad._current_level >= 0
-            or (array.requires_grad and torch.is_grad_enabled())
+            (array.requires_grad and torch.is_grad_enabled())
+            or torch.autograd.forward_ad._current_level >= 0
+            or is_watching(torch)
             or array.is_neg()
-            or not self._has_plain_memory(array)
+            # A meta tensor has none, and nor has one that a transform has wrapped.
+            or not (place := self._place(array))
         ):
             return None, 0
-        address = array.data_ptr()
-        return (
-            array.shape,
-            array.stride(),
-            array.dtype,
-            array.device,
-            address % _ALIGNMENT,
-        ), address
+        shape, strides, address = place
+        return (shape, strides, array.dtype, array.device, address % _ALIGNMENT), address
 
     @staticmethod
-    def _has_plain_memory(array: Any) -> bool:
+    def _is_strided(array: Any) -> bool:
         torch = sys.modules["torch"]
         wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        if wrapped or array.layout is not torch.strided or array.is_nested:
-            return False
+        return not (wrapped or array.layout is not torch.strided or array.is_nested)
+
+    @staticmethod
+    def _place(array: Any) -> tuple[Shape, Shape, int] | None:
+        """Return a tensor's shape, strides and address, if its storage holds all of it."""
         try:
+            shape, strides, address = array.shape, array.stride(), array.data_ptr()
             storage = array.untyped_storage()
-            address = storage.data_ptr()
-        except RuntimeError:
-            return False
-        end = array.storage_offset() + byte_span(array.shape, array.stride(), 1)[1]
-        return bool(address and end * array.element_size() <= storage.nbytes()) or not array.numel()
+            start = storage.data_ptr()
+        except RuntimeError:  # As for a sparse or a nested one.
+            return None
+        end = address + byte_span(shape, strides, 1)[1] * array.itemsize
+        return (shape, strides, address) if start and end <= start + storage.nbytes() else None
 
     def address(self, array: Any) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
@@ -199,6 +209,8 @@ class _CuPy(Library):
         allocate = _in_order(sys.modules["cupy"].ndarray, shape, element, order)
 
         def on_device() -> Any:
+            if cuda.runtime.getDevice() == device:  # Asking is quicker than switching.
+                return allocate()
             with cuda.Device(device):
                 return allocate()
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 import functools
 import inspect
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from numbapool._arrays import read_array
-from numbapool._checks import is_instance
 from numbapool._libraries import plain_library
 from numbapool._operand import Launch, Library, Operand, shifted
 
@@ -26,6 +27,8 @@ _MOST_SCRIPTS = 1024
 #: The size of the largest array that is compared by its contents.
 _MOST_BYTES = 2**16
 _SMALL = (tuple, list, np.generic, np.dtype, type)
+#: Makes a call, given its `args` and `kwargs`.
+Caller: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
 class _Step(NamedTuple):
@@ -33,7 +36,8 @@ class _Step(NamedTuple):
 
     allocators: tuple[Callable[[], Any], ...]
     launch: Launch
-    slots: list[int]
+    #: Picks its addresses from those of all slots.
+    pick: Callable[[list[int]], Sequence[int]]
     #: The slots that no later step needs.
     spent: list[int]
 
@@ -59,11 +63,11 @@ class _Script(NamedTuple):
         """Do it again, given the first slots."""
         steps, library, device, results, out, _ = self
         stream = None if device is None else library.stream(None, device)
-        for allocators, launch, slots, spent in steps:
+        for allocators, launch, pick, spent in steps:
             for allocate in allocators:
                 arrays.append(allocate())
                 addresses.append(library.address(arrays[-1]))
-            launch([addresses[slot] for slot in slots], stream)
+            launch(pick(addresses), stream)
             for slot in spent:
                 arrays[slot] = None
         if out:
@@ -80,6 +84,7 @@ class Recording:
         self.spoilt = len(self._slots) < len(arguments)
         self._count, self._steps = len(arguments), list[_Step]()
         self._allocators: list[Callable[[], Any]] = []
+        self._last_uses: dict[int, _Step] = {}
         self._homes: set[tuple[Library, int | None]] = set()
         #: By `id`. If that of a freed array is used again, so is its entry.
         self._allocated: dict[int, int] = {}
@@ -103,7 +108,8 @@ class Recording:
         """Note a launch."""
         slots = [self._slot(operand) if operand else 0 for operand in operands]
         launch = shifted(launch, [operand.skipped if operand else 0 for operand in operands])
-        self._steps.append(_Step(tuple(self._allocators), launch, slots, []))
+        self._steps.append(_Step(tuple(self._allocators), launch, itemgetter(*slots), []))
+        self._last_uses |= dict.fromkeys(slots, self._steps[-1])
         self._allocators.clear()
 
     def script(self, result: Any, out: Any) -> _Script | None:
@@ -123,9 +129,9 @@ class Recording:
             ]
         if len(self._homes) != 1:
             return None
-        last_uses = {slot: step for step in self._steps[:-1] for slot in step.slots}
-        for slot in last_uses.keys() - {*results, *self._steps[-1].slots}:
-            last_uses[slot].spent.append(slot)
+        for slot, step in self._last_uses.items():
+            if slot not in results and step is not self._steps[-1]:
+                step.spent.append(slot)
         ((library, device),) = self._homes
         chosen = results if type(result) is tuple else results[0]
         return _Script(self._steps, library, device, chosen, self._slots[id(out)], clashes)
@@ -133,63 +139,92 @@ class Recording:
 
 #: That of the call which this thread is in, if it is being recorded.
 recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
-scripts: dict[tuple[Any, ...], _Script] = {}
+scripts: dict[Any, _Script] = {}
 
 
-def _likeness(
-    arguments: Iterable[tuple[str, Any]], arrays: list[Any], addresses: list[int]
-) -> list[Any] | None:
-    """Return what is equal only for calls that are alike, if anything is, and list the arrays."""
-    likeness: list[Any] = []
-    for name, value in arguments:
-        kind: Any = type(value)
-        if kind is int or kind is str or value is None:
-            likeness.append(value)
-        elif name in _IN_MEMORY and (library := plain_library(kind)):
-            seen, address = library.glance(value, name == "out")
-            if seen is None:
+def _by_contents(array: Any) -> Any:
+    small = array.nbytes <= _MOST_BYTES and not array.dtype.hasobject
+    return (array.dtype, array.shape, array.tobytes()) if small else None
+
+
+def _pickled(value: Any) -> bytes | None:
+    try:
+        return pickle.dumps(value)
+    except Exception:
+        return None
+
+
+def _as_shape(value: Any) -> bytes | None:
+    return _pickled(value) if 0 < len(value) <= 64 and type(value[0]) is int else None
+
+
+def _describer(name: str, kind: type) -> Callable[[Any], Any] | None:
+    """Return a function that describes an argument fully, or gives None where it cannot."""
+    if name in _IN_MEMORY:
+        return _as_shape if issubclass(kind, tuple) else None
+    if kind is float:
+        return repr  # For `==`, 0.0 is -0.0.
+    if kind is np.ndarray:
+        return _by_contents
+    torch_dtype = getattr(sys.modules.get("torch"), "dtype", ())
+    return _pickled if issubclass(kind, (*_SMALL, torch_dtype)) else None
+
+
+class _Comparison:
+    """How to compare the calls of a function whose arguments have the same names and types."""
+
+    def __init__(self, names: Sequence[str], kinds: Sequence[type]) -> None:
+        #: The positions of the arguments that cannot stand for themselves, and what can.
+        self.arrays: list[tuple[int, Callable[[Any, bool], tuple[Any, int]], bool]] = []
+        self.others: list[tuple[int, Callable[[Any], Any]]] = []
+        self.possible = len(names) == len(kinds)
+        for at, (name, kind) in enumerate(zip(names, kinds, strict=False)):
+            if name in _IN_MEMORY and (library := plain_library(kind)):
+                self.arrays.append((at, library.glance, name == "out"))
+            elif describe := _describer(name, kind):
+                self.others.append((at, describe))
+            else:
+                self.possible &= kind in (int, bool, str, type(None))
+
+    def key(self, values: list[Any], arrays: list[Any], addresses: list[int]) -> Any:
+        """Return what is equal only for calls that are alike, or None. Also list the arrays."""
+        for at, glance, as_out in self.arrays:
+            arrays.append(values[at])
+            values[at], address = glance(values[at], as_out)
+            if values[at] is None:
                 return None
-            likeness.append(seen)
-            arrays.append(value)
             addresses.append(address)
-        elif kind is bool or kind is float:
-            likeness.append((kind, repr(value)))  # For `==`, True is 1.0 and 0.0 is -0.0.
-        elif kind is np.ndarray and value.nbytes <= _MOST_BYTES and not value.dtype.hasobject:
-            likeness.append((value.dtype, value.shape, value.tobytes()))
-        elif _is_shape(value) if name in _IN_MEMORY else _is_small(value):
-            try:
-                likeness.append(pickle.dumps(value))
-            except Exception:
+        for at, describe in self.others:
+            values[at] = describe(values[at])
+            if values[at] is None:
                 return None
-        else:
-            return None
-    return likeness
+        return self, *values
 
 
-def _is_shape(value: Any) -> bool:
-    return isinstance(value, tuple) and 0 < len(value) <= 64 and type(value[0]) is int
+def replaying(
+    function: Callable[..., Any], taker: Callable[[Iterable[Any]], Caller | None]
+) -> Caller:
+    """Let a function that takes arrays repeat its earlier calls.
 
-
-def _is_small(value: Any) -> bool:
-    """Tell whether a value is a sequence, a NumPy scalar or a dtype."""
-    return isinstance(value, _SMALL) or is_instance(value, "torch", "dtype")
-
-
-def replaying(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let a function that takes arrays repeat its earlier calls."""
+    For any other call, `taker` may name something else to make it, given the arguments' values.
+    """
     names = tuple(inspect.signature(function).parameters)
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        arrays, addresses = [None], [0]
-        named = *zip(names, args), *kwargs.items()  # noqa: B905 (a keyword would slow it down)
-        likeness = _likeness(named, arrays, addresses)
-        if likeness is None:
-            return function(*args, **kwargs)
-        key = function, len(args), *kwargs, *likeness
+    @functools.lru_cache(maxsize=256)
+    def comparison_of(keywords: tuple[str, ...], *kinds: type) -> _Comparison:
+        return _Comparison(names[: len(kinds) - len(keywords)] + keywords, kinds)
+
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        values, arrays, addresses = [*args, *kwargs.values()], [None], [0]
+        comparison = comparison_of(tuple(kwargs), *map(type, values))
+        key = comparison.key(values, arrays, addresses) if comparison.possible else None
         script = scripts.get(key)
         if script and (not script.out or script.fits(addresses)):
             return script.play(arrays, addresses)
+        if other := taker((*args, *kwargs.values())):
+            return other(args, kwargs)
+        if key is None:
+            return function(*args, **kwargs)
         token = recording.set(made := Recording(arrays))
         try:
             result = function(*args, **kwargs)

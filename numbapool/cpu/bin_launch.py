@@ -14,7 +14,7 @@ from numbapool._operand import Launch
 from numbapool.cpu import driver
 from numbapool.cpu.bin_gradients import spread_kernel
 from numbapool.cpu.bins import Layout, reduce_kernel
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.threads import Workload
 from numbapool.cpu.tiling import lanes_in_register, registers_for
 
 #: A window with more elements is cut up, for the sake of the threads and of their caches.
@@ -67,8 +67,8 @@ def _launcher(task: BinTask, stage: Stage) -> Launch:
     )
     items, variant = stage.items, stage.variant
     terms = math.prod(variant.source_shape(stage.frame)) + 8 * items * variant.planes
-    run = driver.launcher(build, variant, items, task.task.parameter, stage.numbers, extents)
-    return lambda addresses, stream: run(addresses, band_count(items, terms))
+    work = Workload(items, terms)
+    return driver.launcher(build, variant, work, task.task.parameter, stage.numbers, extents)
 
 
 def _stages(task: BinTask) -> Sequence[Stage]:

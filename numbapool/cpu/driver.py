@@ -7,8 +7,11 @@ and last tiles. The packet's words are addresses, a float, and integers.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import struct
+import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,10 +21,10 @@ from numba.core.ccallback import CFunc
 
 from numbapool._jit import compile_lock, disk_cache, name_kernel
 from numbapool._lanes import Lanes, Symbol
-from numbapool._operand import Extent, host_arrays
-from numbapool.cpu.instructions import INTERPRETED
+from numbapool._operand import Extent, Launch, address_of, host_arrays
+from numbapool.cpu.instructions import CACHE_LINE, INTERPRETED
 from numbapool.cpu.memory import peek
-from numbapool.cpu.threads import run_in_parallel
+from numbapool.cpu.threads import Workload, run_in_parallel, thread_count
 
 #: Returns the kernel for whatever tells it from others of its kind.
 Build = Callable[[Any], Callable[..., None]]
@@ -29,6 +32,23 @@ Build = Callable[[Any], Callable[..., None]]
 _SIGNATURE = (types.uintp, types.int64, types.int64, types.int64), types.void
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _kernels: dict[tuple[Build, Any], Any] = {}
+#: A thread keeps this much scratch memory, as allocating it would take as long as a small kernel.
+_KEPT_BYTES = 2**16
+
+
+class _Scratch:
+    """Memory that starts at a cache line, and whose contents last for one launch."""
+
+    def __init__(self, size: int) -> None:
+        self._memory = np.empty(size + CACHE_LINE, np.uint8)
+        self.address = address_of(self._memory) + -address_of(self._memory) % CACHE_LINE
+
+
+class _KeptScratch(_Scratch, threading.local):
+    """The same for each thread."""
+
+
+_kept = _KeptScratch(_KEPT_BYTES)
 
 
 def _kernel(build: Build, identity: Any) -> Any:
@@ -56,16 +76,29 @@ def unpack(packet: Any, arrays: int, numbers: int) -> tuple[list[Lanes], Lanes, 
 def launcher(
     build: Build,
     identity: Any,
-    tiles: int,
+    work: Workload,
     parameter: float,
     numbers: Sequence[int],
     extents: Sequence[Extent],
-) -> Callable[[Sequence[int], int], None]:
-    """Return a function that runs a kernel on the arrays at some addresses, in some bands."""
-    kernel = _kernel(build, identity)
+    scratch: Callable[[int], Sequence[int]] | None = None,
+) -> Launch:
+    """Return a function that runs a kernel on the arrays at some addresses.
 
-    def interpret(addresses: Sequence[int], bands: int) -> None:
-        arrays = host_arrays(addresses, extents)
+    The last of the `extents` may be those of `scratch` arrays for one band. That returns
+    the bytes of each for any number of bands. They start at cache lines, and hold anything.
+    """
+    kernel, tiles, most_bands = _kernel(build, identity), work.tiles, work.most_bands
+
+    @cache
+    def places(bands: int) -> tuple[list[int], int]:
+        sizes = (size + -size % CACHE_LINE for size in (scratch(bands) if scratch else ()))
+        *starts, size = itertools.accumulate(sizes, initial=0)
+        return starts, size
+
+    def interpret(addresses: Sequence[int], stream: object) -> None:
+        starts, size = places(1)
+        memory = np.full(size, 0xFF, np.uint8)
+        arrays = host_arrays([*addresses, *(address_of(memory) + at for at in starts)], extents)
         kernel([*arrays, np.float64(parameter), *np.array(numbers, np.int64)], 0, 0, tiles)
 
     if INTERPRETED:
@@ -74,7 +107,12 @@ def launcher(
     constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
     run_alone = _PROTOTYPE(kernel.address)
 
-    def launch(addresses: Sequence[int], bands: int) -> None:
+    def launch(addresses: Sequence[int], stream: object) -> None:
+        bands = 1 if most_bands < 2 else min(most_bands, thread_count())
+        if scratch:
+            starts, size = places(bands)
+            memory = _kept if size <= _KEPT_BYTES else _Scratch(size)
+            addresses = [*addresses, *map(memory.address.__add__, starts)]
         packet = pack_addresses(*addresses) + constants
         if bands < 2 or not run_in_parallel(kernel.address, packet, tiles, bands):
             run_alone(packet, 0, 0, tiles)

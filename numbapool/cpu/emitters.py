@@ -1,4 +1,4 @@
-"""Operations on lanes that a CPU has no instruction for."""
+"""Operations on lanes that an x86 CPU has no instruction for."""
 
 from __future__ import annotations
 
@@ -7,7 +7,15 @@ import numpy as np
 from numbapool._lanes import Emitter, Lanes, Symbol
 
 
-class SoftwareHalves(Emitter):
+class X86(Emitter):
+    """Its max and min give the second operand if either is NaN."""
+
+    def float_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
+        # With AVX-512 this is a test and a masked instruction. LLVM's own form takes a third.
+        return np.where(a == a, np.where(a > b if largest else a < b, a, b), a)
+
+
+class SoftwareHalves(X86):
     """Converts float16 with integer arithmetic."""
 
     _REBIAS = (127 - 15) << 23

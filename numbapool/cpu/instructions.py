@@ -11,7 +11,7 @@ from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
 from numbapool._lanes import Emitter, Lanes, Step, Symbol, inliner
-from numbapool.cpu.emitters import SoftwareHalves
+from numbapool.cpu.emitters import X86, SoftwareHalves
 
 INTERPRETED = bool(config.DISABLE_JIT)
 
@@ -32,7 +32,7 @@ part_of_kernel: Callable[[Step], Step] = numba.njit(inline="always")
 def inliner_for(width: int) -> Callable[[Step], Step]:
     """Return the decorator for the steps of a kernel with `width` lanes to a register."""
     # Without these instructions, LLVM would call a conversion routine that Numba does not link.
-    emitter = Emitter if _ARM or "+f16c" in _FEATURES else SoftwareHalves
+    emitter = Emitter if _ARM else X86 if "+f16c" in _FEATURES else SoftwareHalves
     return inliner(None if INTERPRETED else numba.extending, partial(emitter, width=width))
 
 

@@ -12,7 +12,7 @@ from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
 from numbapool.cpu.scatter import prepare_scatter, scattered
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.threads import Workload
 from numbapool.cpu.tiling import ALONG, choose_tile
 
 #: A walk takes rows of any length that it can unroll.
@@ -43,8 +43,6 @@ def prepare(task: Task, device: object = None) -> Launch:
     task = for_cpu(task)
     variant = variant_of(task, choose_tile(task), ALONG)
     build = backward_kernel if task.backward else forward_kernel
-    tiles, terms = math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms
-    run = driver.launcher(
-        build, variant, tiles, task.parameter, unbaked(variant.baked, task.grid), task.extents
-    )
-    return lambda addresses, stream: run(addresses, band_count(tiles, terms))
+    work = Workload(math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms)
+    numbers = unbaked(variant.baked, task.grid)
+    return driver.launcher(build, variant, work, task.parameter, numbers, task.extents)

@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numpy.typing import NDArray
 
 from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
-from numbapool._operand import address_of
 from numbapool.cpu.instructions import CACHE_LINE
 
 #: How many bytes ahead of each load and store to ask for memory. Hardware alone falls behind.
@@ -213,9 +211,3 @@ def store_rows(
 def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     """Do as `store_rows`, for one row."""
     store_rows(array, stop, start, [values], np.int64(0))
-
-
-def aligned(array: NDArray[Any]) -> int:
-    """Return the first address in an array at which a cache line starts."""
-    address = address_of(array)
-    return address + -address % CACHE_LINE

@@ -15,8 +15,8 @@ from numbapool._operand import Launch
 from numbapool._trees import leaves
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES
-from numbapool.cpu.moves import Kind, Numbers, Portion, Row, move_kernel
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.moves import Allotment, Kind, Numbers, Row, move_kernel
+from numbapool.cpu.threads import Workload
 
 #: An item has about this many bytes: part of a long row, or a few short ones.
 ITEM_BYTES = 2**13
@@ -85,8 +85,8 @@ def prepare_move(move: Move, device: object = None) -> Launch:
     turn_bytes = move.run * (lanes * strands if strands > 1 else 1)
     counts = [digit.length for digit in move.digits]
     stacked = max(range(len(counts))[-2:], key=counts.__getitem__)
-    rows = Portion(counts[stacked], ceil_divide(ITEM_BYTES, turn_bytes * turns))
-    segments = Portion(turns, ceil_divide(ITEM_BYTES, turn_bytes))
+    rows = Allotment(counts[stacked], ceil_divide(ITEM_BYTES, turn_bytes * turns))
+    segments = Allotment(turns, ceil_divide(ITEM_BYTES, turn_bytes))
     counts[stacked] = ceil_divide(*rows)
     counts.append(ceil_divide(*segments))
     items, limits = math.prod(counts), counted(move.limits)
@@ -112,5 +112,5 @@ def prepare_move(move: Move, device: object = None) -> Launch:
         segments,
     )
     extents = [(limit, kind.unit) for limit in limits[:2]]
-    run = driver.launcher(move_kernel, kind, items, 0.0, leaves(numbers), extents)
-    return lambda addresses, stream: run(addresses, band_count(items, move.limits[1] // 2))
+    work = Workload(items, move.limits[1] // 2)
+    return driver.launcher(move_kernel, kind, work, 0.0, leaves(numbers), extents)

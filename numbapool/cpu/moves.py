@@ -44,7 +44,7 @@ class Row(NamedTuple):
     extent: Lanes
 
 
-class Portion(NamedTuple):
+class Allotment(NamedTuple):
     """How many rows, or turns along a row, there are, and how many of them an item takes."""
 
     total: Lanes
@@ -64,8 +64,8 @@ class Numbers(NamedTuple):
     starts: tuple[Lanes, ...]
     limits: tuple[Lanes, ...]
     row: Row
-    rows: Portion
-    turns: Portion
+    rows: Allotment
+    turns: Allotment
 
 
 class _Job(NamedTuple):
@@ -149,7 +149,7 @@ def move_kernel(kind: Kind) -> Callable[..., None]:
     inline, sums, portion = (
         inliner_for(kind.lanes),
         (None,) * (2 + kind.guards),
-        Portion(None, None),
+        Allotment(None, None),
     )
     digits = (UNKNOWN_DIVIDER,) * kind.digits, (sums,) * kind.digits
     blank = Numbers(*digits, sums, sums, Row(None, sums[:3], None), portion, portion)

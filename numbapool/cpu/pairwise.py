@@ -11,7 +11,7 @@ from numbapool._operand import Launch
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for
 from numbapool.cpu.memory import load, store
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.threads import Workload
 
 
 def _lanes(formula: Pairwise) -> int:
@@ -49,5 +49,4 @@ def prepare_pairwise(formula: Pairwise, count: int, device: object = None) -> La
     """Return a function that combines arrays of `count` elements at some addresses."""
     tiles = -(-count // _lanes(formula))
     extents = [(count, element.stored) for element in formula.elements]
-    run = driver.launcher(pairwise_kernel, formula, tiles, 0.0, [count], extents)
-    return lambda addresses, stream: run(addresses, band_count(tiles, count))
+    return driver.launcher(pairwise_kernel, formula, Workload(tiles, count), 0.0, [count], extents)

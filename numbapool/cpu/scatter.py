@@ -3,6 +3,9 @@
 A thread owns a band of cells. It adds the gradient of each window that reaches them to
 the winner, in a *ring* of sums that is as deep as a window, and stores the cells that no
 later window can reach. A cell meets its windows in their memory order, whatever the bands.
+
+With few windows most of the ring stays 0. Then a *flag* for each register of it tells whether
+that was added to, and the others are neither read nor cleared.
 """
 
 from __future__ import annotations
@@ -16,14 +19,19 @@ import numpy as np
 from numbapool._divider import DIVIDES_BELOW
 from numbapool._grid import ceil_divide
 from numbapool._lanes import Lanes
-from numbapool._operand import Launch, address_of
+from numbapool._operand import Launch
 from numbapool._routes import POSITION, Router, Routes, Side, routes_of
 from numbapool._trees import bind, leaves, unbaked
 from numbapool._variant import Task
 from numbapool.cpu import driver
-from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
-from numbapool.cpu.memory import advance, aligned, load, peek, poke, store
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.instructions import (
+    CACHE_LINE,
+    REGISTER_BYTES,
+    inliner_for,
+    keep_loops_as_written,
+)
+from numbapool.cpu.memory import advance, load, peek, poke, store
+from numbapool.cpu.threads import Workload
 from numbapool.cpu.tiling import gather_cost
 
 #: The cells that are stored at a time, and the windows whose winners are found at a time.
@@ -31,6 +39,16 @@ CHUNK, _BATCH = 2048, 256
 LANES = REGISTER_BYTES // 4
 #: Cycles for each window, and for each cell.
 WINDOW_COST, _CELL_COST = 5, 0.2
+#: The cells for each window from which flags pay.
+FLAGGED_FROM = 16
+_FLAG = np.dtype(np.uint8)
+
+
+class Kind(NamedTuple):
+    """What tells one such kernel from another."""
+
+    router: Router
+    flagged: bool
 
 
 class _Job(NamedTuple):
@@ -38,6 +56,7 @@ class _Job(NamedTuple):
     labels: Any
     dx: Any
     ring: Any
+    flags: Any
     places: Any
     planes: Lanes
     sides: tuple[Side, ...]
@@ -55,12 +74,12 @@ class _Job(NamedTuple):
 
 def _rings(bands: Lanes, depth: Lanes, cells: Lanes) -> Lanes:
     """Return the room for the rings of some bands, with a gap that keeps threads apart."""
-    return np.minimum(bands * depth, cells) + bands * 4 * LANES
+    return np.minimum(bands * depth, cells) + bands * CACHE_LINE * LANES
 
 
-def scatter_kernel(router: Router) -> Callable[..., None]:
+def scatter_kernel(kind: Kind) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of chunks."""
-    formula = router.formula
+    (router, flagged), formula = kind, kind.router.formula
     blank: Any = None, router.baked, None, None
     inline, one_by_one = inliner_for(LANES), inliner_for(1)
 
@@ -68,14 +87,15 @@ def scatter_kernel(router: Router) -> Callable[..., None]:
     def open_job(packet: Any, band: Lanes, first: Lanes, last: Lanes) -> tuple[_Job, Lanes, Lanes]:
         """Also return the cells in a chunk, and the first window that can reach the band."""
         keep_loops_as_written(band)
-        arrays, _, numbers = driver.unpack(packet, 6, leaves(blank).count(None))
-        grad, labels, _, dx, rings, places = arrays
+        arrays, _, numbers = driver.unpack(packet, 7, leaves(blank).count(None))
+        grad, labels, _, dx, rings, flags, places = arrays
         planes, sides, chunk, depth = bind(blank, numbers, np.dtype(np.int64))
         capacity = np.minimum(depth, (last - first) * chunk)
-        ring = advance(rings, formula.work, _rings(band, depth, first * chunk))
+        taken = _rings(band, depth, first * chunk)
+        ring, flags = advance(rings, formula.work, taken), advance(flags, _FLAG, taken // LANES)
         stop = np.minimum(last * chunk, planes * math.prod(side.cells for side in sides))
         places = advance(places, POSITION, band * _BATCH)
-        job = _Job(grad, labels, dx, ring, places, planes, sides, capacity, stop)
+        job = _Job(grad, labels, dx, ring, flags, places, planes, sides, capacity, stop)
         return job, chunk, windows_from(job, first * chunk, sides[0].extent)
 
     def windows_from(job: _Job, cell: Lanes, behind: Lanes) -> Lanes:
@@ -123,15 +143,32 @@ def scatter_kernel(router: Router) -> Callable[..., None]:
         place = peek(job.places, POSITION, at).astype(np.int64)
         grad = formula.grad.decode(peek(job.grad, formula.grad.stored, batch + at))
         poke(job.ring, place, peek(job.ring, formula.work, place) + grad.astype(formula.work))
+        if flagged:
+            poke(job.flags, place // LANES, _FLAG.type(1))
+
+    @inline
+    def clear_sums(job: _Job, place: Lanes) -> None:
+        poke(job.ring, place, np.zeros(LANES, formula.work))
+
+    @one_by_one
+    def take_flag(job: _Job, place: Lanes) -> Lanes:
+        """Clear a register's flag. Return its place if that was set, and else one that holds 0."""
+        if not flagged:
+            return place
+        flag = peek(job.flags, _FLAG, place // LANES)
+        poke(job.flags, place // LANES, _FLAG.type(0))
+        return np.where(flag != 0, place, job.capacity + LANES)
 
     @inline
     def store_cells(job: _Job, cell: Lanes, end: Lanes, place: Lanes) -> None:
         store(job.dx, end, cell, formula.finish(peek(job.ring, formula.work, place, LANES), None))
-        poke(job.ring, place, np.zeros(LANES, formula.work))
 
     def scatter(packet: Any, band: int, first: int, last: int) -> None:
         """Add the windows that can reach a chunk of cells, then round and store it."""
         (job, chunk, window), head = open_job(packet, band, first, last), 0
+        for place in range(0, job.capacity + 2 * LANES, LANES):
+            take_flag(job, place)
+            clear_sums(job, place)
         for start in range(first * chunk, job.stop, chunk):
             end, beyond, origin = start_chunk(job, start, chunk, window)
             while window < beyond:
@@ -142,7 +179,9 @@ def scatter_kernel(router: Router) -> Callable[..., None]:
                     add_window(job, window, at)
                 window += count
             for cell in range(start, end, LANES):
-                store_cells(job, cell, end, head + cell - start)
+                place = take_flag(job, head + cell - start)
+                store_cells(job, cell, end, place)
+                clear_sums(job, place)
             head = 0 if head + chunk == job.capacity else head + chunk
 
     return scatter
@@ -169,15 +208,19 @@ def prepare_scatter(task: Task, routes: Routes) -> Launch:
     """Return a function that runs a task on the arrays at some addresses."""
     (router, planes, sides), chunk, depth = routes, CHUNK, _depth(routes.sides)
     chunks, work = ceil_divide(routes.cells, chunk), router.formula.work
-    extents = [*task.extents, (_rings(1, depth, chunks * chunk), work), (_BATCH, POSITION)]
-    numbers = [planes, *unbaked(router.baked, sides), chunk, depth]
-    run = driver.launcher(scatter_kernel, router, chunks, 0.0, numbers, extents)
-    terms = 16 * routes.windows + routes.cells
+    kind = Kind(router, flagged=routes.windows * FLAGGED_FROM < routes.cells)
+    dtypes = work, _FLAG, POSITION
 
-    def launch(addresses: Sequence[int], stream: object) -> None:
-        bands = band_count(chunks, terms)
-        rings = np.zeros(_rings(bands, depth, chunks * chunk) + LANES, work)
-        places = np.empty(bands * _BATCH, POSITION)
-        run([*addresses, aligned(rings), address_of(places)], bands)
+    def counts(bands: int) -> tuple[int, int, int]:
+        rings = int(_rings(bands, depth, chunks * chunk))
+        return rings, rings // LANES, bands * _BATCH
 
-    return launch
+    return driver.launcher(
+        scatter_kernel,
+        kind,
+        Workload(chunks, 16 * routes.windows + routes.cells),
+        0.0,
+        [planes, *unbaked(router.baked, sides), chunk, depth],
+        [*task.extents, *zip(counts(1), dtypes, strict=True)],
+        lambda bands: [n * dtype.itemsize for n, dtype in zip(counts(bands), dtypes, strict=True)],
+    )

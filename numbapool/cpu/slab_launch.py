@@ -19,14 +19,19 @@ from numbapool._slabs.plan import Stage, plan_stages
 from numbapool._slabs.task import SlabTask
 from numbapool._trees import unbaked
 from numbapool.cpu import driver
-from numbapool.cpu.instructions import CACHE_LINE
-from numbapool.cpu.memory import aligned
 from numbapool.cpu.slab_tiling import CpuMachine
 from numbapool.cpu.slabs import slab_kernel
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.threads import Workload
 
 #: Shorter rows are combined end to end, and then stored in a sweep of their own.
 LONG_ROW_STRIPS = 4
+
+
+class _Resident:
+    """Arrays whose addresses are good for as long as this object lives."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays, self.addresses = arrays, list(map(address_of, arrays))
 
 
 def _weight_tables(
@@ -70,7 +75,6 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     variant, frame = stage.variant, stage.frame
     program, weight_tables = _weight_tables(task, stage, machine.strip)
     constants = [program, *(np.repeat(part, machine.lanes) for part in stage.padding)]
-    tiles = math.prod(frame.tile_counts)
     blank_weights = np.zeros(task.weights.span, variant.dtypes.weights)
     extents = [
         *stage.extents,
@@ -86,18 +90,25 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     ]
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
-    run = driver.launcher(slab_kernel, variant, tiles, task.parameter, numbers, extents)
+    run = driver.launcher(
+        slab_kernel,
+        variant,
+        Workload(math.prod(frame.tile_counts), int(stage.cost)),
+        task.parameter,
+        numbers,
+        extents,
+        lambda bands: [bands * stage.scratch * dtype.itemsize for dtype in variant.dtypes.scratch],
+    )
+    if variant.weighted:
+        fixed = _Resident(constants)
 
-    terms = int(stage.cost)
-    sizes = [stage.scratch * dtype.itemsize for dtype in variant.dtypes.scratch]
+        def launch(addresses: Sequence[int], stream: object) -> None:
+            tables = _Resident(weight_tables(addresses[-1]))
+            run([*addresses[:-1], *tables.addresses, *fixed.addresses], stream)
 
-    def launch(addresses: Sequence[int], stream: object) -> None:
-        *arrays, weights = addresses
-        bands, tables = band_count(tiles, terms), weight_tables(weights)
-        scratch = [np.empty(bands * size + CACHE_LINE, np.uint8) for size in sizes]
-        run([*arrays, *map(address_of, (*tables, *constants)), *map(aligned, scratch)], bands)
-
-    return launch
+        return launch
+    fixed = _Resident([*weight_tables(0), *constants])
+    return lambda addresses, stream: run([*addresses[:-1], *fixed.addresses], stream)
 
 
 def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Stage, Launch]]:

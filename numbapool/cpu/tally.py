@@ -17,7 +17,7 @@ from numbapool._variant import GENERAL
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import peek, poke
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.threads import Workload
 
 _MOST_CHUNKS = 64
 _BLANK = GENERAL, UNKNOWN_CHANNEL, None
@@ -105,7 +105,7 @@ def prepare_tally(task: Tally, device: object = None) -> tuple[int, Launch]:
     run = driver.launcher(
         tally_kernel,
         (element, task.labels),
-        chunks,
+        Workload(chunks, 8 * task.windows),
         0.0,
         [*task.numbers, -(-pixels // chunks)],
         [*extents, (chunks * bins, SUMS)],
@@ -115,7 +115,7 @@ def prepare_tally(task: Tally, device: object = None) -> tuple[int, Launch]:
     def launch(addresses: Sequence[int], stream: object) -> None:
         sums = host_array(addresses[2], chunks * bins, SUMS).reshape(chunks, bins)
         sums[:] = 0
-        run(addresses[:3], band_count(chunks, 8 * task.windows))
+        run(addresses[:3], stream)
         host_array(addresses[3], bins, element.stored)[:] = element.encode(task.sign * sums.sum(0))
 
     return chunks * bins, launch

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
@@ -85,10 +85,16 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-def band_count(tiles: int, terms: int) -> int:
-    """Return how many threads some work is worth."""
-    wanted = min(tiles, terms // TERMS_PER_THREAD)
-    return min(wanted, thread_count()) if wanted > 1 else 1
+class Workload(NamedTuple):
+    """What a launch can be shared out in, and about how many terms it has."""
+
+    tiles: int
+    terms: int
+
+    @property
+    def most_bands(self) -> int:
+        """How many threads it is worth."""
+        return min(self.tiles, self.terms // TERMS_PER_THREAD)
 
 
 def run_in_parallel(kernel: int, packet: bytes, tiles: int, bands: int) -> bool:

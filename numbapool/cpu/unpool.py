@@ -18,7 +18,7 @@ from numbapool._placing import Placing
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
 from numbapool.cpu.memory import peek, poke, store
-from numbapool.cpu.threads import band_count
+from numbapool.cpu.threads import Workload
 
 #: Backward, a mark says that a later entry has taken the cell's gradient.
 _MARKS = np.dtype(np.uint8)
@@ -102,5 +102,5 @@ def prepare_unpool(task: Placing, device: object = None) -> tuple[np.dtype[Any] 
     kind = Kind(task.backward, task.bits, task.indices, task.inner == 1)
     marks, cells = _MARKS if task.backward else None, task.outer * task.cells
     numbers = [task.cells, task.entries, task.inner]
-    run = driver.launcher(unpool_kernel, kind, cells, 0.0, numbers, task.extents(marks))
-    return marks, lambda addresses, stream: run(addresses, band_count(cells, cells * task.inner))
+    work = Workload(cells, cells * task.inner)
+    return marks, driver.launcher(unpool_kernel, kind, work, 0.0, numbers, task.extents(marks))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from numbapool._handoff import route, uncompiled
+from numbapool._handoff import CALLERS
 from numbapool._outline import Arguments
 from numbapool.torch import _calls
 
@@ -18,7 +18,9 @@ def numbapool_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _calls.call(name, args, kwargs)
 
 
-_outside_the_graph = uncompiled(route)
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_the_graph(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    return CALLERS[name](args, kwargs)
 
 
 def _traceable(value: Any) -> Any:
