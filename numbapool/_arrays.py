@@ -13,6 +13,11 @@ from numbapool._libraries import NUMPY, library_of
 from numbapool._masks import check_out, is_masked, mask_error
 from numbapool._operand import Operand
 
+ELEMENT = ("footprint", "weights")
+LABELS = ("indices", "offsets")
+#: The parameters that take arrays, but for `out`.
+ARRAYS = ("grad", "x", "y", *ELEMENT, *LABELS)
+
 
 def _check_items(value: Any, name: str) -> None:
     """Look in nested lists for what becoming an ndarray would drop or compute."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
+from numbapool._arrays import LABELS
 from numbapool._blocks import Blocking, batch_blocking, depth_blocking
 from numbapool._checks import flag
 from numbapool._geometry import Adaptive, Sliding
@@ -18,10 +19,6 @@ from numbapool._window import Window
 #: A call's arguments by their names.
 Arguments: TypeAlias = dict[str, Any]
 
-ELEMENT = ("footprint", "weights")
-LABELS = ("indices", "offsets")
-#: The parameters that take arrays, but for `out`.
-ARRAYS = ("grad", "x", "y", *ELEMENT, *LABELS)
 COMPOUNDS = ("opening", "closing", "white_tophat", "black_tophat", "morphological_gradient")
 #: Each rearrangement's inverse.
 INVERSES = {

@@ -110,6 +110,8 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
         )
         return _relayed(kernels.prepare_slabs(slabs, device), takes_weights=True)
     task = _task(order, work)
+    if not window.adaptive and (scatter := kernels.prepare_scatter(task, device)):
+        return _alone(scatter)
     if stencil != BOX or not (window.adaptive or suits_bins(task, kernels.long_from(task))):
         return _alone(kernels.prepare(task, device))
     launches = kernels.prepare_bins(bin_task(task, window, order), device)

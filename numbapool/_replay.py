@@ -17,12 +17,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numbapool._arrays import read_array
+from numbapool._arrays import ARRAYS, read_array
 from numbapool._libraries import plain_library
 from numbapool._operand import Launch, Library, Operand, shifted
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
-_IN_MEMORY = frozenset({"x", "y", "grad", "weights", "indices", "offsets", "out"})
+_IN_MEMORY = {*ARRAYS, "out"} - {"footprint"}
 _MOST_SCRIPTS = 1024
 #: The size of the largest array that is compared by its contents.
 _MOST_BYTES = 2**16

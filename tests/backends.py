@@ -161,6 +161,7 @@ def _scattering(always):
     """Force or forbid the gradients that suit large windows, or leave the choice with None."""
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(scatter, "CHUNK", scatter.LANES))
+        patches.enter_context(mock.patch.object(scatter, "FLAGGED_FROM", 1.5))
         patches.enter_context(mock.patch.object(cuda_scatter, "ENOUGH_THREADS", 16))
         limits = (
             (scatter, "WINDOW_COST"),
@@ -192,7 +193,7 @@ def kernels(
         ),
         mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
-        _scattering(slabs),
+        _scattering(False if bins else slabs),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
         mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),

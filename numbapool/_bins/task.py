@@ -54,15 +54,10 @@ def suits_bins(task: Task, long_from: float) -> bool:
     """Tell whether an ordinary window that does not suit slabs is better off in bins.
 
     `long_from` is the number of taps along a row at which the backend's walk slows down.
-    It is infinite if the backend has something better than either.
     """
     axes = task.grid.axes
-    if (
-        long_from == math.inf
-        or not task.worth_specialising
-        or any(
-            axis.dilation > 1 or (axis.taps > 2 * axis.stride and axis.windows > 2) for axis in axes
-        )
+    if not task.worth_specialising or any(
+        axis.dilation > 1 or (axis.taps > 2 * axis.stride and axis.windows > 2) for axis in axes
     ):
         return False
     row = 1

@@ -8,13 +8,7 @@ import numpy as np
 
 from numbapool._elements import Element
 from numbapool._formulas import powers
-from numbapool._formulas.base import (
-    BackwardArrays,
-    Gradient,
-    Links,
-    State,
-    Windows,
-)
+from numbapool._formulas.base import BackwardArrays, Gradient, Links, State, Windows
 from numbapool._formulas.extreme import Routed
 from numbapool._formulas.norm import is_moderate, norm_work, whole_power
 from numbapool._formulas.pairwise import Pairwise
@@ -56,6 +50,10 @@ class NormGradient(SignGradient):
     def elements(self) -> BackwardArrays:
         return super().elements._replace(saved=self.norm)
 
+    def magnitude(self, x: Lanes) -> Lanes:
+        """Return ``|x|``."""
+        return abs(self.source.decode(x).astype(self.work))
+
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         norm = self.norm.decode(saved).astype(self.work)
         return *super().weigh(grad, saved, windows, parameter), np.where(
@@ -64,7 +62,7 @@ class NormGradient(SignGradient):
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
         grad, norm = state
-        ratio = abs(self.source.decode(x).astype(self.work)) / norm
+        ratio = self.magnitude(x) / norm
         return np.where(norm == 0, 0, grad * np.power(ratio, (parameter - 1).astype(self.work)))
 
 
@@ -78,7 +76,7 @@ class RangedGradient(NormGradient):
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
         # Compilers take this out of the loop over the windows.
-        of_cell = powers.raised(abs(self.source.decode(x).astype(self.work)), parameter - 1)
+        of_cell = powers.raised(self.magnitude(x), parameter - 1)
         grad, *of_norm = state
         slope = powers.joined(of_norm[0] * of_cell[0], of_norm[1] + of_cell[1])
         return np.where(of_norm[0] == 0, 0, grad * slope)
@@ -109,7 +107,7 @@ class WholeGradient(NormGradient):
 
     def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
         grad, scale, inverse = state
-        magnitude = abs(self.source.decode(x).astype(self.work))
+        magnitude = self.magnitude(x)
         # A cell that is not finite must get nothing from an absent window's zeros.
         ratio = np.where(magnitude < np.inf, magnitude, 0) * scale * inverse
         return grad * powers.product(ratio, self.power - 1)

@@ -5,6 +5,7 @@ from numbapool.cpu.copy import prepare_copy
 from numbapool.cpu.launch import LONG_ROW, long_from, prepare, room_for
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
+from numbapool.cpu.scatter import prepare_scatter
 from numbapool.cpu.slab_launch import prepare_slabs
 from numbapool.cpu.tally import prepare_tally
 from numbapool.cpu.unpool import prepare_unpool
@@ -17,6 +18,7 @@ __all__ = [
     "prepare_copy",
     "prepare_move",
     "prepare_pairwise",
+    "prepare_scatter",
     "prepare_slabs",
     "prepare_tally",
     "prepare_unpool",

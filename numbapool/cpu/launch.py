@@ -11,7 +11,6 @@ from numbapool.cpu import driver
 from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
-from numbapool.cpu.scatter import prepare_scatter, scattered
 from numbapool.cpu.threads import Workload
 from numbapool.cpu.tiling import ALONG, choose_tile
 
@@ -26,10 +25,8 @@ def room_for(size: int) -> int:
     return _ROOM
 
 
-def long_from(task: Task) -> float:
+def long_from(task: Task) -> int:
     """Return the taps along a row from which a walk is short of registers, and bins are faster."""
-    if scattered(task):
-        return math.inf
     if task.grid.inner > 1:
         return 48
     # Several rows share the shuffles along a strip, but a lone one does not.
@@ -38,8 +35,6 @@ def long_from(task: Task) -> float:
 
 def prepare(task: Task, device: object = None) -> Launch:
     """Return a function that runs a task on the arrays at some addresses."""
-    if routes := scattered(task):
-        return prepare_scatter(task, routes)
     task = for_cpu(task)
     variant = variant_of(task, choose_tile(task), ALONG)
     build = backward_kernel if task.backward else forward_kernel

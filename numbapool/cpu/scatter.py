@@ -4,8 +4,8 @@ A thread owns a band of cells. It adds the gradient of each window that reaches 
 the winner, in a *ring* of sums that is as deep as a window, and stores the cells that no
 later window can reach. A cell meets its windows in their memory order, whatever the bands.
 
-With few windows most of the ring stays 0. Then a *flag* for each register of it tells whether
-that was added to, and the others are neither read nor cleared.
+With few windows, most cells get nothing. Then a *flag* for each register of it tells whether
+that holds sums. It is cleared when it gets its first, and the others are never touched.
 """
 
 from __future__ import annotations
@@ -139,25 +139,25 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
         poke(job.places, lane, np.where(named, np.minimum(place, place - capacity), capacity))
 
     @one_by_one
-    def add_window(job: _Job, batch: Lanes, at: Lanes) -> None:
-        place = peek(job.places, POSITION, at).astype(np.int64)
-        grad = formula.grad.decode(peek(job.grad, formula.grad.stored, batch + at))
+    def place_at(job: _Job, at: Lanes) -> Lanes:
+        return peek(job.places, POSITION, at).astype(np.int64)
+
+    @one_by_one
+    def add_window(job: _Job, window: Lanes, place: Lanes) -> None:
+        grad = formula.grad.decode(peek(job.grad, formula.grad.stored, window))
         poke(job.ring, place, peek(job.ring, formula.work, place) + grad.astype(formula.work))
-        if flagged:
-            poke(job.flags, place // LANES, _FLAG.type(1))
+
+    @one_by_one
+    def set_flag(job: _Job, place: Lanes, flag: Lanes) -> Lanes:
+        """Return the register of a place, or if its flag is like that already, one that holds 0."""
+        register, flag = place // LANES, flag.astype(_FLAG)
+        changes = peek(job.flags, _FLAG, register) != flag
+        poke(job.flags, register, flag)
+        return np.where(changes, register * LANES, job.capacity + LANES)
 
     @inline
     def clear_sums(job: _Job, place: Lanes) -> None:
         poke(job.ring, place, np.zeros(LANES, formula.work))
-
-    @one_by_one
-    def take_flag(job: _Job, place: Lanes) -> Lanes:
-        """Clear a register's flag. Return its place if that was set, and else one that holds 0."""
-        if not flagged:
-            return place
-        flag = peek(job.flags, _FLAG, place // LANES)
-        poke(job.flags, place // LANES, _FLAG.type(0))
-        return np.where(flag != 0, place, job.capacity + LANES)
 
     @inline
     def store_cells(job: _Job, cell: Lanes, end: Lanes, place: Lanes) -> None:
@@ -167,8 +167,8 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
         """Add the windows that can reach a chunk of cells, then round and store it."""
         (job, chunk, window), head = open_job(packet, band, first, last), 0
         for place in range(0, job.capacity + 2 * LANES, LANES):
-            take_flag(job, place)
-            clear_sums(job, place)
+            set_flag(job, place, 0)
+            clear_sums(job, job.capacity + LANES if flagged else place)
         for start in range(first * chunk, job.stop, chunk):
             end, beyond, origin = start_chunk(job, start, chunk, window)
             while window < beyond:
@@ -176,12 +176,16 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
                 for lane in range(0, count, LANES):
                     find_places(job, start, head, origin, window, lane)
                 for at in range(count):
-                    add_window(job, window, at)
+                    place = place_at(job, at)
+                    if flagged:
+                        clear_sums(job, set_flag(job, place, 1))
+                    add_window(job, window + at, place)
                 window += count
             for cell in range(start, end, LANES):
-                place = take_flag(job, head + cell - start)
-                store_cells(job, cell, end, place)
-                clear_sums(job, place)
+                place = head + cell - start
+                store_cells(job, cell, end, set_flag(job, place, 0) if flagged else place)
+                if not flagged:
+                    clear_sums(job, place)
             head = 0 if head + chunk == job.capacity else head + chunk
 
     return scatter
@@ -193,23 +197,23 @@ def _depth(sides: Sequence[Side]) -> int:
     return int(ceil_divide(cells, CHUNK) + 1) * CHUNK
 
 
-def scattered(task: Task) -> Routes | None:
-    """Restate a task for this kernel, if that can do it and beats a walk."""
-    routes = routes_of(task)
-    if routes is None:
-        return None
+def _pays(task: Task, routes: Routes) -> bool:
+    """Tell whether this kernel can do a task, and beats a walk."""
     planes_in_reach = CHUNK * routes.planes // routes.cells + 2
     largest = max(2 * _depth(routes.sides), planes_in_reach * routes.windows // routes.planes)
     cost = WINDOW_COST * routes.windows + _CELL_COST * routes.cells
-    return routes if largest < DIVIDES_BELOW and cost < gather_cost(task) else None
+    return bool(largest < DIVIDES_BELOW and cost < gather_cost(task))
 
 
-def prepare_scatter(task: Task, routes: Routes) -> Launch:
-    """Return a function that runs a task on the arrays at some addresses."""
+def prepare_scatter(task: Task, device: object = None) -> Launch | None:
+    """Return a function that runs a task on the arrays at some addresses, if that pays."""
+    routes = routes_of(task)
+    if routes is None or not _pays(task, routes):
+        return None
     (router, planes, sides), chunk, depth = routes, CHUNK, _depth(routes.sides)
     chunks, work = ceil_divide(routes.cells, chunk), router.formula.work
     kind = Kind(router, flagged=routes.windows * FLAGGED_FROM < routes.cells)
-    dtypes = work, _FLAG, POSITION
+    dtypes: list[np.dtype[Any]] = [work, _FLAG, POSITION]
 
     def counts(bands: int) -> tuple[int, int, int]:
         rings = int(_rings(bands, depth, chunks * chunk))

@@ -5,6 +5,7 @@ from numbapool.cuda.driver import wait
 from numbapool.cuda.launch import prepare, room_for
 from numbapool.cuda.moves import prepare_copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
+from numbapool.cuda.scatter import prepare_scatter
 from numbapool.cuda.slab_launch import prepare_slabs
 from numbapool.cuda.tally import prepare_tally
 from numbapool.cuda.tiling import LONG_ROW, long_from
@@ -21,6 +22,7 @@ __all__ = [
     "prepare_copy",
     "prepare_move",
     "prepare_pairwise",
+    "prepare_scatter",
     "prepare_slabs",
     "prepare_tally",
     "prepare_unpool",

@@ -14,7 +14,6 @@ from numbapool.cuda.backward import backward_kernel
 from numbapool.cuda.formulas import for_gpu
 from numbapool.cuda.forward import forward_kernel
 from numbapool.cuda.memory import WIDEST_ACCESS
-from numbapool.cuda.scatter import prepare_scatter, scattered
 from numbapool.cuda.tiling import ALONG, choose_tile, regrouped, upright
 
 #: With smaller portions, a GPU would wait for the host.
@@ -48,8 +47,6 @@ def kernel_source(variant: Variant) -> driver.Source:
 
 def prepare(task: Task, device: int) -> Launch:
     """Return a function that runs a task on the arrays at some addresses, on a stream."""
-    if routes := scattered(task):
-        return prepare_scatter(task, routes, device)
 
     @cache
     def launcher(aligned: bool) -> Launch:

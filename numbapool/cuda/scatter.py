@@ -166,17 +166,17 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
     return leaders
 
 
-def scattered(task: Task) -> Routes | None:
-    """Restate a task for this kernel, if that beats a walk."""
-    routes = routes_of(task)
-    if routes is None:
-        return None
+def _pays(routes: Routes) -> bool:
+    """Tell whether this kernel beats a walk."""
     tests = math.prod(min(side.taps / side.tap_step, side.windows.divisor) for side in routes.sides)
-    return routes if WINDOW_COST * routes.windows < (tests - _CELL_COST) * routes.cells else None
+    return bool(WINDOW_COST * routes.windows < (tests - _CELL_COST) * routes.cells)
 
 
-def prepare_scatter(task: Task, routes: Routes, device: int) -> Launch:
-    """Return a function that runs a task on the arrays at some addresses, on a stream."""
+def prepare_scatter(task: Task, device: int) -> Launch | None:
+    """Return a function that runs a task on the arrays at some addresses, if that pays."""
+    routes = routes_of(task)
+    if routes is None or not _pays(routes):
+        return None
     router, windows = routes.router, routes.windows
     turns = min(ceil_divide(windows, ENOUGH_THREADS), _MOST_TURNS)
     last = routes.sides[max(router.digits)]

@@ -14,6 +14,7 @@ from numbapool._grid import (
     Spot,
     cells_under,
     follow,
+    is_within,
     offset_of,
     position_of,
     windows_over,
@@ -52,10 +53,8 @@ def column_of(
     wide = np.int64(0)
     start, moved = wide + offset_of(shape, top), wide + offset_of(shape, aside)
     pitch = wide + shape[3] * shape[4]
-    # As unsigned numbers, rows above the array are beyond its end. None is below a limit of 0.
-    unsigned = f"u{top[ALONG].dtype.itemsize}"
-    limit = np.where(wanted, shape[ALONG], 0).view(unsigned)
-    inside = [(top[ALONG] + row).view(unsigned) < limit for row in range(rows)]
+    limit = np.where(wanted, shape[ALONG], 0)  # No row is within a length of 0.
+    inside = [is_within(top[ALONG] + row, limit) for row in range(rows)]
     return Column([start + row * pitch + moved for row in range(rows)], inside)
 
 

@@ -10,10 +10,11 @@ import torch
 
 import numbapool
 from numbapool import _checks
+from numbapool._arrays import ARRAYS
 from numbapool._geometry import remembered
 from numbapool._handoff import uncompiled
 from numbapool._libraries import tangent_error
-from numbapool._outline import ARRAYS, COMPOUNDS, Arguments, box_of, labels_asked, smallest_labels
+from numbapool._outline import COMPOUNDS, Arguments, box_of, labels_asked, smallest_labels
 from numbapool._passes import result_element
 from numbapool._stencil import MODES
 from numbapool.torch import _derivatives

@@ -8,17 +8,9 @@ from typing import Any, TypeAlias
 import torch
 
 from numbapool import _unpooling
+from numbapool._arrays import ARRAYS, ELEMENT
 from numbapool._layout import OrderedShape
-from numbapool._outline import (
-    ARRAYS,
-    ELEMENT,
-    INVERSES,
-    Arguments,
-    blocking_of,
-    from_the_end,
-    lead_of,
-    window_of,
-)
+from numbapool._outline import INVERSES, Arguments, blocking_of, from_the_end, lead_of, window_of
 from numbapool.torch._tensors import examples, ordered
 
 Run: TypeAlias = Callable[[Arguments], Any]

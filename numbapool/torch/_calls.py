@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from numbapool._arrays import read_array
+from numbapool._arrays import ARRAYS, read_array
 from numbapool._dispatch import host_values
 from numbapool._handoff import DIRECT
-from numbapool._outline import ARRAYS, Arguments, bound, lead_of
+from numbapool._outline import Arguments, bound, lead_of
 from numbapool.torch import _autograd, _operators
 from numbapool.torch._tensors import needs_gradient
 

@@ -7,9 +7,9 @@ from typing import Any, cast
 import torch
 
 import numbapool
+from numbapool._arrays import LABELS
 from numbapool._outline import (
     INVERSES,
-    LABELS,
     Arguments,
     box_of,
     edges_of,

@@ -16,9 +16,10 @@ import numpy as np
 import torch
 
 from numbapool import _checks
+from numbapool._arrays import ARRAYS, LABELS
 from numbapool._handoff import DIRECT, uncompiled
 from numbapool._libraries import tangent_error
-from numbapool._outline import ARRAYS, LABELS, Arguments, labels_asked, parameters
+from numbapool._outline import Arguments, labels_asked, parameters
 from numbapool._passes import result_element
 from numbapool.torch import _autograd, _batching, _shapes
 from numbapool.torch._tensors import needs_gradient, ordered

@@ -9,21 +9,13 @@ from typing import Any
 
 import torch
 
+from numbapool._arrays import ELEMENT, LABELS
 from numbapool._checks import is_sequence
 from numbapool._elements import FLOAT64, Element, element_of
 from numbapool._formulas.total import Divisor, total
 from numbapool._labels import Labelling
 from numbapool._layout import Order, OrderedShape, Shape
-from numbapool._outline import (
-    ELEMENT,
-    INVERSES,
-    LABELS,
-    Arguments,
-    blocking_of,
-    lead_of,
-    packs,
-    window_of,
-)
+from numbapool._outline import INVERSES, Arguments, blocking_of, lead_of, packs, window_of
 from numbapool._passes import result_element
 from numbapool.torch._tensors import examples, lengths, order_of
 
