@@ -243,22 +243,22 @@ class Call:
         """Return the way to run a pass."""
         return plan(self._lead.device, self._working_order, work)
 
-    def portions(self, window: Window, spare: int, view: View) -> Sequence[Portion]:
+    def portions(self, window: Window, spare: int, view: View, least: int = 1) -> Sequence[Portion]:
         """Cut up work that needs some `spare` bytes, if the backend has no room for so many."""
         size = math.prod(self.window.shape) * self._lead.element.size
         room = backend(self._lead.device is None).room_for(size)
-        return portions(window, self._working_order, max(ceil_divide(spare, room), 1), view)
+        return portions(window, self._working_order, max(ceil_divide(spare, room), least), view)
 
     def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
         """Run one pass, on the dense arrays that its formula's `elements` lists."""
         if self._idle:
             return
         whole, weights = self.plan(work), self.weights if work.stencil.weights else None
-        if not whole.spare:
+        if not whole.spare and whole.portions == 1:
             whole.run(arrays, weights, self)
             return
         x, y, labels, mask = ForwardArrays(*arrays)
-        for one in self.portions(work.window, whole.spare, work.view):
+        for one in self.portions(work.window, whole.spare, work.view, whole.portions):
             own = one.cells(x), one.windows(y), labels and one.windows(labels)
             self.plan(work._replace(window=one.window)).run(
                 [*own, mask and one.cells(mask)], weights, self

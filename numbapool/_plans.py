@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol, cast
@@ -11,6 +12,7 @@ import numpy as np
 
 from numbapool._bins.task import bin_task, suits_bins
 from numbapool._formulas.base import Formula, ForwardArrays, Reduction
+from numbapool._grid import ceil_divide
 from numbapool._labels import Labelling
 from numbapool._layout import Order, grid_of, places_of
 from numbapool._operand import Launch, Operand
@@ -55,6 +57,8 @@ class Plan(NamedTuple):
     run: Callable[[Sequence[Operand | None], Operand | None, Workshop], None]
     #: The bytes of the arrays between its launches.
     spare: int = 0
+    #: The fewest portions in which it runs at full speed.
+    portions: int = 1
 
 
 @cache
@@ -108,7 +112,10 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
         slabs = slab_task(
             cast(Reduction, formula), window, order, parameter, count_padding, labelling, stencil
         )
-        return _relayed(kernels.prepare_slabs(slabs, device), takes_weights=True)
+        whole = _relayed(kernels.prepare_slabs(slabs, device), takes_weights=True)
+        if stencil.reduced or (stencil.weights and stencil.weights.channel_axis is not None):
+            return whole  # A portion would not find its own source, or its own weights.
+        return whole._replace(portions=ceil_divide(math.prod(window.shape), kernels.SLAB_CELLS))
     task = _task(order, work)
     if not window.adaptive and (scatter := kernels.prepare_scatter(task, device)):
         return _alone(scatter)

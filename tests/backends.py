@@ -211,8 +211,11 @@ def kernels(
 
 
 @contextmanager
-def in_portions(share):
-    """Run in slabs, an axis at a time, with room for only a share of the input between launches."""
+def in_portions(share, cells=2**26):
+    """Run in slabs, an axis at a time, with room for only a share of the input between launches.
+
+    No launch of a slab kernel gets many more than some `cells`.
+    """
 
     def room_for(size):
         return math.ceil(size * share)
@@ -220,8 +223,8 @@ def in_portions(share):
     with (
         kernels(slabs=True, one_by_one=True),
         mock.patch.object(_portions, "HALOS", 0),
-        mock.patch.object(cpu_backend, "room_for", room_for),
-        mock.patch.object(cuda_backend, "room_for", room_for),
+        mock.patch.multiple(cpu_backend, room_for=room_for, SLAB_CELLS=cells),
+        mock.patch.multiple(cuda_backend, room_for=room_for, SLAB_CELLS=cells),
     ):
         yield
 

@@ -3,6 +3,7 @@
 import os
 import tracemalloc
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numbapool as nb
-from numbapool import _geometry, _replay
+from numbapool import _geometry, _replay, _variant
 from numbapool._portions import portions
 from tests import checks, morphology_reference, reference, strategies
 from tests.backends import BACKENDS, in_portions
@@ -96,6 +97,20 @@ def test_borders(backend, mode):
         checks.check_morphology(backend, TALL, element, True)
 
 
+@pytest.mark.parametrize("weights", [None, (3, 2), (2, 3, 2)], ids=str)
+def test_elements_on_many_cells(backend, weights):
+    footprint = np.array([[1, 0], [0, 1], [1, 1]], bool)
+    weights = weights and np.resize(TALL, weights)
+    element = morphology_reference.Element((1, 2), (3, 2), (1, 1), footprint, weights)
+    with in_portions(100, cells=20), mock.patch.object(_variant, "SPECIALISE_FROM", 2**62):
+        checks.check_morphology_gradients(backend, TALL, element, TALL, True, True)
+
+
+def test_a_mean_on_many_cells(backend):
+    with in_portions(100, cells=20):
+        checks.check_total(backend, TALL, GEOMETRY, TALL, mean=True)
+
+
 @pytest.mark.parametrize(("backend", "masked"), [("cpu", False), ("cuda", False), ("cpu", True)])
 def test_missing_cells(backend, masked):
     holes = Holes(mask=TALL > 5) if masked else Holes(omit=True)
@@ -134,8 +149,8 @@ LARGE_CALLS = {
 
 @pytest.mark.parametrize("name", LARGE_CALLS)
 def test_memory_is_bounded(torch, device, name):
-    """The CPU takes 16 MiB and each thread's slab, and a GPU as much as the input."""
+    """The CPU takes 32 MiB and each thread's slab, and a GPU as much as the input."""
     x = np.ones((8192, 4096), np.float32)
     x = torch.from_numpy(x).cuda() if device == "cuda" else x
-    most = x.nbytes if device == "cuda" else 2**24 + 2**20 * os.cpu_count()
+    most = x.nbytes if device == "cuda" else 2**25 + 2**20 * os.cpu_count()
     assert _bytes_besides_the_result(torch, device, partial(LARGE_CALLS[name], x)) <= most

@@ -2,7 +2,7 @@
 
 from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import prepare_copy
-from numbapool.cpu.launch import LONG_ROW, long_from, prepare, room_for
+from numbapool.cpu.launch import LONG_ROW, SLAB_CELLS, long_from, prepare, room_for
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.scatter import prepare_scatter
@@ -12,6 +12,7 @@ from numbapool.cpu.unpool import prepare_unpool
 
 __all__ = [
     "LONG_ROW",
+    "SLAB_CELLS",
     "long_from",
     "prepare",
     "prepare_bins",

@@ -2,7 +2,7 @@
 
 from numbapool.cuda.bin_launch import prepare_bins
 from numbapool.cuda.driver import wait
-from numbapool.cuda.launch import prepare, room_for
+from numbapool.cuda.launch import SLAB_CELLS, prepare, room_for
 from numbapool.cuda.moves import prepare_copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.scatter import prepare_scatter
@@ -14,6 +14,7 @@ from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
     "LONG_ROW",
+    "SLAB_CELLS",
     "download",
     "is_recording",
     "long_from",

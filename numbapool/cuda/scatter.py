@@ -30,7 +30,7 @@ from numbapool.cuda.memory import gather, scatter
 #: What a window and a cell cost here, in the tests of a cell against a window that a walk makes.
 WINDOW_COST, _CELL_COST = 80, 2
 #: A thread takes up to a word's bits of windows, so that most of a warp have a leader at once.
-_MOST_TURNS, ENOUGH_THREADS = 32, 2**18
+_MOST_TURNS, ENOUGH_THREADS = 32, 2**16
 #: The most labels whose loads a leader has in flight.
 _MOST_LANES = 16
 
@@ -136,8 +136,9 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
         for chain, step in zip(chains, steps, strict=True):
             place, label = place + step * chain.place_step, label - step * chain.label_step
         exists = steps[2] < chains[2].count
-        won = exists & (label_at(job, place, exists) == label)
-        shares = formula.grad.decode(gather(job.grad, formula.grad.stored, place, won))
+        # Loading only the gradients that are wanted would wait for the labels first.
+        grads = formula.grad.decode(gather(job.grad, formula.grad.stored, place, exists))
+        shares = np.where(label_at(job, place, exists) == label, grads, 0)
         return sum((shares[lane].astype(formula.work) for lane in range(lanes)), start=total)
 
     @inline
