@@ -211,8 +211,8 @@ def kernels(
 
 
 @contextmanager
-def in_portions(share, cells=2**26):
-    """Run in slabs, an axis at a time, with room for only a share of the input between launches.
+def in_portions(share, cells=2**26, one_by_one=True):
+    """Run in slabs, with room for only a share of the input between launches.
 
     No launch of a slab kernel gets many more than some `cells`.
     """
@@ -221,7 +221,7 @@ def in_portions(share, cells=2**26):
         return math.ceil(size * share)
 
     with (
-        kernels(slabs=True, one_by_one=True),
+        kernels(slabs=True, one_by_one=one_by_one),
         mock.patch.object(_portions, "HALOS", 0),
         mock.patch.multiple(cpu_backend, room_for=room_for, SLAB_CELLS=cells),
         mock.patch.multiple(cuda_backend, room_for=room_for, SLAB_CELLS=cells),

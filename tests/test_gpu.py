@@ -296,7 +296,12 @@ def test_a_cuda_graph_keeps_its_slab_program(torch):
 def test_slabs_of_more_than_2_to_the_32_cells(torch):
     x = torch.zeros(2**16 + 4, 2**16, dtype=torch.uint8, device="cuda")
     x[-2, -3] = 1
-    for element, cells in ({"size": 41}, 22 * 23), ({"footprint": numbapool.disk(2)}, 12):
+    # A border that repeats cells keeps the whole plane in each portion, and so needs 64 bits.
+    for element, cells in [
+        ({"size": 41}, 22 * 23),
+        ({"footprint": numbapool.disk(2)}, 12),
+        ({"size": 41, "mode": "nearest"}, 22 * 23),
+    ]:
         y = numbapool.dilate(x, **element)
         assert (y[-30:, -30:].sum(), y[:-30].any(), y[:, :-30].amax()) == (cells, False, 0)
 

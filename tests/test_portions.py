@@ -102,7 +102,10 @@ def test_elements_on_many_cells(backend, weights):
     footprint = np.array([[1, 0], [0, 1], [1, 1]], bool)
     weights = weights and np.resize(TALL, weights)
     element = morphology_reference.Element((1, 2), (3, 2), (1, 1), footprint, weights)
-    with in_portions(100, cells=20), mock.patch.object(_variant, "SPECIALISE_FROM", 2**62):
+    with (
+        in_portions(100, cells=20, one_by_one=False),
+        mock.patch.object(_variant, "SPECIALISE_FROM", 2**62),
+    ):
         checks.check_morphology_gradients(backend, TALL, element, TALL, True, True)
 
 
