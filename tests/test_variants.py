@@ -10,6 +10,7 @@ from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpre
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
 from numbapool._formulas.pairwise import Cleared, Divided, Fallback
 from numbapool._formulas.weighted import Weighted, WeightedWinner
+from numbapool._routes import Router
 from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
 from numbapool.cpu import moves as cpu_moves
@@ -80,9 +81,8 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
     )
     assert {NormShares, NormSlopes} <= set(map(type, launched))
-    scatters = [one for one in launched if hasattr(one, "router")]
-    assert {one.router.by_indices for one in scatters} == {False, True}
-    assert not on_cpu or {one.flagged for one in scatters} == {False, True}
+    routers = [getattr(one, "router", one) for one in launched]
+    assert {one.by_indices for one in routers if isinstance(one, Router)} == {False, True}
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
         assert {getattr(one, flag) for one in seen} == {False, True}, flag

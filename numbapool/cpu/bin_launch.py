@@ -24,7 +24,7 @@ _LEAST_PART_CELLS = 64
 _BYTES_APART = 2**16
 #: The registers that hold an item's states, and the rows in a backward item.
 _STATE_REGISTERS, _ROWS = 8, 16
-#: With this few channels, a register holds several pixels.
+#: With this few channels, a register of a forward kernel holds several pixels.
 _FEW_CHANNELS = 4
 
 
@@ -36,7 +36,9 @@ def _lanes(task: BinTask, row: int) -> tuple[int, int, int]:
     formula, inner, special = task.task.formula, task.inner, task.task.worth_specialising
     lanes, units = lanes_in_register(formula), max(_STATE_REGISTERS // registers_for(formula), 1)
     columns, channels = 1, lanes
-    if inner == 1 or (special and inner <= _FEW_CHANNELS and inner < lanes and 2 * row > lanes):
+    # Forward, an item is a whole window. Backward, one of a single pixel would be all overhead.
+    pays = task.task.backward or (inner <= _FEW_CHANNELS and 2 * row > lanes)
+    if inner == 1 or (special and inner < lanes and pays):
         columns, channels, units = lanes, inner, max(units // inner, 1)
     units = 1 << units.bit_length() - 1 if special else 1
     # Idle lanes cost less than going over a window twice, but must not be stored to cells.

@@ -1,11 +1,11 @@
 """The gradient of a max or a min on the CPU, where windows are few beside the tests of a gather.
 
 A thread owns a band of cells. It adds the gradient of each window that reaches them to
-the winner, in a *ring* of sums that is as deep as a window, and stores the cells that no
-later window can reach. A cell meets its windows in their memory order, whatever the bands.
+the winner's sum. A cell meets its windows in their memory order, whatever the bands.
 
-With few windows, most cells get nothing. Then a *flag* for each register of it tells whether
-that holds sums. It is cleared when it gets its first, and the others are never touched.
+Sums of the result's dtype are kept in place. Wider ones are kept in a *ring* that is as deep as
+a window, and are rounded and stored once no later window can reach them. Those in float64 come
+from large windows, which have few winners: a *flag* tells which of its registers were added to.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from numbapool.cpu.instructions import (
     REGISTER_BYTES,
     inliner_for,
     keep_loops_as_written,
+    part_of_kernel,
 )
 from numbapool.cpu.memory import advance, load, peek, poke, store
 from numbapool.cpu.threads import Workload
@@ -39,16 +40,7 @@ CHUNK, _BATCH = 2048, 256
 LANES = REGISTER_BYTES // 4
 #: Cycles for each window, and for each cell.
 WINDOW_COST, _CELL_COST = 5, 0.2
-#: The cells for each window from which flags pay.
-FLAGGED_FROM = 16
 _FLAG = np.dtype(np.uint8)
-
-
-class Kind(NamedTuple):
-    """What tells one such kernel from another."""
-
-    router: Router
-    flagged: bool
 
 
 class _Job(NamedTuple):
@@ -57,7 +49,9 @@ class _Job(NamedTuple):
     dx: Any
     ring: Any
     flags: Any
+    #: For a batch of windows: where each adds, and what.
     places: Any
+    shares: Any
     planes: Lanes
     sides: tuple[Side, ...]
     capacity: Lanes
@@ -77,9 +71,14 @@ def _rings(bands: Lanes, depth: Lanes, cells: Lanes) -> Lanes:
     return np.minimum(bands * depth, cells) + bands * CACHE_LINE * LANES
 
 
-def scatter_kernel(kind: Kind) -> Callable[..., None]:
+def _in_place(router: Router) -> bool:
+    return bool(router.formula.work == router.formula.grad.stored)
+
+
+def scatter_kernel(router: Router) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of chunks."""
-    (router, flagged), formula = kind, kind.router.formula
+    formula, in_place = router.formula, _in_place(router)
+    flagged = formula.work == np.float64 and not in_place
     blank: Any = None, router.baked, None, None
     inline, one_by_one = inliner_for(LANES), inliner_for(1)
 
@@ -87,15 +86,16 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
     def open_job(packet: Any, band: Lanes, first: Lanes, last: Lanes) -> tuple[_Job, Lanes, Lanes]:
         """Also return the cells in a chunk, and the first window that can reach the band."""
         keep_loops_as_written(band)
-        arrays, _, numbers = driver.unpack(packet, 7, leaves(blank).count(None))
-        grad, labels, _, dx, rings, flags, places = arrays
+        arrays, _, numbers = driver.unpack(packet, 8, leaves(blank).count(None))
+        grad, labels, _, dx, rings, flags, places, shares = arrays
         planes, sides, chunk, depth = bind(blank, numbers, np.dtype(np.int64))
         capacity = np.minimum(depth, (last - first) * chunk)
         taken = _rings(band, depth, first * chunk)
         ring, flags = advance(rings, formula.work, taken), advance(flags, _FLAG, taken // LANES)
         stop = np.minimum(last * chunk, planes * math.prod(side.cells for side in sides))
         places = advance(places, POSITION, band * _BATCH)
-        job = _Job(grad, labels, dx, ring, flags, places, planes, sides, capacity, stop)
+        shares = advance(shares, formula.work, band * _BATCH)
+        job = _Job(grad, labels, dx, ring, flags, places, shares, planes, sides, capacity, stop)
         return job, chunk, windows_from(job, first * chunk, sides[0].extent)
 
     def windows_from(job: _Job, cell: Lanes, behind: Lanes) -> Lanes:
@@ -118,7 +118,7 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
     def find_places(
         job: _Job, start: Lanes, head: Lanes, origin: Any, batch: Lanes, lane: Lanes
     ) -> None:
-        """Note where in the ring some windows' winners are. `head` is where cell `start` is.
+        """Note where some windows add, and what. `head` is where cell `start` is in the ring.
 
         Counted from the `origin`, all numbers fit in 32 bits.
         """
@@ -133,62 +133,88 @@ def scatter_kernel(kind: Kind) -> Callable[..., None]:
         for side, cell in zip(job.sides, cells, strict=True):
             rest = rest * side.cells.astype(POSITION) + cell
         ahead, capacity = rest + origin[2].astype(POSITION), job.capacity.astype(POSITION)
-        named = named & (ahead < np.minimum(job.stop - start, job.capacity).astype(POSITION))
-        place = ahead + head.astype(POSITION)
-        # Without a branch to mispredict, any other gradient is added to a cell beyond the ring.
-        poke(job.places, lane, np.where(named, np.minimum(place, place - capacity), capacity))
+        reach = np.minimum(job.stop - start, job.capacity).astype(POSITION)
+        named = named & (ahead < reach)
+        # Without a branch to mispredict, any other window adds 0, and each to another cell.
+        place = np.where(named, ahead, np.minimum(np.arange(LANES, dtype=POSITION), reach - 1))
+        if not in_place:
+            place = place + head.astype(POSITION)
+            place = np.minimum(place, place - capacity)
+        grads = load(job.grad, formula.grad.stored, count, batch + lane, LANES)
+        poke(job.places, lane, place)
+        poke(job.shares, lane, np.where(named, formula.grad.decode(grads), 0).astype(formula.work))
 
     @one_by_one
-    def place_at(job: _Job, at: Lanes) -> Lanes:
-        return peek(job.places, POSITION, at).astype(np.int64)
+    def add_window(job: _Job, start: Lanes, at: Lanes) -> None:
+        sums = advance(job.dx, formula.work, start) if in_place else job.ring
+        place = peek(job.places, POSITION, at).astype(np.int64)
+        poke(sums, place, peek(sums, formula.work, place) + peek(job.shares, formula.work, at))
+        if flagged:
+            poke(job.flags, place // LANES, _FLAG.type(1))
+
+    @inline
+    def is_used(job: _Job, place: Lanes) -> Lanes:
+        return peek(job.flags, _FLAG, place // LANES) != 0 if flagged else np.True_
 
     @one_by_one
-    def add_window(job: _Job, window: Lanes, place: Lanes) -> None:
-        grad = formula.grad.decode(peek(job.grad, formula.grad.stored, window))
-        poke(job.ring, place, peek(job.ring, formula.work, place) + grad.astype(formula.work))
-
-    @one_by_one
-    def set_flag(job: _Job, place: Lanes, flag: Lanes) -> Lanes:
-        """Return the register of a place, or if its flag is like that already, one that holds 0."""
-        register, flag = place // LANES, flag.astype(_FLAG)
-        changes = peek(job.flags, _FLAG, register) != flag
-        poke(job.flags, register, flag)
-        return np.where(changes, register * LANES, job.capacity + LANES)
+    def clear_flag(job: _Job, place: Lanes) -> None:
+        if flagged:
+            poke(job.flags, place // LANES, _FLAG.type(0))
 
     @inline
     def clear_sums(job: _Job, place: Lanes) -> None:
         poke(job.ring, place, np.zeros(LANES, formula.work))
 
     @inline
-    def store_cells(job: _Job, cell: Lanes, end: Lanes, place: Lanes) -> None:
-        store(job.dx, end, cell, formula.finish(peek(job.ring, formula.work, place, LANES), None))
+    def store_sums(job: _Job, cell: Lanes, place: Lanes) -> None:
+        sums = peek(job.ring, formula.work, place, LANES)
+        store(job.dx, job.stop, cell, formula.finish(sums, None))
 
-    def scatter(packet: Any, band: int, first: int, last: int) -> None:
+    @inline
+    def store_zeros(job: _Job, cell: Lanes) -> None:
+        store(job.dx, job.stop, cell, np.zeros(LANES, formula.grad.stored))
+
+    @part_of_kernel
+    def add_windows(job: _Job, start: Any, head: Any, origin: Any, window: Any, stop: Any) -> None:
+        for batch in range(window, stop, _BATCH):
+            count = stop - batch if stop - batch < _BATCH else _BATCH
+            for lane in range(0, count, LANES):
+                find_places(job, start, head, origin, batch, lane)
+            for at in range(count):
+                add_window(job, start, at)
+
+    def scatter_in_place(packet: Any, band: int, first: int, last: int) -> None:
+        """Clear the cells up to a window beyond a chunk, then add the windows that can reach it."""
+        job, chunk, window = open_job(packet, band, first, last)
+        cleared = first * chunk
+        for start in range(first * chunk, job.stop, chunk):
+            while cleared < start + job.capacity and cleared < job.stop:
+                store_zeros(job, cleared)
+                cleared += LANES
+            _, beyond, origin = start_chunk(job, start, chunk, window)
+            add_windows(job, start, 0, origin, window, beyond)
+            window = beyond
+
+    def scatter_to_ring(packet: Any, band: int, first: int, last: int) -> None:
         """Add the windows that can reach a chunk of cells, then round and store it."""
         (job, chunk, window), head = open_job(packet, band, first, last), 0
-        for place in range(0, job.capacity + 2 * LANES, LANES):
-            set_flag(job, place, 0)
-            clear_sums(job, job.capacity + LANES if flagged else place)
+        for place in range(0, job.capacity, LANES):
+            clear_flag(job, place)
+            clear_sums(job, place)
         for start in range(first * chunk, job.stop, chunk):
             end, beyond, origin = start_chunk(job, start, chunk, window)
-            while window < beyond:
-                count = beyond - window if beyond - window < _BATCH else _BATCH
-                for lane in range(0, count, LANES):
-                    find_places(job, start, head, origin, window, lane)
-                for at in range(count):
-                    place = place_at(job, at)
-                    if flagged:
-                        clear_sums(job, set_flag(job, place, 1))
-                    add_window(job, window + at, place)
-                window += count
+            add_windows(job, start, head, origin, window, beyond)
             for cell in range(start, end, LANES):
                 place = head + cell - start
-                store_cells(job, cell, end, set_flag(job, place, 0) if flagged else place)
-                if not flagged:
+                if is_used(job, place):
+                    store_sums(job, cell, place)
+                    clear_flag(job, place)
                     clear_sums(job, place)
-            head = 0 if head + chunk == job.capacity else head + chunk
+                else:
+                    store_zeros(job, cell)
+            window, head = beyond, 0 if head + chunk == job.capacity else head + chunk
 
-    return scatter
+    return scatter_in_place if in_place else scatter_to_ring
 
 
 def _depth(sides: Sequence[Side]) -> int:
@@ -212,16 +238,15 @@ def prepare_scatter(task: Task, device: object = None) -> Launch | None:
         return None
     (router, planes, sides), chunk, depth = routes, CHUNK, _depth(routes.sides)
     chunks, work = ceil_divide(routes.cells, chunk), router.formula.work
-    kind = Kind(router, flagged=routes.windows * FLAGGED_FROM < routes.cells)
-    dtypes: list[np.dtype[Any]] = [work, _FLAG, POSITION]
+    dtypes: list[np.dtype[Any]] = [work, _FLAG, POSITION, work]
 
-    def counts(bands: int) -> tuple[int, int, int]:
-        rings = int(_rings(bands, depth, chunks * chunk))
-        return rings, rings // LANES, bands * _BATCH
+    def counts(bands: int) -> tuple[int, ...]:
+        rings = 0 if _in_place(router) else int(_rings(bands, depth, chunks * chunk))
+        return rings, rings // LANES, bands * _BATCH, bands * _BATCH
 
     return driver.launcher(
         scatter_kernel,
-        kind,
+        router,
         Workload(chunks, 16 * routes.windows + routes.cells),
         0.0,
         [planes, *unbaked(router.baked, sides), chunk, depth],
