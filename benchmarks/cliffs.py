@@ -134,7 +134,8 @@ def _pytorch(draw: Draw, x: Any, grad: Any) -> Call:
     reach = slice((draw.window - 1) * draw.dilation + 1)
     corner = _plain(x[:1, :1][(..., *[reach] * (x.ndim - 2))])
     try:
-        native(corner)
+        # It takes channels-last integers only in planes so small that they could index them.
+        native(corner if x.is_floating_point() or draw.order != "last" else x[:1])
     except (NotImplementedError, RuntimeError):
         dtype = x.dtype if x.is_floating_point() or "max" in draw.operation else torch.float32
         forward = lambda x: native(x.float()).to(dtype)  # noqa: E731

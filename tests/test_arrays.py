@@ -167,6 +167,23 @@ def test_a_scatter_takes_any_label_as_a_gather_does(backend, name):
     assert_array_equal(results[::2], results[1::2])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "window"), [(np.float32, 5), (np.float16, 5), (np.float32, 17)], ids=str
+)
+def test_a_scatter_on_the_cpu_keeps_its_sums_in_place_or_in_either_ring(dtype, window):
+    rng = np.random.default_rng(0)
+    x, grad = rng.random((2, 45, 23)), rng.integers(-3, 4, (2, 45, 23)).astype(dtype)
+    _, indices = numbapool.max_pool(x, window, 1, "same", axes=(1, 2), return_indices=True)
+    expected = np.zeros((2, 45 * 23), dtype)
+    np.add.at(expected, (np.arange(2)[:, None, None], indices), grad)
+    out = np.full(x.shape, np.nan, dtype)
+    with kernels(slabs=True):
+        numbapool.max_pool_backward(
+            grad, x.shape, window, 1, "same", axes=(1, 2), indices=indices, out=out
+        )
+    assert_array_equal(out, expected.reshape(x.shape))
+
+
 def test_saved_labels_keep_their_meaning(backend):
     """These literals stand for arrays that users have stored."""
     x = np.float32([[0, 9, 0, 0], [0, 0, 0, 0], [0, 0, 0, 8]])

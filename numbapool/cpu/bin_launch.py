@@ -26,6 +26,7 @@ _BYTES_APART = 2**16
 _STATE_REGISTERS, _ROWS = 8, 16
 #: With this few channels, a register of a forward kernel holds several pixels.
 _FEW_CHANNELS = 4
+_LONG_ROW = 1024
 
 
 def _lanes(task: BinTask, row: int) -> tuple[int, int, int]:
@@ -44,7 +45,8 @@ def _lanes(task: BinTask, row: int) -> tuple[int, int, int]:
     # Idle lanes cost less than going over a window twice, but must not be stored to cells.
     while units > 1 and inner >= (2 if task.task.backward else 1.5) * channels:
         units, channels = units // 2, channels * 2
-    planes = planes_for(task, units)
+    # A long row fills the registers by itself, and is too much work to do twice.
+    planes = planes_for(task, units) if row < _LONG_ROW else math.gcd(task.outer, units)
     while units > planes and columns > 1 and row >= 4 * columns:
         units, columns = units // 2, columns * 2
     return planes, columns, channels
