@@ -31,8 +31,8 @@ class Side(NamedTuple):
     #: What a step along it adds to a label.
     weight: Divider
     #: From one window that holds a cell to the next: how far that is, and how many taps earlier.
-    window_step: Lanes
-    tap_step: Lanes
+    window_step: Divider
+    tap_step: Divider
 
     @property
     def extent(self) -> Lanes:
@@ -105,14 +105,15 @@ class Routes(NamedTuple):
 def _side(axis: Axis) -> Side:
     weight = axis.tap_weight + axis.cell_weight or 1
     windows, dilation, weight = map(Divider.of, (axis.windows, axis.dilation, weight))
-    steps = axis.dilation // axis.common, axis.stride // axis.common
+    steps = (Divider.of(length // axis.common) for length in (axis.dilation, axis.stride))
     return Side(axis.cells, windows, axis.taps, axis.stride, axis.before, dilation, weight, *steps)
 
 
 def _baked(side: Side) -> Side:
     """Keep only the divisions by 1."""
-    plain = [one if one.divisor == 1 else UNKNOWN_DIVIDER for one in (side.dilation, side.weight)]
-    return Side(None, UNKNOWN_DIVIDER, None, None, None, plain[0], plain[1], None, None)
+    dividers = side.dilation, side.weight, side.window_step, side.tap_step
+    dilation, weight, *steps = (one if one.divisor == 1 else UNKNOWN_DIVIDER for one in dividers)
+    return Side(None, UNKNOWN_DIVIDER, None, None, None, dilation, weight, *steps)
 
 
 def routes_of(task: Task) -> Routes | None:

@@ -161,7 +161,6 @@ def _scattering(always):
     """Force or forbid the gradients that suit large windows, or leave the choice with None."""
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(scatter, "CHUNK", scatter.LANES))
-        patches.enter_context(mock.patch.object(cuda_scatter, "ENOUGH_THREADS", 16))
         limits = (
             (scatter, "WINDOW_COST"),
             (cuda_scatter, "WINDOW_COST"),

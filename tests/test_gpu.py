@@ -3,6 +3,7 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import numbapool
 from numbapool.cuda import driver
-from tests.backends import forget_plans, run_python
+from tests.backends import forget_plans, kernels, run_python
 
 pytestmark = pytest.mark.gpu
 
@@ -236,6 +237,20 @@ def test_every_half_in_pairs_of_channels(torch, dtype):
     x = bits.cuda().view(getattr(torch, dtype))
     for ours, theirs in (numbapool.max_pool, torch.amax), (numbapool.min_pool, torch.amin):
         assert_array_equal(ours(x, 3, axes=0)[0].float().cpu(), theirs(x.float(), 0).cpu())
+
+
+@pytest.mark.parametrize("team", [1, 2, 8, 32])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_teams_of_any_size_sum_a_winners_gradient(torch, team, dtype):
+    x = torch.rand(3, 9, 14, 45, device="cuda")
+    geometry = {"window": (4, 5, 21), "stride": (1, 2, 1), "padding": "same", "axes": (1, 2, 3)}
+    y, indices = numbapool.max_pool(x, **geometry, return_indices=True)
+    grad = torch.randint_like(y, 9, dtype=getattr(torch, dtype))
+    expected = torch.zeros_like(x, dtype=grad.dtype).flatten(1)
+    expected.scatter_add_(1, indices.flatten(1), grad.flatten(1))
+    with kernels(slabs=True), mock.patch("numbapool.cuda.scatter._team", return_value=team):
+        dx = numbapool.max_pool_backward(grad, x, **geometry)
+    assert torch.equal(dx.flatten(1), expected)
 
 
 def test_gradients_repeat_bit_for_bit(torch):

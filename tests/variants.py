@@ -194,6 +194,8 @@ BIN_CASES = [
     _case(_adaptive((33, 2, 3, 3), 1, 2), OPERATIONS[8], bins=True),
     _case(_adaptive((1, 3, 75, 3), 2, 2), _INDICES, bins=True),
     _case(_adaptive((2, 3, 19, 6), 2, 7), _MEAN, bins=True),
+    _case(_adaptive((1, 1, 35, 16), 1, 2), _MEAN, bins=True),
+    _case(_adaptive((1, 1, 530, 2), 1, 1), _MEAN, bins=True),
     _case(_image(9, 1, 6, 4), OPERATIONS[11], bins=True),
 ]
 

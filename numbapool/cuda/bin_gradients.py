@@ -58,8 +58,12 @@ def spread_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
     @inline
     def start_item(job: Job, thread: Lanes) -> tuple[Spot, Any, Lanes, Lanes]:
         """Return a thread's spot, its windows along each axis, its cells, and totals of 0."""
-        spot = variant.spot(job.frame, (thread // line.gap).astype(index))
-        spot = spot._replace(column=spot.column + (thread % line.gap).astype(index))
+        item, aside = thread.astype(index), 0
+        if line.gap > 1:  # Neighbouring threads have neighbouring channels, and then columns.
+            pixel, channel = job.frame.counts[-1].divide(item)
+            item, aside = pixel // line.gap * job.frame.inner + channel, pixel % line.gap
+        spot = variant.spot(job.frame, item)
+        spot = spot._replace(column=spot.column + aside)
         reach = (line.length - 1) * line.gap + 1
         ranges = tuple(
             bins.windows_over(spot[1 + axis], reach if axis == line.axis else 1)

@@ -38,8 +38,10 @@ def _line(task: BinTask, lanes: int) -> Line:
     if lanes > 1 and task.task.worth_specialising:
         if height.axis.cells >= lanes:
             return Line(1, lanes, 1)
-        if task.inner == 1 and width.longest >= lanes * WARP:
-            return Line(2, lanes, WARP)
+        # With few channels, a warp must reach over several columns to write whole lines.
+        gap = 1 if task.inner >= WARP // 2 else WARP
+        if width.longest >= lanes * gap:
+            return Line(2, lanes, gap)
     return Line(1, 1, 1)
 
 

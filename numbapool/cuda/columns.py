@@ -14,14 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._formulas.base import Reduction
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import UNKNOWN_SIDE, Side
 
 _WIDTH = 2
 
 
-def column_length(group: int) -> int:
+def column_length(formula: Reduction, group: int) -> int:
     """Return the cells in a column, if each is a group of some elements."""
+    if formula.lifts_dearly:  # Then finding a column is the least of it, and idle threads matter.
+        return 4 if sum(part.dtype.itemsize for part in formula.empty(1)) <= 8 else 2
     return 8 if group == 1 else 4
 
 

@@ -3,6 +3,8 @@
 Then few cells win any window, and only those gather. A window *leads* if none just before
 it has the same winner, as the first of that winner's windows must. Each leader sums all of
 them in the same order, so two leaders of one cell store the same bits.
+
+A *team* of neighbours in a warp shares a word's bits of windows, and the sum for each leader.
 """
 
 from __future__ import annotations
@@ -15,8 +17,8 @@ import numpy as np
 from numba import cuda
 
 from numbapool import _variant
-from numbapool._divider import split_up
-from numbapool._grid import ceil_divide, offset_of
+from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._grid import ceil_divide, offset_of, position_of
 from numbapool._lanes import Lanes
 from numbapool._operand import Launch
 from numbapool._routes import Router, Routes, Side, routes_of
@@ -24,15 +26,15 @@ from numbapool._trees import bind, unbaked
 from numbapool._variant import Task
 from numbapool.cuda import driver, transfer
 from numbapool.cuda.driver import WARP
-from numbapool.cuda.instructions import inliner_for
+from numbapool.cuda.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.memory import gather, scatter
 
 #: What a window and a cell cost here, in the tests of a cell against a window that a walk makes.
 WINDOW_COST, _CELL_COST = 80, 2
-#: A thread takes up to a word's bits of windows, so that most of a warp have a leader at once.
-_MOST_TURNS, ENOUGH_THREADS = 32, 2**16
-#: The most labels whose loads a leader has in flight.
+#: The most labels whose loads a thread has in flight.
 _MOST_LANES = 16
+#: Teams grow until a member has so few turns for a leader, or there are this many threads.
+_TURNS, _ENOUGH_THREADS = 2, 2**16
 
 
 class Kind(NamedTuple):
@@ -48,8 +50,8 @@ class _Job(NamedTuple):
     labels: Any
     dx: Any
     windows: Lanes
-    #: The windows of a thread.
-    turns: Lanes
+    #: The threads in a team, which is a power of two.
+    team: Divider
     sides: tuple[Side, ...]
 
 
@@ -83,43 +85,47 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
         for number in in_memory:
             side, tap = job.sides[number], np.where(named, taps[number], 0).astype(index)
             earlier, later = (
-                np.minimum(spare // side.tap_step, room // side.window_step)
+                np.minimum(side.tap_step.split(spare)[0], side.window_step.split(room)[0])
                 for spare, room in [
                     (side.taps - 1 - tap, at[number]),
                     (tap, side.windows.divisor - 1 - at[number]),
                 ]
             )
             pitch = math.prod(length.divisor for length in lengths[number + 1 :])
-            label_step = side.tap_step * side.weight.divisor * int(not router.by_indices)
+            label_step = side.tap_step.divisor * side.weight.divisor * int(not router.by_indices)
             chains.append(
-                _Chain(earlier, earlier + later + 1, side.window_step * pitch, label_step)
+                _Chain(earlier, earlier + later + 1, side.window_step.divisor * pitch, label_step)
             )
         spot = plane, *(np.where(named, cell, 0).astype(index) for cell in cells)
         return label, offset_of((None, *(side.cells for side in job.sides)), spot), named, chains
 
-    def place_of(job: _Job, thread: Lanes, turn: Lanes) -> Lanes:
-        return ((thread // WARP * job.turns + turn) * WARP + thread % WARP).astype(index)
+    def place_of(job: _Job, thread: Lanes, bit: Lanes) -> Lanes:
+        """Return one of a team's windows. In each turn, a warp has neighbouring ones."""
+        thread, bit = thread.astype(index), bit.astype(index)
+        turn, member = job.team.split(bit)
+        first = thread // WARP * job.team.split(index.type(WARP))[0] * WARP
+        return first + turn * WARP + (thread % WARP & -job.team.divisor) + member
 
     @inline
     def open_job(addresses: Any, numbers: Any) -> _Job:
         grad, labels, _, dx = addresses
-        return _Job(grad, labels, dx, *bind((None, None, router.baked), numbers, index))
+        return _Job(grad, labels, dx, *bind((None, UNKNOWN_DIVIDER, router.baked), numbers, index))
 
     @inline
-    def bit_if_it_leads(job: _Job, thread: Lanes, turn: Lanes) -> Lanes:
-        place = place_of(job, thread, turn)
+    def bit_if_it_leads(job: _Job, thread: Lanes, bit: Lanes) -> Lanes:
+        place = place_of(job, thread, bit)
         label, _, leads, chains = winner_of(job, place)
         follows = np.False_
         for chain in chains:
             exists = leads & (chain.earlier > 0)
             before = label_at(job, place - np.where(exists, chain.place_step, 0), exists)
             follows = follows | exists & (before == np.where(exists, label, 0) + chain.label_step)
-        return (leads & ~follows).astype(np.int64) << turn
+        return (leads & ~follows).astype(np.int64) << bit
 
     @inline
-    def start_winner(job: _Job, thread: Lanes, turn: Lanes) -> tuple[Any, ...]:
-        """Return a leader's cell, its first window with its label there, three chains, and 0."""
-        place = place_of(job, thread, turn)
+    def start_winner(job: _Job, thread: Lanes, bit: Lanes) -> tuple[Any, ...]:
+        """Return a leader's cell, its first window and label there, three chains, and turns."""
+        place = place_of(job, thread, bit)
         label, cell, _, chains = winner_of(job, place)
         for chain in chains:
             place, label = (
@@ -127,50 +133,77 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
                 label + chain.earlier * chain.label_step,
             )
         single = _Chain(*np.array([0, 1, 0, 0], index))
-        return cell, (place, label), (*[single] * (3 - len(chains)), *chains), formula.work.type(0)
+        layers, rows, columns = [single, single, *chains][-3:]
+        turns = layers.count * rows.count * ceil_divide(columns.count, lanes)
+        return cell, (place, label), (layers, rows, columns), turns
 
     @inline
-    def add_windows(job: _Job, first: Any, chains: Any, turn: Any, total: Lanes) -> Lanes:
-        (place, label), steps = first, [one.astype(index) for one in turn]
-        steps[2] = steps[2] + np.arange(lanes, dtype=index)
-        for chain, step in zip(chains, steps, strict=True):
+    def add_windows(job: _Job, first: Any, chains: Any, turn: Lanes, total: Lanes) -> Lanes:
+        place, label = first
+        lengths = None, chains[1].count, ceil_divide(chains[2].count, lanes)
+        layer, row, stretch = position_of(lengths, turn.astype(index))
+        columns = stretch * lanes + np.arange(lanes, dtype=index)
+        for chain, step in zip(chains, (layer, row, columns), strict=True):
             place, label = place + step * chain.place_step, label - step * chain.label_step
-        exists = steps[2] < chains[2].count
-        # Loading only the gradients that are wanted would wait for the labels first.
-        grads = formula.grad.decode(gather(job.grad, formula.grad.stored, place, exists))
-        shares = np.where(label_at(job, place, exists) == label, grads, 0)
+        exists = columns < chains[2].count
+        won = exists & (label_at(job, place, exists) == label)
+        shares = formula.grad.decode(gather(job.grad, formula.grad.stored, place, won))
         return sum((shares[lane].astype(formula.work) for lane in range(lanes)), start=total)
 
     @inline
-    def store_winner(job: _Job, cell: Lanes, total: Lanes) -> None:
-        scatter(job.dx, cell, formula.finish(total, None))
+    def store_winner(job: _Job, cell: Lanes, total: Lanes, member: Lanes) -> None:
+        scatter(job.dx, cell, formula.finish(total, None), member == 0)
+
+    @part_of_kernel
+    def team_sum(team: Any, thread: Any, value: Any) -> Any:
+        """Give each member the sum of all their values, with the same bits."""
+        members, distance = (1 << team) - 1 << (thread % WARP & -team), 1
+        while distance < team:
+            value += cuda.shfl_xor_sync(members, value, distance)
+            distance *= 2
+        return value
+
+    zero = formula.work.type(0)
 
     def leaders(addresses: Any, threads: int, parameter: float, numbers: Any) -> None:
-        """Find which of a thread's windows lead, and then gather for one of them at a time."""
+        """Find which of a team's windows lead, and then gather for one of them at a time."""
         job = open_job(addresses, numbers)
-        thread = cuda.grid(1)
+        thread, team = cuda.grid(1), job.team.divisor
         while thread < threads:
             leading = 0
-            for turn in range(job.turns):
-                leading |= bit_if_it_leads(job, thread, turn)
+            bit = member = thread & team - 1
+            while bit < WARP:  # A range with this step would take a division.
+                leading |= bit_if_it_leads(job, thread, bit)
+                bit += team
+            leading = team_sum(team, thread, leading)
             while leading:
-                lowest = cuda.ffs(leading) - 1
-                leading &= leading - 1
-                cell, first, chains, total = start_winner(job, thread, lowest)
-                for layer in range(chains[0].count):
-                    for row in range(chains[1].count):
-                        for column in range(0, chains[2].count, lanes):
-                            total = add_windows(job, first, chains, (layer, row, column), total)
-                store_winner(job, cell, total)
+                cell, first, chains, turns = start_winner(job, thread, cuda.ffs(leading) - 1)
+                leading, total, turn = leading & leading - 1, zero, member
+                while turn < turns:
+                    total = add_windows(job, first, chains, turn, total)
+                    turn += team
+                store_winner(job, cell, team_sum(team, thread, total), member)
             thread += cuda.gridsize(1)
 
     return leaders
 
 
+def _team(routes: Routes, turns: int) -> int:
+    """Return the threads in a team, given the most turns that a leader takes."""
+    wanted = max(turns // _TURNS, _ENOUGH_THREADS * WARP // routes.windows, 1)
+    # The simulator has no shuffles.
+    return 1 if driver.SIMULATED else min(1 << wanted.bit_length() - 1, WARP)
+
+
+def _tests(routes: Routes) -> float:
+    """Return about how many windows hold a cell."""
+    along = (min(one.taps / one.tap_step.divisor, one.windows.divisor) for one in routes.sides)
+    return float(math.prod(along))
+
+
 def _pays(routes: Routes) -> bool:
     """Tell whether this kernel beats a walk."""
-    tests = math.prod(min(side.taps / side.tap_step, side.windows.divisor) for side in routes.sides)
-    return bool(WINDOW_COST * routes.windows < (tests - _CELL_COST) * routes.cells)
+    return WINDOW_COST * routes.windows < (_tests(routes) - _CELL_COST) * routes.cells
 
 
 def prepare_scatter(task: Task, device: int) -> Launch | None:
@@ -179,22 +212,22 @@ def prepare_scatter(task: Task, device: int) -> Launch | None:
     if routes is None or not _pays(routes):
         return None
     router, windows = routes.router, routes.windows
-    turns = min(ceil_divide(windows, ENOUGH_THREADS), _MOST_TURNS)
     last = routes.sides[max(router.digits)]
-    lanes = min(ceil_divide(last.taps, 4 * last.tap_step) * 4, _MOST_LANES)
+    lanes = min(ceil_divide(last.taps, 4 * last.tap_step.divisor) * 4, _MOST_LANES)
+    team = _team(routes, ceil_divide(math.ceil(_tests(routes)), lanes))
     # An idle lane may be a few steps beyond the last window, or the first tap.
     further = max(
         max(
-            windows // routes.planes // side.windows.divisor * side.window_step,
-            side.tap_step * side.weight.divisor,
+            windows // routes.planes // side.windows.divisor * side.window_step.divisor,
+            side.tap_step.divisor * side.weight.divisor,
         )
         for side in routes.sides
     )
-    largest = max(routes.cells, windows + WARP * turns) + lanes * further
+    largest = max(routes.cells, windows + WARP * WARP) + lanes * further
     index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
-    numbers = [windows, turns, *unbaked(router.baked, routes.sides)]
+    numbers = [windows, *Divider.of(team), *unbaked(router.baked, routes.sides)]
     source = driver.Source(scatter_kernel, Kind(router, lanes, index), 4, index, len(numbers))
-    threads = ceil_divide(windows, WARP * turns) * WARP
+    threads = ceil_divide(windows, WARP // team * WARP) * WARP
     run = driver.launcher(source, device, threads, 0.0, numbers, task.extents)
     size = routes.cells * router.formula.grad.size
 

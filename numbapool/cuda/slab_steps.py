@@ -63,7 +63,7 @@ class Steps:
         self.variant, self.formula, self.dtypes = variant, variant.formula, variant.dtypes
         self.access = Access(variant.group.size, variant.aligned and not variant.group.apart)
         #: Each cell of a column, and for each lane its cell and its place in the group.
-        self.cells = np.arange(column_length(variant.group.size), dtype=np.int32)
+        self.cells = np.arange(column_length(self.formula, variant.group.size), dtype=np.int32)
         self.cell_of, self.member = np.divmod(
             np.arange(len(self.cells) * variant.group.size), variant.group.size
         )

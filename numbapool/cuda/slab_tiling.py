@@ -36,7 +36,7 @@ class GpuMachine(Machine):
 
     def __init__(self, task: SlabTask, group: Group = SINGLE) -> None:
         super().__init__(ranked(task.formula, FLOAT16, BFLOAT16), group)
-        self._task, self.grain = task, column_length(group.size)
+        self._task, self.grain = task, column_length(self.formula, group.size)
         self.strip = WARP * self.grain
         self.capacity = SCRATCH_BYTES // sum(self.sizes) // PART_GRAIN * PART_GRAIN
         self.short_row = _SECTOR_BYTES * group.size // (self.sizes[0] * group.neighbours)

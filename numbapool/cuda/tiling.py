@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from numbapool._formulas.base import Reduction
 from numbapool._formulas.extreme import Extreme
 from numbapool._grid import Grid, idle_axis
 from numbapool._tile import Tile
@@ -21,9 +22,12 @@ from numbapool.cuda.memory import WIDEST_ACCESS
 ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
-_MOST_CHANNELS = 8
+#: The second is for formulas that take many registers to lift a cell.
+_MOST_CHANNELS, _DEAR_CHANNELS = 8, 2
 #: A strip should be this many times as long as the part of it that the next one loads again.
 _HALOS = 3
+#: Two windows of this many rows that share none would push each other's lines out of the cache.
+_TALL_FROM = 8
 #: A walk leaves a GPU idle with fewer windows, which matters if they have this many cells.
 _FEW_WINDOWS, _MANY_CELLS = 2**18, 64
 #: The bytes in a row of a window above which slabs beat a walk sooner.
@@ -85,6 +89,8 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
     if not task.worth_specialising:
         return Tile(task.backward, 1, 1)
     widest = min(_MOST_CHANNELS, WIDEST_ACCESS // task.formula.elements[0].size)
+    if isinstance(task.formula, Reduction) and task.formula.lifts_dearly:
+        widest = min(widest, _DEAR_CHANNELS)
     channels = math.gcd(task.grid.inner, widest) if aligned else 1
     height, rows = task.grid.height, task.result_shape[ALONG]
     fold = fold_of(height)
@@ -92,6 +98,7 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
     single = Tile(task.backward, 1, channels, sideways=sideways)
     if not fold and height.stride > 1:
         return single
+    tall = not task.backward and _TALL_FROM <= height.taps <= height.stride
     # A gradient that reads the input holds it in registers too.
     wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.elements.x else _WANTED_LANES
     if fold and not task.backward:
@@ -102,7 +109,7 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
         if tile.most_lanes > _MOST_LANES:
             break
         chosen = tile
-        if tile.most_lanes >= wanted and length > 1:
+        if tall or (tile.most_lanes >= wanted and length > 1):
             break
     # On a short axis, rather lengthen or shorten the tiles than leave the last one nearly empty.
     tiles = max(1, round(rows / chosen.length))
