@@ -140,7 +140,10 @@ def main() -> None:
         cliffs.compile_all(calls, options.gpu)
         for at, draw in enumerate(calls, 1):
             _progress(f"[{at}/{len(calls)}] {draw.name}")
-            results.append(cliffs.measure(draw, options.gpu))
+            try:
+                results.append(cliffs.measure(draw, options.gpu))
+            except UnsupportedError as error:
+                print(f"Left out, as {error}")
         legend, table = cliffs.LEGEND, cliffs.summary(results)
     elif options.costs:
         results = costs.measure(options.gpu, _progress)

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map
 
 import numbapool
 from benchmarks import report, timing
-from benchmarks.contest import Call
+from benchmarks.contest import Call, UnsupportedError
 from benchmarks.draws import Draw, draws
 from benchmarks.rows import AS_FAST
 
@@ -203,12 +203,15 @@ def _check(draw: Draw, result: Any, expected: Any) -> None:
 def measure(draw: Draw, gpu: bool) -> dict[str, Any]:
     """Time one call, after checking its result."""
     x, grad, call, inputs = ours(draw, gpu)
-    peer, peer_call = _filter(draw, x) if draw.morphs else ("PyTorch", _pytorch(draw, x, grad))
-    expected, peer_time = timing.result_and_milliseconds(peer_call, gpu, _BUDGET)
-    if not draw.morphs and (x.element_size() < 4 or grad is not None):
-        # PyTorch adds halves up in halves, and some of its channels-last gradients are wrong.
-        plain = [one if one is None else _plain(one.double()) for one in (x, grad)]
-        expected = _pytorch(draw, *plain)()
+    try:
+        peer, peer_call = _filter(draw, x) if draw.morphs else ("PyTorch", _pytorch(draw, x, grad))
+        expected, peer_time = timing.result_and_milliseconds(peer_call, gpu, _BUDGET)
+        if not draw.morphs and (x.element_size() < 4 or grad is not None):
+            # PyTorch adds halves up in halves, and some of its channels-last gradients are wrong.
+            plain = [one if one is None else _plain(one.double()) for one in (x, grad)]
+            expected = _pytorch(draw, *plain)()
+    except RuntimeError as error:
+        raise UnsupportedError(f"the peer fails on {draw.name}: {error}") from error
     result = call()
     _check(draw, result, expected)
     written = result if type(result) is tuple else [result]

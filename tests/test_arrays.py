@@ -168,19 +168,19 @@ def test_a_scatter_takes_any_label_as_a_gather_does(backend, name):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "window"), [(np.float32, 5), (np.float16, 5), (np.float32, 17)], ids=str
+    ("dtype", "window", "stride"),
+    [(np.float32, 5, 1), (np.float16, 5, 5), (np.float16, 5, 1), (np.float32, 17, 1)],
+    ids=["in place", "as bits", "in a ring", "with flags"],
 )
-def test_a_scatter_on_the_cpu_keeps_its_sums_in_place_or_in_either_ring(dtype, window):
-    rng = np.random.default_rng(0)
-    x, grad = rng.random((2, 45, 23)), rng.integers(-3, 4, (2, 45, 23)).astype(dtype)
-    _, indices = numbapool.max_pool(x, window, 1, "same", axes=(1, 2), return_indices=True)
-    expected = np.zeros((2, 45 * 23), dtype)
+def test_each_way_that_a_scatter_keeps_its_sums_on_the_cpu(dtype, window, stride):
+    rng, geometry = np.random.default_rng(0), (window, stride, "same")
+    x = rng.random((2, 45, 23))
+    _, indices = numbapool.max_pool(x, *geometry, axes=(1, 2), return_indices=True)
+    grad = rng.integers(-3, 4, indices.shape).astype(dtype)
+    expected, out = np.zeros((2, 45 * 23), dtype), np.full(x.shape, np.nan, dtype)
     np.add.at(expected, (np.arange(2)[:, None, None], indices), grad)
-    out = np.full(x.shape, np.nan, dtype)
     with kernels(slabs=True):
-        numbapool.max_pool_backward(
-            grad, x.shape, window, 1, "same", axes=(1, 2), indices=indices, out=out
-        )
+        numbapool.max_pool_backward(grad, x.shape, *geometry, axes=(1, 2), indices=indices, out=out)
     assert_array_equal(out, expected.reshape(x.shape))
 
 

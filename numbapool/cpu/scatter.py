@@ -12,11 +12,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbapool._divider import DIVIDES_BELOW
+from numbapool._elements import ELEMENTS
 from numbapool._grid import ceil_divide
 from numbapool._lanes import Lanes
 from numbapool._operand import Launch
@@ -39,7 +41,7 @@ from numbapool.cpu.tiling import gather_cost
 CHUNK, _BATCH = 2048, 256
 LANES = REGISTER_BYTES // 4
 #: Cycles for each window, and for each cell.
-WINDOW_COST, _CELL_COST = 5, 0.2
+WINDOW_COST, _CELL_COST = 5, 0.1
 _FLAG = np.dtype(np.uint8)
 
 
@@ -231,11 +233,21 @@ def _pays(task: Task, routes: Routes) -> bool:
     return bool(largest < DIVIDES_BELOW and cost < gather_cost(task))
 
 
+def _as_bits(task: Task, routes: Routes) -> tuple[Task, Routes]:
+    """Where no cell has two windows, nothing is rounded. So halves can stay in place, as bits."""
+    formula, bits = routes.router.formula, ELEMENTS["uint16"]
+    if formula.grad.size > 2 or any(side.taps > side.tap_step.divisor for side in routes.sides):
+        return task, routes
+    router = routes.router._replace(formula=replace(formula, grad=bits, work=bits.stored))
+    return replace(task, formula=router.formula), routes._replace(router=router)
+
+
 def prepare_scatter(task: Task, device: object = None) -> Launch | None:
     """Return a function that runs a task on the arrays at some addresses, if that pays."""
     routes = routes_of(task)
     if routes is None or not _pays(task, routes):
         return None
+    task, routes = _as_bits(task, routes)
     (router, planes, sides), chunk, depth = routes, CHUNK, _depth(routes.sides)
     chunks, work = ceil_divide(routes.cells, chunk), router.formula.work
     dtypes: list[np.dtype[Any]] = [work, _FLAG, POSITION, work]
