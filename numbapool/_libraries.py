@@ -102,6 +102,7 @@ def is_watching(torch: Any) -> bool:
     return bool(
         core._are_functorch_transforms_active()
         or core._len_torch_dispatch_stack()
+        or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
         or core._is_tracing()
     )
 
@@ -226,6 +227,8 @@ class _CudaInterface(Library):
     def read(self, array: Any, name: str) -> Operand:
         from numbapool.cuda import driver
 
+        if hasattr(array, "block_until_ready"):  # JAX neither waits nor names a stream.
+            array.block_until_ready()
         interface = array.__cuda_array_interface__
         if interface.get("mask") is not None:
             raise mask_error(name, "which is supported only in host memory")

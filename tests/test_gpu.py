@@ -107,16 +107,18 @@ def test_another_stream_is_not_waited_for(cupy, torch):
 
 def test_a_jax_array_is_waited_for():
     code = """
-        import jax, numpy as np, numbapool
+        import jax, numbapool
 
         @jax.jit
-        def slowly(x):
-            return jax.lax.fori_loop(0, 20_000, lambda _, x: x[::-1] + 1, x)
+        def slowly(x, one):  # The host would keep pace with a loop of small kernels.
+            for _ in range(8):
+                x = x @ one + 1
+            return x
 
-        x = np.arange(2**20, dtype=np.float32)
-        for start in x, x + 1:  # The second time, nothing needs compiling.
-            y = numbapool.max_pool(slowly(start), 2)
-            assert (y.copy_to_host() == start[1::2] + 20_000).all()
+        one = jax.numpy.eye(8192)
+        for start in range(3):  # After the first time, nothing needs compiling.
+            y = numbapool.max_pool(slowly(jax.numpy.full_like(one, start), one), 64)
+            assert (y.copy_to_host() == start + 8).all()
     """
     pytest.importorskip("jax")
     run_python(code, XLA_PYTHON_CLIENT_PREALLOCATE="false")
