@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -243,11 +243,24 @@ class Call:
         """Return the way to run a pass."""
         return plan(self._lead.device, self._working_order, work)
 
-    def portions(self, window: Window, spare: int, view: View, least: int = 1) -> Sequence[Portion]:
-        """Cut up work that needs some `spare` bytes, if the backend has no room for so many."""
+    def portion_count(
+        self, window: Window, view: View, spare: Callable[[Window], int], least: int = 1
+    ) -> int:
+        """Return a count for `portions`, with which the backend has room for each one's `spare`."""
         size = math.prod(self.window.shape) * self._lead.element.size
-        room = backend(self._lead.device is None).room_for(size)
-        return portions(window, self._working_order, max(ceil_divide(spare, room), least), view)
+        room, count = backend(self._lead.device is None).room_for(size), least
+        # A smaller portion may get a plan that needs more for each cell, so look at each cut.
+        while True:
+            found = self.portions(window, view, count)
+            most = max(map(spare, {one.window for one in found}))
+            finer = ceil_divide(len(found) * most, room)
+            if most <= room or len(self.portions(window, view, finer)) <= len(found):
+                return count
+            count = finer
+
+    def portions(self, window: Window, view: View, count: int) -> Sequence[Portion]:
+        """Cut the arrays of kernels into about so many portions."""
+        return portions(window, self._working_order, count, view)
 
     def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
         """Run one pass, on the dense arrays that its formula's `elements` lists."""
@@ -257,12 +270,17 @@ class Call:
         if not whole.spare and whole.portions == 1:
             whole.run(arrays, weights, self)
             return
+
+        def plan_for(window: Window) -> Plan:
+            return self.plan(work._replace(window=window))
+
         x, y, labels, mask = ForwardArrays(*arrays)
-        for one in self.portions(work.window, whole.spare, work.view, whole.portions):
+        count = self.portion_count(
+            work.window, work.view, lambda window: plan_for(window).spare, whole.portions
+        )
+        for one in self.portions(work.window, work.view, count):
             own = one.cells(x), one.windows(y), labels and one.windows(labels)
-            self.plan(work._replace(window=one.window)).run(
-                [*own, mask and one.cells(mask)], weights, self
-            )
+            plan_for(one.window).run([*own, mask and one.cells(mask)], weights, self)
 
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""

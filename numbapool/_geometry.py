@@ -6,11 +6,11 @@ Lengths may be the symbolic integers of a compiler, which lack `divmod`.
 from __future__ import annotations
 
 import math
-import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 from numbapool._checks import flag, integer, is_sequence, show
+from numbapool._fingerprint import fingerprint
 from numbapool._window import Span, Window
 
 #: One number for all pooled axes, or one for each.
@@ -253,10 +253,8 @@ _parsed: dict[bytes, Any] = {}
 
 def remembered(parse: Callable[..., Parsed], *arguments: Any) -> Parsed:
     """Call a function that validates arguments, unless it has passed these very ones."""
-    try:
-        # A tuple as the key could not hold a list, and would take 2.0 for 2 and True for 1.
-        key = pickle.dumps((parse.__name__, arguments))
-    except Exception:
+    key = fingerprint((parse.__name__, arguments))
+    if key is None:
         return parse(*arguments)
     parsed: Parsed | None = _parsed.get(key)
     if parsed is None:

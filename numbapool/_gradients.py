@@ -183,6 +183,10 @@ def _sums_in_slabs(call: Call, summing: Pass) -> bool:
     return call.takes_slabs(summing)
 
 
+def _for_portion(summing: Pass, window: Window) -> Pass:
+    return summing._replace(window=cast(Window, window.transposed))
+
+
 def _portions(
     call: Call, summing: Pass, per_window: int, per_cell: int = 0
 ) -> Iterable[tuple[Portion, Portion]]:
@@ -190,11 +194,16 @@ def _portions(
 
     Return the windows of each portion: over all of their cells, and over the portion's own.
     """
-    window, starts = call.window, call.window.spacing.shape
-    spaced = summing.formula.elements.x.size if starts != window.result_shape else 0
-    arrays = (per_window, window.result_shape), (per_cell, window.shape), (spaced, starts)
-    spare = call.plan(summing).spare + sum(size * math.prod(shape) for size, shape in arrays)
-    shares, own = (call.portions(window, spare, view) for view in ("shares", "backward"))
+
+    def spare(window: Window) -> int:
+        starts = window.spacing.shape
+        spaced = summing.formula.elements.x.size if starts != window.result_shape else 0
+        arrays = (per_window, window.result_shape), (per_cell, window.shape), (spaced, starts)
+        own = sum(size * math.prod(shape) for size, shape in arrays)
+        return int(own + call.plan(_for_portion(summing, window)).spare)
+
+    count = call.portion_count(call.window, "backward", spare)
+    shares, own = (call.portions(call.window, view, count) for view in ("shares", "backward"))
     return zip(shares, own, strict=True)
 
 
@@ -206,7 +215,7 @@ def _sum(call: Call, summing: Pass, window: Window, shares: Operand, dx: Operand
         work = Pass(spread(element, 1, "none", 1.0), spacing)
         call.run(work, BackwardArrays(shares, None, None, spaced))
         shares = spaced
-    call.run(summing._replace(window=cast(Window, window.transposed)), ForwardArrays(shares, dx))
+    call.run(_for_portion(summing, window), ForwardArrays(shares, dx))
 
 
 def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:

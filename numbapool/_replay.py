@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import pickle
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -18,14 +17,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numbapool._arrays import ARRAYS, read_array
+from numbapool._fingerprint import MOST_BYTES, fingerprint
 from numbapool._libraries import plain_library
 from numbapool._operand import Launch, Library, Operand, shifted
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
 _IN_MEMORY = {*ARRAYS, "out"} - {"footprint"}
 _MOST_SCRIPTS = 1024
-#: The size of the largest array that is compared by its contents.
-_MOST_BYTES = 2**16
+_INTEGERS = frozenset({int})
 _SMALL = (tuple, list, np.generic, np.dtype, type)
 #: Makes a call, given its `args` and `kwargs`.
 Caller: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -143,19 +142,19 @@ scripts: dict[Any, _Script] = {}
 
 
 def _by_contents(array: Any) -> Any:
-    small = array.nbytes <= _MOST_BYTES and not array.dtype.hasobject
+    small = array.nbytes <= MOST_BYTES and not array.dtype.hasobject
     return (array.dtype, array.shape, array.tobytes()) if small else None
 
 
-def _pickled(value: Any) -> bytes | None:
-    try:
-        return pickle.dumps(value)
-    except Exception:
+def _by_entries(value: Any) -> Any:
+    """Describe a tuple or a list. Most hold only integers, which is quick to tell."""
+    return tuple(value) if _INTEGERS.issuperset(map(type, value)) else fingerprint(value)
+
+
+def _as_shape(value: Any) -> Any:
+    if not (0 < len(value) <= 64 and type(value[0]) is int):
         return None
-
-
-def _as_shape(value: Any) -> bytes | None:
-    return _pickled(value) if 0 < len(value) <= 64 and type(value[0]) is int else None
+    return _by_entries(value) if type(value) is tuple else fingerprint(value)
 
 
 def _describer(name: str, kind: type) -> Callable[[Any], Any] | None:
@@ -164,10 +163,12 @@ def _describer(name: str, kind: type) -> Callable[[Any], Any] | None:
         return _as_shape if issubclass(kind, tuple) else None
     if kind is float:
         return repr  # For `==`, 0.0 is -0.0.
+    if kind is tuple or kind is list:
+        return _by_entries
     if kind is np.ndarray:
         return _by_contents
     torch_dtype = getattr(sys.modules.get("torch"), "dtype", ())
-    return _pickled if issubclass(kind, (*_SMALL, torch_dtype)) else None
+    return fingerprint if issubclass(kind, (*_SMALL, torch_dtype)) else None
 
 
 class _Comparison:

@@ -146,6 +146,9 @@ def _bytes_besides_the_result(torch, device, call):
 LARGE_CALLS = {
     "mean": lambda x: nb.avg_pool(x, 31, 1, 15),
     "its gradient": lambda x: nb.avg_pool_backward(x, x.shape, 31, 1, 15),
+    "in planes": lambda x: nb.avg_pool_backward(
+        x.reshape(2, -1, 2048), (2, 8192, 2048), 61, 1, 30, axes=(1, 2)
+    ),
     "Lp gradient": lambda x: nb.lp_pool_backward(x, x, 31, 1, 15, p=2, y=x),
 }
 

@@ -1,6 +1,7 @@
 """A call that repeats an earlier one's launches gives what it would have given by itself."""
 
 import gc
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -158,8 +159,14 @@ def test_an_equal_argument_of_another_type_is_still_refused(good, bad):
 
 
 def test_large_arguments_are_not_copied_into_a_key():
-    with pytest.raises(ValueError, match="1000000 axes"):
-        nb.max_pool(np.ones((2, 2)), np.broadcast_to(2, (10**6, 10**6)))
+    window = np.broadcast_to(2, (2000, 2000))
+    for given, cause in (window, "2000 axes"), ([window], "which of"):
+        tracemalloc.start()
+        with pytest.raises((TypeError, ValueError), match=cause):
+            nb.max_pool(np.ones((2, 2)), given)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < window.nbytes / 10
     with mock.patch.object(_replay, "Recording", side_effect=AssertionError("recorded")):
         assert nb.max_pool((np.ones(2), np.zeros(2)), 2) == 1
 
@@ -188,6 +195,16 @@ def test_tensors_that_only_look_alike(torch, device):
     x.untyped_storage().resize_(8)
     with pytest.raises(TypeError, match="its own memory"):
         nb.max_pool(x, 2)
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_a_call_that_is_being_traced_is_not_replayed(torch, pre_dispatch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.tensor([1.0, 5, 2, 4])
+    nb.max_pool(x, 2)
+    traced = make_fx(lambda x: nb.max_pool(x, 2), pre_dispatch=pre_dispatch)(x)
+    assert traced(-x).tolist() == [-1, -2]
 
 
 def test_threads_record_and_replay_at_once():

@@ -146,13 +146,13 @@ def move_kernel(kind: Kind) -> Callable[..., None]:
 
     The last register of a row or of a run overlaps the one before it, so nothing runs over.
     """
-    inline, sums, portion = (
+    inline, sums, allotment = (
         inliner_for(kind.lanes),
         (None,) * (2 + kind.guards),
         Allotment(None, None),
     )
     digits = (UNKNOWN_DIVIDER,) * kind.digits, (sums,) * kind.digits
-    blank = Numbers(*digits, sums, sums, Row(None, sums[:3], None), portion, portion)
+    blank = Numbers(*digits, sums, sums, Row(None, sums[:3], None), allotment, allotment)
 
     @inline
     def open_job(packet: Any, band: Lanes) -> tuple[_Job, Lanes]:

@@ -33,7 +33,7 @@ from numbapool.cuda.memory import gather, scatter
 WINDOW_COST, _CELL_COST = 80, 2
 #: The most labels whose loads a thread has in flight.
 _MOST_LANES = 16
-#: Teams grow until a member has so few turns for a leader, or there are this many threads.
+#: Teams grow until a member has so few turns for a leader, and there are this many threads.
 _TURNS, _ENOUGH_THREADS = 2, 2**16
 
 
