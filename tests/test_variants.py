@@ -1,14 +1,24 @@
 """Every kind of kernel gives the reference's result, and every CUDA kernel compiles."""
 
+import dataclasses
+import inspect
+
 import numpy as np
 import pytest
 
 from numbapool._bins.frame import BinVariant
+from numbapool._elements import FLOAT32
 from numbapool._formulas.base import Gradient, Reduction
-from numbapool._formulas.extreme import Furthest, MaskedWinner, RankedExtreme, SlidingWinner
+from numbapool._formulas.extreme import (
+    Extreme,
+    Furthest,
+    MaskedWinner,
+    RankedExtreme,
+    SlidingWinner,
+)
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
-from numbapool._formulas.pairwise import Cleared, Divided, Fallback
+from numbapool._formulas.pairwise import Cleared, Divided, Fallback, Pairwise
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._routes import Router
 from numbapool._slabs.frame import SlabVariant
@@ -47,6 +57,18 @@ def launch(backend, tmp_path):
         return seen
 
     return run
+
+
+def test_every_field_of_a_formula_names_its_kernel():
+    for kind in _descendants(Reduction) | _descendants(Gradient) | _descendants(Pairwise):
+        declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+        assert {field.name for field in dataclasses.fields(kind)} == declared, kind
+
+
+def test_formulas_with_equal_fields_are_told_apart():
+    plain, ranked = (kind(FLOAT32, FLOAT32, True) for kind in (Extreme, RankedExtreme))
+    assert plain != ranked
+    assert repr(plain) != repr(ranked)
 
 
 def test_every_kind_of_walk_is_right(backend, launch):

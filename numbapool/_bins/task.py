@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +113,8 @@ def _bins(side: Side, part_cells: int) -> Bins:
     # A single window needs no stride, and one of 1 needs no division.
     step, over = axis.stride if axis.windows > 1 else 1, 1
     if side.adaptive:
-        step, over = Fraction(axis.cells, axis.windows).as_integer_ratio()
+        common = math.gcd(axis.cells, axis.windows)
+        step, over = axis.cells // common, axis.windows // common
     return Bins(
         axis.cells,
         axis.windows,

@@ -2,7 +2,8 @@
 
 Formulas are frozen dataclasses: their fields identify a compiled kernel. The
 one number that may change between launches (a divisor, or `p`) arrives as
-`parameter`, a float64 scalar.
+`parameter`, a float64 scalar. A subclass with the fields of its parent goes
+without the decorator, which is a large part of the time to import the package.
 """
 
 from __future__ import annotations

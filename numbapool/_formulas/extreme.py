@@ -57,7 +57,6 @@ class Extreme(Reduction):
         return (self.result.encode(state[0]),)
 
 
-@dataclass(frozen=True)
 class RankedExtreme(Extreme):
     """Compares floats as integers in the same order: no widening, and no test for NaN."""
 
@@ -87,7 +86,6 @@ class RankedExtreme(Extreme):
         return ((bits if self.largest else bits ^ ranks.min).view(self.result.stored),)
 
 
-@dataclass(frozen=True)
 class Furthest(Extreme):
     """The index that is furthest out of range: -1 is the least of all, and -2 the greatest."""
 
@@ -172,7 +170,6 @@ class Winner(Extreme):
         )
 
 
-@dataclass(frozen=True)
 class MaskedWinner(Winner):
     """A winner among cells of which even the first may be masked.
 
@@ -192,7 +189,6 @@ class MaskedWinner(Winner):
         return self.labelled(state[0], state[1], ~state[1] != 0)
 
 
-@dataclass(frozen=True)
 class SlidingWinner(Winner):
     """A winner in a slab, where a label counts from the first tap of whichever window reads it.
 

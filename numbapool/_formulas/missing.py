@@ -80,7 +80,6 @@ def _too_few(remaining: Lanes, min_count: Lanes) -> Lanes:
     return remaining < min_count.astype(remaining.dtype)
 
 
-@dataclass(frozen=True)
 class Counts(Counting):
     """What each window's gradient is divided by, besides any fixed divisor. 0 is for no mean."""
 

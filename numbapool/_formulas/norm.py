@@ -61,7 +61,6 @@ class Norm(Reduction):
         return (self.result.encode(self.root(state[0], parameter)),)
 
 
-@dataclass(frozen=True)
 class WideNorm(Norm):
     """Powers and roots that are as precise as a float32, and their sum in a float64."""
 
@@ -77,7 +76,6 @@ class WideNorm(Norm):
         return (self.result.encode(powers.root(mantissa, exponent, parameter)),)
 
 
-@dataclass(frozen=True)
 class ScaledNorm(Norm):
     """The largest magnitude so far, and the sum of the powers of the cells' ratios to it."""
 
@@ -97,7 +95,6 @@ class ScaledNorm(Norm):
         return (self.result.encode(state[0] * self.root(np.maximum(state[1], 1), parameter)),)
 
 
-@dataclass(frozen=True)
 class RangedNorm(Norm):
     """The sum of powers as a mantissa and an exponent, which takes one power for each cell."""
 
@@ -113,7 +110,6 @@ class RangedNorm(Norm):
         return (self.result.encode(powers.root(state[0], state[1], parameter)),)
 
 
-@dataclass(frozen=True)
 class Peak(Extreme):
     """The largest magnitude: p is infinite."""
 

@@ -66,7 +66,6 @@ class NormGradient(SignGradient):
         return np.where(norm == 0, 0, grad * np.power(ratio, (parameter - 1).astype(self.work)))
 
 
-@dataclass(frozen=True)
 class RangedGradient(NormGradient):
     """The same with one power for each window and one for each cell, instead of each pair."""
 
@@ -127,7 +126,6 @@ class _Factor(Pairwise):
         return powers.joined(*powers.raised(magnitude, np.float64(self.p - 1)))
 
 
-@dataclass(frozen=True)
 class NormShares(_Factor):
     """The terms of that sum, from gradients `a` and norms `b`."""
 
@@ -136,7 +134,6 @@ class NormShares(_Factor):
         return np.where(norm == 0, 0, np.where(norm == np.inf, np.nan, share))
 
 
-@dataclass(frozen=True)
 class NormSlopes(_Factor):
     """The gradient, from those sums `a` and the cells `b`."""
 

@@ -30,7 +30,6 @@ class Pairwise(ABC):
         """Turn stored lanes into those to store."""
 
 
-@dataclass(frozen=True)
 class Difference(Pairwise):
     """``a - b``. Integers saturate, which for bool is ``a & ~b``."""
 
@@ -45,7 +44,6 @@ class Difference(Pairwise):
         return result.encode(a - b)
 
 
-@dataclass(frozen=True)
 class Divided(Pairwise):
     """Gradients `a`, divided by the `Counts` of their windows."""
 
@@ -53,7 +51,6 @@ class Divided(Pairwise):
         return self.result.encode(divided(self.a.decode(a).astype(self.result.exact), b))
 
 
-@dataclass(frozen=True)
 class Cleared(Pairwise):
     """`a`, but 0 where `b` says that a cell is missing."""
 
@@ -61,7 +58,6 @@ class Cleared(Pairwise):
         return cleared(a, self.b, b)
 
 
-@dataclass(frozen=True)
 class Fallback(Pairwise):
     """`a`, but `b` where that is NaN."""
 

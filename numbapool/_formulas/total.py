@@ -76,7 +76,6 @@ class Total(Reduction):
         return (self.divided(state, self.count(windows, parameter)),)
 
 
-@dataclass(frozen=True)
 class WideTotal(Total):
     """A sum of integers in 128 bits, for when a float64 would not hold it exactly."""
 

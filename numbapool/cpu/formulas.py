@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from numbapool._lanes import Lanes
 from numbapool._variant import Task
 
 
-@dataclass(frozen=True)
 class RescaledL2(Norm):
     """Adds squares without widening them. The parameter is a scale for the cells, at first 1.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from numbapool._elements import BFLOAT16, FLOAT16
 from numbapool._formulas.base import State, Windows
@@ -12,7 +12,6 @@ from numbapool._variant import Task
 from numbapool.cuda.instructions import extreme_of_pairs
 
 
-@dataclass(frozen=True)
 class PairedExtreme(Extreme):
     """Compares the halves of two neighbouring channels at once, without widening them."""
 
