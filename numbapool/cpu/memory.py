@@ -14,10 +14,10 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from numbapool._lanes import Emitter, Lanes, Symbol, llvm_type
-from numbapool.cpu.instructions import CACHE_LINE
+from numbapool.cpu.instructions import AMD, CACHE_LINE
 
 #: How many bytes ahead of each load and store to ask for memory. Hardware alone falls behind.
-PREFETCH_DISTANCE = np.int64(1024)
+PREFETCH_DISTANCE = np.int64(4096 if AMD else 1024)
 _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
 
@@ -74,10 +74,12 @@ def _registers_at(
 def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int, writing: bool = False) -> None:
     signature = ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3])
     hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    # On Zen 4, asking for lines in the first-level cache is slower than not asking at all. A hint
+    # to write always does that, so there every hint is one to read into the second level.
+    intent, nearness, is_data = (0, 2, 1) if AMD else (int(writing), 3, 1)
     for line in range(0, length, CACHE_LINE):
         ahead = builder.gep(pointer, [_WORD(line)])
-        # Data, to every cache.
-        builder.call(hint, [ahead, *map(cgutils.int32_t, (int(writing), 3, 1))])
+        builder.call(hint, [ahead, *map(cgutils.int32_t, (intent, nearness, is_data))])
 
 
 def _read(emitter: Emitter, pointer: ir.Value, dtype: np.dtype[Any], count: int) -> Lanes:

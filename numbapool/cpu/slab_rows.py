@@ -17,7 +17,7 @@ from numbapool._slabs.frame import (
 )
 from numbapool._stencil import source_cell
 from numbapool.cpu.instructions import inliner_for, part_of_kernel
-from numbapool.cpu.memory import load, peek, poke, store
+from numbapool.cpu.memory import PREFETCH_DISTANCE, load, peek, poke, store
 from numbapool.cpu.slab_tiling import CpuMachine
 
 #: How many rows ahead of each load to ask for memory.
@@ -98,7 +98,8 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         """Copy a register of cells, and tell if one of them is NaN."""
         shape, height = job.frame.source_shape, job.frame.sides[1]
         ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
-        ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, 8 * lanes), 32 * lanes)
+        usual = PREFETCH_DISTANCE // dtypes.source[0].itemsize
+        ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, usual // 2), 2 * usual)
         stored = [
             load(array, dtype, math.prod(shape), there, lanes, ahead * dtype.itemsize)
             for array, dtype in zip(job.arrays.source, dtypes.source, strict=True)
