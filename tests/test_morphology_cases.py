@@ -1,11 +1,16 @@
 """Morphology on inputs that other libraries get wrong, and at the limits of its arguments."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy import inf, nan
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import numbapool
+from numbapool.cpu.tiling import choose_tile
 from tests import checks
 from tests.backends import kernels
 
@@ -161,6 +166,22 @@ def test_a_spike_or_a_nan_stays_in_its_own_large_windows(backend):
 
 def test_a_mean_counts_exactly_in_a_row_too_long_for_float32():
     assert (numbapool.avg_pool(np.ones(2**24 + 99), 2**24 + 1, 1, "same") == 1).all()
+
+
+@pytest.mark.parametrize(
+    "footprint", [np.ones((3, 3), bool), numbapool.disk(1)], ids=["box", "disk"]
+)
+def test_a_tile_at_any_distance_from_the_end_of_a_row_sees_no_other_row(footprint):
+    def short_tile(task):
+        return replace(choose_tile(task), length=4, whole=False)
+
+    rng = np.random.default_rng(0)
+    with kernels(specialised=True), mock.patch("numbapool.cpu.launch.choose_tile", short_tile):
+        for width in range(12, 16):
+            x = rng.random((4, 9, width), np.float32)
+            windows = sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+            expected = windows[..., footprint].max(-1)
+            assert_array_equal(numbapool.dilate(x, footprint, axes=(1, 2)), expected)
 
 
 def test_disks_and_balls():

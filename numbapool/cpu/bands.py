@@ -35,6 +35,13 @@ def in_row(variant: Variant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) 
     return first.astype(unsigned) + tile.strip_positions.astype(unsigned) < length.astype(unsigned)
 
 
+def meets_an_end(variant: Variant, first: Lanes, length: Lanes) -> Lanes:
+    """Tell whether a strip needs `in_row`. Most strips of a long row do not, and save its masks."""
+    if variant.tile.whole:  # Then the masks are made once, before the loops.
+        return np.True_
+    return (first < 0) | (first + variant.tile.span > length)
+
+
 def windows_at(variant: Variant, grid: Grid, position: tuple[Lanes, ...], lanes: Lanes) -> Windows:
     """Describe the windows `lanes` to the right of a position, in as few bits as will do."""
     layer, row, column = position

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from numbapool._formulas.base import Links, Reduction, State, choose
 from numbapool._grid import Run, Spot, first_cells, follow, is_within, offset_of
 from numbapool._lanes import Lanes
 from numbapool._variant import Variant
-from numbapool.cpu.bands import Job, band_steps, in_row, windows_at
+from numbapool.cpu.bands import Job, band_steps, in_row, meets_an_end, windows_at
 from numbapool.cpu.formulas import RescaledL2
 from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import load, store
@@ -49,12 +49,18 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         return reduction.append(strip, cells, job.parameter)
 
     @inline
+    def needs_trimming(job: Job, columns: Run, step: Lanes) -> Lanes:
+        return meets_an_end(variant, follow(columns, step).cell, job.grid.width.cells)
+
+    @inline
+    def trimmed(job: Job, strip: State, columns: Run, step: Lanes) -> State:
+        """Drop the lanes beyond the row's ends, which have read its neighbours."""
+        inside = in_row(variant, follow(columns, step).cell, job.grid.width.cells, strip[0].dtype)
+        return choose(inside, strip, reduction.empty(tile.strip_lanes))
+
+    @inline
     def add_strip(job: Job, state: State, strip: State, columns: Run, step: Lanes) -> State:
-        # Lanes beyond the row's ends have read its neighbours. They are dropped only here, once.
-        width, column = job.grid.width, follow(columns, step)
-        inside = in_row(variant, column.cell, width.cells, strip[0].dtype)
-        strip = choose(inside, strip, reduction.empty(tile.strip_lanes))
-        terms = tile.terms(reduction, state, strip, width, column)
+        terms = tile.terms(reduction, state, strip, job.grid.width, follow(columns, step))
         return reduce(partial(reduction.combine, parameter=job.parameter), terms)
 
     @inline
@@ -74,19 +80,42 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
         for array, values in zip(job.arrays[1:], results, strict=False):
             store(array, job.stop, offset_of(job.grid.window_shape, spot), values)
 
-    @inline
-    def reduce_footprint(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
-        """Load every strip, be it in the padding or not, and reduce them all at once."""
-        grid, strips, empty = job.grid, [], reduction.empty(tile.strip_lanes)
+    def strip_starts(job: Job, spot: Spot) -> Iterator[tuple[Lanes, ...]]:
+        """Yield the first cell of each strip of a footprint, and whether its row exists."""
+        grid = job.grid
         for shifts in variant.strip_shifts(ALONG):
             layer, row, column = map(operator.add, first_cells(grid, spot), shifts)
-            inside = is_within(layer, grid.depth.cells) & is_within(row, grid.height.cells)
-            if tile.span == 1:
-                inside = inside & is_within(column, grid.width.cells)
-            inside = inside & in_row(variant, column, grid.width.cells, empty[0].dtype)
-            cells = load_strip(job, (spot.plane, layer, row, column, spot.channel), ())
-            strips.append(choose(inside, cells, empty))
+            exists = is_within(layer, grid.depth.cells) & is_within(row, grid.height.cells)
+            yield Spot(spot.plane, layer, row, column, spot.channel), exists
+
+    @inline
+    def meets_padding(job: Job, spot: Spot) -> Lanes:
+        meets = np.False_
+        for first, exists in strip_starts(job, spot):
+            meets = meets | ~exists | meets_an_end(variant, first.column, job.grid.width.cells)
+        return meets
+
+    @inline
+    def footprint_inside(job: Job, spot: Spot) -> State:
+        strips = [load_strip(job, first, ()) for first, _ in strip_starts(job, spot)]
         return tile.over_footprint(reduction, strips)
+
+    @inline
+    def footprint_at_edge(job: Job, spot: Spot) -> State:
+        width, strips, empty = job.grid.width.cells, [], reduction.empty(tile.strip_lanes)
+        for first, inside in strip_starts(job, spot):
+            if tile.span == 1:
+                inside = inside & is_within(first.column, width)
+            inside = inside & in_row(variant, first.column, width, empty[0].dtype)
+            strips.append(choose(inside, load_strip(job, first, ()), empty))
+        return tile.over_footprint(reduction, strips)
+
+    @part_of_kernel
+    def reduce_footprint(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
+        """Load every strip, be it in the padding or not, and reduce them all at once."""
+        if meets_padding(job, spot):
+            return footprint_at_edge(job, spot)
+        return footprint_inside(job, spot)
 
     @part_of_kernel
     def reduce_box(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
@@ -100,6 +129,8 @@ def forward_kernel(variant: Variant) -> Callable[..., None]:
                     for row in range(turns[1]):
                         if layer < layers.steps and row < rows.steps:
                             strip = add_row(job, spot, strip, runs, (layer, row, column))
+                if needs_trimming(job, columns, column):
+                    strip = trimmed(job, strip, columns, column)
                 state = add_strip(job, state, strip, columns, column)
         return state
 
