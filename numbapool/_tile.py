@@ -63,31 +63,30 @@ class Tile:
     #: If the window is not a box: for each strip that a box would have, the taps that count.
     footprint: tuple[tuple[int, ...], ...] = ()
 
-    @cached_property
-    def _sources(self) -> list[list[tuple[int, int]]]:
-        """For each result, the position (a cell or a window) and the tap of each of its terms."""
+    def _terms_of(self, result: int) -> list[tuple[int, int]]:
+        """List the position (a cell or a window) and the tap of each of a result's terms."""
         taps, stride, dilation, phase = self.fold or Fold(1, 1, 1, 0)
         if not self.backward:
-            return [
-                [(at * stride + tap * dilation, tap) for tap in range(taps)]
-                for at in range(self.length)
-            ]
-        starts = [
-            [(at + phase - tap * dilation, tap) for tap in range(taps)] for at in range(self.length)
-        ]
-        return [
-            [(start // stride, tap) for start, tap in row if start % stride == 0] for row in starts
-        ]
+            return [(result * stride + tap * dilation, tap) for tap in range(taps)]
+        starts = [(result + phase - tap * dilation, tap) for tap in range(taps)]
+        return [(start // stride, tap) for start, tap in starts if start % stride == 0]
+
+    @cached_property
+    def _outer_positions(self) -> list[int]:
+        """The positions that the results at both ends read. Those between repeat their pattern."""
+        results, period = range(self.length), self.fold.stride if self.fold else 1
+        ends = {*results[:period], *results[-period:]}
+        return [position for result in ends for position, _ in self._terms_of(result)]
 
     @cached_property
     def lead(self) -> int:
         """Where the strip starts, counted from the first result's own position."""
-        return min(position for terms in self._sources for position, _ in terms)
+        return min(self._outer_positions)
 
     @cached_property
     def span(self) -> int:
         """The number of positions in the strip."""
-        return max(position for terms in self._sources for position, _ in terms) - self.lead + 1
+        return max(self._outer_positions) - self.lead + 1
 
     def _lanes(self, positions: int) -> int:
         return -(-positions * self.channels // self.per_register) * self.per_register
@@ -130,12 +129,10 @@ class Tile:
         """The shuffles that hand every result all of its terms, in the order of the taps."""
         result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
         idle, result = result >= self.length, np.minimum(result, self.length - 1)
-        rounds = []
-        for turn in range(max(map(len, self._sources))):
-            live = np.array([turn < len(terms) for terms in self._sources])
-            found = [
-                terms[turn] if turn < len(terms) else (self.lead, 0) for terms in self._sources
-            ]
+        rounds, sources = [], list(map(self._terms_of, range(self.length)))
+        for turn in range(max(map(len, sources))):
+            live = np.array([turn < len(terms) for terms in sources])
+            found = [terms[turn] if turn < len(terms) else (self.lead, 0) for terms in sources]
             position, tap = np.array([(at - self.lead, tap) for at, tap in found], np.int32)[
                 result
             ].T
