@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import os
-import threading
 from functools import partial
 from importlib import import_module
 
@@ -28,15 +27,8 @@ if not _has_gpu():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 
-
-def _is_alive_a_moment_later(thread):
-    thread.join(2e-4)
-    return threading.Thread.is_alive(thread)
-
-
 if SIMULATED:
-    # The simulator polls its threads without a pause, which takes the GIL for half of the time.
-    import_module("numba.cuda.simulator.kernel").BlockThread.is_alive = _is_alive_a_moment_later
+    import_module("tests.simulator").install()
 
 # The compiler makes objects by the million, and each full collection goes through PyTorch's.
 gc.set_threshold(100_000, 20)

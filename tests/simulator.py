@@ -1,0 +1,53 @@
+"""Makes the threads of a simulated block take turns, each running up to its next barrier.
+
+Left alone, they and the simulator's polling loop spend half of the time handing the GIL around.
+"""
+
+import threading
+from functools import partial
+
+import numpy as np
+from numba.cuda.simulator import kernel
+
+
+class _Thread(kernel.BlockThread):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.finished, self._turn, self._paused = False, threading.Lock(), threading.Lock()
+        self._turn.acquire()
+        self._paused.acquire()
+
+    def run(self):
+        self._turn.acquire()
+        super().run()
+        self.finished = True
+        self._paused.release()
+
+    def syncthreads(self):
+        self._paused.release()
+        self._turn.acquire()
+
+    def take_a_turn(self):
+        self._turn.release()
+        self._paused.acquire()
+
+
+def _run_block(manager, block, *arguments):
+    work = partial(manager._f, *arguments)
+    places = np.ndindex(*manager._block_dim)
+    threads = left = [_Thread(work, manager, block, place, manager._debug) for place in places]
+    for thread in threads:
+        thread.start()
+    while left:
+        for thread in left:
+            thread.take_a_turn()
+        # The order turns round, so that a missing barrier shows whichever way data flows.
+        left = [thread for thread in reversed(left) if not thread.finished]
+    for thread in threads:
+        if thread.exception:
+            error, traceback = thread.exception
+            raise error.with_traceback(traceback)
+
+
+def install():
+    kernel.BlockManager.run = _run_block
