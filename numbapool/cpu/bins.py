@@ -14,8 +14,10 @@ from numbapool._grid import Run, Spot, ceil_divide, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._trees import bind, leaves, refill
 from numbapool.cpu.driver import unpack
-from numbapool.cpu.instructions import inliner_for, keep_loops_as_written
+from numbapool.cpu.instructions import AMD, inliner_for, keep_loops_as_written
 from numbapool.cpu.memory import PREFETCH_DISTANCE, load_rows, store_rows
+
+_BYTES_KEPT, _SHORT_DISTANCE = 2**18, 1024
 
 
 class Layout(NamedTuple):
@@ -125,6 +127,26 @@ def _ahead(frame: Frame, layout: Layout, spot: Spot, columns: Run, column: Lanes
     return np.where(inner > layout.lanes, further, 32 * layout.per_register)
 
 
+def _ahead_in_row(variant: BinVariant, frame: Frame, runs: tuple[Run, ...]) -> Lanes:
+    """Do as `_ahead` for lanes of several columns, or return None for the usual distance.
+
+    Narrow windows go down the same rows in turn. The distance on AMD is so long that it may land in
+    those, on lines that are due at once or were read already. So they ask for the rows below,
+    if the second-level cache can keep them, or else for what is a short way along.
+    """
+    if not AMD:
+        return None
+    _, _, _, width, inner = wide(variant.source_shape(frame))
+    rows, columns = wide(run.steps for run in runs[1:])
+    usual, kept, short = (
+        count // variant.dtypes[0][0].itemsize
+        for count in (PREFETCH_DISTANCE, _BYTES_KEPT, _SHORT_DISTANCE)
+    )
+    below = rows * width * inner
+    side_by_side = (rows > 1) & (columns < width) & (columns * inner < usual)
+    return np.where(side_by_side, np.where(below <= kept, np.maximum(below, usual), short), usual)
+
+
 def reduce_kernel(variant: BinVariant) -> Callable[..., None]:
     """Return the function that reduces one band of windows."""
     reduction, layout = variant.reduction, variant.layout
@@ -148,7 +170,11 @@ def reduce_kernel(variant: BinVariant) -> Callable[..., None]:
         place = place_in(
             job.frame, variant.source_shape(job.frame), (spot.plane, *cells, spot.channel)
         )
-        ahead = None if layout.in_row else _ahead(job.frame, layout, spot, runs[2], turn[2])
+        ahead = (
+            _ahead_in_row(variant, job.frame, runs)
+            if layout.in_row
+            else _ahead(job.frame, layout, spot, runs[2], turn[2])
+        )
         pairs = zip(job.arrays[0], variant.dtypes[0], strict=True)
         planes = zip(*(load_planes(variant, *pair, place, ahead) for pair in pairs), strict=True)
         layer, row, column = map(follow, runs, steps)
