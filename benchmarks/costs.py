@@ -30,7 +30,7 @@ _SETUP = {
     True: "import torch; ones = lambda *shape: torch.ones(shape, device='cuda')",
 }
 #: On planes of 2048 columns.
-_LARGE_CALLS: dict[str, Callable[[Any], Any]] = {
+_LARGE_CALLS: dict[str, Callable[..., Any]] = {
     "max 3/2/1": partial(numbapool.max_pool, window=3, stride=2, padding=1),
     "mean 31/1/15": partial(numbapool.avg_pool, window=31, stride=1, padding=15),
     "disk(7)": partial(numbapool.dilate, footprint=numbapool.disk(7)),
@@ -133,17 +133,23 @@ def _extra_bytes(call: Callable[[], Any], gpu: bool) -> int:
     return peak - size
 
 
+def _on_known_pages(call: Callable[..., Any], x: Any, gpu: bool) -> float:
+    """Time a call without the cost of new pages, which on a virtual machine can vary tenfold."""
+    # PyTorch's allocator reuses a GPU's memory by itself.
+    return timing.milliseconds(partial(call, x, out=None if gpu else call(x)), gpu, 0.2)
+
+
 def _growth(gpu: bool) -> Iterator[Cost]:
     rows = 2**15 if gpu else 2**14
     x, tenfold = _plane(rows, 2048, gpu), _plane(10 * rows, 2048, gpu)
     for name, call in _LARGE_CALLS.items():
-        usual, large = (timing.milliseconds(partial(call, one), gpu, 0.2) for one in (x, tenfold))
+        usual, large = (_on_known_pages(call, one, gpu) for one in (x, tenfold))
         yield f"times as long for ten times the cells: {name}", large / usual, "-"
         extra = _extra_bytes(partial(call, tenfold), gpu) / 2**20
         yield f"MiB besides the result, for {tenfold.nbytes >> 20} MiB: {name}", extra, "-"
     x = _plane(*[8192 if gpu else 4096] * 2, gpu)
     small, large = (
-        timing.milliseconds(partial(numbapool.dilate, x, size=size), gpu) for size in (15, 101)
+        _on_known_pages(partial(numbapool.dilate, size=size), x, gpu) for size in (15, 101)
     )
     yield "times as long for a box of 101 as for one of 15", large / small, 2
 
