@@ -27,7 +27,7 @@ _UNITS = {"box": "size", "disk": "radius"}
 
 
 def _hardware(machine: dict[str, Any]) -> str:
-    return machine.get("gpu") or f"{machine['threads']} CPU cores"
+    return machine.get("gpu") or f"{machine['threads']} cores of {machine['cpu']}"
 
 
 def _is_sweep(run: dict[str, Any]) -> bool:

@@ -35,18 +35,20 @@ class _Thread(kernel.BlockThread):
 def _run_block(manager, block, *arguments):
     work = partial(manager._f, *arguments)
     places = np.ndindex(*manager._block_dim)
-    threads = left = [_Thread(work, manager, block, place, manager._debug) for place in places]
+    threads = [_Thread(work, manager, block, place, manager._debug) for place in places]
+    # A missing barrier shows in only one of the two orders, so neighbouring blocks differ in it.
+    left, failures = threads[:: -1 if sum(block) % 2 else 1], []
     for thread in threads:
         thread.start()
     while left:
         for thread in left:
             thread.take_a_turn()
-        # The order turns round, so that a missing barrier shows whichever way data flows.
+            if thread.exception:
+                failures.append(thread.exception)
         left = [thread for thread in reversed(left) if not thread.finished]
-    for thread in threads:
-        if thread.exception:
-            error, traceback = thread.exception
-            raise error.with_traceback(traceback)
+    if failures:  # The later ones may only follow from the first.
+        error, traceback = failures[0]
+        raise error.with_traceback(traceback)
 
 
 def install():

@@ -17,7 +17,8 @@ from numbapool.cpu.driver import unpack
 from numbapool.cpu.instructions import AMD, inliner_for, keep_loops_as_written
 from numbapool.cpu.memory import PREFETCH_DISTANCE, load_rows, store_rows
 
-_BYTES_KEPT, _SHORT_DISTANCE = 2**18, 1024
+#: The most that is asked into the second-level cache at once, and a short way along a row.
+_KEPT_BYTES, _SHORT_BYTES = 2**18, 1024
 
 
 class Layout(NamedTuple):
@@ -130,9 +131,9 @@ def _ahead(frame: Frame, layout: Layout, spot: Spot, columns: Run, column: Lanes
 def _ahead_in_row(variant: BinVariant, frame: Frame, runs: tuple[Run, ...]) -> Lanes:
     """Do as `_ahead` for lanes of several columns, or return None for the usual distance.
 
-    Narrow windows go down the same rows in turn. The distance on AMD is so long that it may land in
-    those, on lines that are due at once or were read already. So they ask for the rows below,
-    if the second-level cache can keep them, or else for what is a short way along.
+    Narrow windows side by side share a band of rows. AMD's long distance may reach another row of
+    that band, which is due at once or was read already. So they ask for the next band, if the
+    second-level cache can keep it, or else for what is a short way along their own row.
     """
     if not AMD:
         return None
@@ -140,7 +141,7 @@ def _ahead_in_row(variant: BinVariant, frame: Frame, runs: tuple[Run, ...]) -> L
     rows, columns = wide(run.steps for run in runs[1:])
     usual, kept, short = (
         count // variant.dtypes[0][0].itemsize
-        for count in (PREFETCH_DISTANCE, _BYTES_KEPT, _SHORT_DISTANCE)
+        for count in (PREFETCH_DISTANCE, _KEPT_BYTES, _SHORT_BYTES)
     )
     below = rows * width * inner
     side_by_side = (rows > 1) & (columns < width) & (columns * inner < usual)

@@ -23,7 +23,7 @@ _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
 CACHE_LINE = 64
-#: No other maker has these instructions. Unlike its name, they are part of a cached kernel's key.
+#: Only AMD has SSE4a. Features are part of a cached kernel's key, and the vendor's name is not.
 AMD = "+sse4a" in _FEATURES
 
 
