@@ -27,6 +27,7 @@ from numbapool.cpu import scatter, slab_launch, threads
 from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
 from numbapool.cuda import scatter as cuda_scatter
+from numbapool.cuda import unpool as cuda_unpool
 
 ROOT = Path(__file__).parent.parent
 
@@ -224,6 +225,14 @@ def in_portions(share, cells=2**26, one_by_one=True):
         mock.patch.multiple(cpu_backend, room_for=room_for, SLAB_CELLS=cells),
         mock.patch.multiple(cuda_backend, room_for=room_for, SLAB_CELLS=cells),
     ):
+        yield
+
+
+@contextmanager
+def in_bands(size, wide=False):
+    """Unpool on a GPU with `size` bytes of shared memory to a band, or with 0 in global memory."""
+    limits = {"BAND_BYTES": size, "MOST_READS": math.inf} if size else {"MOST_READS": 0}
+    with kernels(wide=wide), mock.patch.multiple(cuda_unpool, **limits):
         yield
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import numbapool
 from tests import checks, strategies
-from tests.backends import BACKENDS, Simulator, kernels
+from tests.backends import BACKENDS, Simulator, in_bands
 from tests.strategies import affordable, examples
 
 
@@ -35,7 +35,8 @@ def test_against_plain_loops(backend):
             indices.astype(dtype), data.draw(st.permutations(range(rank)))
         )
 
-        with kernels(wide=data.draw(st.booleans())):
+        bands = data.draw(st.integers(0, 5))
+        with in_bands(bands and 8 * min(grad.size // bands + 1, 4096), data.draw(st.booleans())):
             checks.check_unpooling(backend, y, indices, grad, axes)
 
     run()
@@ -69,14 +70,15 @@ def test_a_repeated_index_is_counted_once(backend):
 
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_million_collisions_give_the_same_every_time(name):
-    indices, y = np.random.default_rng(0).integers(0, 50, 10**6), np.arange(10**6, dtype=np.float32)
-    last = np.zeros(10**6, np.float32)
-    np.maximum.at(last, indices, y)
+@pytest.mark.parametrize("shape", [(1, 10**6), (50, 20_001), (10**4, 100)], ids=str)
+def test_a_million_collisions_give_the_same_every_time(name, shape):
+    indices = np.random.default_rng(0).integers(0, 50, shape) * (shape[1] // 50)
+    y, last = np.arange(1, indices.size + 1, dtype=np.float32).reshape(shape), np.zeros(shape)
+    np.maximum.at(last, (np.arange(shape[0])[:, None], indices), y)
     for _ in range(5):
-        assert_array_equal(BACKENDS[name].max_unpool(y, indices, last.shape), last)
-        dy = BACKENDS[name].max_unpool_backward(np.ones_like(y), indices)
-        assert_array_equal(np.flatnonzero(dy), np.sort(last[:50]))
+        assert_array_equal(BACKENDS[name].max_unpool(y, indices, shape, axes=1), last)
+        dy = BACKENDS[name].max_unpool_backward(np.ones_like(y), indices, axes=1)
+        assert_array_equal(y[dy != 0], np.sort(last[last != 0]))
 
 
 def test_channels_last_stays_so(backend):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
 from numbapool.cpu import moves as cpu_moves
 from numbapool.cuda import moves as cuda_moves
+from numbapool.cuda import unpool as cuda_unpool
 from numbapool.cuda.formulas import PairedExtreme
 from tests import ptx, variants
 from tests.backends import BACKENDS, run_python
@@ -148,6 +150,8 @@ def test_every_kind_of_move_is_right(backend, launch):
     else:
         assert {one.shifts for one in seen} == {False, True}
         assert {one.source.itemsize for one in seen} == {1, 2, 4, 8}
+        steps = {(one.step, one.shared) for one in launched if isinstance(one, cuda_unpool.Kind)}
+        assert steps == {("bid", False), *itertools.product(("place", "fetch"), (False, True))}
 
 
 @pytest.mark.parametrize(

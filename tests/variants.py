@@ -10,7 +10,7 @@ import numpy as np
 from numbapool.cpu import driver as cpu_driver
 from numbapool.cuda import driver as cuda_driver
 from tests import checks, reference, strategies
-from tests.backends import BACKENDS, kernels
+from tests.backends import BACKENDS, in_bands, kernels
 from tests.morphology_reference import Element
 from tests.reference import Geometry
 
@@ -209,11 +209,11 @@ def _rearranging(shape, dtype, block, padding, skew=0, **kind):
     return run
 
 
-def _unpooling(dtype, labels, **kind):
+def _unpooling(dtype, labels, band_bytes, wide=False):
     def run(backend):
         rng = np.random.default_rng(0)
         y, grad = (strategies.values(rng, (2, length, 2), dtype, "plain") for length in (300, 200))
-        with kernels(**kind):
+        with in_bands(band_bytes, wide):
             checks.check_unpooling(backend, y, rng.integers(-1, 200, y.shape, labels), grad, (1,))
 
     return run
@@ -224,8 +224,10 @@ MOVING_CASES = [
     _rearranging((2, 3, 70, 1), F32, (1, 3), ((0, 0), (1, 1)), parts=True, wide=True),
     _rearranging((2, 3, 5, 3), F16, (2, 2), ((0, 1), (1, 2)), skew=1),
     _rearranging((9, 2, 2, 36), F32, (2, 2), ((0, 0), (0, 0))),
-    _unpooling(F32, np.int64),
-    _unpooling(F16, np.int16, wide=True),
+    _unpooling(F32, np.int64, 0),
+    _unpooling(F32, np.int64, 600),  # Three bands to a plane, one of which reaches into the next.
+    _unpooling(F16, np.int16, 0, wide=True),
+    _unpooling(F16, np.int16, 6400, wide=True),
     # Indices that count an axis along which nothing is pooled are shifted as they are copied.
     _case(((3, 4, 5), Geometry((0, 1, 2), (2, 1, 2), (2, 1, 1), "valid", (1, 1, 1))), _INDICES),
 ]

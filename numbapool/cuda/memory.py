@@ -49,6 +49,24 @@ def _pointer(
     return builder.bitcast(element, words), min(size, WIDEST_ACCESS)
 
 
+def _shared_pointers(
+    array: Symbol, dtype: np.dtype[Any], group: int, start: Lanes, places: Lanes
+) -> list[ir.Value]:
+    """Return a pointer to a group of elements in shared memory for each lane."""
+    builder, name = array.emitter.builder, "numbapool_shared"
+    memory = builder.module.globals.get(name)
+    if memory is None:
+        memory = ir.GlobalVariable(
+            builder.module, ir.ArrayType(ir.IntType(8), 0), name, _SHARED_MEMORY
+        )
+        memory.linkage, memory.align = "external", WIDEST_ACCESS
+    first = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
+    first = builder.bitcast(first, _words(dtype, group).as_pointer(_SHARED_MEMORY))
+    (start,) = array.emitter.align([start])
+    # Added last, the start costs one instruction for each lane in a loop that changes only it.
+    return [builder.gep(builder.gep(first, [place]), [start.value]) for place in places.registers]
+
+
 def _vector(builder: ir.IRBuilder, scalars: list[ir.Value]) -> ir.Value:
     if len(scalars) == 1:
         return scalars[0]
@@ -158,15 +176,19 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
     store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
 
 
-def raise_to(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes) -> None:
+def raise_to(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, shared: bool) -> None:
     """Atomically replace a signed integer by each `wanted` lane that is larger."""
     if not isinstance(array, Symbol):
         with _simulated_atomics:
             np.maximum.at(array, _checked(array, places[wanted]), values[wanted])
         return
     builder = array.emitter.builder
-    for lane in range(len(places)):
-        pointer, _ = _pointer(array, places[lane], values.dtype, 1)
+    pointers = (
+        _shared_pointers(array, values.dtype, 1, np.int32(0), places)
+        if shared
+        else [_pointer(array, places[lane], values.dtype, 1)[0] for lane in range(len(places))]
+    )
+    for lane, pointer in enumerate(pointers):
         with builder.if_then(wanted[lane].value):
             builder.atomic_rmw("max", pointer, values[lane].value, "monotonic")
 
@@ -212,23 +234,6 @@ class Access(NamedTuple):
         starts, inside = (_scalars(array.emitter, one, len(places)) for one in (places, wanted))
         store(array, starts, inside, self.group, values)
 
-    def _shared(
-        self, array: Symbol, dtype: np.dtype[Any], start: Lanes, places: Lanes
-    ) -> list[ir.Value]:
-        builder, name = array.emitter.builder, "numbapool_shared"
-        memory = builder.module.globals.get(name)
-        if memory is None:
-            memory = ir.GlobalVariable(
-                builder.module, ir.ArrayType(ir.IntType(8), 0), name, _SHARED_MEMORY
-            )
-            memory.linkage, memory.align = "external", WIDEST_ACCESS
-        first = builder.gep(memory, [_LANE(0), array.astype(np.int32).value])
-        first = builder.bitcast(first, _words(dtype, self.group).as_pointer(_SHARED_MEMORY))
-        # Added last, the start costs one instruction for each lane in a loop that changes only it.
-        return [
-            builder.gep(builder.gep(first, [place]), [start.value]) for place in places.registers
-        ]
-
     def peek(self, array: Lanes, dtype: np.dtype[Any], start: Lanes, places: Lanes) -> Lanes:
         """Load a group from shared memory for each lane. Places count from `start`."""
         if not isinstance(array, Symbol):
@@ -236,7 +241,7 @@ class Access(NamedTuple):
         builder, size = array.emitter.builder, dtype.itemsize * self.group
         groups = (
             builder.load(pointer, align=size)
-            for pointer in self._shared(array, dtype, start, places)
+            for pointer in _shared_pointers(array, dtype, self.group, start, places)
         )
         return array.emitter.lanes(
             [one for words in groups for one in _split(builder, words, dtype, self.group)], dtype
@@ -252,7 +257,9 @@ class Access(NamedTuple):
             array.emitter.align([values]),
             _scalars(array.emitter, wanted, len(places)),
         )
-        for at, pointer in enumerate(self._shared(array, values.dtype, start, places)):
+        for at, pointer in enumerate(
+            _shared_pointers(array, values.dtype, self.group, start, places)
+        ):
             group = _vector(builder, values.registers[at * self.group :][: self.group])
             with builder.if_then(flags[at].value):
                 builder.store(builder.bitcast(group, pointer.type.pointee), pointer, align=size)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from numbapool._grid import ceil_divide
 from numbapool._lanes import Lanes
 from numbapool.cuda.driver import WARP, Capability
 from numbapool.cuda.instructions import inliner_for
@@ -35,6 +36,6 @@ def strip_of(item: Lanes, lanes: int = LANES) -> Lanes:
     return item // WARP * (WARP * lanes) + item % WARP + WARP * np.arange(lanes, dtype=item.dtype)
 
 
-def strips_in(count: int) -> int:
+def strips_in(count: Lanes) -> Lanes:
     """Return how many items cover a flat array."""
-    return -(-count // (WARP * LANES)) * WARP
+    return ceil_divide(count, WARP * LANES) * WARP
