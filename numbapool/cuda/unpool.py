@@ -31,9 +31,9 @@ from numbapool.cuda.memory import Access, gather, raise_to, scatter
 from numbapool.cuda.sweep import LANES, strip_of, strips_in, sweep_kernel
 
 #: The shared memory and the threads of a block that takes a band.
-BAND_BYTES, _THREADS = 48 * 1024, 512
+BAND_BYTES, _THREADS = 48 * 1024, 256
 #: With more indices to read for each of its cells, a band costs more than bids in global memory.
-MOST_READS = 4
+MOST_READS = 3
 _SHARED = Access(1, False)
 
 
@@ -181,7 +181,8 @@ def _cells_in_band(task: Placing, most: int) -> int | None:
     """Return the size of a band that is some planes or an equal part of one, if bands pay."""
     plane = task.cells * task.inner
     band = ceil_divide(plane * max(most // plane, 1), ceil_divide(plane, most))
-    reads = ceil_divide(band, plane) * task.entries * task.inner
+    # A gradient reads each index to bid, and again to fetch.
+    reads = ceil_divide(band, plane) * task.entries * task.inner * (2 if task.backward else 1)
     return int(band) if reads <= MOST_READS * band else None
 
 
