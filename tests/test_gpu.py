@@ -11,7 +11,7 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import numbapool
-from numbapool.cuda import driver
+from numbapool.cuda import driver, unpool
 from tests.backends import forget_plans, kernels, run_python
 
 pytestmark = pytest.mark.gpu
@@ -25,6 +25,14 @@ DELAY = 200_000_000
 @pytest.fixture
 def cupy():
     return pytest.importorskip("cupy")
+
+
+@pytest.fixture(params=[0, np.inf], ids=["global bids", "shared bids"])
+def bids(request):
+    forget_plans()
+    with mock.patch.object(unpool, "MOST_READS", request.param):
+        yield
+    forget_plans()
 
 
 def pool(x, **options):
@@ -323,7 +331,7 @@ def test_slabs_of_more_than_2_to_the_32_cells(torch):
         assert (y[-30:, -30:].sum(), y[:-30].any(), y[:, :-30].amax()) == (cells, False, 0)
 
 
-def test_a_cuda_graph_skips_bad_indices_instead_of_waiting(torch):
+def test_a_cuda_graph_skips_bad_indices_instead_of_waiting(torch, bids):
     y, indices = torch.tensor([7.0, 8.0], device="cuda"), torch.tensor([1, 3], device="cuda")
     numbapool.max_unpool(y, indices, (4,))
     graph = torch.cuda.CUDAGraph()
@@ -335,7 +343,7 @@ def test_a_cuda_graph_skips_bad_indices_instead_of_waiting(torch):
         assert x.tolist() == expected
 
 
-def test_bins_moves_and_unpooling_stay_on_the_current_stream(torch):
+def test_bins_moves_and_unpooling_stay_on_the_current_stream(torch, bids):
     def chain(x):
         y = numbapool.space_to_batch(x, 2, 1, layout="NHWC")
         y, indices = numbapool.adaptive_max_pool(y, 5, layout="NHWC", return_indices=True)
@@ -349,7 +357,7 @@ def test_bins_moves_and_unpooling_stay_on_the_current_stream(torch):
 
 
 @pytest.mark.large
-def test_unpooling_and_a_bin_gradient_of_more_than_2_to_the_31_cells(torch):
+def test_unpooling_and_a_bin_gradient_of_more_than_2_to_the_31_cells(torch, bids):
     y, cells = torch.tensor([5, 7], dtype=torch.float16, device="cuda"), 2**31 + 3
     x = numbapool.max_unpool(y, torch.tensor([1, cells - 1], device="cuda"), (cells,))
     assert (x[1], x[-1], x[2:-1].abs().amax()) == (5, 7, 0)

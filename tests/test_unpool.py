@@ -1,6 +1,7 @@
 """Max unpooling and its gradient."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import numbapool
+from numbapool._elements import INT64
+from numbapool._placing import Placing
+from numbapool.cuda import driver, prepare_unpool
 from tests import checks, strategies
-from tests.backends import BACKENDS, Simulator, in_bands
+from tests.backends import BACKENDS, Simulator, in_bands, kernels
 from tests.strategies import affordable, examples
 
 
@@ -79,6 +83,28 @@ def test_a_million_collisions_give_the_same_every_time(name, shape):
         assert_array_equal(BACKENDS[name].max_unpool(y, indices, shape, axes=1), last)
         dy = BACKENDS[name].max_unpool_backward(np.ones_like(y), indices, axes=1)
         assert_array_equal(y[dy != 0], np.sort(last[last != 0]))
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize(
+    ("cells", "entries", "channels", "shared"),
+    [
+        (14**2, 7**2, 1, [True, True]),
+        (111**2, 55**2, 1, [True, True]),
+        (2**20, 32**2, 1, [True, True]),
+        (7**2, 9**2, 1, [True, False]),
+        (56**2, 28**2, 64, [False, False]),
+        (720 * 960, 360 * 480, 1, [False, False]),
+    ],
+)
+def test_bids_are_in_shared_memory_where_they_fit_and_pay(cells, entries, channels, shared, wide):
+    for backward, expected in enumerate(shared):
+        with kernels(wide=wide), mock.patch.object(driver, "launcher") as launcher:
+            task = Placing(bool(backward), 4, INT64, 512, cells, entries, channels)
+            needs_array, _ = prepare_unpool(task, 0)
+        team = launcher.call_args.args[-1]
+        assert (needs_array is None, team is not None) == (expected, expected)
+        assert team is None or 12 * 1024 < team.shared_bytes <= 48 * 1024
 
 
 def test_channels_last_stays_so(backend):

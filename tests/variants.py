@@ -225,7 +225,7 @@ MOVING_CASES = [
     _rearranging((2, 3, 5, 3), F16, (2, 2), ((0, 1), (1, 2)), skew=1),
     _rearranging((9, 2, 2, 36), F32, (2, 2), ((0, 0), (0, 0))),
     _unpooling(F32, np.int64, 0),
-    _unpooling(F32, np.int64, 600),  # Three bands to a plane, one of which reaches into the next.
+    _unpooling(F32, np.int64, 600),  # Three bands to a plane, of which the last is shorter.
     _unpooling(F16, np.int16, 0, wide=True),
     _unpooling(F16, np.int16, 6400, wide=True),
     # Indices that count an axis along which nothing is pooled are shifted as they are copied.

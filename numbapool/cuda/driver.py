@@ -23,6 +23,8 @@ SIMULATED = bool(config.ENABLE_CUDASIM)
 Capability: TypeAlias = tuple[int, int]
 
 WARP = 32
+#: The most shared memory that every GPU grants a block.
+MOST_SHARED_BYTES = 48 * 1024
 _BLOCK = 128
 _MOST_BLOCKS = 2**31 - 1
 _STAY = nullcontext()

@@ -14,10 +14,10 @@ from numbapool._slabs.frame import SINGLE, Group
 from numbapool._slabs.task import SlabTask
 from numbapool._slabs.tiling import Machine, Work, spacing
 from numbapool.cuda.columns import column_length
-from numbapool.cuda.driver import WARP
+from numbapool.cuda.driver import MOST_SHARED_BYTES, WARP
 
-#: A block's shared memory, which is the most that every GPU grants, and its threads.
-SCRATCH_BYTES, THREADS = 48 * 1024, 256
+#: A block's shared memory and its threads.
+SCRATCH_BYTES, THREADS = MOST_SHARED_BYTES, 256
 #: Each part of a state starts at a multiple of this many cells, which keeps it aligned.
 PART_GRAIN = 16
 #: The most taps in a term. They share the registers that hold their cells.
