@@ -99,7 +99,7 @@ def takes_slabs(device: int | None, order: Order, work: Pass) -> bool:
     if work.stencil._replace(footprint=None) != BOX:
         return True
     return not work.window.adaptive and suits_slabs(
-        _task(order, work), backend(device is None).LONG_ROW
+        _task(order, work), backend(device is None).felt_overlap
     )
 
 

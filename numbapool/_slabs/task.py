@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
@@ -63,10 +64,10 @@ def _highest_label(grid: Grid) -> int:
     return int(sum((axis.taps - 1) * step for axis, step in grid.along(label_steps(grid))))
 
 
-def suits_slabs(task: Task, long_row: float) -> bool:
+def suits_slabs(task: Task, felt_overlap: Callable[[Task, Sequence[float]], float]) -> bool:
     """Tell whether slabs beat a walk, which can do plain boxes and a few small footprints.
 
-    The backend's walk slows down where a window's rows have more bytes than `long_row`.
+    From the overlap along each axis, `felt_overlap` gives the one that the backend's walk pays for.
     """
     axes, formula = task.grid.axes, task.formula
     if task.footprint is not None:
@@ -92,8 +93,7 @@ def suits_slabs(task: Task, long_row: float) -> bool:
     ):
         return False
     slow = not all(map(fold_of, axes)) or cast(Reduction, formula).lifts_dearly
-    long = task.grid.inner == 1 and axes[2].taps * formula.elements[0].size > long_row
-    return max(overlaps) * (2 if long else 1) > OVERLAP_FROM or (
+    return felt_overlap(task, overlaps) > OVERLAP_FROM or (
         slow and math.prod(overlaps) >= OVERLAP_FROM / 2
     )
 

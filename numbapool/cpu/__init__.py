@@ -2,17 +2,18 @@
 
 from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import prepare_copy
-from numbapool.cpu.launch import LONG_ROW, SLAB_CELLS, long_from, prepare, room_for
+from numbapool.cpu.launch import SLAB_CELLS, long_from, prepare, room_for
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.scatter import prepare_scatter
 from numbapool.cpu.slab_launch import prepare_slabs
 from numbapool.cpu.tally import prepare_tally
+from numbapool.cpu.tiling import felt_overlap
 from numbapool.cpu.unpool import prepare_unpool
 
 __all__ = [
-    "LONG_ROW",
     "SLAB_CELLS",
+    "felt_overlap",
     "long_from",
     "prepare",
     "prepare_bins",

@@ -14,8 +14,6 @@ from numbapool.cpu.forward import forward_kernel
 from numbapool.cpu.threads import Workload
 from numbapool.cpu.tiling import ALONG, choose_tile
 
-#: A walk takes rows of any length that it can unroll.
-LONG_ROW = math.inf
 #: A slab kernel takes any number of cells at one speed.
 SLAB_CELLS = 2**63
 #: The bytes for arrays between launches. So few stay in the cache, and need no fresh pages.

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
+from numbapool._elements import FLOAT32, FLOAT64
 from numbapool._formulas.base import Formula, Reduction
+from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.missing import SparseMean
 from numbapool._tile import Tile
 from numbapool._variant import Task, fold_of
-from numbapool.cpu.instructions import REGISTER_BYTES, REGISTERS
+from numbapool.cpu.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
 
 #: The axis that tiles run along, among the five.
 ALONG = 3
@@ -21,6 +24,9 @@ ALONG = 3
 _STRIP_SHARE = 3 / 8
 #: The most registers' worth of lanes in any tile.
 _MOST_SPILLED = 16
+#: Rows that are a multiple of these bytes apart share a set of the first-level cache, and so many
+#: of them fill it, with the result's row and what is asked for ahead.
+_CACHE_WAY, _CROWDED_FROM = 4096, 6
 
 
 def _lane_sizes(formula: Formula) -> list[int]:
@@ -74,6 +80,32 @@ def choose_tile(task: Task) -> Tile:
             break
         tiles.append(tile)
     return min(tiles, key=cost, default=Tile(task.backward, 1, inner, per_register=per_register))
+
+
+def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
+    """Return the greatest overlap, or more where a walk reads each cell too many times.
+
+    Windows share their reads only along the width, and not if a tile is one pixel. Nor does
+    a max gain if its rows evict each other before narrow registers have read a whole line.
+    """
+    grid, formula = task.grid, task.formula
+    # Slabs compare these by rank, in one instruction. A walk also has to look for NaN.
+    minds_nan = type(formula) is Extreme and formula.source in (FLOAT32, FLOAT64)
+    pitch = grid.width.cells * grid.inner * formula.elements[0].size
+    crowded = pitch % _CACHE_WAY == 0 and overlaps[1] >= _CROWDED_FROM
+    evicts = crowded and minds_nan and REGISTER_BYTES < CACHE_LINE
+    # Without padding, a short axis has far fewer windows than cells.
+    layers, rows, columns = (
+        overlap * min(1, axis.windows * axis.stride / axis.cells)
+        for axis, overlap in grid.along(overlaps)
+    )
+    # Against slabs count a stride, which they copy pixel by pixel, and the halo of a dilation.
+    if grid.inner < lanes_in_register(formula) and not evicts:
+        columns = 1 / grid.width.stride
+    dilation = max(axis.dilation for axis in grid.axes)
+    reads = layers * rows * columns * (2 if minds_nan else 1) / dilation
+    # With AVX2, slabs draw level at 16 reads. Wider registers make fewer of them.
+    return max(*overlaps, reads / 2 * min(1, 32 / REGISTER_BYTES))
 
 
 def gather_cost(task: Task) -> float:

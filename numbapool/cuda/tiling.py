@@ -8,6 +8,7 @@ windows share are loaded once.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from numbapool._formulas.base import Reduction
@@ -31,7 +32,13 @@ _TALL_FROM = 8
 #: A walk leaves a GPU idle with fewer windows, which matters if they have this many cells.
 _FEW_WINDOWS, _MANY_CELLS = 2**18, 64
 #: The bytes in a row of a window above which slabs beat a walk sooner.
-LONG_ROW = 100
+_LONG_ROW = 100
+
+
+def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
+    """Return the greatest overlap, which counts twice where a window's rows are long."""
+    row = task.grid.width.taps * task.formula.elements[0].size
+    return max(overlaps) * (2 if task.grid.inner == 1 and row > _LONG_ROW else 1)
 
 
 def upright(task: Task) -> Task:
