@@ -119,7 +119,8 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
     task = _task(order, work)
     if not window.adaptive and (scatter := kernels.prepare_scatter(task, device)):
         return _alone(scatter)
-    if stencil != BOX or not (window.adaptive or suits_bins(task, kernels.long_from(task))):
+    limits = kernels.long_from(task), kernels.overlapping_from(task)
+    if stencil != BOX or not (window.adaptive or suits_bins(task, *limits)):
         return _alone(kernels.prepare(task, device))
     launches = kernels.prepare_bins(bin_task(task, window, order), device)
     return _alone(launches[0][1]) if task.backward else _relayed(launches, takes_weights=False)

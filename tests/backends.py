@@ -182,7 +182,8 @@ def kernels(
 
     `slabs` takes every window for a large one, or none. `plan` seeds random slab plans,
     and `one_by_one` gives each axis of a box a launch of its own. `bins` takes every window
-    that hardly overlaps for a long one, and `parts` cuts those and long rows up.
+    that hardly overlaps for a long one, as well as any in a CPU's gradient, and `parts` cuts
+    those and long rows up.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
     long = 0 if bins else math.inf
@@ -199,6 +200,9 @@ def kernels(
         mock.patch.object(bin_task, "WHOLE_FROM", long),
         mock.patch.object(cpu_backend, "long_from", return_value=long),
         mock.patch.object(cuda_backend, "long_from", return_value=long),
+        mock.patch.object(
+            cpu_backend, "overlapping_from", lambda task: long if task.backward else math.inf
+        ),
         _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
     ):

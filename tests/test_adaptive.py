@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
-from tests import checks, strategies
+from tests import checks, reference, strategies
 from tests.backends import BACKENDS, Simulator, kernels
 from tests.strategies import affordable, examples
 
@@ -70,6 +70,24 @@ def test_ordinary_windows_as_bins(backend):
             check(backend, x, geometry, grad, **options)
 
     run()
+
+
+@pytest.mark.parametrize("channels", [1, 19])
+@pytest.mark.parametrize(
+    ("check", "options"),
+    [
+        (checks.check_extreme, {"largest": True, "saved": "offsets"}),
+        (checks.check_total, {"mean": True}),
+        (checks.check_norm, {"p": 2}),
+    ],
+)
+def test_gradients_of_overlapping_windows_in_bins(check, options, channels):
+    geometry = reference.Geometry((1, 2), (9, 12), (2, 5), ((4, 1), (13, 2)), (1, 1), True)
+    rng = np.random.default_rng(0)
+    x = strategies.values(rng, (3, 14, 23, channels), np.float32, "plain")
+    grad = strategies.values(rng, (3, 6, 7, channels), np.float32, "plain")
+    with kernels(bins=True, slabs=False):
+        check(BACKENDS["cpu"], x, geometry, grad, **options)
 
 
 def test_the_bins_of_a_larger_size(backend):

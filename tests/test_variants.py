@@ -3,12 +3,10 @@
 import dataclasses
 import inspect
 import itertools
-from unittest import mock
 
 import numpy as np
 import pytest
 
-import numbapool
 from numbapool._bins.frame import BinVariant
 from numbapool._elements import FLOAT32
 from numbapool._formulas.base import Gradient, Reduction
@@ -26,14 +24,12 @@ from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._routes import Router
 from numbapool._slabs.frame import SlabVariant
 from numbapool._variant import GENERAL, Variant
-from numbapool.cpu import driver as cpu_driver
 from numbapool.cpu import moves as cpu_moves
-from numbapool.cpu import tiling as cpu_tiling
 from numbapool.cuda import moves as cuda_moves
 from numbapool.cuda import unpool as cuda_unpool
 from numbapool.cuda.formulas import PairedExtreme
 from tests import ptx, variants
-from tests.backends import BACKENDS, forget_plans, run_python
+from tests.backends import BACKENDS, run_python
 
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
 MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
@@ -114,38 +110,6 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
         assert {getattr(one, flag) for one in seen} == {False, True}, flag
-
-
-@pytest.mark.parametrize(
-    ("name", "shape", "window", "stride", "with_avx2", "with_avx512"),
-    [
-        ("max_pool", (8, 56, 56, 64), 3, 2, False, False),
-        ("max_pool", (8, 56, 56, 64), 3, 1, True, False),
-        ("max_pool", (8, 56, 56, 64), 5, 1, True, True),
-        ("avg_pool", (8, 56, 56, 64), 3, 1, False, False),
-        ("avg_pool", (8, 56, 56, 64), 7, 1, True, True),
-        ("avg_pool", (8, 32, 32, 32, 1), 3, 1, False, False),
-        ("avg_pool", (8, 32, 32, 32, 1), 7, 1, True, True),
-        ("max_pool", (1, 256, 1001, 1), 7, 1, False, False),
-        ("max_pool", (1, 256, 1024, 1), 7, 1, True, False),
-        ("max_pool", (1, 256, 1024, 1), 3, 1, False, False),
-    ],
-)
-def test_the_cpu_takes_slabs_where_a_walk_would_read_each_cell_too_often(
-    name, shape, window, stride, with_avx2, with_avx512
-):
-    x, axes = np.zeros(shape, np.float32), tuple(range(1, len(shape) - 1))
-    for size, expected in (32, with_avx2), (64, with_avx512):
-        with (
-            mock.patch.object(cpu_tiling, "REGISTER_BYTES", size),
-            mock.patch.object(cpu_driver, "launcher") as launcher,
-        ):
-            forget_plans()
-            try:
-                getattr(numbapool, name)(x, window, stride, window // 2, axes=axes)
-            finally:
-                forget_plans()
-        assert isinstance(launcher.call_args.args[1], SlabVariant) == expected
 
 
 def test_every_way_to_leave_cells_out_is_right(backend, launch):

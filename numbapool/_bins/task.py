@@ -49,16 +49,17 @@ def _is_whole(axis: Axis) -> bool:
     return bool((axis.windows, axis.taps, axis.before) == (1, axis.cells, 0))
 
 
-def suits_bins(task: Task, long_from: float) -> bool:
+def suits_bins(task: Task, long_from: float, overlapping_from: float) -> bool:
     """Tell whether an ordinary window that does not suit slabs is better off in bins.
 
     `long_from` is the number of taps along a row at which the backend's walk slows down.
+    Windows that overlap by more than half need `overlapping_from` taps instead.
     """
     axes = task.grid.axes
-    if not task.worth_specialising or any(
-        axis.dilation > 1 or (axis.taps > 2 * axis.stride and axis.windows > 2) for axis in axes
-    ):
+    if not task.worth_specialising or any(axis.dilation > 1 for axis in axes):
         return False
+    if any(axis.taps > 2 * axis.stride and axis.windows > 2 for axis in axes):
+        return bool(min(axes[2].taps, axes[2].cells) >= overlapping_from)
     row = 1
     for axis in axes[::-1]:
         row *= min(axis.taps, axis.cells)

@@ -2,7 +2,7 @@
 
 from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import prepare_copy
-from numbapool.cpu.launch import SLAB_CELLS, long_from, prepare, room_for
+from numbapool.cpu.launch import SLAB_CELLS, long_from, overlapping_from, prepare, room_for
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.scatter import prepare_scatter
@@ -15,6 +15,7 @@ __all__ = [
     "SLAB_CELLS",
     "felt_overlap",
     "long_from",
+    "overlapping_from",
     "prepare",
     "prepare_bins",
     "prepare_copy",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from numbapool._formulas.total import Spread
 from numbapool._operand import Launch
 from numbapool._trees import unbaked
-from numbapool._variant import Task, variant_of
+from numbapool._variant import LONGEST_FOLD, Task, variant_of
 from numbapool.cpu import driver
 from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
@@ -31,6 +32,18 @@ def long_from(task: Task) -> int:
         return 48
     # Several rows share the shuffles along a strip, but a lone one does not.
     return 65 if task.backward else 48 if task.grid.height.taps > 1 else 20
+
+
+def overlapping_from(task: Task) -> float:
+    """Do as `long_from` for windows that overlap, whose gradients alone gain from bins.
+
+    The cells between two windows' edges share a sum's gradient, so that gains soonest,
+    if they are tall as well.
+    """
+    if not task.backward:
+        return math.inf
+    shared = type(task.formula) is Spread and task.grid.height.taps >= 24
+    return 24 if shared else LONGEST_FOLD + 1
 
 
 def prepare(task: Task, device: object = None) -> Launch:

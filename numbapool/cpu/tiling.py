@@ -14,6 +14,7 @@ from numbapool._elements import FLOAT32, FLOAT64
 from numbapool._formulas.base import Formula, Reduction
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.missing import SparseMean
+from numbapool._slabs.task import OVERLAP_FROM
 from numbapool._tile import Tile
 from numbapool._variant import Task, fold_of
 from numbapool.cpu.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
@@ -24,9 +25,12 @@ ALONG = 3
 _STRIP_SHARE = 3 / 8
 #: The most registers' worth of lanes in any tile.
 _MOST_SPILLED = 16
-#: Rows that are a multiple of these bytes apart share a set of the first-level cache, and so many
-#: of them fill it, with the result's row and what is asked for ahead.
-_CACHE_WAY, _CROWDED_FROM = 4096, 6
+#: Rows that are a multiple of these bytes apart share a set of the first-level cache.
+_CACHE_WAY = 4096
+#: The rows that fill a set's eight lines, with the result's row and what is asked for ahead.
+_CROWDED_FROM = 6
+#: The reads of each cell at which a walk takes as long as slabs, with registers of 32 bytes.
+_LEVEL_READS = 16
 
 
 def _lane_sizes(formula: Formula) -> list[int]:
@@ -89,7 +93,7 @@ def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
     a max gain if its rows evict each other before narrow registers have read a whole line.
     """
     grid, formula = task.grid, task.formula
-    # Slabs compare these by rank, in one instruction. A walk also has to look for NaN.
+    # Slabs compare wide floats by rank, in one instruction. A walk also has to look for NaN.
     minds_nan = type(formula) is Extreme and formula.source in (FLOAT32, FLOAT64)
     pitch = grid.width.cells * grid.inner * formula.elements[0].size
     crowded = pitch % _CACHE_WAY == 0 and overlaps[1] >= _CROWDED_FROM
@@ -99,13 +103,13 @@ def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
         overlap * min(1, axis.windows * axis.stride / axis.cells)
         for axis, overlap in grid.along(overlaps)
     )
-    # Against slabs count a stride, which they copy pixel by pixel, and the halo of a dilation.
     if grid.inner < lanes_in_register(formula) and not evicts:
+        # One read serves a whole row of taps, while slabs copy a strided row pixel by pixel.
         columns = 1 / grid.width.stride
-    dilation = max(axis.dilation for axis in grid.axes)
+    dilation = max(axis.dilation for axis in grid.axes)  # It widens a slab's halo.
     reads = layers * rows * columns * (2 if minds_nan else 1) / dilation
-    # With AVX2, slabs draw level at 16 reads. Wider registers make fewer of them.
-    return max(*overlaps, reads / 2 * min(1, 32 / REGISTER_BYTES))
+    level = _LEVEL_READS * max(1, REGISTER_BYTES // 32)
+    return max(*overlaps, OVERLAP_FROM * reads / level)
 
 
 def gather_cost(task: Task) -> float:

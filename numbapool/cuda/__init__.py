@@ -8,7 +8,7 @@ from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.scatter import prepare_scatter
 from numbapool.cuda.slab_launch import prepare_slabs
 from numbapool.cuda.tally import prepare_tally
-from numbapool.cuda.tiling import felt_overlap, long_from
+from numbapool.cuda.tiling import felt_overlap, long_from, overlapping_from
 from numbapool.cuda.transfer import download, is_recording, prepare_upload
 from numbapool.cuda.unpool import prepare_unpool
 
@@ -18,6 +18,7 @@ __all__ = [
     "felt_overlap",
     "is_recording",
     "long_from",
+    "overlapping_from",
     "prepare",
     "prepare_bins",
     "prepare_copy",

@@ -91,6 +91,11 @@ def long_from(task: Task) -> int:
     return 9 if task.formula.elements[0].size >= 4 and task.grid.height.taps > 1 else 16
 
 
+def overlapping_from(task: Task) -> float:
+    """Do as `long_from` for windows that overlap. A GPU walks them at any length."""
+    return math.inf
+
+
 def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Tile:
     """Return the tile for a task. `aligned` says that its arrays allow the widest accesses."""
     if not task.worth_specialising:

@@ -40,7 +40,7 @@ class Kind(NamedTuple):
     """What tells one unpooling kernel from another."""
 
     step: Literal["bid", "place", "fetch"]
-    #: None where the kernel does not depend on it.
+    #: The dtype of the values, and the `Element` of the indices. Each is None if it is not read.
     bits: Any
     indices: Any
     index: np.dtype[Any]  # type: ignore[assignment]
