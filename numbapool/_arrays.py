@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numbapool._checks import has_graph, warn_if_lazy
+from numbapool._checks import MOST_AXES, has_graph, warn_if_lazy
 from numbapool._elements import Element
-from numbapool._layout import Shape
+from numbapool._layout import Shape, overlaps_itself
 from numbapool._libraries import NUMPY, library_of
 from numbapool._masks import check_out, is_masked, mask_error
 from numbapool._operand import Operand
@@ -19,9 +19,11 @@ LABELS = ("indices", "offsets")
 ARRAYS = ("grad", "x", "y", *ELEMENT, *LABELS)
 
 
-def _check_items(value: Any, name: str) -> None:
+def _check_items(value: Any, name: str, depth: int = 1) -> None:
     """Look in nested lists for what becoming an ndarray would drop or compute."""
     if isinstance(value, list | tuple) and not {int, float, bool}.issuperset(map(type, value)):
+        if depth > MOST_AXES:
+            raise ValueError(f"{name} is a list that holds itself, or is over {MOST_AXES} deep")
         for item in value:
             if is_masked(item):
                 raise TypeError(
@@ -29,7 +31,7 @@ def _check_items(value: Any, name: str) -> None:
                     f"pass np.ma.array({name})"
                 )
             warn_if_lazy(item, name)
-            _check_items(item, name)
+            _check_items(item, name, depth + 1)
 
 
 def _host_array(value: Any, name: str) -> Any:
@@ -88,10 +90,9 @@ def read_out(value: Any, shape: Shape, element: Element, masked: bool) -> Operan
         raise TypeError(f"out must have the result's dtype {element}, not {out.element}")
     if out.array is not value or not library.is_writable(value):
         raise ValueError("out must be writable, but it is read-only")
-    if 0 not in shape and any(
-        n > 1 and stride == 0 for n, stride in zip(shape, out.strides, strict=True)
-    ):
+    if overlaps_itself(shape, out.strides, element.size):
         raise ValueError(
-            f"out must have memory for each element, but it is broadcast: strides {out.strides}"
+            "out must have memory for each element, but it is broadcast or overlaps itself: "
+            f"strides {out.strides}"
         )
     return out

@@ -108,7 +108,7 @@ def batch_blocking(
     name = "padding" if packs else "crops"
     if isinstance(edges, str):
         raise TypeError(
-            f"{name} must be numbers or (before, after) pairs, not {edges!r}; "
+            f"{name} must be numbers or (before, after) pairs, not {show(edges)}; "
             "block_padding gives those that fit"
         )
     given = _Given.checked(shape, cut, block, edges, name)

@@ -13,14 +13,25 @@ from typing import Any
 
 import numpy as np
 
-show = reprlib.repr
+#: The most axes that an array can have.
+MOST_AXES = 64
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print thousands of digits.
+        return repr(x) if abs(x) < 10**30 else f"about {'-' * (x < 0)}1e{math.log10(abs(x)):.0f}"
+
+
+#: Describes any value for an error, in a few words.
+show = _Brief().repr
 
 
 def is_sequence(value: Any) -> bool:
     """Tell whether an argument lists several entries."""
-    return isinstance(value, tuple | list | range) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
+    if isinstance(value, range):  # It may be too long for `len`.
+        return not value[MOST_AXES:]
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -65,9 +76,9 @@ def integer(value: Any, name: str, low: float = -math.inf, high: float = math.in
     # A symbolic size in torch.compile passes for an int, and stays symbolic this way.
     number = value if type(value) is int else _index(value, name)
     if number < low:
-        raise ValueError(f"{name} must be at least {low}, not {number}")
+        raise ValueError(f"{name} must be at least {low}, not {show(number)}")
     if number > high:
-        raise ValueError(f"{name} must be at most {high}, not {number}")
+        raise ValueError(f"{name} must be at most {high}, not {show(number)}")
     return number
 
 
@@ -100,6 +111,6 @@ def choice(value: Any, name: str, options: tuple[str, ...], any_case: bool = Fal
 
 def shape_of(value: Any, name: str) -> tuple[int, ...]:
     """Return a sequence of lengths as a tuple of ints."""
-    if not is_sequence(value) or len(value) > 64 or getattr(value, "ndim", 1) > 1:
-        raise TypeError(f"{name} must be a tuple of at most 64 lengths, not {show(value)}")
+    if not is_sequence(value) or len(value) > MOST_AXES or getattr(value, "ndim", 1) > 1:
+        raise TypeError(f"{name} must be a tuple of at most {MOST_AXES} lengths, not {show(value)}")
     return tuple(integer(length, f"each length in {name}", 0, 2**63 - 1) for length in value)

@@ -29,7 +29,7 @@ def show_config() -> None:
     import llvmlite.binding
     import numba
 
-    from numbapool._jit import cache_folder
+    from numbapool._cache import cache_folder
     from numbapool.cpu.threads import describe_threads
 
     threads, layer = describe_threads()

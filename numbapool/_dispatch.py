@@ -151,6 +151,9 @@ class Call:
         return self._working_order[self._working_order.index(axis) + 1 :]
 
     def _allocate(self, shape: Shape, element: Element, order: Order) -> Operand:
+        # Some libraries would let the size wrap around, and allocate too little.
+        if math.prod(filter(None, shape)) * element.size >= 2**63:
+            raise ValueError(f"the result would have the shape {shape}, which no array can have")
         library, device = self._lead.library, self._lead.device
         allocator = library.allocator(self._lead, shape, element, order)
         array, strides = allocator(), dense_strides(shape, order, element.size)

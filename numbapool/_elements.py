@@ -75,19 +75,24 @@ ELEMENTS = {
 }
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)
 def _find(dtype: Any) -> Element | None:
     if type(dtype).__module__ == "torch":
         return ELEMENTS.get(str(dtype).removeprefix("torch."))
     return ELEMENTS.get(dtype if dtype in ELEMENTS else np.dtype(dtype).name)
 
 
-def element_of(dtype: Any, argument: str) -> Element:
-    """Return the element type that a NumPy or PyTorch dtype, or its name, stands for."""
+def element_named(dtype: Any) -> Element | None:
+    """Return the element type that a NumPy or PyTorch dtype, or its name, stands for, if any."""
     try:
-        element = _find(dtype)
+        return _find(dtype)
     except (TypeError, ValueError, SyntaxError):  # NumPy parses a string with a comma as Python.
-        element = None
+        return None
+
+
+def element_of(dtype: Any, argument: str) -> Element:
+    """Return the element type of an array's dtype."""
+    element = element_named(dtype)
     if element is None:
         raise TypeError(
             f"{argument} must be bool, an integer type, float16, bfloat16, float32 or float64, "

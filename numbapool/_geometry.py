@@ -34,14 +34,14 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
     letters = layout.upper()
     if set(letters) - set("NCDHWL") or len(set(letters)) != len(letters):
         raise ValueError(
-            f"layout {layout!r} must use each of N, C, D, H, W and L at most once, "
+            f"layout {show(layout)} must use each of N, C, D, H, W and L at most once, "
             "and no other letter"
         )
     if len(letters) != rank:
-        raise ValueError(f"layout {layout!r} names {len(letters)} axes, but the array has {rank}")
+        raise ValueError(f"layout {show(layout)} names {len(letters)} axes, but the array has {rank}")
     pooled = tuple(axis for axis, letter in enumerate(letters) if letter not in "NC")
     if not pooled:
-        raise ValueError(f"layout {layout!r} pools nothing; D, H, W and L are the pooled axes")
+        raise ValueError(f"layout {show(layout)} pools nothing; D, H, W and L are the pooled axes")
     return pooled
 
 
@@ -143,7 +143,7 @@ def _paddings(padding: Any, count: int) -> Sequence[str | tuple[int, int]]:
     if not isinstance(padding, str):
         return pairs_of(padding, "padding", count)
     if padding.lower() not in _PADDING_NAMES:
-        raise ValueError(f"padding must be numbers or one of {_PADDING_NAMES}, not {padding!r}")
+        raise ValueError(f"padding must be numbers or one of {_PADDING_NAMES}, not {show(padding)}")
     return [padding.lower()] * count
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
-from itertools import groupby
+from functools import lru_cache, reduce
+from itertools import accumulate, groupby
 from typing import TypeAlias
+
+import numpy as np
 
 from numbapool._grid import SHARED, Axis, Channel, Grid, idle_axis
 from numbapool._labels import Labelling
@@ -37,6 +39,19 @@ def is_dense(shape: Shape, strides: Shape, order: Order, size: int) -> bool:
     """Tell whether an array has this order and no gaps. An axis of length 1 may have any stride."""
     wanted = dense_strides(shape, order, size)
     return all(length == 1 or a == b for length, a, b in zip(shape, strides, wanted, strict=True))
+
+
+@lru_cache(maxsize=1024)
+def overlaps_itself(shape: Shape, strides: Shape, size: int) -> bool:
+    """Tell whether two elements of an array share a byte."""
+    steps = sorted((abs(step), n) for step, n in zip(strides, shape, strict=True) if n > 1)
+    spans = list(accumulate((step * (n - 1) for step, n in steps), initial=size))
+    if 0 in shape or all(step >= span for (step, _), span in zip(steps, spans, strict=False)):
+        return False  # Each axis steps over all of the faster ones, as in any slice.
+    if spans[-1] < size * math.prod(shape) or steps[0][0] < size:
+        return True
+    starts = reduce(np.add.outer, [step * np.arange(n) for step, n in steps])
+    return bool((np.diff(np.sort(starts, None)) < size).any())
 
 
 @lru_cache(maxsize=1024)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -12,7 +11,7 @@ import numpy as np
 
 from numbapool import _checks
 from numbapool._dispatch import Call
-from numbapool._elements import BOOL, FLOAT64, Element, element_of
+from numbapool._elements import BOOL, FLOAT64, Element, element_named
 from numbapool._formulas.base import NO_HOLES, ForwardArrays, Holes, Reduction
 from numbapool._formulas.extreme import Extreme, MaskedWinner, Winner
 from numbapool._formulas.missing import Counting, SparseMean
@@ -51,8 +50,8 @@ class Mean(NamedTuple):
         """Refuse a `min_count` where no cell can be missing."""
         if self.min_count > 1 and not (omit or (x and x.mask)):
             raise ValueError(
-                f"min_count={self.min_count} needs nan_policy='omit' or a masked array: "
-                "otherwise no cell is missing"
+                f"min_count={_checks.show(self.min_count)} needs nan_policy='omit' or a masked "
+                "array: otherwise no cell is missing"
             )
 
     def needs_counting(self, holes: Holes) -> bool:
@@ -84,10 +83,10 @@ def result_element(dtype: Any) -> Element | None:
     """Validate the `dtype` of a sum or a mean."""
     if dtype is None:
         return None
-    with suppress(TypeError):
-        if (element := element_of(dtype, "dtype")).kind != "b":
-            return element
-    given = getattr(dtype, "__name__", dtype)
+    if (element := element_named(dtype)) and element.kind != "b":
+        return element
+    named = isinstance(dtype, np.dtype) or _checks.is_instance(dtype, "torch", "dtype")
+    given = dtype if named else getattr(dtype, "__name__", _checks.show(dtype))
     raise TypeError(
         f"dtype must be an integer type, float16, bfloat16, float32 or float64, not {given}"
     )

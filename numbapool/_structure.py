@@ -191,7 +191,8 @@ def border_of(mode: Any, cval: Any, element: Element) -> Border:
         number = _checks.real(number, "cval")
     elif not low <= number <= high or number % 1:
         raise ValueError(
-            f"cval must be a whole number from {low} to {high} for {element}, not {cval}"
+            f"cval must be a whole number from {low} to {high} for {element}, "
+            f"not {_checks.show(cval)}"
         )
     with np.errstate(over="ignore"):
         value = (

@@ -28,6 +28,7 @@ from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
 from numbapool.cuda import scatter as cuda_scatter
 from numbapool.cuda import unpool as cuda_unpool
+from tests import fences
 
 ROOT = Path(__file__).parent.parent
 
@@ -55,6 +56,13 @@ class Backend:
             *map(move, arguments), **{name: move(one) for name, one in keywords.items()}
         )
         return tuple(map(self.get, result)) if isinstance(result, tuple) else self.get(result)
+
+
+class Fenced(Backend):
+    """The CPU, on copies beside memory that cannot be touched."""
+
+    def put(self, array):
+        return fences.copy(array) if type(array) is np.ndarray and array.size else array
 
 
 class Simulator(Backend):
@@ -102,7 +110,7 @@ class Gpu(Backend):
         return array.copy_to_host()
 
 
-BACKENDS = {"cpu": Backend(), "cuda": Simulator() if config.ENABLE_CUDASIM else Gpu()}
+BACKENDS = {"cpu": Fenced(), "cuda": Simulator() if config.ENABLE_CUDASIM else Gpu()}
 
 
 def forget_plans():
@@ -183,7 +191,7 @@ def kernels(
     `slabs` takes every window for a large one, or none. `plan` seeds random slab plans,
     and `one_by_one` gives each axis of a box a launch of its own. `bins` takes every window
     that hardly overlaps for a long one, as well as any in a CPU's gradient, and `parts` cuts
-    those and long rows up.
+    those and long rows up. What a call allocates on the host is fenced.
     """
     overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
     long = 0 if bins else math.inf
@@ -205,6 +213,7 @@ def kernels(
         ),
         _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
+        fences.around_allocations(),
     ):
         forget_plans()
         try:

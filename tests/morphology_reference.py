@@ -1,6 +1,8 @@
 """Morphology as plain loops over Python numbers. It shares no code with the package."""
 
+import itertools
 import math
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,6 +52,9 @@ class Element:
 
 def _extended(cell, length, mode):
     """Return the cell that a position shows, or None."""
+    period = {"wrap": length, "reflect": 2 * length, "mirror": 2 * length - 2}.get(mode)
+    if period and abs(cell) > 100 * period:  # Only to save time.
+        cell %= period
     while not 0 <= cell < length:
         if mode in ("ignore", "constant"):
             return None
@@ -113,6 +118,16 @@ def _weight_place(element, place, tap):
     return tuple(at if length > 1 else 0 for at, length in trailing)
 
 
+def _taps(element, at, start, length):
+    """List the taps along an axis. Of a huge box, the ones left out repeat what these see."""
+    count, spread = element.shape[at], element.dilation[at]
+    if count < 100 or element.footprint is not None or element.weights is not None:
+        return range(count)
+    row = range(start, start + count * spread, spread)
+    on_cells = (row.index(cell) for cell in range(length) if cell in row)
+    return sorted({*range(min(2 * length, count)), *on_cells, count - 1})
+
+
 @np.errstate(all="ignore")
 def _winners(x, element, largest, holes):
     """Yield the place of each window that has a winner, and its value, offset, cell and weight.
@@ -126,10 +141,18 @@ def _winners(x, element, largest, holes):
     if weights is not None:
         weights = reference.numbers(weights.astype(dtype) if reference.is_float(dtype) else weights)
     ascending = np.argsort([axis % x.ndim for axis in element.axes])
-    taps = sorted(np.ndindex(element.shape), key=lambda tap: [tap[at] for at in ascending])
+    pitches = [
+        math.prod(element.shape[at] for at in ascending[rank + 1 :])
+        for rank in np.argsort(ascending)
+    ]
     for place in np.ndindex(output_shape(x.shape, element)):
         best, lost = None, False
-        for offset, tap in enumerate(taps):
+        along = (
+            _taps(element, at, starts[at][place[axis]], x.shape[axis])
+            for at, axis in enumerate(element.axes)
+        )
+        taps = ((sum(map(operator.mul, tap, pitches)), tap) for tap in itertools.product(*along))
+        for offset, tap in sorted(taps):
             if element.footprint is not None and not element.footprint[tap]:
                 continue
             cell = list(place)
@@ -160,13 +183,13 @@ def _winners(x, element, largest, holes):
 def extreme(x, element, largest, holes=reference.NO_HOLES):
     """Return the values and the offsets."""
     dtype, shape = result_dtype(x, element), output_shape(x.shape, element)
-    offset_type = np.min_scalar_type(math.prod(element.shape))
+    offset_type = reference.offset_dtype(element.shape)
     y = np.full(shape, _limits(dtype)[not largest], dtype)
     offsets = np.full(shape, np.iinfo(offset_type).max, offset_type)
     for place, value, offset, _, _ in _winners(x, element, largest, holes):
         y[place] = value
         if offset is not None:
-            offsets[place] = offset
+            offsets[place] = offset % 2**63
     if holes.mask is None:
         return y, offsets
     return np.ma.array(y, mask=offsets == np.iinfo(offset_type).max), offsets
@@ -183,6 +206,22 @@ def gradients(grad, x, element, largest, holes=reference.NO_HOLES):
         dx[cell] += grads[place]
         if dw is not None:
             dw[weight] += grads[place] if largest else -grads[place]
+    return dx, dw
+
+
+def routed(grad, shape, element, largest, offsets):
+    """Do as `gradients` for saved offsets, which may name any tap of the box that is on a cell."""
+    stride = element.stride or (1,) * len(element.axes)
+    box = reference.Geometry(element.axes, element.shape, stride, element.padding, element.dilation)
+    dx = reference.routed(grad, shape, box, "offsets", offsets)
+    if element.weights is None:
+        return dx, None
+    dw, ascending = np.zeros(element.weights.shape), np.argsort(np.mod(element.axes, len(shape)))
+    for window in reference.windows(shape, box):
+        if (offset := int(offsets[window.place])) in [cell[2] for cell in window.cells]:
+            tap = np.array(np.unravel_index(offset, np.take(element.shape, ascending)))
+            place = _weight_place(element, window.place, tuple(tap[np.argsort(ascending)]))
+            dw[place] += grad[window.place] if largest else -grad[window.place]
     return dx, dw
 
 

@@ -66,7 +66,7 @@ class Window:
 def padding_pair(padding, length, extent, stride):
     if not isinstance(padding, str):
         return padding
-    needed = max((math.ceil(length / stride) - 1) * stride + extent - length, 0)
+    needed = max((math.ceil(Fraction(length, stride)) - 1) * stride + extent - length, 0)
     return {
         "valid": (0, 0),
         "causal": (extent - 1, 0),
@@ -75,24 +75,28 @@ def padding_pair(padding, length, extent, stride):
     }[padding]
 
 
-def _along(length, taps, stride, padding, dilation, ceil_mode):
-    """For each window on one axis: its (tap, cell) pairs, and its taps within the padding."""
+def _starts(length, taps, stride, padding, dilation, ceil_mode):
+    """Return where the windows start on one axis, and where its padding ends."""
     extent = dilation * (taps - 1) + 1
     before, after = padding_pair(padding, length, extent, stride)
-    starts, start = [], -before
-    while start + extent <= length + after:
-        starts.append(start)
-        start += stride
+    starts = range(-before, length + after - extent + 1, stride)
     # Rounding up adds a window if the last one stopped short of the end.
+    start = len(starts) * stride - before
     if ceil_mode and start < length and start - stride + extent < length + after:
-        starts.append(start)
-    spots = [[start + tap * dilation for tap in range(taps)] for start in starts]
+        starts = range(-before, start + 1, stride)
+    return starts, length + after
+
+
+def _along(length, taps, stride, padding, dilation, ceil_mode):
+    """For each window on one axis: its (tap, cell) pairs, and its taps within the padding."""
+    starts, end = _starts(length, taps, stride, padding, dilation, ceil_mode)
+    rows = [range(start, start + taps * dilation, dilation) for start in starts]
     return [
         (
-            [(tap, cell) for tap, cell in enumerate(row) if 0 <= cell < length],
-            sum(cell < length + after for cell in row),
+            [(row.index(cell), cell) for cell in range(length) if cell in row],
+            len(range(row.start, min(row.stop, end), dilation)),
         )
-        for row in spots
+        for row in rows
     ]
 
 
@@ -102,26 +106,30 @@ def _bins(length, count):
     return [(list(enumerate(cells)), len(cells)) for cells in bins]
 
 
+def _sliding(geometry, at):
+    padding = geometry.padding if isinstance(geometry.padding, str) else geometry.padding[at]
+    window, stride, dilation = geometry.window[at], geometry.stride[at], geometry.dilation[at]
+    return window, stride, padding, dilation, geometry.ceil_mode
+
+
 def _axes(shape, geometry):
     along = [[([(0, cell)], 1) for cell in range(length)] for length in shape]
     for at, axis in enumerate(geometry.axes):
         if isinstance(geometry, Adaptive):
             along[axis] = _bins(shape[axis], geometry.output_size[at] or shape[axis])
-            continue
-        padding = geometry.padding if isinstance(geometry.padding, str) else geometry.padding[at]
-        along[axis] = _along(
-            shape[axis],
-            geometry.window[at],
-            geometry.stride[at],
-            padding,
-            geometry.dilation[at],
-            geometry.ceil_mode,
-        )
+        else:
+            along[axis] = _along(shape[axis], *_sliding(geometry, at))
     return along
 
 
 def output_shape(shape, geometry):
-    return tuple(map(len, _axes(shape, geometry)))
+    lengths = list(shape)
+    for at, axis in enumerate(geometry.axes):
+        if isinstance(geometry, Adaptive):
+            lengths[axis] = geometry.output_size[at] or shape[axis]
+        else:
+            lengths[axis] = len(_starts(shape[axis], *_sliding(geometry, at))[0])
+    return tuple(lengths)
 
 
 def taps_along(shape, geometry):
@@ -176,6 +184,10 @@ def _winner(values, cells, largest):
     return best
 
 
+def offset_dtype(taps):
+    return np.min_scalar_type(min(math.prod(taps), 2**63))
+
+
 def extreme(x, geometry, largest, missing=None):
     """Return the values, the indices and the offsets."""
     shape, values = output_shape(x.shape, geometry), numbers(x)
@@ -185,7 +197,7 @@ def extreme(x, geometry, largest, missing=None):
         limits = (
             (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         )
-    offset_type = np.min_scalar_type(math.prod(taps_along(x.shape, geometry)))
+    offset_type = offset_dtype(taps_along(x.shape, geometry))
     y = np.full(shape, limits[not largest], x.dtype)
     indices, offsets = (
         np.full(shape, -1, np.int64),
@@ -195,10 +207,8 @@ def extreme(x, geometry, largest, missing=None):
         if window.missing and is_float(x.dtype):
             y[window.place] = np.nan
         if window.cells:
-            position, indices[window.place], offsets[window.place] = _winner(
-                values, window.cells, largest
-            )
-            y[window.place] = x[position]
+            position, indices[window.place], offset = _winner(values, window.cells, largest)
+            y[window.place], offsets[window.place] = x[position], offset % 2**63
     return y, indices, offsets
 
 
@@ -232,9 +242,10 @@ def _norm(terms, p):
     if any(term != term for term in terms):
         return Decimal("nan")
     magnitudes = [abs(Decimal(term)) for term in terms]
-    if p == math.inf or not any(magnitudes):
-        return max(magnitudes, default=Decimal(0))
-    return sum(magnitude ** Decimal(p) for magnitude in magnitudes) ** (1 / Decimal(p))
+    peak = max(magnitudes, default=Decimal(0))
+    if p == math.inf or peak in (0, math.inf):
+        return peak
+    return peak * sum((one / peak) ** Decimal(p) for one in magnitudes) ** (1 / Decimal(p))
 
 
 def norm(x, geometry, p):
@@ -259,6 +270,16 @@ def extreme_backward(grad, x, geometry, largest, missing=None):
     return _scatter(
         grad, x.shape, geometry, lambda one: [(_winner(values, one.cells, largest)[0], 1)], missing
     )
+
+
+def routed(grad, shape, geometry, name, labels):
+    """Send each gradient to the cell of its window that has its label, if there is one."""
+
+    def slopes(window):
+        label = int(labels[window.place])
+        return [(cell[0], 1) for cell in window.cells if cell[1 + (name == "offsets")] == label]
+
+    return _scatter(grad, shape, geometry, slopes)
 
 
 def total_backward(grad, shape, geometry, mean, missing=None, min_count=1, **division):

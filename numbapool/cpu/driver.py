@@ -19,7 +19,8 @@ from numba.core import config, types
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 
-from numbapool._jit import compile_lock, disk_cache, name_kernel
+from numbapool._cache import disk_cache
+from numbapool._jit import compile_lock, name_kernel
 from numbapool._lanes import Lanes, Symbol
 from numbapool._operand import Extent, Launch, address_of, host_arrays
 from numbapool.cpu.instructions import CACHE_LINE, INTERPRETED

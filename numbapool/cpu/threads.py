@@ -22,8 +22,9 @@ from numba.core import types
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
+from numbapool._cache import disk_cache
 from numbapool._fork import is_fork
-from numbapool._jit import compile_lock, disk_cache, name_kernel
+from numbapool._jit import compile_lock, name_kernel
 
 #: Waking a thread pays only if it gets this many terms.
 TERMS_PER_THREAD = 2**17

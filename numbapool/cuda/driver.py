@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba import config, cuda, from_dtype, types
 
-from numbapool._jit import compile_lock, disk_cache, name_kernel
+from numbapool._cache import disk_cache
+from numbapool._jit import compile_lock, name_kernel
 from numbapool._operand import SIMULATOR, Extent, Launch, Operand, host_arrays
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
@@ -73,7 +74,8 @@ def api() -> Any:
         metadata.version("numba-cuda")
     except metadata.PackageNotFoundError:
         raise RuntimeError(
-            "GPU arrays need the numba-cuda package: install numbapool with its cu12 or cu13 extra"
+            "GPU arrays need the numba-cuda package, which numbapool's cu12 and cu13 extras bring: "
+            "pip install 'numba-cuda[cu13]', or [cu12] if the driver is for CUDA 12"
         ) from None
     cuda.cudadrv.driver.driver.ensure_initialized()
     return importlib.import_module("cuda.bindings.driver")
