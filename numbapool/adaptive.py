@@ -25,20 +25,34 @@ def adaptive_avg_pool(
 ) -> Array:
     """Return the means of bins that are chosen to give a result of `output_size`.
 
-    Bin ``i`` of ``m`` over ``n`` cells is ``[floor(i * n / m), ceil((i + 1) * n / m))``.
+    Bin ``i`` of ``m`` over ``n`` cells is ``[floor(i * n / m), ceil((i + 1) * n / m))``,
+    so neighbouring bins may share a cell.
 
     Parameters
     ----------
-    x, axes, layout, out
-        As for `max_pool`.
+    x
+        The array, on the CPU or on a GPU.
     output_size
         One length, or one per pooled axis. 1 is global pooling, and an entry None
         keeps that axis as it is. A length may exceed that of `x`.
+    axes, layout, out
+        As for `max_pool`.
     dtype
         As for `avg_pool`.
 
+    Returns
+    -------
+    y : array
+        The means: by default in the dtype of `x` if that is floating, else in float64.
+
+    See Also
+    --------
+    adaptive_avg_pool_backward, adaptive_max_pool
+
     Examples
     --------
+    Both bins hold the 6:
+
     >>> adaptive_avg_pool([1, 2, 6, 4, 8], 2)
     array([3., 6.])
     """
@@ -56,9 +70,30 @@ def adaptive_max_pool(
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """Return the largest value in each of the bins of `adaptive_avg_pool`.
+    """Return the largest values of bins that are chosen to give a result of `output_size`.
 
-    Ties, NaN and `return_indices` are as in `max_pool`.
+    The bins are those of `adaptive_avg_pool`. Ties and NaN are as in `max_pool`.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    output_size
+        One length, or one per pooled axis, as for `adaptive_avg_pool`.
+    axes, layout, return_indices, out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        The largest values, in the dtype of `x`.
+    indices : array
+        Only with `return_indices`: each winner's flat C-order position within the
+        pooled axes, as int64.
+
+    See Also
+    --------
+    adaptive_max_pool_backward, max_unpool
 
     Examples
     --------
@@ -80,13 +115,32 @@ def adaptive_avg_pool_backward(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `adaptive_avg_pool`, in the dtype of `grad`.
+    """Return the gradient for the `x` of `adaptive_avg_pool`.
 
-    Unless it is masked, `x` may be the array's shape. `dtype` is the forward
-    call's, and changes nothing here.
+    Each bin's gradient is shared equally among its cells.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the pooled result. It must have that shape, and be floating.
+    x
+        The array that was pooled. Unless it or `grad` is masked, its shape will do, as a tuple.
+    output_size, axes, layout
+        As they were given to `adaptive_avg_pool`.
+    dtype
+        The forward call's. It changes nothing here.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
 
     Examples
     --------
+    The middle cell lies in both bins:
+
     >>> adaptive_avg_pool_backward([3.0, 6.0], (5,), 2)
     array([1., 1., 3., 2., 2.])
     """
@@ -105,10 +159,36 @@ def adaptive_max_pool_backward(
     indices: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `adaptive_max_pool`, in the dtype of `grad`.
+    """Return the gradient for the `x` of `adaptive_max_pool`.
 
-    `indices` saves finding the winners again, and then `x` may be the array's
-    shape. An entry that names no cell of its own bin passes no gradient.
+    Each bin's gradient goes to its winner. A cell that wins several gets their sum.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the pooled result. It must have that shape, and be floating.
+    x
+        The array that was pooled. With `indices`, its shape will do, as a tuple.
+    output_size, axes, layout
+        As they were given to `adaptive_max_pool`.
+    indices
+        What the forward call returned, which saves finding the winners again. An
+        entry that names no cell of its own bin passes no gradient.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    Examples
+    --------
+    The 9 wins both bins:
+
+    >>> y, indices = adaptive_max_pool([1, 2, 9, 4, 8], 2, return_indices=True)
+    >>> adaptive_max_pool_backward([1.0, 2.0], (5,), 2, indices=indices)
+    array([0., 0., 3., 0., 0.])
     """
     geometry = Adaptive(output_size, axes, layout)
     return _gradients.extreme_backward(True, grad, x, geometry, False, indices, None, out)

@@ -36,10 +36,9 @@ def dilate(
 ) -> Array:
     """Return ``max(x[i + k] + weights[k])`` over the cells ``k`` of an element.
 
-    The element is laid on the array as it is, without mirroring. Give it as
-    `size`, or `footprint`, or `weights`, or `footprint` with `weights`. NaN beats
-    every number. The result has the dtype of `x`, but float64 for integers with
-    float weights. Integers saturate.
+    Bright regions grow. The element is laid on the array as it is, without mirroring.
+    Give it as `size`, or `footprint`, or `weights`, or `footprint` with `weights`.
+    NaN beats every number.
 
     Parameters
     ----------
@@ -52,27 +51,55 @@ def dilate(
     size
         The lengths of a box: one number, or one per pooled axis.
     weights
-        With one axis per pooled axis, they are shared by all planes. With more,
-        they line up with the trailing axes of `x` and may vary along one unpooled
-        axis: ``(kh, kw, C)`` for NHWC, and ``(C, kh, kw)`` for NCHW.
-    dilation, axes, layout, stride, padding, nan_policy, out
-        As for `max_pool`. By default the result has the shape of `x`, and an
-        even element has its extra cell before the centre.
+        A number for each cell of the element's box. With one axis per pooled axis,
+        they are shared by all planes. With more, they line up with the trailing axes
+        of `x` and may vary along one unpooled axis: ``(kh, kw, C)`` for NHWC, and
+        ``(C, kh, kw)`` for NCHW.
+    dilation
+        The step between the element's cells: one number, or one per pooled axis.
+    axes, layout
+        The pooled axes, along which the element moves, as ``axes=(0, 1)`` or as
+        ``layout="HWC"``. With neither, all are, and above 2-D `size` needs one
+        entry for each.
+    stride, padding
+        As for `max_pool`, but with other defaults. With those, the result has the
+        shape of `x`, and an even element has its extra cell before the centre.
     mode
-        What the padding holds: nothing (``"ignore"``), `cval` (``"constant"``), or
-        cells, as in SciPy's ``"nearest"``, ``"reflect"``, ``"mirror"`` and ``"wrap"``.
+        What the padding holds. After ``a b c d`` comes nothing (``"ignore"``), `cval`
+        (``"constant"``), ``d d d`` (``"nearest"``), ``d c b`` (``"reflect"``),
+        ``c b a`` (``"mirror"``) or ``a b c`` (``"wrap"``).
+    cval
+        The padding's value under ``mode="constant"``. An integer result must be able to hold it.
+    nan_policy, out
+        As for `max_pool`.
     return_offsets
-        Also return each winner's C-order position within the element's box, for
-        the backward functions. It needs ``mode="ignore"``.
+        Also return the winners, for the backward functions. It needs ``mode="ignore"``.
 
     Returns
     -------
-    ``y`` or ``(y, offsets)``.
+    y : array
+        In the dtype of `x`, but float64 for integers or bool with float weights.
+        Integers saturate.
+    offsets : array
+        Only with `return_offsets`: each winner's flat C-order position within the
+        element's box.
+
+    See Also
+    --------
+    erode, closing, disk, ball, dilate_backward, dilate_backward_weights
 
     Examples
     --------
     >>> dilate([0, 0, 7, 0, 0], size=3)
     array([0, 7, 7, 7, 0])
+
+    This footprint takes each cell and the one before it:
+
+    >>> dilate([0, 0, 7, 0, 0], [1, 1, 0])
+    array([0, 0, 7, 7, 0])
+
+    Weights are added before the cells are compared:
+
     >>> dilate([0, 0, 7, 0, 0], weights=[-2, 0, -1])
     array([0, 6, 7, 5, 0])
     """
@@ -99,7 +126,47 @@ def erode(
     return_offsets: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """Return ``min(x[i + k] - weights[k])`` over an element. It takes what `dilate` takes."""
+    """Return ``min(x[i + k] - weights[k])`` over the cells ``k`` of an element.
+
+    Bright regions shrink. The element is laid on the array as it is, without mirroring.
+    NaN beats every number.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    footprint, size, weights
+        The element, as for `dilate`: an array whose non-zero cells belong to it, or
+        the lengths of a box, or a number for each cell. Give one of them, or
+        `footprint` with `weights`.
+    axes, layout
+        The axes along which the element moves, as ``axes=(0, 1)`` or as
+        ``layout="HWC"``. With neither, it moves along all, and above 2-D `size`
+        needs one entry for each.
+    dilation, stride, padding, mode, cval, nan_policy, return_offsets, out
+        As for `dilate`. By default the result has the shape of `x`, and what lies
+        beyond the border is ignored.
+
+    Returns
+    -------
+    y : array
+        In the dtype of `x`, but float64 for integers or bool with float weights.
+        Integers saturate.
+    offsets : array
+        Only with `return_offsets`: each winner's flat C-order position within the
+        element's box.
+
+    See Also
+    --------
+    dilate, opening, disk, ball, erode_backward, erode_backward_weights
+
+    Examples
+    --------
+    A region shrinks, but not from the array's edge:
+
+    >>> erode([0, 7, 7, 7, 0, 7, 7], size=3)
+    array([0, 0, 7, 0, 0, 0, 7])
+    """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
     return _morphing.forward(False, x, shaping, omit, mode, cval, return_offsets, out)
@@ -120,14 +187,34 @@ def opening(
     nan_policy: str = "propagate",
     out: Array | None = None,
 ) -> Array:
-    """Erode, then dilate with the mirrored element: remove bright details that it cannot fit in.
+    """Remove the bright details that an element does not fit in.
 
-    The arguments are those of `dilate`. The result has the shape of `x`.
+    It is an erosion, and then a dilation by the mirrored element.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    footprint, size, weights
+        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
+    dilation, axes, layout, mode, cval, nan_policy, out
+        As for `dilate`. Both the dilation and the erosion use the mode.
+
+    Returns
+    -------
+    y : array
+        In the shape of `x`, and the dtype that `dilate` gives.
+
+    See Also
+    --------
+    closing, white_tophat
 
     Examples
     --------
-    >>> opening([0, 5, 0, 9, 9, 0], size=2)
-    array([0, 0, 0, 9, 9, 0])
+    The narrow peak goes, and the wide one stays as it is:
+
+    >>> opening([0, 5, 0, 9, 9, 9, 0], size=3)
+    array([0, 0, 0, 9, 9, 9, 0])
     """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
@@ -149,9 +236,34 @@ def closing(
     nan_policy: str = "propagate",
     out: Array | None = None,
 ) -> Array:
-    """Dilate, then erode with the mirrored element: fill dark details that it cannot fit in.
+    """Fill the dark details that an element does not fit in.
 
-    The arguments are those of `dilate`. The result has the shape of `x`.
+    It is a dilation, and then an erosion by the mirrored element.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    footprint, size, weights
+        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
+    dilation, axes, layout, mode, cval, nan_policy, out
+        As for `dilate`. Both the dilation and the erosion use the mode.
+
+    Returns
+    -------
+    y : array
+        In the shape of `x`, and the dtype that `dilate` gives.
+
+    See Also
+    --------
+    opening, black_tophat
+
+    Examples
+    --------
+    The narrow gap is filled, and the wide one stays as it is:
+
+    >>> closing([9, 4, 9, 0, 0, 0, 9], size=3)
+    array([9, 9, 9, 0, 0, 0, 9])
     """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
@@ -175,12 +287,31 @@ def white_tophat(
 ) -> Array:
     """Return `x` minus its `opening`: the bright details, without their background.
 
-    Integer differences saturate. For bool, ``a - b`` is ``a & ~b``.
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    footprint, size, weights
+        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
+    dilation, axes, layout, mode, cval, nan_policy, out
+        As for `dilate`. Both the dilation and the erosion use the mode.
+
+    Returns
+    -------
+    y : array
+        In the shape of `x`, and the dtype that `dilate` gives. Integer differences
+        saturate. For bool, ``a - b`` is ``a & ~b``.
+
+    See Also
+    --------
+    black_tophat
 
     Examples
     --------
-    >>> white_tophat([1, 1, 8, 2, 2, 3, 3], size=2)
-    array([0, 0, 6, 0, 0, 0, 0])
+    The peak is kept, and the step in the background is not:
+
+    >>> white_tophat([1, 1, 8, 1, 3, 3, 3], size=3)
+    array([0, 0, 7, 0, 0, 0, 0])
     """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
@@ -202,7 +333,34 @@ def black_tophat(
     nan_policy: str = "propagate",
     out: Array | None = None,
 ) -> Array:
-    """Return the `closing` of `x` minus `x`: the dark details. See also `white_tophat`."""
+    """Return the `closing` of `x` minus `x`: the depth of the dark details.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    footprint, size, weights
+        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
+    dilation, axes, layout, mode, cval, nan_policy, out
+        As for `dilate`. Both the dilation and the erosion use the mode.
+
+    Returns
+    -------
+    y : array
+        In the shape of `x`, and the dtype that `dilate` gives. Integer differences
+        saturate. For bool, ``a - b`` is ``a & ~b``.
+
+    See Also
+    --------
+    white_tophat
+
+    Examples
+    --------
+    The dip is found, and the step in the background is not:
+
+    >>> black_tophat([9, 9, 2, 9, 6, 6, 6], size=3)
+    array([0, 0, 7, 0, 0, 0, 0])
+    """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
     return _morphing.compound("black_tophat", x, shaping, omit, mode, cval, out)
@@ -223,7 +381,34 @@ def morphological_gradient(
     nan_policy: str = "propagate",
     out: Array | None = None,
 ) -> Array:
-    """Return the dilation minus the erosion: the edges. It subtracts as `white_tophat` does."""
+    """Return the dilation of `x` minus its erosion: the edges.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    footprint, size, weights
+        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
+    dilation, axes, layout, mode, cval, nan_policy, out
+        As for `dilate`. Both the dilation and the erosion use the mode.
+
+    Returns
+    -------
+    y : array
+        In the shape of `x`, and the dtype that `dilate` gives. Integer differences
+        saturate. For bool, ``a - b`` is ``a & ~b``.
+
+    See Also
+    --------
+    dilate, erode
+
+    Examples
+    --------
+    Both sides of a step get its height:
+
+    >>> morphological_gradient([1, 1, 1, 6, 6, 6], size=3)
+    array([0, 0, 5, 5, 0, 0])
+    """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout)
     return _morphing.compound("gradient", x, shaping, omit, mode, cval, out)
@@ -246,21 +431,36 @@ def dilate_backward(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient of `dilate` for `x`. Each window's gradient goes to its winner.
+    """Return the gradient for the `x` of `dilate`, whose mode must be ``"ignore"``.
+
+    Each window's gradient goes to its winner. A cell that wins several gets their sum.
 
     Parameters
     ----------
     grad
-        The gradient for the result. Its floating dtype is that of the answer.
+        The gradient for the result. It must have that shape, and be floating.
     x
-        The input. With `offsets`, its shape is enough, as a tuple.
+        The array that was dilated. With `offsets`, its shape will do, as a tuple.
+    footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
+        As they were given to `dilate`.
     offsets
         What the forward call returned, which saves finding the winners again.
+    out
+        As for `max_pool`.
 
-    The other arguments are the forward call's own, whose mode must be ``"ignore"``.
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    See Also
+    --------
+    dilate_backward_weights
 
     Examples
     --------
+    The 5 wins the first two windows, and the 3 wins the last:
+
     >>> dilate_backward([1.0, 2.0, 4.0], [5, 0, 3], size=3)
     array([3., 0., 4.])
     """
@@ -286,7 +486,39 @@ def erode_backward(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient of `erode` for `x`. The arguments are those of `dilate_backward`."""
+    """Return the gradient for the `x` of `erode`, whose mode must be ``"ignore"``.
+
+    Each window's gradient goes to its winner. A cell that wins several gets their sum.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the result. It must have that shape, and be floating.
+    x
+        The array that was eroded. With `offsets`, its shape will do, as a tuple.
+    footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
+        As they were given to `erode`.
+    offsets
+        What the forward call returned, which saves finding the winners again.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    See Also
+    --------
+    erode_backward_weights
+
+    Examples
+    --------
+    The 0 wins all three windows:
+
+    >>> erode_backward([1.0, 2.0, 4.0], [5, 0, 3], size=3)
+    array([0., 7., 0.])
+    """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
     return _morphing.backward(False, grad, x, shaping, omit, offsets, out)
@@ -309,13 +541,35 @@ def dilate_backward_weights(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient of `dilate` for `weights`, in their shape, where `grad` lives.
+    """Return the gradient for the `weights` of `dilate`, whose mode must be ``"ignore"``.
 
-    The arguments are those of `dilate_backward`. The sums are taken in float64
-    and in a fixed order, so they repeat bit for bit.
+    Each window's gradient goes to the weight that was added to its winner. The sums
+    are taken in float64 and in a fixed order, so they repeat bit for bit.
+
+    Parameters
+    ----------
+    grad, x, offsets, out
+        As for `dilate_backward`.
+    weights
+        As they were given to `dilate`. They are required: for a flat element, give zeros.
+    footprint, dilation, axes, layout, stride, padding, nan_policy
+        As they were given to `dilate`.
+    size
+        It must be None, as it cannot be combined with `weights`.
+
+    Returns
+    -------
+    dweights : array
+        The gradient, in the shape of `weights`, and in the dtype and on the device of `grad`.
+
+    See Also
+    --------
+    dilate_backward
 
     Examples
     --------
+    The second window is won at the element's first cell, and the others at its centre:
+
     >>> dilate_backward_weights([1.0, 2.0, 4.0], [5, 0, 3], weights=[0, 0, 0])
     array([2., 5., 0.])
     """
@@ -341,7 +595,38 @@ def erode_backward_weights(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient of `erode` for `weights`, as `dilate_backward_weights` does."""
+    """Return the gradient for the `weights` of `erode`, whose mode must be ``"ignore"``.
+
+    Each window's gradient goes, negated, to the weight that was subtracted from its
+    winner. The sums are taken as in `dilate_backward_weights`.
+
+    Parameters
+    ----------
+    grad, x, offsets, out
+        As for `erode_backward`.
+    weights
+        As they were given to `erode`. They are required: for a flat element, give zeros.
+    footprint, dilation, axes, layout, stride, padding, nan_policy
+        As they were given to `erode`.
+    size
+        It must be None, as it cannot be combined with `weights`.
+
+    Returns
+    -------
+    dweights : array
+        The gradient, in the shape of `weights`, and in the dtype and on the device of `grad`.
+
+    See Also
+    --------
+    erode_backward
+
+    Examples
+    --------
+    The 0 wins each window, at the element's last, middle and first cell in turn:
+
+    >>> erode_backward_weights([1.0, 2.0, 4.0], [5, 0, 3], weights=[0, 0, 0])
+    array([-4., -2., -1.])
+    """
     omit = omits_nan(nan_policy)
     shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
     return _morphing.backward_weights(False, grad, x, shaping, omit, offsets, out)
@@ -359,6 +644,20 @@ def _within(radius: Any, rank: int) -> NDArray[np.bool_]:
 def disk(radius: float) -> NDArray[np.bool_]:
     """Return a 2-D footprint of the cells whose distance from its centre is at most `radius`.
 
+    Parameters
+    ----------
+    radius
+        A number from 0 to 4096. It need not be whole.
+
+    Returns
+    -------
+    footprint : ndarray of bool
+        Both of its axes have the length ``2 * floor(radius) + 1``.
+
+    See Also
+    --------
+    ball, dilate, erode
+
     Examples
     --------
     >>> disk(1).astype(int)
@@ -370,5 +669,27 @@ def disk(radius: float) -> NDArray[np.bool_]:
 
 
 def ball(radius: float) -> NDArray[np.bool_]:
-    """Return a 3-D footprint of the cells whose distance from its centre is at most `radius`."""
+    """Return a 3-D footprint of the cells whose distance from its centre is at most `radius`.
+
+    Parameters
+    ----------
+    radius
+        A number from 0 to 256. It need not be whole.
+
+    Returns
+    -------
+    footprint : ndarray of bool
+        Each of its axes has the length ``2 * floor(radius) + 1``.
+
+    See Also
+    --------
+    disk, dilate, erode
+
+    Examples
+    --------
+    The centre, with the neighbours that share a face; also an edge; also a corner:
+
+    >>> [int(ball(radius).sum()) for radius in (1, 1.5, 1.8)]
+    [7, 19, 27]
+    """
     return _within(radius, 3)

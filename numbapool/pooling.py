@@ -30,46 +30,66 @@ def max_pool(
     return_offsets: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """Return the largest value in each window of `x`, in the dtype of `x`.
+    """Return the largest value in each window of `x`.
 
-    Padding never wins. NaN beats every number. Of equal cells, the first in C
-    order wins.
+    Padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
 
     Parameters
     ----------
     x
         The array. It is pooled where it lives, on the CPU or on its GPU, and the
         result is of the same kind and memory order.
-    window, stride, dilation
-        One number, or one per pooled axis. The stride defaults to the window.
+    window
+        The number of cells in a window: one length, or one per pooled axis.
+    stride
+        The step between windows, given in the same way. It defaults to the window.
     padding
-        One number; a number or a ``(before, after)`` pair per pooled axis; or
-        ``"valid"``, ``"same"``, ``"same_lower"`` or ``"causal"``.
+        One number for all sides; a number or a ``(before, after)`` pair per pooled
+        axis; or a name. ``"valid"`` is none. ``"same"`` gives ``ceil(n / stride)``
+        windows over ``n`` cells, with any odd cell of padding after, and
+        ``"same_lower"`` puts that cell before. ``"causal"`` puts all of it before.
+    dilation
+        The step between the cells of a window: one number, or one per pooled axis.
     axes, layout
-        The pooled axes, as ``axes=(2, 3)`` or as ``layout="NCHW"``. With neither,
-        every axis is pooled, and above 2-D `window` needs one entry for each.
+        The pooled axes, at most three, as ``axes=(2, 3)`` or as ``layout="NCHW"``,
+        whose D, H, W and L are pooled. With neither, every axis is pooled, and
+        above 2-D `window` needs one entry for each.
     ceil_mode
         Keep a last, partial window, unless it would start past the input's end.
     nan_policy
-        With ``"omit"``, NaN is missing, as the masked cells of a masked array
-        always are. A window of only missing cells gives NaN, or is masked.
-    return_indices
-        Also return each winner's flat C-order position within the pooled axes, as
-        int64. A window without a cell has -1.
-    return_offsets
-        Also return each winner's C-order position within its window, in the
-        smallest unsigned dtype that leaves its top value free for "no cell".
+        ``"propagate"`` or ``"omit"``. With ``"omit"``, NaN is missing, as the masked
+        cells of a masked array always are. A window of only missing cells gives
+        NaN, or is masked.
+    return_indices, return_offsets
+        Also return where each winner is. With both, the result is
+        ``(y, indices, offsets)``.
     out
-        An array of the result's shape and dtype to write to. It may overlap `x`.
+        An array of the result's shape and dtype to write to and return. It may
+        overlap an input.
 
     Returns
     -------
-    ``y``, ``(y, indices)``, ``(y, offsets)`` or ``(y, indices, offsets)``.
+    y : array
+        The largest values, in the dtype of `x`.
+    indices : array
+        Only with `return_indices`: each winner's flat C-order position within the
+        pooled axes, as int64. A window without a cell has -1.
+    offsets : array
+        Only with `return_offsets`: each winner's flat C-order position within its
+        window, in the smallest unsigned dtype that leaves its top value for "no cell".
+
+    See Also
+    --------
+    max_pool_backward, max_unpool, adaptive_max_pool, output_shape
 
     Examples
     --------
+    >>> max_pool([1, 5, 2, 4, 3], 2)
+    array([5, 4])
     >>> max_pool([1, 5, 2, 4, 3], 2, ceil_mode=True)
     array([5, 4, 3])
+    >>> max_pool([[1, 5, 2, 2], [4, 3, 2, 7]], 2, return_indices=True)
+    (array([[5, 7]]), array([[1, 7]]))
     """
     omit = omits_nan(nan_policy)
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
@@ -92,7 +112,37 @@ def min_pool(
     return_offsets: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """Return the smallest value in each window of `x`. The arguments are those of `max_pool`."""
+    """Return the smallest value in each window of `x`.
+
+    Padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    window, stride, padding, dilation, axes, layout, ceil_mode
+        The windows, as for `max_pool`. The stride defaults to the window.
+    nan_policy, return_indices, return_offsets, out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        The smallest values, in the dtype of `x`.
+    indices, offsets : array
+        Each only if it is asked for: where the winners are, as for `max_pool`.
+
+    See Also
+    --------
+    min_pool_backward, erode
+
+    Examples
+    --------
+    The lowest of each value and the one before it:
+
+    >>> min_pool([3, 5, 2, 4, 6], 2, stride=1, padding="causal")
+    array([3, 3, 2, 2, 4])
+    """
     omit = omits_nan(nan_policy)
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
     return _passes.extreme_forward(False, x, geometry, omit, return_indices, return_offsets, out)
@@ -116,25 +166,45 @@ def avg_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the mean of each window of `x`. See `max_pool` for the other arguments.
+    """Return the mean of each window of `x`.
+
+    By default it divides by the cells that the window holds, and not by its padding.
 
     Parameters
     ----------
+    x
+        The array, on the CPU or on a GPU.
+    window, stride, padding, dilation, axes, layout, ceil_mode
+        The windows, as for `max_pool`. The stride defaults to the window.
     count_include_pad
         Count padding, as zeros. What `ceil_mode` adds beyond it is never counted.
     divisor
         Divide every sum by this number instead of a count.
+    nan_policy
+        With ``"omit"``, NaN is missing, as masked cells are: neither added nor counted.
     min_count
         A window with fewer cells that are not missing gives NaN, or is masked.
         Above 1, it needs ``nan_policy="omit"`` or a masked array.
     dtype
-        The result's; by default that of `x` if it is floating, else float64. An
-        integer dtype rounds half to even, saturates, and makes NaN 0.
+        The result's. An integer dtype rounds half to even, saturates, and makes NaN 0.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        The means: by default in the dtype of `x` if that is floating, else in float64.
+
+    See Also
+    --------
+    avg_pool_backward, adaptive_avg_pool, sum_pool
 
     Examples
     --------
-    >>> avg_pool([2, 4, 6, 8], 3, stride=1, padding="same")
-    array([3., 4., 6., 7.])
+    >>> avg_pool([3, 6, 9, 6], 3, stride=1, padding="same")
+    array([4.5, 6. , 7. , 7.5])
+    >>> avg_pool([3, 6, 9, 6], 3, stride=1, padding="same", count_include_pad=True)
+    array([3., 6., 7., 5.])
     """
     omit = omits_nan(nan_policy)
     mean = _passes.Mean.checked(count_include_pad, divisor, min_count)
@@ -157,10 +227,36 @@ def sum_pool(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the sum of each window of `x`. See `max_pool` for the other arguments.
+    """Return the sum of each window of `x`.
 
-    The result's dtype is that of `np.sum`, unless `dtype` gives another. An
-    integer `dtype` rounds half to even, saturates, and makes NaN 0.
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    window, stride, padding, dilation, axes, layout, ceil_mode
+        The windows, as for `max_pool`. The stride defaults to the window.
+    nan_policy
+        With ``"omit"``, NaN adds nothing, and a window of only NaN gives 0.
+    dtype
+        The result's. An integer dtype rounds half to even, saturates, and makes NaN 0.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        The sums, by default in the dtype that `np.sum` gives.
+
+    See Also
+    --------
+    sum_pool_backward, avg_pool
+
+    Examples
+    --------
+    Merge the bins of a histogram in pairs, and keep the odd one:
+
+    >>> sum_pool([1, 2, 3, 4, 5], 2, ceil_mode=True)
+    array([3, 7, 5])
     """
     omit = omits_nan(nan_policy)
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
@@ -181,16 +277,34 @@ def lp_pool(
     p: float,
     out: Array | None = None,
 ) -> Array:
-    """Return ``sum(abs(x) ** p) ** (1 / p)`` for each window. See `max_pool` for the rest.
+    """Return ``sum(abs(x) ** p) ** (1 / p)`` for each window of `x`.
 
-    `p` is any number above 0; ``inf`` gives the largest magnitude. The powers
-    neither overflow nor underflow where the result is representable. The result
-    has the dtype of `x` if that is floating, else float64.
+    The powers neither overflow nor underflow where the result is representable.
+
+    Parameters
+    ----------
+    x
+        The array, on the CPU or on a GPU.
+    window, stride, padding, dilation, axes, layout, ceil_mode
+        The windows, as for `max_pool`. The stride defaults to the window.
+    p
+        Any number above 0. ``inf`` gives the largest magnitude.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        The norms, in the dtype of `x` if that is floating, else in float64.
+
+    See Also
+    --------
+    lp_pool_backward
 
     Examples
     --------
-    >>> lp_pool([3.0, -4.0], 2, p=2)
-    array([5.])
+    >>> lp_pool([3.0, -4.0, 0.0, -2.0], 2, p=2)
+    array([5., 2.])
     """
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
     return _passes.norm_forward(x, geometry, p, out)
@@ -213,20 +327,36 @@ def max_pool_backward(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `max_pool`, in the dtype of `grad`.
+    """Return the gradient for the `x` of `max_pool`.
+
+    Each window's gradient goes to its winner. A cell that wins several gets their sum.
 
     Parameters
     ----------
     grad
-        The gradient for the pooled result. It must be floating.
+        The gradient for the pooled result. It must have that shape, and be floating.
     x
-        The array that was pooled. With `indices` or `offsets`, its shape will do.
+        The array that was pooled. With `indices` or `offsets`, its shape will do, as a tuple.
+    window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
+        As they were given to `max_pool`.
     indices, offsets
         One of the two, as `max_pool` returned it, saves finding the winners
         again. An entry that names no cell of its window passes no gradient.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
 
     Examples
     --------
+    >>> max_pool_backward([10.0, 20.0], [1, 5, 4, 2], 2)
+    array([ 0., 10., 20.,  0.])
+
+    With saved offsets, `x` need not be kept:
+
     >>> y, offsets = max_pool([1, 5, 4, 2], 2, return_offsets=True)
     >>> max_pool_backward([10.0, 20.0], (4,), 2, offsets=offsets)
     array([ 0., 10., 20.,  0.])
@@ -253,7 +383,33 @@ def min_pool_backward(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `min_pool`. See `max_pool_backward`."""
+    """Return the gradient for the `x` of `min_pool`.
+
+    Each window's gradient goes to its winner. A cell that wins several gets their sum.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the pooled result. It must have that shape, and be floating.
+    x
+        The array that was pooled. With `indices` or `offsets`, its shape will do, as a tuple.
+    window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
+        As they were given to `min_pool`.
+    indices, offsets, out
+        As for `max_pool_backward`, with the winners that `min_pool` returned.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    Examples
+    --------
+    Of equal cells, the first gets it all:
+
+    >>> min_pool_backward([10.0, 20.0], [5, 1, 4, 4], 2)
+    array([ 0., 10., 20.,  0.])
+    """
     omit = omits_nan(nan_policy)
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
     return _gradients.extreme_backward(False, grad, x, geometry, omit, indices, offsets, out)
@@ -278,10 +434,36 @@ def avg_pool_backward(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `avg_pool`, in the dtype of `grad`.
+    """Return the gradient for the `x` of `avg_pool`.
 
-    Unless cells can be missing, `x` may be the array's shape. `dtype` is the
-    forward call's, and changes nothing here.
+    Each window's gradient is divided as its sum was, and goes to each of its cells.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the pooled result. It must have that shape, and be floating.
+    x
+        The array that was pooled. Unless cells can be missing, its shape will do, as a tuple.
+    window, stride, padding, dilation, axes, layout, ceil_mode
+        As they were given to `avg_pool`.
+    count_include_pad, divisor, nan_policy, min_count
+        As they were given to `avg_pool`.
+    dtype
+        The forward call's. It changes nothing here.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    Examples
+    --------
+    The last window holds one cell, which gets all of its gradient:
+
+    >>> avg_pool_backward([6.0, 6.0], (3,), 2, ceil_mode=True)
+    array([3., 3., 6.])
     """
     omit = omits_nan(nan_policy)
     mean = _passes.Mean.checked(count_include_pad, divisor, min_count)
@@ -305,10 +487,34 @@ def sum_pool_backward(
     dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `sum_pool`, in the dtype of `grad`.
+    """Return the gradient for the `x` of `sum_pool`.
 
-    Unless cells can be missing, `x` may be the array's shape. `dtype` is the
-    forward call's, and changes nothing here.
+    Each cell gets the sum of the gradients of the windows that hold it.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the pooled result. It must have that shape, and be floating.
+    x
+        The array that was pooled. Unless cells can be missing, its shape will do, as a tuple.
+    window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
+        As they were given to `sum_pool`.
+    dtype
+        The forward call's. It changes nothing here.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    Examples
+    --------
+    The middle cell lies in both windows:
+
+    >>> sum_pool_backward([1.0, 2.0], (3,), 2, stride=1)
+    array([1., 3., 2.])
     """
     omit = omits_nan(nan_policy)
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
@@ -331,10 +537,35 @@ def lp_pool_backward(
     y: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `x` of `lp_pool`, in the dtype of `grad`.
+    """Return the gradient for the `x` of `lp_pool`.
 
-    It is 0 where `x` is 0. With ``p=inf`` it goes to the first cell of the largest
-    magnitude. Passing the forward result as `y` saves computing it again.
+    It is 0 where `x` is 0. With ``p=inf`` it goes to the first cell of the largest magnitude.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the pooled result. It must have that shape, and be floating.
+    x
+        The array that was pooled. Its shape is not enough.
+    window, stride, padding, dilation, axes, layout, ceil_mode, p
+        As they were given to `lp_pool`.
+    y
+        The forward result, which saves computing it again. It is used as it is, so
+        leave it out if it may have overflowed.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dx : array
+        The gradient, in the shape of `x` and the dtype of `grad`.
+
+    Examples
+    --------
+    With ``p=2``, it is ``grad * x / y``:
+
+    >>> lp_pool_backward([1.0], [3.0, -4.0], 2, p=2)
+    array([ 0.6, -0.8])
     """
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
     return _gradients.norm_backward(grad, x, geometry, p, y, out)
@@ -351,12 +582,26 @@ def output_shape(
     layout: str | None = None,
     ceil_mode: bool = False,
 ) -> tuple[int, ...]:
-    """Return the shape that pooling an array of `shape` gives. See `max_pool` for the rest.
+    """Return the shape that pooling an array of `shape` gives, without pooling anything.
+
+    Parameters
+    ----------
+    shape
+        The whole shape of the array.
+    window, stride, padding, dilation, axes, layout, ceil_mode
+        The windows, as for `max_pool`. The stride defaults to the window.
+
+    Returns
+    -------
+    tuple of int
+        The whole shape of the result.
 
     Examples
     --------
-    >>> output_shape((8, 64, 112, 112), 3, 2, 1, layout="NCHW")
+    >>> output_shape((8, 64, 112, 112), 3, stride=2, padding=1, layout="NCHW")
     (8, 64, 56, 56)
+    >>> output_shape((7, 7), 2), output_shape((7, 7), 2, ceil_mode=True)
+    ((3, 3), (4, 4))
     """
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
     return geometry.result_shape(_checks.shape_of(shape, "shape"))

@@ -23,20 +23,33 @@ def space_to_batch(
 ) -> Array:
     """Pad with zeros, cut into blocks, and make a batch item of each place within a block.
 
-    The batch is axis 0. Item ``b * N + n`` of the result holds place ``b`` of
-    item ``n``, with places in the C order of the array's axes.
+    The batch is axis 0. With ``N`` items in `x`, item ``b * N + n`` of the result holds
+    place ``b`` of item ``n``, with places in the C order of the array's axes.
 
     Parameters
     ----------
-    x, out
-        As for `max_pool`.
+    x
+        The array, on the CPU or on a GPU.
     block
         One length, or one for each of the axes. It must divide the padded length.
     padding
         One number, or a number or a ``(before, after)`` pair for each of the axes.
         `block_padding` gives the least that will do.
     axes, layout
-        The axes to cut, as ``axes=(2, 3)`` or as ``layout="NCHW"``. One is required.
+        The axes to cut, at most three, as ``axes=(2, 3)`` or as ``layout="NCHW"``.
+        One of the two keywords is required.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        In the dtype and the memory order of `x`. Each padded axis is divided by its
+        block, and the batch is multiplied by the number of places.
+
+    See Also
+    --------
+    batch_to_space : The inverse, which is also the gradient.
 
     Examples
     --------
@@ -57,7 +70,27 @@ def batch_to_space(
     layout: str | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Undo `space_to_batch`, given its padding as `crops`.
+    """Interleave batch items into blocks, and crop: the inverse of `space_to_batch`.
+
+    Parameters
+    ----------
+    y
+        The array. The number of places in a block must divide its batch, which is axis 0.
+    block, axes, layout, out
+        As for `space_to_batch`. One of `axes` and `layout` is required.
+    crops
+        The cells to take away: one number, or a number or a ``(before, after)`` pair
+        for each of the axes. To undo `space_to_batch`, give its padding.
+
+    Returns
+    -------
+    x : array
+        In the dtype and the memory order of `y`. Each of the axes is multiplied by its
+        block and cropped, and the batch is divided by the number of places.
+
+    See Also
+    --------
+    space_to_batch, block_padding
 
     Examples
     --------
@@ -74,10 +107,24 @@ def block_padding(
     axes: PerAxis | None = None,
     layout: str | None = None,
 ) -> tuple[tuple[int, int], ...]:
-    """Return a ``(before, after)`` pair for each of the axes, with which `block` divides it.
+    """Return the least padding with which `block` divides the axes of a shape.
 
     It serves as `padding` for `space_to_batch`, and as `crops` for `batch_to_space`.
-    All of it comes after.
+
+    Parameters
+    ----------
+    shape
+        The whole shape of the array.
+    block
+        One length, or one for each of the axes.
+    axes, layout
+        The axes to cut, as ``axes=(2, 3)`` or as ``layout="NCHW"``. With neither, all
+        are, and above 2-D `block` needs one entry for each.
+
+    Returns
+    -------
+    tuple of (int, int)
+        A ``(before, after)`` pair for each of the axes. All the padding comes after.
 
     Examples
     --------
@@ -95,16 +142,28 @@ def space_to_depth(
 
     Parameters
     ----------
-    x, out
-        As for `max_pool`.
+    x
+        The array, on the CPU or on a GPU.
     block
         One length, or one for each of the layout's D, H, W and L. It must divide that axis.
     layout
-        Such as ``"NCHW"`` or ``"HWC"``. It must have a C.
+        One letter per axis, such as ``"NCHW"`` or ``"HWC"``. It must have a C.
     order
         Where place ``b`` of channel ``c`` goes, with ``B`` places and ``C`` channels:
         to ``b * C + c`` under ``"dcr"``, as in TensorFlow, or to ``c * B + b`` under
         ``"crd"``, as in PyTorch's ``pixel_unshuffle``.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    y : array
+        In the dtype and the memory order of `x`. Each axis that is cut is divided by
+        its block, and there are ``B * C`` channels.
+
+    See Also
+    --------
+    depth_to_space : The inverse, which is also the gradient.
 
     Examples
     --------
@@ -112,6 +171,11 @@ def space_to_depth(
     array([[1, 3],
            [5, 7],
            [2, 4],
+           [6, 8]])
+    >>> space_to_depth([[1, 2, 3, 4], [5, 6, 7, 8]], 2, layout="CL", order="crd")
+    array([[1, 3],
+           [2, 4],
+           [5, 7],
            [6, 8]])
     """
     return rearrange(True, x, out, _blocks.depth_blocking, block, layout, order)
@@ -121,5 +185,31 @@ def space_to_depth(
 def depth_to_space(
     y: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
 ) -> Array:
-    """Undo `space_to_depth`. With ``order="crd"`` it is PyTorch's ``pixel_shuffle``."""
+    """Interleave channels into blocks: the inverse of `space_to_depth`.
+
+    Parameters
+    ----------
+    y
+        The array. The number of places in a block must divide its channels.
+    block
+        One length, or one for each of the layout's D, H, W and L.
+    layout, order, out
+        As for `space_to_depth`. With ``order="crd"`` this is PyTorch's ``pixel_shuffle``.
+
+    Returns
+    -------
+    x : array
+        In the dtype and the memory order of `y`. Each of D, H, W and L is multiplied by
+        its block, and the channels are divided by the number of places.
+
+    See Also
+    --------
+    space_to_depth
+
+    Examples
+    --------
+    >>> depth_to_space([[1, 3], [5, 7], [2, 4], [6, 8]], 2, layout="CL")
+    array([[1, 2, 3, 4],
+           [5, 6, 7, 8]])
+    """
     return rearrange(False, y, out, _blocks.depth_blocking, block, layout, order)

@@ -23,7 +23,7 @@ def max_unpool(
     """Return zeros of `shape`, with each value of `y` at its index.
 
     Of equal indices, the last in C order wins. An index of -1 is skipped, and any
-    other that is out of range is an error. On a GPU, that check waits for the
+    other that is out of range is a `ValueError`. On a GPU, that check waits for the
     stream; while a CUDA graph is captured, such indices are skipped instead.
 
     Parameters
@@ -33,13 +33,24 @@ def max_unpool(
     shape
         The whole shape of the array that was pooled.
     axes, layout
-        The pooled axes, of which there may be any number. Above 1-D, one is required.
+        The axes that were pooled, named as for `max_pool`. There may be any number
+        of them. Above 1-D, one of the two keywords is required.
     out
         As for `max_pool`.
 
+    Returns
+    -------
+    array
+        Of `shape`, in the dtype of `y`.
+
+    See Also
+    --------
+    max_unpool_backward
+
     Examples
     --------
-    >>> max_unpool([5, 4], [1, 3], (5,))
+    >>> y, indices = max_pool([1, 5, 2, 4, 3], 2, return_indices=True)
+    >>> max_unpool(y, indices, (5,))
     array([0, 5, 0, 4, 0])
     """
     return _unpooling.forward(y, indices, shape, axes, layout, out)
@@ -54,13 +65,30 @@ def max_unpool_backward(
     layout: str | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Return the gradient for the `y` of `max_unpool`, in the dtype of `grad`.
+    """Return the gradient for the `y` of `max_unpool`.
 
-    Of equal indices, only the last gets it.
+    Each entry gets the value of `grad` at its index. Of equal indices only the last
+    gets it, and an index of -1 gets 0.
+
+    Parameters
+    ----------
+    grad
+        The gradient for the unpooled result. It must have that shape, and be floating.
+    indices, axes, layout
+        As they were given to `max_unpool`.
+    out
+        As for `max_pool`.
+
+    Returns
+    -------
+    dy : array
+        The gradient, in the shape of `indices` and the dtype of `grad`.
 
     Examples
     --------
-    >>> max_unpool_backward([1.0, 2.0, 3.0], [1, 1, -1, 0])
-    array([0., 2., 0., 1.])
+    >>> max_unpool_backward([1.0, 2.0, 3.0, 4.0, 5.0], [1, 3])
+    array([2., 4.])
+    >>> max_unpool_backward([1.0, 2.0, 3.0, 4.0, 5.0], [1, 1, -1])
+    array([0., 2., 0.])
     """
     return _unpooling.backward(grad, indices, axes, layout, out)

@@ -67,7 +67,9 @@ class _Morphology2d(torch.nn.Module):
 
 
 class Dilation2d(_Morphology2d):
-    """A `numbapool.dilate` of ``(N, C, H, W)`` or ``(C, H, W)``, with an element for each channel.
+    """A layer that applies `numbapool.dilate`, with a learned element for each channel.
+
+    It takes ``(N, C, H, W)`` or ``(C, H, W)``, and by default returns the same shape.
 
     Parameters
     ----------
@@ -85,6 +87,24 @@ class Dilation2d(_Morphology2d):
     weight
         The elements, of shape ``(channels, height, width)``. They start as zeros,
         which makes the layer a maximum filter.
+
+    See Also
+    --------
+    Erosion2d
+
+    Examples
+    --------
+    >>> import torch
+    >>> layer = Dilation2d(1, size=(1, 3))
+    >>> y = layer(torch.tensor([[[5.0, 0.0, 3.0]]]))
+    >>> y.detach()
+    tensor([[[5., 5., 3.]]])
+
+    Each weight's gradient counts the windows that were won at its cell:
+
+    >>> y.sum().backward()
+    >>> layer.weight.grad
+    tensor([[[1., 2., 0.]]])
     """
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -93,7 +113,38 @@ class Dilation2d(_Morphology2d):
 
 
 class Erosion2d(_Morphology2d):
-    """A `numbapool.erode` with an element for each channel. See `Dilation2d`."""
+    """A layer that applies `numbapool.erode`, with a learned element for each channel.
+
+    It takes ``(N, C, H, W)`` or ``(C, H, W)``, and by default returns the same shape.
+
+    Parameters
+    ----------
+    channels
+        ``C``.
+    size
+        The element's height and width, or one number for both.
+    stride, padding, dilation
+        As for `numbapool.erode`.
+    device, dtype
+        Those of `weight`.
+
+    Attributes
+    ----------
+    weight
+        The elements, of shape ``(channels, height, width)``. They start as zeros,
+        which makes the layer a minimum filter.
+
+    See Also
+    --------
+    Dilation2d
+
+    Examples
+    --------
+    >>> import torch
+    >>> layer = Erosion2d(1, size=(1, 3))
+    >>> layer(torch.tensor([[[5.0, 4.0, 1.0, 3.0]]])).detach()
+    tensor([[[4., 1., 1., 1.]]])
+    """
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return ``min(x[i + k] - weight[k])``."""

@@ -207,19 +207,32 @@ _REPLACEMENTS: dict[type, Any] = {
 def replace_pooling(model: Model) -> Model:
     """Make the max, average and adaptive pooling modules of a model run on numbapool.
 
-    The model is changed in place, and returned. Each module keeps its attributes
-    and hooks and is still an instance of PyTorch's class, and the ``state_dict``
-    stays as it was. Subclasses of those classes are left alone, and so are calls
-    of `torch.nn.functional`.
+    Each module keeps its attributes and hooks and is still an instance of PyTorch's
+    class, and the ``state_dict`` stays as it was. Subclasses of those classes are
+    left alone, and so are calls of `torch.nn.functional`.
 
-    The results are PyTorch's, but for which of several NaNs wins a window, and
-    for windows that hold only padding.
+    The results are PyTorch's, with sums equal within rounding, but for which of several
+    NaNs wins a window, and for windows that hold only padding. A replaced module
+    refuses forward-mode gradients and `torch.jit.script`.
+
+    Parameters
+    ----------
+    model
+        A `torch.nn.Module` that holds no TorchScript. It is changed in place.
+
+    Returns
+    -------
+    torch.nn.Module
+        `model` itself.
 
     Examples
     --------
-    >>> model = replace_pooling(nn.Sequential(nn.MaxPool1d(2)))
+    >>> import torch
+    >>> model = replace_pooling(torch.nn.Sequential(torch.nn.MaxPool1d(2)))
     >>> model(torch.tensor([[1.0, 5.0, 2.0, 4.0]]))
     tensor([[5., 4.]])
+    >>> isinstance(model[0], torch.nn.MaxPool1d)
+    True
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
