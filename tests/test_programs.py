@@ -1,7 +1,9 @@
-"""The examples in the docs, the demo and the benchmark run as they are written."""
+"""Docstrings are complete, and the examples, the demo and the benchmark run as they are written."""
 
 import doctest
+import inspect
 import json
+import re
 import runpy
 from unittest import mock
 
@@ -11,6 +13,7 @@ from PIL import Image
 
 import numbapool
 from tests.backends import ROOT, run_python
+from tests.test_interface import TORCH_SIGNATURES
 
 
 @pytest.mark.parametrize(
@@ -32,13 +35,51 @@ def test_the_examples_in_the_docs(page):
     assert not outcome.failed
 
 
-@pytest.mark.parametrize(
-    "module", ["pooling", "morphology", "adaptive", "rearrange", "unpooling", "torch.pooling"]
+def public_names(module):
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+@pytest.fixture(
+    params=[
+        *(f"numbapool.{name}" for name, one in public_names(numbapool).items() if callable(one)),
+        # These names are pinned to `__all__`, and can be had without PyTorch.
+        *(f"numbapool.torch.{name}" for name in TORCH_SIGNATURES),
+    ]
 )
-def test_the_examples_in_docstrings(module):
-    outcome = doctest.testmod(pytest.importorskip(f"numbapool.{module}"))
-    assert outcome.attempted
-    assert not outcome.failed
+def public(request):
+    """A public callable, and the names that `import *` gives beside it."""
+    module, _, name = request.param.rpartition(".")
+    names = public_names(pytest.importorskip(module))
+    return names[name], names
+
+
+def sections_of(function):
+    """Return the text under each heading of a docstring, and not of one that is inherited."""
+    _, *parts = re.split(r"^(.+)\n-{3,}\n", inspect.cleandoc(function.__doc__ or ""), flags=re.M)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def names_in(section):
+    """List the names that head the entries of a section, as in ``a, b : description``."""
+    heads = re.findall(r"^[^\s:][^:\n]*", section, flags=re.M)
+    return [name.strip() for head in heads for name in head.split(",")]
+
+
+def test_a_docstring_describes_the_call(public):
+    function, names = public
+    sections, signature = sections_of(function), inspect.signature(function)
+    assert sorted(names_in(sections.get("Parameters", ""))) == sorted(signature.parameters)
+    assert ("Returns" in sections) == (signature.return_annotation != "None")
+    assert set(names_in(sections.get("See Also", ""))) <= set(names)
+
+
+def test_the_examples_in_a_docstring(public):
+    function, names = public
+    name, parser = function.__name__, doctest.DocTestParser()
+    examples = parser.get_examples(sections_of(function).get("Examples", ""))
+    assert any(re.search(rf"\b{name}\(", one.source) for one in examples), "no example calls it"
+    test = parser.get_doctest(function.__doc__, names, name, None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, len(test.examples))
 
 
 def run_module(name, *arguments):
