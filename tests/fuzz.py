@@ -13,13 +13,15 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 import numbapool
+from numbapool import _variant
 from tests import fences, oracle
-from tests.backends import BACKENDS
+from tests.backends import BACKENDS, forget_plans
 
 FUNCTIONS = sorted(set(numbapool.__all__) - {"__version__", "show_config"})
 ARRAYS = ("grad", "x", "y", "indices", "offsets", "out")
@@ -86,14 +88,20 @@ def _geometry(rng, parameters):
     window, stride, dilation, padding = zip(*spans, strict=True)
     padding = _pick(rng, [padding] * 4 + ["same", "same_lower", "causal"])
     drawn = {"window": window, "size": window, "stride": stride, "dilation": dilation}
-    drawn |= {"padding": padding, "crops": padding, "block": stride}
+    drawn["padding"] = padding
+    if "block" in parameters:  # Few huge blocks fit, and those that do have huge results.
+        edges = _pick(rng, [0, 0, 1, ((0, 2), (3, 3)), ((1, 1), 0), (2**30, LIMIT - 2), padding])
+        block = _pick(rng, [1, 2, (2, 1), (1, 2), (1, 3), stride])
+        drawn = {"block": block, "padding": edges, "crops": edges}
     return {name: value for name, value in drawn.items() if name in parameters}
 
 
 def _ordinary(rng, name):
     """Return the arguments of a call that works, but for the arrays that have a value per window."""
-    x = _numbers(rng, (2, 4, 6) if "to_" in name else (2, 3, 4))
-    x = np.where(x == 0, np.float32(np.nan), x) if rng.integers(2) and "to_" not in name else x
+    sliding = "unpool" not in name and "to_" not in name
+    shapes = [(2, 3, 4), (2, 3, 4), (3, 12, 1), (1, 2, 20)] if sliding else [(2, 4, 6)]
+    x = _numbers(rng, _pick(rng, shapes))
+    x = np.where(x == 0, np.float32(np.nan), x) if rng.integers(2) and sliding else x
     where = _pick(rng, [{"layout": "NHW"}, {"axes": (2, 1)}, {"axes": (1, 2)}])
     if name in ("disk", "ball"):
         return {"radius": 2}
@@ -105,10 +113,11 @@ def _ordinary(rng, name):
     if name in ("output_shape", "block_padding"):
         return where | {"shape": x.shape, "window" if name == "output_shape" else "block": 2}
     if "unpool" in name:
-        indices = rng.integers(-1, 12, (2, 2, 3))
+        indices = rng.integers(-1, 24, (2, 2, 3))
         if "backward" in name:
             return where | {"grad": x, "indices": indices}
         return where | {"y": _numbers(rng, indices.shape), "indices": indices, "shape": x.shape}
+    where = _pick(rng, [where, where, {"layout": "HWC"}])
     if "pool" in name:
         size = {"output_size": 2} if "adaptive" in name else {"window": 2}
         return where | {"x": x} | size | ({"p": 2} if "lp" in name else {})
@@ -118,7 +127,7 @@ def _ordinary(rng, name):
 
 def _labels(rng, shape, hostile):
     dtype = np.dtype(_pick(rng, ["i8", "i8", "u8", "u1", "i4"]) if hostile else "i8")
-    wild = [-1, -2, -(2**63), 2**63 - 1, 2**31, 2**32, 2**32 + 1, 255, 256, 12, 10**9 // 2]
+    wild = [-1, -2, -(2**63), 2**63 - 1, 2**31, 2**32, 2**32 + 1, 255, 256, 12, 24, 10**9 // 2]
     labels = np.where(rng.random(shape) < 0.5, rng.choice(wild, shape), rng.integers(0, 5, shape))
     return (labels if hostile else rng.integers(0, 4, shape)).astype(dtype)
 
@@ -220,23 +229,21 @@ def _assert_equal(actual, expected, magnified):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def _can_go(backend, value):
-    """Tell whether a value is an array that can be where the backend runs."""
-    if type(value) is not np.ndarray:
-        return False
-    plain = value.dtype.kind in "biufc" and value.ndim
-    return backend is BACKENDS["cpu"] or bool(plain and value.dtype.isnative)
+def _fits_a_gpu(array):
+    return array.dtype.kind in "biufc" and array.dtype.isnative and array.ndim
 
 
-def judge(backend, name, arguments, overlap=False):
-    """Make a call, and return "answered", "refused" or "too large", if that is as it should be."""
-    moved = {
-        key: backend.put(value.copy() if key == "out" and not value.size else value)
-        for key, value in arguments.items()
-        if key in (*ARRAYS, "weights") and _can_go(backend, value)
-    }
+def judge(backend, name, arguments, overlap, may_refuse):
+    """Make a call, and return "answered", "refused" or "too large", if that is as it should be.
+
+    With `overlap`, any `out` is the first input. `may_refuse` allows that where the oracle does not.
+    """
+    arrays = {key: value for key, value in arguments.items() if key in (*ARRAYS, "weights")}
+    if not all(_fits_a_gpu(one) for one in arrays.values() if isinstance(one, np.ndarray)):
+        backend = BACKENDS["cpu"]
+    moved = {key: backend.put(one) for key, one in arrays.items() if type(one) is np.ndarray}
     lead = next((key for key in ARRAYS if key in moved), None)
-    if overlap and "out" in moved and lead != "out":
+    if overlap and "out" in moved and arguments["out"].shape == arguments[lead].shape:
         moved["out"] = moved[lead]
     expected = None
     try:
@@ -251,6 +258,7 @@ def judge(backend, name, arguments, overlap=False):
         result, outcome = getattr(numbapool, name)(**arguments | moved), "answered"
     except (TypeError, ValueError) as error:
         _assert_clear(error, name)
+        assert may_refuse or expected is None or re.search(r"\bout must", str(error)), "it is valid"
         outcome = "refused"
     except Exception as error:
         if expected is not None or not re.search("Memory|MEMORY", repr(error)):
@@ -263,21 +271,20 @@ def judge(backend, name, arguments, overlap=False):
         assert expected is not None, "the arguments have no meaning"
         results = result if type(result) is tuple else (result,)
         assert arguments.get("out") is None or results[0] is moved["out"]
-        on_backend = [hasattr(one, "copy_to_host") for one in results]
-        results = [backend.get(a) if on else a for a, on in zip(results, on_backend, strict=True)]
+        results = [backend.get(one) if hasattr(one, "copy_to_host") else one for one in results]
         result = tuple(results) if type(result) is tuple else results[0]
         _assert_equal(result, expected, _magnification(name, arguments))
     return outcome
 
 
-def _judge_all(backend, calls):
+def _judge_all(backend, calls, may_refuse=False):
     """Return how many calls had each outcome. Report all that go wrong."""
     outcomes, failures = Counter(), []
     with fences.around_allocations(), warnings.catch_warnings(), np.printoptions(threshold=30):
         warnings.simplefilter("error")
         for name, arguments, overlap in calls:
             try:
-                outcomes[judge(BACKENDS[backend], name, arguments, overlap)] += 1
+                outcomes[judge(BACKENDS[backend], name, arguments, overlap, may_refuse)] += 1
             except Exception as error:
                 failures.append(_report(name, arguments, error))
     assert not failures, f"{len(failures)} calls went wrong:\n" + "\n".join(failures[:2000])
@@ -304,13 +311,20 @@ def junk_in_every_argument(backend, functions=FUNCTIONS):
         for parameter in inspect.signature(getattr(numbapool, name)).parameters
         for value in JUNK
     )
-    return _judge_all(backend, calls)
+    return _judge_all(backend, calls, may_refuse=True)
 
 
-def extreme_calls(backend, seed, count, functions=FUNCTIONS):
+def extreme_calls(backend, seed, count, functions=FUNCTIONS, specialised=False):
+    """With `specialised`, small arrays get the kernels that large ones would."""
     rng = np.random.default_rng(seed)
     names = (functions[at % len(functions)] for at in range(count))
-    return _judge_all(backend, ((name, draw(rng, name), rng.integers(4) == 0) for name in names))
+    calls = ((name, draw(rng, name), rng.integers(2) == 0) for name in names)
+    with mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62):
+        forget_plans()
+        try:
+            return _judge_all(backend, calls)
+        finally:
+            forget_plans()
 
 
 if __name__ == "__main__":

@@ -169,11 +169,19 @@ def _per_window(given, name, kinds, pooled):
     return array
 
 
+def _saved(given, name, pooled, positions):
+    labels = _per_window(given, name, "iu", pooled)
+    # An unsigned type needs a value to spare for "none".
+    _require(positions < 2**63 and positions <= np.iinfo(labels.dtype).max + (labels.dtype.kind == "i"))
+    return labels
+
+
 def _division(name, given):
     if "divisor" not in given:
         return {"mean": "avg" in name}
     divisor = None if given["divisor"] is None else _real(given["divisor"])
     _require(divisor is None or 0 < abs(divisor) < math.inf)
+    _require(_integer(given["min_count"], 1, math.inf) == 1 or given["nan_policy"] == "omit")
     return {
         "mean": True,
         "divisor": divisor,
@@ -218,7 +226,8 @@ def _pool_backward(name, given):
     _small(shape)
     if saved := [kind for kind in ("indices", "offsets") if given.get(kind) is not None]:
         (kind,) = saved
-        dx = reference.routed(grad, shape, geometry, kind, _per_window(given, kind, "iu", pooled))
+        lengths = geometry.window if kind == "offsets" else [shape[at] for at in geometry.axes]
+        dx = reference.routed(grad, shape, geometry, kind, _saved(given, kind, pooled, math.prod(lengths)))
     elif "lp" in name:
         if given["y"] is not None:
             _per_window(given, "y", "f", pooled)
@@ -239,13 +248,14 @@ def _morphology(name, given):
     if name in COMPOUND:
         return morphology_reference.compound(name, x, element, holes)
     if "grad" not in given:
+        _require(element.mode == "ignore" or not _flag(given["return_offsets"]))
         y, offsets = morphology_reference.extreme(x, element, largest, holes)
         return (y, offsets) if _flag(given["return_offsets"]) else y
     grad = _per_window(given, "grad", "f", pooled)
     if given["offsets"] is None:
         both = morphology_reference.gradients(grad, x, element, largest, holes)
     else:
-        offsets = _per_window(given, "offsets", "iu", pooled)
+        offsets = _saved(given, "offsets", pooled, math.prod(element.shape))
         both = morphology_reference.routed(grad, _small(shape), element, largest, offsets)
     return both[name.endswith("weights")].astype(grad.dtype)
 
@@ -255,7 +265,7 @@ def _unpool(name, given):
     axes = _axes(given, indices.ndim, 1 if indices.ndim == 1 else None)
     grad = _array(given["grad"], "f") if "grad" in given else None
     shape = _shape(given["shape"]) if grad is None else grad.shape
-    _require(len(shape) == indices.ndim and all(shape[axis] for axis in axes))
+    _require(len(shape) == indices.ndim and all(shape[at] and indices.shape[at] for at in axes))
     _require(all(shape[at] == indices.shape[at] for at in range(len(shape)) if at not in axes))
     y = _per_window(given, "y", "biuf", indices.shape) if grad is None else None
     owners = reference.owners(indices, _small(shape), axes)
