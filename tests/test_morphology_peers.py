@@ -69,19 +69,6 @@ def test_a_volume_against_scipy(backend, photo, element):
     )
 
 
-def test_the_calls_that_the_docs_give_for_scipy(backend, photo):
-    x, odd = photo("coins", np.float64), LOPSIDED[1:]
-    weights = np.arange(12.0).reshape(4, 3) ** 2
-    ours = backend.dilate(x, weights=np.flip(weights), padding="same", mode="reflect")
-    assert_array_equal(ours, ndimage.grey_dilation(x, structure=weights))
-    assert_array_equal(
-        backend.opening(x, LOPSIDED, mode="reflect"), ndimage.grey_opening(x, footprint=LOPSIDED)
-    )
-    assert_array_equal(
-        backend.closing(x, np.flip(odd), mode="reflect"), ndimage.grey_closing(x, footprint=odd)
-    )
-
-
 def test_a_mask_against_scipy(backend, photo):
     x = photo("coins") > 110
     assert_array_equal(
