@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROPERTIES := $(shell grep -l hypothesis tests/test_*.py)
 
-.PHONY: demo test test-long lint benchmark
+.PHONY: demo test test-long test-stress lint benchmark
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
@@ -13,6 +13,9 @@ test: .venv/has-test
 
 test-long: .venv/has-test
 	$(BIN)/python -m pytest -n auto --hypothesis-profile long $(PROPERTIES) $(ARGS)
+
+test-stress: .venv/has-test
+	$(BIN)/python -m pytest --stress -m stress $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -84,7 +84,9 @@ def disk_cache(base: Any, function: Callable[..., Any]) -> Any:
         cache = ForgivingCache(disk_cache)
     except (RuntimeError, OSError):  # There is no folder to write to.
         return NullCache()
-    cache._cache_file = _KernelFiles(cache.cache_path, function.__qualname__, cache._cache_file._dump)
+    cache._cache_file = _KernelFiles(
+        cache.cache_path, function.__qualname__, cache._cache_file._dump
+    )
     return cache
 
 

@@ -38,7 +38,9 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
             "and no other letter"
         )
     if len(letters) != rank:
-        raise ValueError(f"layout {show(layout)} names {len(letters)} axes, but the array has {rank}")
+        raise ValueError(
+            f"layout {show(layout)} names {len(letters)} axes, but the array has {rank}"
+        )
     pooled = tuple(axis for axis, letter in enumerate(letters) if letter not in "NC")
     if not pooled:
         raise ValueError(f"layout {show(layout)} pools nothing; D, H, W and L are the pooled axes")

@@ -1,13 +1,8 @@
 """Calls numbapool on either backend with NumPy arrays in and out, and forces kernel variants."""
 
 import math
-import os
-import subprocess
-import sys
-import textwrap
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -29,8 +24,6 @@ from numbapool.cuda import driver
 from numbapool.cuda import scatter as cuda_scatter
 from numbapool.cuda import unpool as cuda_unpool
 from tests import fences
-
-ROOT = Path(__file__).parent.parent
 
 
 class Backend:
@@ -247,20 +240,3 @@ def in_bands(size, wide=False):
     limits = {"BAND_BYTES": size, "MOST_READS": math.inf} if size else {"MOST_READS": 0}
     with kernels(wide=wide), mock.patch.multiple(cuda_unpool, **limits):
         yield
-
-
-def run_python(code, cwd=ROOT, **environment):
-    """Run a script in a new process, without the simulator unless asked, and return its output."""
-    inherited = {
-        name: value for name, value in os.environ.items() if name != "NUMBA_ENABLE_CUDASIM"
-    }
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        cwd=cwd,
-        env=inherited | {name: str(value) for name, value in environment.items()},
-        capture_output=True,
-        text=True,
-        timeout=500,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done

@@ -61,6 +61,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--forbid-skips", action="store_true", help="fail a skipped test unless it needs a real GPU"
     )
+    parser.addoption("--stress", action="store_true", help="also run the tests marked stress")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--stress"):
+        config.hook.pytest_deselected(
+            items=[one for one in items if one.get_closest_marker("stress")]
+        )
+        items[:] = [one for one in items if not one.get_closest_marker("stress")]
 
 
 def pytest_runtest_setup(item):

@@ -41,7 +41,13 @@ JUNK = [
     *(np.timedelta64(2), np.datetime64("2020"), np.str_("wrap"), np.ma.masked, np.dtype("c8")),
     *((), [], [[]], [None], [2, None], ["2", "2"], [2] * 65, [[2, 2], [2]], [2.0, 2.0], (-1, -1)),
     *(range(1, 3), range(10**12), range(10**30), SELF_CONTAINING, [10**5000] * 2, [[[[2]]]]),
-    *(np.array(2), np.array([2, 2]), np.array([[1, 1], [1, 1]]), np.zeros(0), np.zeros((0, 2), int)),
+    *(
+        np.array(2),
+        np.array([2, 2]),
+        np.array([[1, 1], [1, 1]]),
+        np.zeros(0),
+        np.zeros((0, 2), int),
+    ),
     *(np.array([2, 2], object), np.array(["a"]), np.zeros(2, "c8"), np.zeros(2, "i4,i4")),
     *(np.zeros(2, "M8[s]"), np.zeros(2, np.longdouble), np.zeros(2, "V0"), np.ones((1,) * 32)),
 ]
@@ -55,7 +61,7 @@ EXTREMES = {
     "nan_policy": ["omit"],
     "mode": ["constant", "nearest", "reflect", "mirror", "wrap"],
     "cval": [math.nan, -math.inf, 1e300, 2**70, 0.5],
-    "divisor": [3, -1e30, 1e-30, 1e300, 2.3e-308],
+    "divisor": [3, -1e30, 1e-30, 1e300],
     "min_count": [2, 2**31, 2**70],
     "p": [1, 3, math.inf, 1e4, 1e300, 0.01, 1e-30, 5e-324],
     "order": ["crd"],

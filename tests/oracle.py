@@ -133,7 +133,11 @@ def _element(given, shape):
     box = weights.shape if weights is not None else size if footprint is None else footprint.shape
     axes = _axes(given, len(shape), box)
     if weights is not None and weights.ndim > len(axes):
-        box = [weights.shape[axis - len(shape)] for axis in axes]
+        lined_up = dict(zip(range(len(shape))[::-1], weights.shape[::-1], strict=False))
+        box = [lined_up.pop(axis) for axis in axes]
+        _require(
+            weights.ndim <= len(shape) and all(n in (1, shape[at]) for at, n in lined_up.items())
+        )
     box, dilation = _each(box, len(axes)), _each(given["dilation"], len(axes))
     _require(footprint is None or (footprint.shape == box and footprint.any()))
     stride, mode = given.get("stride", 1), given.get("mode", "ignore")
@@ -172,7 +176,9 @@ def _per_window(given, name, kinds, pooled):
 def _saved(given, name, pooled, positions):
     labels = _per_window(given, name, "iu", pooled)
     # An unsigned type needs a value to spare for "none".
-    _require(positions < 2**63 and positions <= np.iinfo(labels.dtype).max + (labels.dtype.kind == "i"))
+    _require(
+        positions < 2**63 and positions <= np.iinfo(labels.dtype).max + (labels.dtype.kind == "i")
+    )
     return labels
 
 
@@ -227,7 +233,9 @@ def _pool_backward(name, given):
     if saved := [kind for kind in ("indices", "offsets") if given.get(kind) is not None]:
         (kind,) = saved
         lengths = geometry.window if kind == "offsets" else [shape[at] for at in geometry.axes]
-        dx = reference.routed(grad, shape, geometry, kind, _saved(given, kind, pooled, math.prod(lengths)))
+        dx = reference.routed(
+            grad, shape, geometry, kind, _saved(given, kind, pooled, math.prod(lengths))
+        )
     elif "lp" in name:
         if given["y"] is not None:
             _per_window(given, "y", "f", pooled)
@@ -328,7 +336,14 @@ def _read(work, name, arguments):
     try:
         with np.errstate(all="ignore"):
             return work(name, with_defaults(name, arguments))
-    except (TypeError, ValueError, AttributeError, LookupError, OverflowError, SyntaxError) as error:
+    except (
+        TypeError,
+        ValueError,
+        AttributeError,
+        LookupError,
+        OverflowError,
+        SyntaxError,
+    ) as error:
         raise Unreadable from error
 
 

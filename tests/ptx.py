@@ -12,7 +12,7 @@ from numba import cuda
 
 from numbapool._elements import ELEMENTS, Element
 from numbapool.cuda import driver
-from tests.backends import run_python
+from tests.processes import run_python
 
 
 def _element(name):

@@ -56,21 +56,70 @@ def test_a_broadcast_array(backend):
     assert_array_equal(backend.sum_pool(np.broadcast_to(X[0], (4, 8)), (2, 1)), [2 * X[0]] * 2)
 
 
-def test_other_host_inputs_give_an_ndarray(tmp_path):
-    mapped = np.memmap(tmp_path / "x", X.dtype, "w+", shape=X.shape)
-    mapped[...] = X
-    for x in (
-        X.tolist(),
-        X.astype(">f4"),
-        X.astype(">u2"),
-        mapped,
-        memoryview(X),
-        Image.fromarray(X),
-    ):
-        y = numbapool.max_pool(x, 2)
-        assert type(y) is np.ndarray
-        assert y.dtype.isnative
-        assert_array_equal(y, POOLED)
+def _mapped(x, folder):
+    (folder / "x").write_bytes(b"odd" + x.tobytes())
+    return np.memmap(folder / "x", x.dtype, "r", offset=3, shape=x.shape)
+
+
+def _dataset(x, folder):
+    file = pytest.importorskip("h5py").File(folder / "x.h5", "w")
+    return file.create_dataset("x", data=x, dtype=x.dtype.newbyteorder(">"), compression="gzip")
+
+
+def _matrix(x, _):
+    with pytest.warns(PendingDeprecationWarning):
+        return np.matrix(x)
+
+
+#: Each makes something else of a 2-D array, given a folder.
+HOST_KINDS = {
+    **{name: lambda x, _, make=make: make(x) for name, make in VIEWS.items()},
+    "read-only": lambda x, _: read_only(x),
+    "big-endian": lambda x, _: x.astype(x.dtype.newbyteorder(">")),
+    "big-endian field": lambda x, _: record_field(x.astype(x.dtype.newbyteorder(">"))),
+    "memory-mapped": _mapped,
+    "memoryview": lambda x, _: memoryview(x),
+    "matrix": _matrix,
+    "list of rows": lambda x, _: list(x),
+    "nested lists": lambda x, _: [list(row) for row in x],
+    "Pillow": lambda x, _: Image.fromarray(x) if x.dtype == np.float32 else x,
+    "pandas": lambda x, _: pytest.importorskip("pandas").DataFrame(x),
+    "HDF5": _dataset,
+}
+
+
+@pytest.mark.parametrize("kind", HOST_KINDS)
+def test_every_array_argument_takes_any_kind_of_host_array(kind, tmp_path_factory):
+    y, indices = numbapool.max_pool(X, 2, return_indices=True)
+    weights, footprint = X[:2, :3].copy(), np.float32([[1, 0, 1], [0, 1, 1]])
+    for function, arguments in [
+        (numbapool.max_pool, {"x": X, "window": 2}),
+        (numbapool.max_pool_backward, {"grad": y, "x": X, "window": 2, "indices": indices}),
+        (numbapool.lp_pool_backward, {"grad": y, "x": X, "window": 2, "p": 2, "y": y}),
+        (numbapool.white_tophat, {"x": X, "footprint": footprint, "weights": weights}),
+        (numbapool.max_unpool, {"y": y, "indices": indices, "shape": X.shape, "axes": (0, 1)}),
+        (numbapool.space_to_batch, {"x": X, "block": 2, "axes": 1}),
+    ]:
+        made = {
+            name: HOST_KINDS[kind](value, tmp_path_factory.mktemp("array"))
+            for name, value in arguments.items()
+            if isinstance(value, np.ndarray)
+        }
+        result = function(**arguments | made)
+        assert type(result) is np.ndarray
+        assert_array_equal(result, function(**arguments), strict=True)
+        for name, value in made.items():
+            assert_array_equal(value, arguments[name])
+
+
+def test_a_frame_is_refused_if_a_column_holds_no_numbers():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0], "b": ["x", "y"]})
+    with pytest.raises(TypeError, match=r"the dtype of x must be .*, not object"):
+        numbapool.max_pool(frame, 2)
+
+
+def test_lists_and_arrays_of_python():
+    assert_array_equal(numbapool.max_pool(X.tolist(), 2), POOLED)
     assert numbapool.sum_pool(array.array("h", [1, 2, 3, 4]), 2).tolist() == [3, 7]
 
 
@@ -100,6 +149,16 @@ def test_out_may_have_any_strides(backend, make):
     out = backend.put(make(np.zeros_like(POOLED)))
     assert numbapool.max_pool(backend.put(X), 2, out=out) is out
     assert_array_equal(backend.get(out), POOLED)
+
+
+def test_an_out_must_not_overlap_itself(backend):
+    memory, x = np.zeros(40, np.float32), backend.put(X)
+    for strides in (4, 4), (12, 4), (8, 2), (20, 10):
+        out = np.lib.stride_tricks.as_strided(memory, POOLED.shape, strides)
+        with pytest.raises(ValueError, match="overlaps itself"):
+            numbapool.max_pool(x, 2, out=backend.put(out))
+    woven = backend.put(np.lib.stride_tricks.as_strided(memory, POOLED.shape, (16, 12)))
+    assert_array_equal(backend.get(numbapool.max_pool(x, 2, out=woven)), POOLED)
 
 
 def test_nothing_around_out_is_written():

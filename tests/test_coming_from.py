@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
-from tests.backends import ROOT, run_python
+from tests.processes import ROOT, run_python
 
 # A section's title, and the module that its rows use, with its name there.
 LIBRARIES = {

@@ -12,7 +12,9 @@ from numpy.testing import assert_array_equal
 
 import numbapool
 from numbapool.cuda import driver, unpool
-from tests.backends import forget_plans, kernels, run_python
+from tests.backends import forget_plans, kernels
+from tests.catalogue import CALLS, planes
+from tests.processes import run_python
 
 pytestmark = pytest.mark.gpu
 
@@ -263,11 +265,13 @@ def test_teams_of_any_size_sum_a_winners_gradient(torch, team, dtype):
     assert torch.equal(dx.flatten(1), expected)
 
 
-def test_gradients_repeat_bit_for_bit(torch):
-    x = torch.from_numpy(X).cuda()
-    for backward in numbapool.max_pool_backward, numbapool.avg_pool_backward:
-        first, *others = (backward(x, x, 5, 1, 2, layout="NHWC") for _ in range(20))
-        assert all(torch.equal(first, other) for other in others)
+@pytest.mark.parametrize("name", CALLS)
+def test_a_hundred_runs_give_the_same_bits(torch, name):
+    x = torch.from_numpy(planes()).cuda()
+    first = CALLS[name](x).view(torch.uint8)
+    for _ in range(100):
+        torch.full_like(first, 0xA5)  # The next result gets this memory, and must not show it.
+        assert torch.equal(CALLS[name](x).view(torch.uint8), first)
 
 
 @pytest.mark.parametrize("shape", [(5, 5, 8), (3, 4)], ids=["per channel", "shared"])
@@ -337,7 +341,12 @@ def test_a_cuda_graph_skips_bad_indices_instead_of_waiting(torch, bids):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         x = numbapool.max_unpool(y, indices, (4,))
-    for last, expected in (3, [0, 7, 0, 8]), (2**40, [0, 7, 0, 0]), (-5, [0, 7, 0, 0]):
+    for last, expected in (
+        (3, [0, 7, 0, 8]),
+        (4, [0, 7, 0, 0]),
+        (2**40, [0, 7, 0, 0]),
+        (-5, [0, 7, 0, 0]),
+    ):
         indices[1] = last
         graph.replay()
         assert x.tolist() == expected
@@ -384,5 +393,8 @@ def test_kernels_come_from_the_disk_cache_and_numpy_is_left_as_it_was(tmp_path):
         from numbapool.cuda.driver import _kernels
         print(sum(sum(dispatcher.stats.cache_hits.values()) for _, dispatcher in _kernels.values()))
     """
-    for hits in 0, 2:
+    for hits in 0, 2, 1, 2:
+        if hits == 1:
+            path = next(tmp_path.rglob("*.kernel"))
+            path.write_bytes(path.read_bytes().replace(b"\x7fELF", b"\x7fELG"))
         assert run_python(code, NUMBA_CACHE_DIR=tmp_path).stdout == f"[2. 4.] [1. 3.]\n{hits}\n"

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from tests.backends import run_python
+from tests.processes import run_python
 from tests.torch_calls import saved_by
 
 torch = pytest.importorskip("torch")

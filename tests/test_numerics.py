@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
 from tests import checks, reference
-from tests.backends import run_python
+from tests.processes import run_python
 from tests.reference import Geometry
 
 

@@ -1,19 +1,10 @@
-"""Imports, threads, forks and the disk cache, each in a process of its own."""
+"""What a fresh process imports, prints, and says when CUDA support is missing."""
 
 import os
-import shutil
 
 import pytest
 
-from tests.backends import ROOT, run_python
-
-LARGE_CALL = """
-        import numpy as np, numbapool
-        x = np.random.default_rng(0).random((1200, 1000), np.float32)
-        expected = x.reshape(600, 2, 500, 2).max((1, 3))
-        def right(_=None):
-            return np.array_equal(numbapool.max_pool(x, 2), expected)
-"""
+from tests.processes import run_python
 
 
 def test_importing_is_quiet_and_loads_no_optional_library():
@@ -40,131 +31,37 @@ def test_show_config():
     assert not done.stderr
 
 
-@pytest.mark.parametrize("layer", ["workqueue", "default"])
-def test_python_threads_may_call_at_once(layer, tmp_path):
-    code = """
-        from concurrent.futures import ThreadPoolExecutor
-        with ThreadPoolExecutor(8) as pool:
-            assert all(pool.map(right, range(200)))
-    """
-    run_python(
-        LARGE_CALL + code,
-        NUMBA_THREADING_LAYER=layer,
-        NUMBA_NUM_THREADS=4,
-        NUMBA_CACHE_DIR=tmp_path,
-    )
-
-
-def test_one_plane_gives_the_same_bits_on_any_number_of_threads():
-    code = """
-        import numba
-        from unittest import mock
-        from numbapool.cpu import threads
-        def results(count):
-            numba.set_num_threads(count)
-            y = numbapool.avg_pool(x, 3, 1, 1)
-            arrays = [
-                y,
-                numbapool.avg_pool_backward(y, x.shape, 3, 1, 1),
-                numbapool.avg_pool(x, 15, 1),
-                numbapool.dilate_backward(y, x, size=15),
-                numbapool.dilate_backward_weights(y, x, weights=[[0, 0.5], [0.25, 0]]),
-            ]
-            return [array.tobytes() for array in arrays]
-        assert results(1) == results(2) == results(7)
-        with mock.patch.object(threads, "_parallel_loop") as loop:
-            numbapool.max_pool(x, 3, 1, 1)
-        assert loop().call_args.args[-1] == 7
-    """
-    run_python(LARGE_CALL + code, NUMBA_NUM_THREADS=7)
-
-
-@pytest.mark.parametrize("layer", ["workqueue", "default"])
-def test_a_fork_after_threads_have_run(layer):
-    code = """
-        import multiprocessing
-        assert right()
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            assert all(pool.map_async(right, range(4)).get(60))
-        assert right()
-    """
-    run_python(LARGE_CALL + code, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=2)
-
-
-def test_a_first_import_in_a_fork_of_a_pytorch_process(torch):
+@pytest.mark.parametrize("library", ["CuPy", "another"])
+def test_a_gpu_array_without_the_cuda_extra_says_what_to_install(library):
     code = f"""
-        import os, signal, torch
-        torch.set_num_threads(2)
-        torch.ones(10**7).exp()
-        if os.fork() == 0:
-            signal.alarm(60)
-            exec("if True:" + {LARGE_CALL!r})
-            os._exit(0 if right() else 1)
-        assert os.wait()[1] == 0
+        import importlib.metadata as metadata, sys, numpy as np
+        from types import SimpleNamespace as Made
+
+        def version(name, real=metadata.version):
+            return real("not-installed" if name == "numba-cuda" else name)
+
+        class OnGpu:
+            def __init__(self, shape, dtype):
+                like = np.empty(shape, dtype)
+                self.shape, self.strides, self.dtype = like.shape, like.strides, like.dtype
+                self.device, self.data = Made(id=0), Made(ptr=like.ctypes.data, device_id=0)
+                self.__cuda_array_interface__ = like.__array_interface__
+
+        metadata.version = version
+        if {library == "CuPy"}:
+            cuda = Made(runtime=Made(getDevice=int), get_current_stream=lambda _: Made(ptr=0))
+            sys.modules["cupy"] = Made(ndarray=OnGpu, cuda=cuda)
+        import numbapool
+        x, indices = OnGpu((40, 40), "f4"), OnGpu((40, 40), "i8")
+        for call in (
+            lambda: numbapool.max_pool(x, 2),
+            lambda: numbapool.dilate(x, numbapool.disk(3)),
+            lambda: numbapool.space_to_batch(x, 2, axes=1),
+            lambda: numbapool.max_unpool(x, indices, (80, 80), axes=(0, 1)),
+        ):
+            try:
+                call()
+            except RuntimeError as error:
+                print(error)
     """
-    run_python(code, NUMBA_NUM_THREADS=2)
-
-
-def test_the_thread_count_of_pytorch_is_left_alone(torch):
-    code = """
-        import torch
-        torch.set_num_threads(1)
-        assert right() and torch.get_num_threads() == 1
-    """
-    run_python(LARGE_CALL + code, NUMBA_NUM_THREADS=3)
-
-
-COUNT_COMPILES = """
-    import numpy as np, numbapool
-    from numba.core import event
-    with event.install_recorder("numba:run_pass") as compiling:
-        x = np.float32([1, 2, 4, 3])
-        print(numbapool.max_pool(x, 2), numbapool.min_pool(x, 2), bool(compiling.buffer))
-"""
-
-
-def test_the_disk_cache(tmp_path):
-    package, cache = tmp_path / "numbapool", tmp_path / "cache"
-    shutil.copytree(ROOT / "numbapool", package, ignore=shutil.ignore_patterns("__pycache__"))
-
-    def run():
-        return run_python(COUNT_COMPILES, cwd=tmp_path, NUMBA_CACHE_DIR=cache).stdout.strip()
-
-    assert run() == "[2. 4.] [1. 3.] True"
-    files = set(cache.rglob("*.nb?"))
-    assert run() == "[2. 4.] [1. 3.] False"
-    assert set(cache.rglob("*.nb?")) == files
-
-    for pattern in "*.nbc", "*.nbi":
-        for path in cache.rglob(pattern):
-            path.write_bytes(path.read_bytes()[:40])
-        assert run() == "[2. 4.] [1. 3.] True"
-    assert run() == "[2. 4.] [1. 3.] False"
-
-    # An edit to a file that holds no kernel's loops must not leave stale code running.
-    formula = package / "_formulas" / "extreme.py"
-    formula.write_text(formula.read_text().replace("encode(state[0]),", "encode(state[0] + 1),"))
-    assert run() == "[3. 5.] [2. 4.] True"
-
-
-def test_a_source_that_changes_after_the_import_is_not_cached(tmp_path):
-    shutil.copytree(
-        ROOT / "numbapool", tmp_path / "numbapool", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    upgrade = """
-    import numbapool, pathlib
-    formula = pathlib.Path("numbapool/_formulas/extreme.py")
-    formula.write_text(formula.read_text().replace("encode(state[0]),", "encode(state[0] + 1),"))
-    """
-    for code, expected in (upgrade, "[2. 4.] [1. 3.] True"), ("", "[3. 5.] [2. 4.] True"):
-        done = run_python(code + COUNT_COMPILES, cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")
-        assert done.stdout.strip() == expected
-
-
-def test_no_folder_to_cache_in():
-    code = """
-    from unittest import mock
-    from numba.core.caching import _CacheLocator
-    _CacheLocator.ensure_cache_path = mock.Mock(side_effect=PermissionError)
-    """
-    assert run_python(code + COUNT_COMPILES).stdout.strip() == "[2. 4.] [1. 3.] True"
+    assert run_python(code).stdout.count("pip install 'numba-cuda[cu13]'") == 4

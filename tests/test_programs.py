@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import numbapool
-from tests.backends import ROOT, run_python
+from tests.processes import ROOT, run_python
 from tests.test_interface import TORCH_SIGNATURES
 
 

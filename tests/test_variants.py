@@ -29,7 +29,8 @@ from numbapool.cuda import moves as cuda_moves
 from numbapool.cuda import unpool as cuda_unpool
 from numbapool.cuda.formulas import PairedExtreme
 from tests import ptx, variants
-from tests.backends import BACKENDS, run_python
+from tests.backends import BACKENDS
+from tests.processes import run_python
 
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
 MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
@@ -162,6 +163,22 @@ def test_the_cpu_tiles_with_other_targets(setting):
         from tests import backends, variants
         walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[5::5]
         for case in walks + others + variants.BIN_CASES[:1] + variants.MOVING_CASES[:1]:
-            case(backends.Backend())
+            case(backends.Fenced())
     """
     run_python(code, **setting)
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize(
+    "setting",
+    [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": 0}, {"NUMBA_DISABLE_JIT": 1}],
+    ids=str,
+)
+def test_every_cpu_kernel_with_other_targets(setting):
+    code = """
+        from tests import backends, variants
+        for name, cases in vars(variants).items():
+            for case in cases if name.endswith("CASES") else ():
+                case(backends.Fenced())
+    """
+    run_python(code, timeout=3000, **setting)

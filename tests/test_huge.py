@@ -1,0 +1,160 @@
+"""Arrays of over 2³¹ and over 2³² cells, forward and backward.
+
+Such an array repeats a block along its first axis. So every block of its result must equal the
+first, the middle or the last one of the result for three blocks, which the other tests vouch for.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import numbapool as nb
+
+pytestmark = pytest.mark.stress
+
+
+class Layout(NamedTuple):
+    """No power of two is a multiple of a block, so a position that wraps finds other values."""
+
+    block: tuple
+    axes: tuple
+
+    def bins(self, x):
+        return [x.shape[axis] // 12 * 5 for axis in self.axes]
+
+
+LAYOUTS = {
+    "many planes": Layout((1001, 132, 156), (1, 2)),
+    "one plane": Layout((4116, 4092), (0, 1)),
+    "one row": Layout((12 * 1_400_003,), (0,)),
+}
+
+
+@pytest.fixture(params=[31, 32], ids="2^{}".format)
+def cells(request):
+    return 2**request.param
+
+
+@pytest.fixture(params=LAYOUTS)
+def layout(request):
+    return LAYOUTS[request.param]
+
+
+@pytest.fixture
+def repeated(torch, device, layout):
+    def make(blocks, dtype):
+        block = np.random.default_rng(0).integers(0, 200, layout.block, np.uint8)
+        block = torch.from_numpy(block).to(device, getattr(torch, dtype))
+        return block.expand(blocks, *layout.block).contiguous().flatten(0, 1)
+
+    yield make
+    torch.cuda.empty_cache()
+
+
+def blocks_in(cells, layout):
+    return cells // math.prod(layout.block) + 3
+
+
+def _gradient(name, *geometry, **options):
+    def both(x, layout):
+        where = {"axes": layout.axes} | options
+        y = getattr(nb, name)(x, *geometry, **where)
+        return y, getattr(nb, f"{name}_backward")(y, x, *geometry, **where)
+
+    return both
+
+
+def _max_by_offsets(window, stride):
+    def both(x, layout):
+        geometry = {"window": window, "stride": stride, "padding": "same", "axes": layout.axes}
+        y, offsets = nb.max_pool(x, **geometry, return_offsets=True)
+        return y, offsets, nb.max_pool_backward(y.half(), x.shape, **geometry, offsets=offsets)
+
+    return both
+
+
+def _adaptive(x, layout):
+    y = nb.adaptive_avg_pool(x, layout.bins(x), axes=layout.axes, dtype="float16")
+    return y, nb.adaptive_avg_pool_backward(y, x.shape, layout.bins(x), axes=layout.axes)
+
+
+def _unpool(x, layout):
+    where = {"axes": layout.axes}
+    y, indices = nb.max_pool(x, 13, 12, "same", **where, return_indices=True)
+    yield nb.max_unpool(y, indices, x.shape, **where)
+    yield nb.max_unpool_backward(x.half(), indices, **where)
+    yield nb.max_pool_backward(y.half(), x.shape, 13, 12, "same", **where, indices=indices)
+
+
+def _morphology(function, element, **options):
+    def call(x, layout):
+        name, values = element
+        values = values[len(values) // 2] if len(layout.axes) == 1 else values
+        return [function(x, **{name: values}, **options, axes=layout.axes)]
+
+    return call
+
+
+HOLLOW = np.arange(35).reshape(5, 7) % 4 > 0
+#: The dtype of `x`, and a function that returns or yields results.
+CALLS = {
+    "walk of a max": ("uint8", _max_by_offsets(3, 2)),
+    "scatter": ("uint8", _max_by_offsets(15, 3)),
+    "walk of a mean": ("float16", _gradient("avg_pool", 4, 3, "same")),
+    "slabs of a mean": ("float16", _gradient("avg_pool", 40, 4, "same")),
+    "norm": ("float16", _gradient("lp_pool", 7, 6, "same", p=2)),
+    "bins": ("uint8", _adaptive),
+    "indices": ("uint8", _unpool),
+    "small box": ("uint8", lambda x, on: [nb.morphological_gradient(x, size=3, axes=on.axes)]),
+    "large box": ("uint8", lambda x, on: [nb.erode(x, size=21, mode="reflect", axes=on.axes)]),
+    "footprint": ("uint8", _morphology(nb.dilate, ("footprint", HOLLOW))),
+    "weights": ("uint8", _morphology(nb.erode, ("weights", np.uint8([[3, 0, 9], [7, 1, 4]])))),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_block_of_the_results(torch, repeated, cells, layout, name):
+    (dtype, call), blocks = CALLS[name], blocks_in(cells, layout)
+    small = list(call(repeated(3, dtype), layout))
+    for result in call(repeated(blocks, dtype), layout):
+        first, middle, last = small.pop(0).unflatten(0, (3, -1))
+        result = result.unflatten(0, (blocks, -1))
+        for at, expected in enumerate([first, *[middle] * (blocks - 2), last]):
+            if not torch.equal(result[at], expected):  # Another plan may add in another order.
+                assert expected.is_floating_point(), f"block {at}"
+                torch.testing.assert_close(result[at], expected, msg=f"block {at}")
+        del result
+    assert not small
+
+
+def test_the_gradient_for_weights(torch, repeated, cells, layout):
+    def gradient(blocks):
+        x, weights = repeated(blocks, "uint8"), np.zeros([3] * len(layout.axes), np.uint8)
+        element = {"weights": weights, "stride": 6, "padding": "same", "axes": layout.axes}
+        return nb.dilate_backward_weights(nb.dilate(x, **element).double(), x, **element)
+
+    blocks, three, four = blocks_in(cells, layout), gradient(3), gradient(4)
+    assert torch.equal(gradient(blocks), three + (blocks - 3) * (four - three))
+
+
+def test_moves_and_strided_copies(torch, repeated, cells, layout):
+    x = repeated(blocks_in(cells, layout), "uint8")[None]
+    y = nb.space_to_batch(x, 2, (2, 0), axes=-1)
+    assert not y[..., 0].any()
+    assert all(torch.equal(y[at, ..., 1:], x[0, ..., at::2]) for at in range(2))
+    assert torch.equal(nb.batch_to_space(y, 2, (2, 0), axes=-1), x)
+    assert torch.equal(nb.max_pool(y[..., 1:], 1, axes=-1), y[..., 1:])
+
+
+def test_one_window_over_everything(torch, repeated, cells, layout):
+    blocks = blocks_in(cells, layout)
+    x, everything = repeated(blocks, "uint8"), [1] * len(layout.block)
+    mean = nb.adaptive_avg_pool(x, everything)
+    assert mean.item() == repeated(1, "uint8").sum().item() / math.prod(layout.block)
+    x.view(-1)[-5] = 255
+    y, indices = nb.adaptive_max_pool(x, everything, return_indices=True)
+    assert (y.item(), indices.item()) == (255, x.numel() - 5)
+    dx = nb.adaptive_max_pool_backward(y.half(), x.shape, everything, indices=indices).view(-1)
+    assert (dx[-5], dx[:-5].amax(), dx[-4:].amax()) == (255, 0, 0)
