@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from numbapool._layout import (
     working_order,
 )
 from numbapool._masks import set_mask, with_mask
+from numbapool._memo import cached_property
 from numbapool._operand import SIMULATOR, Launch, Operand
 from numbapool._plans import Pass, Plan, backend, plan, prepared, takes_slabs
 from numbapool._portions import Portion, View, portions

@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from numbapool._checks import is_instance
+from numbapool._jit import imported
 from numbapool._layout import OrderedShape
 from numbapool._libraries import is_watching
 from numbapool._replay import Caller, replaying
@@ -64,13 +65,9 @@ def _integration(name: str, values: Iterable[Any]) -> Caller | None:
             continue
         if is_instance(value, "torch", "Tensor"):
             if _needs_pytorch(sys.modules["torch"], value):
-                from numbapool.torch import _calls
-
-                return functools.partial(_calls.call, name)
+                return functools.partial(imported("numbapool.torch._calls").call, name)
         elif is_lazy(value) and value.ndim:
-            from numbapool import _dask
-
-            return functools.partial(_dask.call, name)
+            return functools.partial(imported("numbapool._dask").call, name)
         elif is_instance(value, "torch.fx", "Proxy"):
             function = getattr(sys.modules["numbapool"], name)
             return functools.partial(value.tracer.create_proxy, "call_function", function)

@@ -1,10 +1,12 @@
-"""What both backends do when they compile a kernel: take the lock, and name it."""
+"""What happens on first use: importing a part of the package, and naming a kernel to compile."""
 
 from __future__ import annotations
 
 import hashlib
+import importlib
 import os
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,13 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=compile_lock.release,
         after_in_child=compile_lock.release,
     )
+
+
+@cache
+def imported(name: str) -> Any:
+    """Import a module on first use. A fork waits for that too, or its child would hang on it."""
+    with compile_lock:
+        return importlib.import_module(name)
 
 
 def name_kernel(function: Callable[..., Any], identity: object) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -12,6 +11,7 @@ import numpy as np
 
 from numbapool._checks import is_instance
 from numbapool._elements import BFLOAT16, Element, element_of
+from numbapool._jit import imported
 from numbapool._layout import Order, Shape, dense_strides
 from numbapool._masks import mask_error
 from numbapool._operand import SIMULATOR, Library, Operand, address_of, byte_span
@@ -24,7 +24,7 @@ def _numpy_dtype(element: Element) -> Any:
     if element is not BFLOAT16:
         return element.name
     try:
-        return importlib.import_module("ml_dtypes").bfloat16
+        return imported("ml_dtypes").bfloat16
     except ImportError:
         raise TypeError(
             "a bfloat16 result needs the ml_dtypes package, or a PyTorch tensor as input"

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from numbapool._bins.task import bin_task, suits_bins
 from numbapool._formulas.base import Formula, ForwardArrays, Reduction
 from numbapool._grid import ceil_divide
+from numbapool._jit import imported
 from numbapool._labels import Labelling
 from numbapool._layout import Order, grid_of, places_of
 from numbapool._operand import Launch, Operand
@@ -61,10 +61,9 @@ class Plan(NamedTuple):
     portions: int = 1
 
 
-@cache
 def backend(on_host: bool) -> Any:
     """Return the CPU backend or the CUDA one."""
-    return importlib.import_module("numbapool.cpu" if on_host else "numbapool.cuda")
+    return imported("numbapool.cpu" if on_host else "numbapool.cuda")
 
 
 def _alone(launch: Launch) -> Plan:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from numbapool._formulas.base import Gradient, Links, Reduction, State
 from numbapool._grid import Axis, Link, Run, cells_under, windows_over
 from numbapool._lanes import Lanes
+from numbapool._memo import cached_property
 
 
 class Fold(NamedTuple):

@@ -103,7 +103,7 @@ def _geometry(rng, parameters):
 
 
 def _ordinary(rng, name):
-    """Return the arguments of a call that works, but for the arrays that have a value per window."""
+    """Return the arguments of a call that works, but for those with a value per window."""
     sliding = "unpool" not in name and "to_" not in name
     shapes = [(2, 3, 4), (2, 3, 4), (3, 12, 1), (1, 2, 20)] if sliding else [(2, 4, 6)]
     x = _numbers(rng, _pick(rng, shapes))
@@ -242,7 +242,8 @@ def _fits_a_gpu(array):
 def judge(backend, name, arguments, overlap, may_refuse):
     """Make a call, and return "answered", "refused" or "too large", if that is as it should be.
 
-    With `overlap`, any `out` is the first input. `may_refuse` allows that where the oracle does not.
+    With `overlap`, `out` is the first input if it can be. `may_refuse` allows the refusal of
+    a call that the oracle answers.
     """
     arrays = {key: value for key, value in arguments.items() if key in (*ARRAYS, "weights")}
     if not all(_fits_a_gpu(one) for one in arrays.values() if isinstance(one, np.ndarray)):
@@ -264,7 +265,8 @@ def judge(backend, name, arguments, overlap, may_refuse):
         result, outcome = getattr(numbapool, name)(**arguments | moved), "answered"
     except (TypeError, ValueError) as error:
         _assert_clear(error, name)
-        assert may_refuse or expected is None or re.search(r"\bout must", str(error)), "it is valid"
+        of_out = re.search(r"\bout must", str(error))
+        assert may_refuse or expected is None or of_out, "it is valid"
         outcome = "refused"
     except Exception as error:
         if expected is not None or not re.search("Memory|MEMORY", repr(error)):

@@ -32,7 +32,7 @@ LAYOUTS = {
 }
 
 
-@pytest.fixture(params=[31, 32], ids="2^{}".format)
+@pytest.fixture(params=[31, 32], ids="bit{}".format)
 def cells(request):
     return 2**request.param
 

@@ -139,12 +139,29 @@ def test_forks_while_other_threads_import_plan_and_run(forks):
             busy, failed = [pool.submit(keep_calling) for _ in range(2)], 0
             for _ in range({forks}):
                 if (child := os.fork()) == 0:
-                    faulthandler.dump_traceback_later(60, exit=True)
+                    faulthandler.dump_traceback_later(30, exit=True)
                     os._exit(0 if new_plan() else 1)
                 if failed := os.waitpid(child, 0)[1]:
                     break
             done.set()
         assert not failed and [one.result() for one in busy]
+    """
+    run_python(PRELUDE + code)
+
+
+def test_every_import_on_first_use_holds_the_lock_that_a_fork_waits_for():
+    code = """
+        import sys, numpy as np
+        from numbapool._jit import compile_lock
+        x, unguarded = planes()[:1, :80, :80], []
+        def watch(event, arguments):
+            if event == "import" and not compile_lock.is_locked():
+                unguarded.append(arguments[0])
+        sys.addaudithook(watch)
+        numbapool.max_pool([1, 2], 2)
+        for name in "slabs and a scatter", "weights", "bins", "unpooling", "move":
+            CALLS[name](x)
+        assert not unguarded, unguarded
     """
     run_python(PRELUDE + code)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from numbapool._divider import Divider, split_up
 from numbapool._formulas.base import Formula, Gradient, Reduction, State, Windows
 from numbapool._grid import Axis, Link, Run, Spot, cells_under, follow
 from numbapool._lanes import Lanes
+from numbapool._memo import cached_property
 from numbapool._trees import leaves
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numbapool._formulas.base import Reduction, State
 from numbapool._formulas.weighted import Weighted
 from numbapool._grid import UNKNOWN_AXIS, UNKNOWN_CHANNEL, Axis, Channel, Grid, Spot, is_within
 from numbapool._lanes import Lanes
+from numbapool._memo import cached_property
 from numbapool._stencil import source_cell
 from numbapool._trees import leaves
 
