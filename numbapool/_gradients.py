@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, cast
-
-import numpy as np
 
 from numbapool import _checks
 from numbapool._arrays import read_array
@@ -35,13 +32,12 @@ from numbapool._masks import is_masked
 from numbapool._operand import Operand
 from numbapool._passes import Mean, division, find_winners, power_of, result_element
 from numbapool._plans import Pass
-from numbapool._portions import Portion
 from numbapool._stencil import Stencil
-from numbapool._variant import LONGEST_FOLD
+from numbapool._summing import pays_in_slabs, sum_shares, summed_portions, summing_pass
 from numbapool._window import Window
 
-#: Slabs are worth an extra pass, as for a stride, where a cell lies in more windows than this.
-SPACED_FROM = 48
+#: The factors of an Lp gradient take two more passes. They pay where a cell is in more windows.
+FACTORS_FROM = 96
 
 
 def read_grad(grad: Any) -> Operand:
@@ -140,18 +136,6 @@ def extreme_backward(
         return route(call, inputs["grad"], labels, labelling, dx)
 
 
-def _summing(
-    window: Window, shares: Element, dx: Element, work: np.dtype[Any], by: float | None = None
-) -> Pass | None:
-    """Return the pass that adds up each cell's shares as a forward one would, if there is one.
-
-    The gradient of a window sum is a window sum of the divided gradients, with zeros between
-    them if there is a stride. In slabs, its cost hardly grows with the window.
-    """
-    formula = Total(shares, dx, work, work, "fixed" if by else "none")
-    return Pass(formula, window.transposed, by or 1.0) if window.transposed else None
-
-
 @lru_cache(maxsize=1024)
 def _spreading(
     window: Window, element: Element, mean: Mean | None
@@ -161,77 +145,29 @@ def _spreading(
     formula = spread(element, window.most_windows, divisor, by)
     walk, work = Pass(formula, window, by, count_padding), formula.work
     if divisor == "none":
-        return walk, None, _summing(window, element, element, work)
+        return walk, None, summing_pass(window, element, element, work)
     dividing = Total(element, ELEMENTS[work.name], work, work, divisor)
     return (
         walk,
         walk._replace(formula=dividing, stencil=Stencil(reduced=True)),
-        _summing(window, dividing.result, element, work),
+        summing_pass(window, dividing.result, element, work),
     )
-
-
-def _sums_in_slabs(call: Call, summing: Pass) -> bool:
-    """Tell whether `_summing` beats a walk."""
-    window, starts = call.window, call.window.spacing.shape
-    if starts != window.result_shape:
-        # A walk is not held up by the zeros, but by many windows on a cell, or by long ones.
-        long = any(span.taps > LONGEST_FOLD and span.most_windows > 2 for span in window.spans)
-        if not (long or window.most_windows > SPACED_FROM):
-            return False
-        if math.prod(starts) > 2 * math.prod(window.shape):
-            return False
-    return call.takes_slabs(summing)
-
-
-def _for_portion(summing: Pass, window: Window) -> Pass:
-    return summing._replace(window=cast(Window, window.transposed))
-
-
-def _portions(
-    call: Call, summing: Pass, per_window: int, per_cell: int = 0
-) -> Iterable[tuple[Portion, Portion]]:
-    """Cut up a gradient that needs some bytes for each window and cell, besides what `_sum` does.
-
-    Return the windows of each portion: over all of their cells, and over the portion's own.
-    """
-
-    def spare(window: Window) -> int:
-        starts = window.spacing.shape
-        spaced = summing.formula.elements.x.size if starts != window.result_shape else 0
-        arrays = (per_window, window.result_shape), (per_cell, window.shape), (spaced, starts)
-        own = sum(size * math.prod(shape) for size, shape in arrays)
-        return int(own + call.plan(_for_portion(summing, window)).spare)
-
-    count = call.portion_count(call.window, "backward", spare)
-    shares, own = (call.portions(call.window, view, count) for view in ("shares", "backward"))
-    return zip(shares, own, strict=True)
-
-
-def _sum(call: Call, summing: Pass, window: Window, shares: Operand, dx: Operand) -> None:
-    """Run `_summing` for a portion, after putting zeros between the shares if there is a stride."""
-    spacing, element = window.spacing, shares.element
-    if spacing.shape != shares.shape:
-        spaced = call.allocate(spacing.shape, element)
-        work = Pass(spread(element, 1, "none", 1.0), spacing)
-        call.run(work, BackwardArrays(shares, None, None, spaced))
-        shares = spaced
-    call.run(_for_portion(summing, window), ForwardArrays(shares, dx))
 
 
 def _spread(call: Call, mean: Mean | None, grad: Operand, dx: Operand) -> None:
     walk, dividing, summing = _spreading(call.window, grad.element, mean)
-    if not (summing and _sums_in_slabs(call, summing)):
+    if not (summing and pays_in_slabs(call, summing)):
         call.run(walk, BackwardArrays(grad, None, None, dx))
         return
     element = summing.formula.elements.x
-    for whole, own in _portions(call, summing, element.size if dividing else 0):
+    for whole, own in summed_portions(call, summing, element.size if dividing else 0):
         shares = own.windows(grad)
         if dividing:
             shares = call.allocate(shares.shape, element)
             call.run(
                 dividing._replace(window=whole.window), ForwardArrays(own.windows(grad), shares)
             )
-        _sum(call, summing, own.window, shares, own.cells(dx))
+        sum_shares(call, summing, own.window, shares, own.cells(dx))
 
 
 @lru_cache(maxsize=1024)
@@ -248,7 +184,7 @@ def _spreading_around_holes(
     return (
         counting,
         Pass(SparseSpread(element, work, marks, counts, bool(by)), window, by or 1.0),
-        _summing(window, ELEMENTS[work.name] if mean else element, element, work, by),
+        summing_pass(window, ELEMENTS[work.name] if mean else element, element, work, by),
     )
 
 
@@ -262,16 +198,16 @@ def _spread_around_holes(
     counts = counting and call.per_window(cast(Counts, counting.formula).result)
     if counting:
         call.run(counting, ForwardArrays(marks, counts))
-    if not (summing and _sums_in_slabs(call, summing)):
+    if not (summing and pays_in_slabs(call, summing)):
         call.run(walk, BackwardArrays(grad, counts, marks, dx))
         return
     element = summing.formula.elements.x
-    for _, own in _portions(call, summing, element.size if counts else 0):
+    for _, own in summed_portions(call, summing, element.size if counts else 0):
         shares = own.windows(grad)
         if counts:
             shares = call.allocate(shares.shape, element)
             call.pairwise(Divided, own.windows(grad), own.windows(counts), shares)
-        _sum(call, summing, own.window, shares, own.cells(dx))
+        sum_shares(call, summing, own.window, shares, own.cells(dx))
     call.pairwise(Cleared, dx, marks, dx)
 
 
@@ -338,18 +274,18 @@ def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
     """Compute the gradient of Lp pooling by way of that of a sum, if that is safe and pays."""
     (grad, y, x, dx), window = arrays, call.window
     safe = has_factors(p, *(array.element for array in arrays if array))
-    if not safe or window.most_windows <= 2 * SPACED_FROM:  # The factors take two more passes.
+    if not safe or window.most_windows <= FACTORS_FROM:
         return False
-    summing = _summing(window, FLOAT64 if y else grad.element, FLOAT64, FLOAT64.stored)
-    if not (summing and _sums_in_slabs(call, summing)):
+    summing = summing_pass(window, FLOAT64 if y else grad.element, FLOAT64, FLOAT64.stored)
+    if not (summing and pays_in_slabs(call, summing)):
         return False
-    for _, own in _portions(call, summing, FLOAT64.size if y else 0, FLOAT64.size):
+    for _, own in summed_portions(call, summing, FLOAT64.size if y else 0, FLOAT64.size):
         shares = own.windows(grad)
         if y:
             shares = call.allocate(shares.shape, FLOAT64)
             call.pairwise(NormShares, own.windows(grad), own.windows(y), shares, p)
         totals = call.allocate(own.window.shape, FLOAT64)
-        _sum(call, summing, own.window, shares, totals)
+        sum_shares(call, summing, own.window, shares, totals)
         call.pairwise(NormSlopes, totals, own.cells(x), own.cells(dx), p)
         del totals  # Or it would still be there beside the next one.
     return True

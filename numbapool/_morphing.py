@@ -51,7 +51,7 @@ class _Morphing(NamedTuple):
         call, formula = self.call, self._formula(largest, x, y)
         labelling = Labelling("offsets", call.window)
         stencil = self.structure.stencil(call.weights, self.border)
-        labels = find_winners(call, formula, x, y, labelling, stencil)
+        labels = self.winners(largest, x, y, labelling)
         y = settled(call, formula, x, y, call.window, stencil)
         return call.result(y), call.labels(labels, labelling)
 

@@ -10,7 +10,7 @@ from numba import config, cuda
 from numpy.lib.array_utils import byte_bounds
 
 import numbapool
-from numbapool import _gradients, _plans, _portions, _replay, _variant
+from numbapool import _gradients, _plans, _portions, _replay, _summing, _variant
 from numbapool import cpu as cpu_backend
 from numbapool import cuda as cuda_backend
 from numbapool._bins import task as bin_task
@@ -166,7 +166,8 @@ def _scattering(always):
         limits = (
             (scatter, "WINDOW_COST"),
             (cuda_scatter, "WINDOW_COST"),
-            (_gradients, "SPACED_FROM"),
+            (_summing, "SPACED_FROM"),
+            (_gradients, "FACTORS_FROM"),
         )
         for module, name in () if always is None else limits:
             patches.enter_context(

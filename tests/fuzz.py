@@ -68,7 +68,6 @@ EXTREMES = {
     "radius": [0, 0.99, 5, 2**0.5],
     "output_size": [1, 5, 11, (None, 2), LIMIT],
 }
-SIZES = ("window", "size", "stride", "dilation", "block")
 
 
 def _pick(rng, options):

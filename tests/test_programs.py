@@ -15,24 +15,33 @@ import numbapool
 from tests.processes import ROOT, run_python
 from tests.test_interface import TORCH_SIGNATURES
 
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(
-            f"docs/{name}.md"
-            for name in ("pooling", "morphology", "rearranging", "missing", "pytorch", "dask")
-        ),
-    ],
-)
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if ">>>" in text])
 def test_the_examples_in_the_docs(page):
-    text = (ROOT / page).read_text(encoding="utf-8").replace("```", "\n")
+    text = PAGES[page].replace("```", "\n")
     outcome = doctest.DocTestRunner().run(
         doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
     )
     assert outcome.attempted
     assert not outcome.failed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_in_the_docs(page):
+    assert page == "README.md" or f"]({page})" in PAGES["README.md"]
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+            ]
 
 
 def public_names(module):
@@ -100,6 +109,14 @@ def test_the_demo(tmp_path):
     ]
     with Image.open(tmp_path / "demo.png") as picture:
         assert np.asarray(picture).std() > 30
+
+
+def test_the_picture_in_the_readme(tmp_path):
+    pytest.importorskip("matplotlib")
+    runpy.run_module("examples.picture")["main"](tmp_path / "picture.png")
+    with Image.open(tmp_path / "picture.png") as new, Image.open(ROOT / "docs/picture.png") as old:
+        # The fonts and the margins vary a little with Matplotlib's version.
+        assert abs(np.asarray(new.reduce(20), int) - np.asarray(old.reduce(20))).mean() < 5
 
 
 def test_a_network_learns_an_element(torch, capsys):

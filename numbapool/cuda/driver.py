@@ -28,6 +28,7 @@ WARP = 32
 MOST_SHARED_BYTES = 48 * 1024
 _BLOCK = 128
 _MOST_BLOCKS = 2**31 - 1
+_ONLY_SIMULATED = "arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set"
 _STAY = nullcontext()
 # The simulator keeps the running kernel in global state.
 _simulator_lock = threading.Lock()
@@ -158,7 +159,7 @@ def launcher(
     The simulator needs the `extents` of the arrays.
     """
     if device is None or (device == SIMULATOR) != SIMULATED:
-        raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
+        raise TypeError(_ONLY_SIMULATED)
     kernel = _kernel(source, device)
 
     def simulate(addresses: Sequence[int], stream: int) -> None:
@@ -214,7 +215,7 @@ def wait(device: int, waiting: int | None, working: int) -> None:
 def device_of(address: int) -> int:
     """Return the number of the GPU that holds an address. An empty array has none."""
     if SIMULATED:
-        raise TypeError("arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set")
+        raise TypeError(_ONLY_SIMULATED)
     if not address:
         return int(cuda.get_current_device().id)
     return int(
