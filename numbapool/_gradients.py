@@ -63,6 +63,15 @@ def read_gradient(
     return inputs, x if isinstance(x, OrderedShape) else _checks.shape_of(x, "the shape x")
 
 
+def check_pooled_shape(name: str, shape: tuple[int, ...], window: Window, hint: str = "") -> None:
+    """Refuse an array that has not one element for each window."""
+    if shape != window.result_shape:
+        raise ValueError(
+            f"{name} must have the shape {window.result_shape} that pooling {window.shape} "
+            f"gives, not {shape}{hint}"
+        )
+
+
 def check_per_window(
     window: Window, inputs: dict[str, Operand], x: Any, **saved: Any
 ) -> dict[str, Operand]:
@@ -72,13 +81,10 @@ def check_per_window(
         for name, array in saved.items()
         if array is not None
     }
+    hint = "; to give x's shape, use a tuple" if isinstance(x, list) else ""
     for name, operand in inputs.items():
-        if name != "x" and operand.shape != window.result_shape:
-            raise ValueError(
-                f"{name} must have the shape {window.result_shape} that pooling {window.shape} "
-                f"gives, not {operand.shape}"
-                + ("; to give x's shape, use a tuple" if isinstance(x, list) else "")
-            )
+        if name != "x":
+            check_pooled_shape(name, operand.shape, window, hint)
     return inputs
 
 

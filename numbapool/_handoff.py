@@ -81,8 +81,10 @@ def hands_off(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
     CALLERS[name] = caller = replaying(function, functools.partial(_integration, name))
 
     def public(*args: Any, **kwargs: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
+        # PyTorch itself may be there but incomplete, while another thread imports it.
+        if "torch._dynamo" not in sys.modules:
+            return caller(args, kwargs)
+        if sys.modules["torch"].compiler.is_dynamo_compiling():
             from numbapool.torch import _compiling
 
             return _compiling.call(name, args, kwargs)

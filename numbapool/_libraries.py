@@ -225,8 +225,7 @@ class _CudaInterface(Library):
     """Numba's device arrays and any other producer of `__cuda_array_interface__`."""
 
     def read(self, array: Any, name: str) -> Operand:
-        from numbapool.cuda import driver
-
+        driver = imported("numbapool.cuda.driver")
         if hasattr(array, "block_until_ready"):  # JAX neither waits nor names a stream.
             array.block_until_ready()
         interface = array.__cuda_array_interface__
@@ -250,8 +249,7 @@ class _CudaInterface(Library):
     def allocator(
         self, like: Operand, shape: Shape, element: Element, order: Order
     ) -> Callable[[], Any]:
-        from numbapool.cuda import driver
-
+        driver = imported("numbapool.cuda.driver")
         strides = dense_strides(shape, order, element.size)
         return partial(driver.device_array, like, shape, _numpy_dtype(element), strides)
 

@@ -17,7 +17,7 @@ from numbapool._operand import Operand
 from numbapool._passes import find_winners
 from numbapool._plans import Pass
 from numbapool._stencil import Border
-from numbapool._structure import Shaping, Structure, border_of, structure_on
+from numbapool._structure import Shaping, Structure, border_of, required, structure_on
 
 Compound = Literal["opening", "closing", "white_tophat", "black_tophat", "gradient"]
 
@@ -160,9 +160,7 @@ def backward_weights(
 ) -> Any:
     """The gradient of a dilation or an erosion for its weights."""
     inputs, _, structure = _backward_inputs(grad, x, shaping, omit, offsets)
-    window, element, weights = structure.window, inputs["grad"].element, structure.weights
-    if weights is None:
-        raise TypeError("weights must be given, to have a gradient; for a flat element, give zeros")
+    window, element, weights = structure.window, inputs["grad"].element, required(structure.weights)
     with Call(window, inputs, out, weights.shape, element, weights, maskless=True) as call:
         labels, labelling = _winners(_Morphing(call, structure, omit), inputs, largest)
         bins = call.tally(

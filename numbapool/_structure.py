@@ -33,6 +33,18 @@ class Shaping(NamedTuple):
     padding: Any = "same_lower"
 
 
+def morphed_element(source: Element, weights: Element | None) -> Element:
+    """Return the type of a dilation or an erosion, given those of `x` and of any weights."""
+    return FLOAT64 if weights and weights.kind == "f" and source.kind != "f" else source
+
+
+def required(weights: Any) -> Any:
+    """Return the weights of a gradient for them."""
+    if weights is None:
+        raise TypeError("weights must be given, to have a gradient; for a flat element, give zeros")
+    return weights
+
+
 class Structure(NamedTuple):
     """An element on an array of one shape."""
 
@@ -47,8 +59,7 @@ class Structure(NamedTuple):
 
     def result_element(self, source: Element) -> Element:
         """Return the type of a dilation or an erosion."""
-        promoted = self.weights and self.weights.element.kind == "f" and source.kind != "f"
-        return FLOAT64 if promoted else source
+        return morphed_element(source, self.weights.element if self.weights else None)
 
     def stencil(self, weights: Operand | None, border: Border, mirrored: bool = False) -> Stencil:
         """Describe the taps to a kernel, which reads these dense `weights`."""

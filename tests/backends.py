@@ -14,7 +14,7 @@ from numbapool import _gradients, _plans, _portions, _replay, _summing, _variant
 from numbapool import cpu as cpu_backend
 from numbapool import cuda as cuda_backend
 from numbapool._bins import task as bin_task
-from numbapool._slabs import plan as slab_plan
+from numbapool._slabs import drafts
 from numbapool._slabs import task as slab_task
 from numbapool.cpu import bin_launch as cpu_bins
 from numbapool.cpu import move_launch as cpu_moves
@@ -119,8 +119,8 @@ def _planned_at_random(seed):
     """Give slab kernels smaller tiles, more pieces and other groups of axes than they would get."""
     rng, choose_tile, cut_window = (
         np.random.default_rng(seed),
-        slab_plan.choose_tile,
-        slab_plan.cut_window,
+        drafts.choose_tile,
+        drafts.cut_window,
     )
 
     def any_tile(machine, shape, most, halo, work):
@@ -140,8 +140,8 @@ def _planned_at_random(seed):
         return groups
 
     with (
-        mock.patch.object(slab_plan, "choose_tile", any_tile),
-        mock.patch.object(slab_plan, "cut_window", any_cut),
+        mock.patch.object(drafts, "choose_tile", any_tile),
+        mock.patch.object(drafts, "cut_window", any_cut),
         mock.patch.object(slab_launch, "LONG_ROW_STRIPS", 4 * (seed % 2)),
     ):
         yield
@@ -198,7 +198,7 @@ def kernels(
         _scattering(False if bins else slabs),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(threads, "TERMS_PER_THREAD", 1),
-        mock.patch.object(slab_plan, "_GROUPINGS", slab_plan._GROUPINGS[-1 if one_by_one else 0 :]),
+        mock.patch.object(drafts, "_GROUPINGS", drafts._GROUPINGS[-1 if one_by_one else 0 :]),
         mock.patch.object(bin_task, "WHOLE_FROM", long),
         mock.patch.object(cpu_backend, "long_from", return_value=long),
         mock.patch.object(cuda_backend, "long_from", return_value=long),

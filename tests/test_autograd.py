@@ -44,6 +44,14 @@ def test_vmap_and_a_gradient_for_each_item(torch, device, name):
     )
 
 
+@pytest.mark.parametrize("name", ["max_pool", "space_to_batch", "depth_to_space", "dilate"])
+def test_vmap_over_no_items(torch, name):
+    batch, call = inputs(torch, name, "cpu", (1,)), torch.vmap(CALLS[name])
+    result = call(*(items[:0] for items in batch))
+    assert result.shape == (0, *call(*batch).shape[1:])
+    assert not any(one.any() for one in torch.autograd.grad(result.sum(), batch))
+
+
 def test_vmap_of_labels_and_of_arrays_without_a_batch(torch):
     (xs,) = inputs(torch, "max_pool", "cpu", (3,))
     for call, items in (

@@ -224,3 +224,14 @@ def test_export_and_tracing(torch):
     unpool = CALLS["max_unpool"]
     for transformed in torch.func.functionalize(unpool), torch.jit.trace(unpool, x):
         assert torch.equal(transformed(-x), unpool(-x))
+
+
+@pytest.mark.parametrize("place", ["cpu", "meta"])
+def test_tensors_without_values_get_the_same_errors(torch, place):
+    x = torch.zeros(4, 4, device=place)
+    with pytest.raises(TypeError, match="weights must be given"):
+        numbapool.dilate_backward_weights(x, x, size=3)
+    with pytest.raises(ValueError, match=r"grad must have the shape \(20, 20\)"):
+        numbapool.avg_pool_backward(x, (40, 40), 2)
+    with pytest.raises(ValueError, match="shape must be the whole shape"):
+        numbapool.max_unpool(x, x.long(), (9, 9, 9), axes=1)

@@ -151,19 +151,36 @@ def test_forks_while_other_threads_import_plan_and_run(forks):
 
 def test_every_import_on_first_use_holds_the_lock_that_a_fork_waits_for():
     code = """
-        import sys, numpy as np
+        import sys
         from numbapool._jit import compile_lock
         x, unguarded = planes()[:1, :80, :80], []
         def watch(event, arguments):
             if event == "import" and not compile_lock.is_locked():
                 unguarded.append(arguments[0])
         sys.addaudithook(watch)
-        numbapool.max_pool([1, 2], 2)
-        for name in "slabs and a scatter", "weights", "bins", "unpooling", "move":
-            CALLS[name](x)
-        assert not unguarded, unguarded
+        # The second time, no compile imports anything ahead of the planning.
+        for name in ["slabs and a scatter", "weights", "bins", "unpooling", "move"] * 2:
+            if os.fork() == 0:
+                CALLS[name](x)
+                assert not unguarded, unguarded
+                os._exit(0)
+            assert os.wait()[1] == 0
     """
     run_python(PRELUDE + code)
+
+
+def test_calls_while_another_thread_imports_pytorch(torch):
+    code = """
+        import sys, time
+        importing = threading.Thread(target=__import__, args=["torch"])
+        importing.start()
+        while "torch" not in sys.modules:
+            time.sleep(0.001)
+        assert importing.is_alive()
+        while importing.is_alive():
+            assert is_right()
+    """
+    run_python(PRELUDE + code, NUMBA_NUM_THREADS=2)
 
 
 def test_the_thread_count_of_pytorch_is_left_alone(torch):

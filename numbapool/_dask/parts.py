@@ -46,13 +46,12 @@ def sliding(span: Span, chunks: Sequence[int], wraps: bool = False) -> list[Part
     Chunks shorter than the padding or the overlap of windows are joined. Then only
     a few blocks read a chunk, however wide the window, so the graph stays linear.
     """
-    cells, windows, taps, stride, dilation, before, after, _ = span
-    extent = (taps - 1) * dilation + 1
+    (cells, windows, _, stride, _, before, after, _), extent = span, span.extent
     cuts = [-(-end // stride) for end in accumulate(chunks) if max(end, before, after) < cells]
     shares = ranges(cuts, windows, -(-max(extent - stride, before, after, 1) // stride))
 
     def reach(first: int, stop: int) -> Run:
-        return first * stride - before, (stop - 1) * stride - before + extent
+        return span.start(first), span.start(stop - 1) + extent
 
     def part(first: int, stop: int) -> Part:
         low, high = reach(first, stop)

@@ -218,7 +218,7 @@ class SlidingWinner(Winner):
 class Routed(Gradient):
     """A window's gradient goes to the cell that its label names.
 
-    Labels are compared and never used as addresses, so a wrong one is harmless.
+    A walk only compares labels, so a wrong one is harmless. A scatter asks `Router.winners`.
     """
 
     labels: Element

@@ -165,7 +165,8 @@ def _lengths(length: int, most: int, growth: float, grain: int = 1) -> Any:
     most = min(length, most)
     series = itertools.takewhile(lambda one: one < most, (growth**n for n in itertools.count()))
     even = _even(length, np.array([*series, most], np.int64))
-    return np.unique([even, np.where(even < grain, even, even // grain * grain)])
+    # `np.unique` would import a module, outside the lock that a fork waits for.
+    return np.array(sorted({*even, *np.where(even < grain, even, even // grain * grain)}))
 
 
 def choose_tile(

@@ -88,7 +88,7 @@ def _stages(task: BinTask) -> Sequence[Stage]:
     ]
 
 
-def prepare_bins(task: BinTask, device: object = None) -> list[tuple[Stage, Launch]]:
+def prepare_bins(task: BinTask, device: object) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
     formula = ranked(task.task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
     task = replace(task, task=replace(task.task, formula=formula))

@@ -9,9 +9,7 @@ import numpy as np
 from numbapool._operand import Form, Launch
 
 
-def prepare_copy(
-    source: Form, target: Form, shift: Sequence[int] | None, device: object = None
-) -> Launch:
+def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device: object) -> Launch:
     """Return a function that copies an array to one of the same shape that does not overlap it.
 
     With `shift`, one weight per axis, the arrays hold indices: the weighted sum

@@ -46,7 +46,7 @@ def overlapping_from(task: Task) -> float:
     return 24 if shared else LONGEST_FOLD + 1
 
 
-def prepare(task: Task, device: object = None) -> Launch:
+def prepare(task: Task, device: object) -> Launch:
     """Return a function that runs a task on the arrays at some addresses."""
     task = for_cpu(task)
     variant = variant_of(task, choose_tile(task), ALONG)

@@ -45,7 +45,7 @@ def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
     return pairwise
 
 
-def prepare_pairwise(formula: Pairwise, count: int, device: object = None) -> Launch:
+def prepare_pairwise(formula: Pairwise, count: int, device: object) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     tiles = -(-count // _lanes(formula))
     extents = [(count, element.stored) for element in formula.elements]

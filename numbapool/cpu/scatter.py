@@ -242,7 +242,7 @@ def _as_bits(task: Task, routes: Routes) -> tuple[Task, Routes]:
     return replace(task, formula=router.formula), routes._replace(router=router)
 
 
-def prepare_scatter(task: Task, device: object = None) -> Launch | None:
+def prepare_scatter(task: Task, device: object) -> Launch | None:
     """Return a function that runs a task on the arrays at some addresses, if that pays."""
     routes = routes_of(task)
     if routes is None or not _pays(task, routes):

@@ -111,7 +111,7 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     return lambda addresses, stream: run([*addresses[:-1], *fixed.addresses], stream)
 
 
-def prepare_slabs(task: SlabTask, device: object = None) -> list[tuple[Stage, Launch]]:
+def prepare_slabs(task: SlabTask, device: object) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
     width = task.grid.width
     formula = ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)

@@ -97,7 +97,7 @@ def tally_kernel(elements: tuple[Element, Element]) -> Callable[..., None]:
     return tally
 
 
-def prepare_tally(task: Tally, device: object = None) -> tuple[int, Launch]:
+def prepare_tally(task: Tally, device: object) -> tuple[int, Launch]:
     """Return the partial sums to allocate, and a function of gradients, labels, those and bins."""
     pixels, bins, element = task.windows // task.grid.inner, task.bins, task.grad
     chunks = min(pixels, task.chunks(_MOST_CHUNKS))

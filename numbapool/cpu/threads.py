@@ -56,10 +56,10 @@ def _run_bands(kernel: int, packet: int, tiles: int, bands: int) -> None:
 def _parallel_loop() -> Any:
     with compile_lock:
         # Starting Numba's OpenMP layer resets the thread count that it shares with PyTorch.
-        torch = sys.modules.get("torch")
-        torch_threads = torch and torch.get_num_threads()
+        torch: Any = sys.modules.get("torch")  # Another thread may be importing it.
+        torch_threads = hasattr(torch, "get_num_threads") and torch.get_num_threads()
         numba.get_num_threads()
-        if torch and torch.get_num_threads() != torch_threads:
+        if torch_threads and torch.get_num_threads() != torch_threads:
             torch.set_num_threads(torch_threads)
         name_kernel(_run_bands, None)
         loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)

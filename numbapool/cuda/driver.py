@@ -1,4 +1,4 @@
-"""All use of CUDA's host interface: compiling, launching, devices and streams."""
+"""CUDA's host interface: compiling, launching, devices and streams."""
 
 from __future__ import annotations
 

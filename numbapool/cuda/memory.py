@@ -1,8 +1,8 @@
 """Guarded loads and stores: of a few channels at each of a few positions, or of single elements.
 
-An array is its address in a compiled kernel, and a flat ndarray in the
-simulator. The channels of one position are adjacent in memory and aligned to
-their total size, up to `WIDEST_ACCESS`.
+An array is its address in a compiled kernel, or in shared memory its distance from the start of
+that. In the simulator it is a flat ndarray. The channels of one position are adjacent in memory
+and aligned to their total size, up to `WIDEST_ACCESS`.
 """
 
 from __future__ import annotations
@@ -143,6 +143,12 @@ def _scalars(emitter: Emitter, values: Lanes, count: int | None) -> list[Lanes]:
     return [emitter.scalar(register, lanes.dtype) for register in lanes.registers]
 
 
+def _by_lane(array: Symbol, places: Lanes, wanted: Lanes) -> tuple[list[Lanes], list[Lanes]]:
+    """Return the `starts` and the `inside` of a load or a store."""
+    count = places.count if isinstance(places, Symbol) else len(places)
+    return _scalars(array.emitter, places, count), _scalars(array.emitter, wanted, count)
+
+
 def _checked(array: Any, places: Lanes) -> Lanes:
     if np.any((places < 0) | (places >= len(array))):
         raise IndexError(f"a kernel reached for elements {places} of {len(array)}")
@@ -161,7 +167,7 @@ def gather(
         return np.where(wanted, array[_checked(array, np.where(wanted, places, 0))], dtype.type(0))[
             ()
         ]
-    starts, inside = (_scalars(array.emitter, one, places.count) for one in (places, wanted))
+    starts, inside = _by_lane(array, places, wanted)
     values = load(array, starts, inside, 1, dtype.type(0), changes)
     return values if places.count else values[0]
 
@@ -172,7 +178,7 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
         places, values, wanted = np.broadcast_arrays(places, values, wanted)
         array[_checked(array, places[wanted])] = values[wanted]
         return
-    starts, inside = (_scalars(array.emitter, one, places.count) for one in (places, wanted))
+    starts, inside = _by_lane(array, places, wanted)
     store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
 
 
@@ -220,7 +226,7 @@ class Access(NamedTuple):
         """Load from global memory, or give zeros where a group is not `wanted`."""
         if not (self.aligned and isinstance(array, Symbol)):
             return gather(array, dtype, *self._elements(places, wanted, apart))
-        starts, inside = (_scalars(array.emitter, one, len(places)) for one in (places, wanted))
+        starts, inside = _by_lane(array, places, wanted)
         return load(array, starts, inside, self.group, dtype.type(0))
 
     def scatter(
@@ -231,7 +237,7 @@ class Access(NamedTuple):
             places, wanted = self._elements(places, wanted, apart)
             scatter(array, places, values, wanted)
             return
-        starts, inside = (_scalars(array.emitter, one, len(places)) for one in (places, wanted))
+        starts, inside = _by_lane(array, places, wanted)
         store(array, starts, inside, self.group, values)
 
     def peek(self, array: Lanes, dtype: np.dtype[Any], start: Lanes, places: Lanes) -> Lanes:

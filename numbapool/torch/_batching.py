@@ -57,7 +57,12 @@ def _pooled(name: str, run: Run, given: Arguments, batched: Arguments, count: in
 
 def over_items(name: str, run: Run, given: Arguments, batched: Arguments, count: int) -> Any:
     """Return the results of `count` items along axis 0, where the `batched` tensors have them."""
-    if name.endswith("_backward_weights") or any(key in batched for key in ELEMENT):
+    singly = name.endswith("_backward_weights") or any(key in batched for key in ELEMENT)
+    if (singly or name in INVERSES) and count == 0:  # Only an item can show the results' shapes.
+        one = {key: torch.cat([no, no.new_ones(1, *no.shape[1:])]) for key, no in batched.items()}
+        result = over_items(name, run, given, one, 1)
+        return tuple(part[:0] for part in result) if isinstance(result, tuple) else result[:0]
+    if singly:
         return _one_by_one(run, given, batched, count)
     if name in INVERSES:
         return _rearranged(name, run, given, batched[lead_of(name)])

@@ -11,13 +11,16 @@ import torch
 
 from numbapool._arrays import ELEMENT, LABELS
 from numbapool._checks import is_sequence
-from numbapool._elements import FLOAT64, Element, element_of
+from numbapool._elements import Element, element_of
 from numbapool._formulas.total import Divisor, total
+from numbapool._gradients import check_pooled_shape
 from numbapool._labels import Labelling
 from numbapool._layout import Order, OrderedShape, Shape
 from numbapool._outline import INVERSES, Arguments, blocking_of, lead_of, packs, window_of
 from numbapool._passes import result_element
-from numbapool.torch._tensors import examples, lengths, order_of
+from numbapool._structure import morphed_element, required
+from numbapool._unpooling import axes_of
+from numbapool.torch._tensors import examples, is_concrete, lengths, order_of
 
 
 def _empty(like: torch.Tensor, shape: Shape, order: Order, dtype: torch.dtype) -> torch.Tensor:
@@ -42,8 +45,8 @@ def _pooled_element(name: str, x: torch.Tensor, given: Arguments) -> Element:
         # A norm has the type of a mean.
         divisor: Divisor = "none" if name == "sum_pool" else "count"
         return total(source, result_element(given.get("dtype")), 1, divisor, 1.0).result
-    promoted = weights is not None and weights.is_floating_point() and source.kind != "f"
-    return FLOAT64 if promoted else source
+    added = None if weights is None else element_of(weights.dtype, "the dtype of weights")
+    return morphed_element(source, added)
 
 
 def _pooled(name: str, x: torch.Tensor, given: Arguments) -> Any:
@@ -67,6 +70,17 @@ def _gradient_for_x(grad: torch.Tensor, given: Arguments) -> torch.Tensor:
     return _empty(grad, x, order_of([grad, *saved][-1]), grad.dtype)
 
 
+def _check_shapes(name: str, lead: torch.Tensor, given: Arguments) -> None:
+    """Refuse the shapes that a real gradient or unpooling would."""
+    whole: Any = given.get("x", given.get("shape", lead))
+    shape = examples(getattr(whole, "shape", whole))
+    if "unpool" in name:
+        where = given.get("axes"), given.get("layout")
+        axes_of("shape", shape, examples(given["indices"].shape), *where)
+    elif "grad" in given:
+        check_pooled_shape("grad", examples(lead.shape), window_of(name, shape, given))
+
+
 def result_of(name: str, given: Arguments) -> Any:
     """Return what a public function would, with one kind of labels at most."""
     lead = given[lead_of(name)]
@@ -81,8 +95,10 @@ def result_of(name: str, given: Arguments) -> Any:
                 f"{key} is on {value.device} but {lead_of(name)} is on {lead.device}; "
                 "move them to the same place"
             )
+    if is_concrete(lead):  # In a compiled program, the kernels' own call does that.
+        _check_shapes(name, lead, given)
     if name.endswith("_backward_weights"):
-        return lead.new_empty(given["weights"].shape)
+        return lead.new_empty(required(given.get("weights")).shape)
     if name in INVERSES:
         blocking = blocking_of(name, lengths(lead.shape), given)
         shape = blocking.packed if packs(name) else blocking.spatial
