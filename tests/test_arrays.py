@@ -204,6 +204,15 @@ def test_indices_count_pooled_axes_that_do_nothing(backend):
     assert_array_equal(dx, np.where(np.isin(rgb, y), rgb, 0))
 
 
+def test_no_cell_stays_minus_one_beside_a_pooled_axis_that_does_nothing(backend):
+    x, geometry = np.float32([[1, 2], [3, 4]]), ((1, 2), None, (0, (2, 0)))
+    _, indices = backend.max_pool(x, *geometry, return_indices=True)
+    assert_array_equal(indices, [[-1, 1], [-1, 3]])
+    assert_array_equal(
+        backend.max_pool_backward(x, x.shape, *geometry, indices=indices), x * [0, 1]
+    )
+
+
 @pytest.mark.parametrize("name", ["indices", "offsets"])
 def test_labels_that_name_no_cell_pass_no_gradient(backend, name):
     labels = np.array([1, -1, 2**32 + 4, 2**62, -(2**63), 2**32 + 1, 3])

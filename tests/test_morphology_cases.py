@@ -132,6 +132,15 @@ def test_an_offset_that_names_no_cell_passes_no_gradient(backend, dtype):
     assert_array_equal(backend.erode_backward_weights(grad, (5,), **element), [0, -8, 0])
 
 
+@pytest.mark.parametrize("windows", [300, 520, 800])
+def test_a_weight_gets_the_gradients_of_many_windows(backend, windows):
+    """A GPU adds up to 64 partial sums at a time, and these lengths make 32, 64 and 96 of them."""
+    grad, offsets = np.arange(windows, dtype=np.float32), np.arange(windows, dtype=np.uint8) % 2
+    element = {"weights": f32(0, 0), "padding": "valid", "offsets": offsets}
+    dw = backend.dilate_backward_weights(grad, (windows + 1,), **element)
+    assert_array_equal(dw, [grad[::2].sum(), grad[1::2].sum()])
+
+
 def test_an_empty_batch(backend):
     x, weights = np.zeros((0, 4, 4, 2), np.float32), np.ones((3, 3, 2), np.float32)
     assert backend.white_tophat(x, weights=weights, layout="NHWC").shape == x.shape

@@ -89,13 +89,13 @@ FAULTS = {
         "cuda/unpool.py", "(index < sizes.limit)", "(index <= sizes.limit)", MOVES
     ),
     "the last chunks of a weight's sum are dropped": Fault(
-        "cuda/tally.py", "while chunks > _FAN_IN:", "while chunks > 2 * _FAN_IN:", MORPHOLOGY
+        "cuda/tally.py", "while chunks > _FAN_IN:", "while chunks > 2 * _FAN_IN:", "many_windows"
     ),
     "a copy shifts an index of -1": Fault(
         "cuda/moves.py",
         "np.where(values < 0, values, values + rest[0])",
         "values + rest[0]",
-        "indices or test_max_and_min or kind_of_move",
+        "does_nothing",
     ),
     "positions in the padding overflow 32 bits": Fault(
         "_variant.py", "pitch + overshoot + products <", "pitch <", "extreme_calls"

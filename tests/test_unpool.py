@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import numbapool
+from numbapool import _unpooling
 from numbapool._elements import INT64
 from numbapool._placing import Placing
 from numbapool.cuda import driver, prepare_unpool
@@ -58,6 +59,16 @@ def test_an_index_out_of_range_is_named_and_nothing_is_written(backend, index):
     assert_array_equal(backend.get(out), [9] * 4)
     with pytest.raises(ValueError, match=f"one of them is {index};"):
         backend.max_unpool_backward(np.ones(4, np.float32), indices)
+
+
+@pytest.mark.parametrize("band_bytes", [0, 16])
+def test_kernels_skip_the_bad_indices_that_a_cuda_graph_cannot_check(backend, band_bytes):
+    y, indices = np.float32([[1, 2, 3], [4, 5, 6]]), np.array([[1, 0, 4], [-2, 2, 2**32]])
+    with in_bands(band_bytes), mock.patch.object(_unpooling, "_check_range"):
+        x = backend.max_unpool(y, indices, (2, 4), axes=1)
+        grad = backend.max_unpool_backward(np.ones_like(x), indices, axes=1)
+    assert_array_equal(x, [[2, 1, 0, 0], [0, 0, 5, 0]])
+    assert_array_equal(grad, [[1, 1, 0], [0, 1, 0]])
 
 
 def test_the_top_unsigned_index_is_not_minus_one(backend):
