@@ -1,15 +1,19 @@
 # Each target installs what it needs into .venv the first time it runs.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 PROPERTIES := $(shell grep -l hypothesis tests/test_*.py)
 
-.PHONY: demo test test-long test-stress lint benchmark
+.PHONY: demo test test-slow test-long test-stress lint benchmark
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py $(if $(PHOTO),"$(PHOTO)")
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow and not large" $(ARGS)
+
+test-slow: .venv/has-test
+	$(PYTEST) -m "slow or large" $(ARGS)
 
 test-long: .venv/has-test
 	$(BIN)/python -m pytest -n auto --hypothesis-profile long $(PROPERTIES) $(ARGS)

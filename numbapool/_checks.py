@@ -57,6 +57,11 @@ def warn_if_lazy(value: Any, name: str) -> None:
         warn(f"{name} holds a lazy Dask value, which must be computed at once", RuntimeWarning)
 
 
+def is_number(value: Any, kind: Any) -> bool:
+    """Do as `isinstance`, but leave out durations, which NumPy counts among its integers."""
+    return isinstance(value, kind) and not isinstance(value, np.timedelta64)
+
+
 def _is_bool(value: Any) -> bool:
     return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
 
@@ -86,7 +91,7 @@ def real(value: Any, name: str) -> float:
     """Return a Python or NumPy real number as a float."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not is_number(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, not {show(value)}")
     try:
         return float(value)
@@ -96,7 +101,7 @@ def real(value: Any, name: str) -> float:
 
 def flag(value: Any, name: str) -> bool:
     """Return a bool, or a 0 or 1 such as an ONNX attribute, as a bool."""
-    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+    if is_number(value, int | np.bool_ | np.integer) and value in (0, 1):
         return bool(value)
     raise TypeError(f"{name} must be True or False, not {show(value)}")
 

@@ -192,9 +192,10 @@ def structure_on(shape: Shape, given: Shaping, lead: Operand, lead_name: str) ->
 def border_of(mode: Any, cval: Any, element: Element) -> Border:
     """Validate `mode` and `cval` for a result of some type."""
     _checks.choice(mode, "mode", MODES)
-    if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0:
+    if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0 and cval.dtype.kind not in "mM":
         cval = cval.item()
-    number = int(cval) if isinstance(cval, numbers.Integral) else _checks.real(cval, "cval")
+    whole = _checks.is_number(cval, numbers.Integral)
+    number = int(cval) if whole else _checks.real(cval, "cval")
     if mode != "constant":
         return Border(mode)
     low, high = element.limits

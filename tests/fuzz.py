@@ -38,7 +38,13 @@ JUNK = [
     *(0, 1, -1, -2, LIMIT, 2**31, 2**32 + 2, 2**63, -(2**63), 2**64 + 2, 10**400, -(10**5000)),
     *(0.0, 2.0, 2.5, -0.5, 1e300, 1e-300, 5e-324, math.inf, -math.inf, math.nan, 2j),
     *(Fraction(5, 2), np.uint8(255), np.int8(-128), np.uint64(2**64 - 1), np.float16(2), np.True_),
-    *(np.timedelta64(2), np.datetime64("2020"), np.str_("wrap"), np.ma.masked, np.dtype("c8")),
+    *(
+        np.timedelta64(1, "ns"),
+        np.datetime64("2020"),
+        np.str_("wrap"),
+        np.ma.masked,
+        np.dtype("c8"),
+    ),
     *((), [], [[]], [None], [2, None], ["2", "2"], [2] * 65, [[2, 2], [2]], [2.0, 2.0], (-1, -1)),
     *(range(1, 3), range(10**12), range(10**30), SELF_CONTAINING, [10**5000] * 2, [[[[2]]]]),
     *(

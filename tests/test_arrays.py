@@ -221,6 +221,7 @@ def test_labels_that_name_no_cell_pass_no_gradient(backend, name):
 
 
 @pytest.mark.parametrize("name", ["indices", "offsets"])
+@pytest.mark.slow
 def test_a_scatter_takes_any_label_as_a_gather_does(backend, name):
     rng, shape, results = np.random.default_rng(0), (7, 3, 9), []
     geometry = {"window": (3, 1, 4), "stride": (2, 1, 1), "padding": "same", "dilation": (1, 1, 2)}

@@ -7,6 +7,8 @@ import pytest
 
 from tests.processes import copy_to, run_python
 
+pytestmark = pytest.mark.slow
+
 POOL = """
     import numpy as np, numbapool
     from numba.core import event

@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbapool
 from tests.processes import ROOT, run_python
 
+pytestmark = pytest.mark.slow
+
 # A section's title, and the module that its rows use, with its name there.
 LIBRARIES = {
     "PyTorch": ("torch", "torch"),

@@ -27,6 +27,8 @@ SETTINGS = {
     "compiled": ("cpu", {"NUMBA_BOUNDSCHECK": 1}),
     "simulated": ("cuda", {"NUMBA_ENABLE_CUDASIM": 1}),
 }
+#: Numba loads SciPy's BLAS, whose buffers for many threads would take up the cap.
+LEAN = {"OPENBLAS_NUM_THREADS": 1}
 stress = pytest.mark.stress
 
 
@@ -44,7 +46,7 @@ def capped(setting, function, *arguments):
         outcomes = fuzz.{function}({backend!r}, *{arguments!r})
         print(outcomes["answered"], outcomes["refused"])
     """
-    return map(int, run_python(code, timeout=3000, **environment).stdout.split())
+    return map(int, run_python(code, timeout=3000, **environment | LEAN).stdout.split())
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,8 @@ def test_junk_in_every_argument(setting, functions):
     [
         ("interpreted", 180),
         ("simulated", 108),
-        pytest.param("compiled", 1440, marks=stress),
+        # Each kernel that is compiled stays in memory, so a process has room for only so many.
+        *(pytest.param("compiled", count, marks=stress) for count in (360, 396, 432)),
         pytest.param("simulated", 3600, marks=stress),
     ],
 )

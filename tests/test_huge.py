@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     axes: tuple
 
     def bins(self, x):
-        return [x.shape[axis] // 12 * 5 for axis in self.axes]
+        return [55 if axis else len(x) // self.block[0] * 1001 for axis in self.axes]
 
 
 LAYOUTS = {

@@ -7,9 +7,9 @@ from tests.processes import run_python
 pytestmark = pytest.mark.stress
 
 MANY_SHAPES = """
-    import ctypes, gc, itertools, os, random, numpy as np, numbapool as nb
+    import ctypes, gc, itertools, math, os, random, numpy as np, numbapool as nb
     from pathlib import Path
-    cells, on_gpu = np.ones(2**20, np.float32), os.environ["DEVICE"] == "cuda"
+    cells, on_gpu = np.ones(2**21, np.float32), os.environ["DEVICE"] == "cuda"
     if on_gpu:
         import torch
         cells = torch.from_numpy(cells).cuda()
@@ -31,12 +31,13 @@ MANY_SHAPES = """
         lambda x: nb.adaptive_avg_pool(x, (1, 3), **where),
         lambda x: nb.dilate(x, nb.disk(3), **where),
     ]
-    # No shape comes twice, so a cache without a limit would show.
+    # Each shape is new, so a cache without a limit would show. Its later calls are replays.
     shapes = list(itertools.product(range(2, 32), range(2, 42), range(32, 232, 2)))
     random.Random(0).shuffle(shapes)
     def used_after(shapes):
         for call, shape in zip(itertools.cycle(calls), shapes):
-            call(cells.new_ones(*shape, 4) if on_gpu else np.ones((*shape, 4), np.float32))
+            for _ in range(4):
+                call(cells[: math.prod(shape) * 4].reshape(*shape, 4))
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
         host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
@@ -44,17 +45,17 @@ MANY_SHAPES = """
             return host, 0
         torch.cuda.empty_cache()
         return host, -torch.cuda.mem_get_info()[0]
-    print(*-np.subtract(used_after(shapes[:20_000]), used_after(shapes[20_000:])))
+    print(*-np.subtract(used_after(shapes[:5000]), used_after(shapes[5000:30_000])))
 """
 
 
-def test_a_hundred_thousand_shapes(device):
+def test_a_hundred_thousand_calls(device):
     """Of a GPU, it counts the memory of all processes."""
-    printed = run_python(MANY_SHAPES, timeout=3000, DEVICE=device).stdout
+    printed = run_python(MANY_SHAPES, timeout=3000, DEVICE=device, NUMBA_NUM_THREADS=2).stdout
     print("Growth on the host and on the GPU, in bytes:", printed)
     host, gpu = map(int, printed.split())
-    assert host < 200 * 10**5
-    assert gpu < 50 * 10**5
+    assert host < 2**23
+    assert gpu < 2**22
 
 
 def test_running_out_of_host_memory():

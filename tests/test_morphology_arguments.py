@@ -71,6 +71,7 @@ def test_out_may_be_an_input(backend):
         assert_array_equal(backend.get(weights), expected)
 
 
+@pytest.mark.slow
 def test_a_new_size_shape_or_value_needs_no_compile(backend):
     driver = cpu_driver if backend is BACKENDS["cpu"] else cuda_driver
     x, before = np.zeros((9, 13), np.int16), len(driver._kernels)
@@ -82,6 +83,7 @@ def test_a_new_size_shape_or_value_needs_no_compile(backend):
 
 
 @pytest.mark.parametrize("name", ["dilate_backward", "dilate_backward_weights"])
+@pytest.mark.slow
 def test_the_memory_of_a_gradient_does_not_grow_with_the_window(name):
     x, peaks = np.zeros((512, 512), np.float32), []
     for size in 3, 25:

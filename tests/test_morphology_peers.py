@@ -11,6 +11,8 @@ from numbapool import ball, disk
 from tests.backends import Simulator
 from tests.strategies import MODES
 
+pytestmark = pytest.mark.slow
+
 cv2 = pytest.importorskip("cv2")
 ndimage = pytest.importorskip("scipy.ndimage")
 data = pytest.importorskip("skimage.data")

@@ -40,6 +40,7 @@ def test_every_half(dtype):
     check_every_half(dtype)
 
 
+@pytest.mark.slow
 def test_every_half_on_a_cpu_without_conversions():
     code = "import numpy, tests.test_numerics as t; t.check_every_half(numpy.float16)"
     run_python(code, NUMBA_CPU_NAME="generic")

@@ -11,7 +11,7 @@ import numbapool
 from tests.torch_calls import CALLS, NCHW, SHAPE, WEIGHTED, WEIGHTS, inputs
 
 # PyTorch's compilers use parts of PyTorch that it deprecates.
-pytestmark = pytest.mark.filterwarnings(r"ignore::DeprecationWarning:torch\.")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings(r"ignore::DeprecationWarning:torch\.")]
 
 
 @pytest.fixture(autouse=True)

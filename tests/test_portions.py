@@ -18,6 +18,8 @@ from tests.backends import BACKENDS, in_portions
 from tests.reference import Geometry, Holes
 from tests.strategies import examples, is_costly
 
+pytestmark = pytest.mark.slow
+
 SHARES = st.sampled_from([0.3, 1, 2])
 
 

@@ -98,6 +98,7 @@ def run_module(name, *arguments):
     ).stdout
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     pytest.importorskip("skimage")
     printed = run_module("examples.demo", "--output", tmp_path / "demo.png")
@@ -111,6 +112,7 @@ def test_the_demo(tmp_path):
         assert np.asarray(picture).std() > 30
 
 
+@pytest.mark.slow
 def test_the_picture_in_the_readme(tmp_path):
     pytest.importorskip("matplotlib")
     runpy.run_module("examples.picture")["main"](tmp_path / "picture.png")
@@ -119,11 +121,13 @@ def test_the_picture_in_the_readme(tmp_path):
         assert abs(np.asarray(new.reduce(20), int) - np.asarray(old.reduce(20))).mean() < 5
 
 
+@pytest.mark.slow
 def test_a_network_learns_an_element(torch, capsys):
     runpy.run_module("examples.learn_element", run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) < 0.02
 
 
+@pytest.mark.slow
 def test_the_pyramid(tmp_path, capsys, monkeypatch):
     zarr = pytest.importorskip("zarr")
     volume = np.random.default_rng(0).random((9, 12, 20), np.float32)
@@ -139,12 +143,14 @@ def test_the_pyramid(tmp_path, capsys, monkeypatch):
     assert "exists already" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_xarray(capsys):
     pytest.importorskip("xarray")
     runpy.run_module("examples.labelled", run_name="__main__")  # It checks its own result.
     assert "dask.array<avg_pool, shape=(12, 45, 90)" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_benchmark(torch, tmp_path):
     rows, peers = ["video", "box3"], ["torch", "opencv"]
     printed = run_module(
@@ -159,6 +165,7 @@ def test_the_benchmark(torch, tmp_path):
     assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in rows + peers)
 
 
+@pytest.mark.slow
 def test_the_search_for_cliffs(torch):
     from benchmarks import cliffs, draws
 

@@ -11,7 +11,11 @@ from tests.backends import BACKENDS, Simulator, kernels
 from tests.reference import Geometry
 from tests.strategies import affordable, directions, examples
 
-KINDS = ["general", "specialised", "wide", "slabs"]
+KINDS = [
+    "general",
+    "specialised",
+    *(pytest.param(one, marks=pytest.mark.slow) for one in ("wide", "slabs")),
+]
 
 
 def check_many(backend, kind, check, **options):

@@ -7,6 +7,8 @@ import pytest
 
 import numbapool
 
+pytestmark = pytest.mark.slow
+
 # shape, window, stride, padding, dilation, ceil_mode; all large enough for specialised kernels.
 GEOMETRIES = [
     ((3, 5, 2001), 4, 3, 2, 2, True),

@@ -8,6 +8,8 @@ import pytest
 from tests.catalogue import CALLS
 from tests.processes import run_python
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
         import multiprocessing, os, threading, numba, numbapool
         from concurrent.futures import ThreadPoolExecutor

@@ -32,6 +32,8 @@ from tests import ptx, variants
 from tests.backends import BACKENDS
 from tests.processes import run_python
 
+pytestmark = pytest.mark.slow
+
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
 MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
 
