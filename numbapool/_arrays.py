@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from typing import Any, Literal
 
 import numpy as np
@@ -46,8 +48,13 @@ def _host_array(value: Any, name: str) -> Any:
         array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} cannot be read as an array: {error}") from None
-    if array.dtype == object and array.ndim == 0:
+    if array.dtype.kind in "OSU" and array.ndim == 0:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    if array.dtype == object and hasattr(value, "to_numpy"):
+        raise TypeError(
+            f"{name} has nullable or mixed dtypes, which NumPy reads as objects; if they are "
+            f"numbers, pass {name}.to_numpy(float, na_value=np.nan)"
+        )
     return array
 
 
@@ -77,11 +84,34 @@ def read_array(
     return NUMPY.read(np.where(mask, np.zeros((), array.dtype), array), name)._replace(given=given)
 
 
+def _file_map(array: Any) -> Any:
+    """Return the memory map that an array is a view of, if there is one."""
+    found = None
+    while isinstance(array, np.ndarray):
+        found, array = array if isinstance(array, np.memmap) else found, array.base
+    return found if isinstance(array, mmap.mmap) else None
+
+
+def may_overlap(out: Operand, other: Operand) -> bool:
+    """Tell whether two arrays could share memory, even at other addresses as two maps of a file."""
+    if out.address - other.address in out.overlapping_from(other):
+        return True
+    a, b = _file_map(out.array), _file_map(other.array)
+    if a is None or b is None or a is b:
+        return False
+    try:
+        return os.path.samefile(a.filename, b.filename)
+    except (OSError, TypeError):  # A file that has no name, or none any more, could be any.
+        return True
+
+
 def read_out(value: Any, shape: Shape, element: Element, masked: bool) -> Operand:
     """Describe an `out` argument, if it can take a result of this shape and type."""
     library = library_of(value)
     if library is None:
-        raise TypeError(f"out must be an array or a tensor, not {type(value).__name__}")
+        raise TypeError(
+            f"out must be an array of NumPy, PyTorch or a GPU, not {type(value).__name__}"
+        )
     check_out(value, masked)
     out = library.read(value, "out")
     if out.shape != shape:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import platform
 from importlib import metadata
 
+from numbapool._jit import compile_lock
+
 __version__ = "0.1.0"
 
 
@@ -24,6 +26,29 @@ def _gpu() -> str:
         return f"none ({' '.join(str(error).split())})"
 
 
+def _rows() -> dict[str, object]:
+    import llvmlite.binding
+    import numba
+
+    from numbapool._cache import cache_folder
+    from numbapool.cpu.threads import describe_threads
+
+    threads, layer = describe_threads()
+    processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    return {
+        "numbapool": __version__,
+        "Python": platform.python_version(),
+        "NumPy": _version_of("numpy"),
+        "Numba": numba.__version__,
+        "numba-cuda": _version_of("numba-cuda"),
+        "CPU": f"{platform.machine()}, {processor}",
+        "threads": threads,
+        "threading layer": layer,
+        "GPU": _gpu(),
+        "cache folder": cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
+    }
+
+
 def show_config() -> None:
     """Print the versions, the threads, the GPU or why there is none, and the cache folder.
 
@@ -41,25 +66,7 @@ def show_config() -> None:
     GPU              ...
     cache folder     ...
     """
-    import llvmlite.binding
-    import numba
-
-    from numbapool._cache import cache_folder
-    from numbapool.cpu.threads import describe_threads
-
-    threads, layer = describe_threads()
-    processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    rows = {
-        "numbapool": __version__,
-        "Python": platform.python_version(),
-        "NumPy": _version_of("numpy"),
-        "Numba": numba.__version__,
-        "numba-cuda": _version_of("numba-cuda"),
-        "CPU": f"{platform.machine()}, {processor}",
-        "threads": threads,
-        "threading layer": layer,
-        "GPU": _gpu(),
-        "cache folder": cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
-    }
+    with compile_lock:  # It imports much, for which a fork must wait.
+        rows = _rows()
     for name, value in rows.items():
         print(f"{name:<16} {value}")

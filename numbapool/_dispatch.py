@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool._arrays import read_array, read_out
+from numbapool._arrays import may_overlap, read_array, read_out
 from numbapool._elements import BOOL, ELEMENTS, INT64, Element
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
@@ -214,7 +214,11 @@ class Call:
     def target(self) -> Operand:
         """Return where a kernel should write the main result: straight into `out` if it can."""
         out = self._out
-        if out and self._suits_kernels(out) and not any(map(out.may_overlap, self._inputs)):
+        if (
+            out
+            and self._suits_kernels(out)
+            and not any(may_overlap(out, one) for one in self._inputs)
+        ):
             return out
         return self.allocate(self._shape, self._element)
 

@@ -54,6 +54,9 @@ def uncompiled(function: Callable[..., Any]) -> Any:
     if "torch._dynamo" not in sys.modules:
         return function
     if function not in _disabled:
+        # Waiting for another thread to finish that import would hang a forked child.
+        if getattr(sys.modules["torch._dynamo"].__spec__, "_initializing", False):
+            return function
         _disabled[function] = sys.modules["torch"].compiler.disable(function)
     return _disabled[function]
 

@@ -126,10 +126,6 @@ class Operand(NamedTuple):
         (low, size), (other_low, other_size) = self.form.span, other.form.span
         return range(other_low - low - size + 1, other_low - low + other_size)
 
-    def may_overlap(self, other: Operand) -> bool:
-        """Tell whether two arrays could share memory."""
-        return self.address - other.address in self.overlapping_from(other)
-
 
 class Library(ABC):
     """What differs between NumPy, PyTorch, CuPy and Numba arrays."""

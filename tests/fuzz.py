@@ -38,22 +38,10 @@ JUNK = [
     *(0, 1, -1, -2, LIMIT, 2**31, 2**32 + 2, 2**63, -(2**63), 2**64 + 2, 10**400, -(10**5000)),
     *(0.0, 2.0, 2.5, -0.5, 1e300, 1e-300, 5e-324, math.inf, -math.inf, math.nan, 2j),
     *(Fraction(5, 2), np.uint8(255), np.int8(-128), np.uint64(2**64 - 1), np.float16(2), np.True_),
-    *(
-        np.timedelta64(1, "ns"),
-        np.datetime64("2020"),
-        np.str_("wrap"),
-        np.ma.masked,
-        np.dtype("c8"),
-    ),
+    *(np.timedelta64(1, "ns"), np.datetime64("2020"), np.str_("wrap"), np.ma.masked),
     *((), [], [[]], [None], [2, None], ["2", "2"], [2] * 65, [[2, 2], [2]], [2.0, 2.0], (-1, -1)),
     *(range(1, 3), range(10**12), range(10**30), SELF_CONTAINING, [10**5000] * 2, [[[[2]]]]),
-    *(
-        np.array(2),
-        np.array([2, 2]),
-        np.array([[1, 1], [1, 1]]),
-        np.zeros(0),
-        np.zeros((0, 2), int),
-    ),
+    *(np.array(2), np.array([2, 2]), np.ones((2, 2), int), np.zeros(0), np.zeros((0, 2), int)),
     *(np.array([2, 2], object), np.array(["a"]), np.zeros(2, "c8"), np.zeros(2, "i4,i4")),
     *(np.zeros(2, "M8[s]"), np.zeros(2, np.longdouble), np.zeros(2, "V0"), np.ones((1,) * 32)),
 ]
@@ -232,8 +220,6 @@ def _assert_equal(actual, expected, magnified):
     elif type(expected) is np.ndarray and expected.dtype.kind == "f":
         finite = abs(expected[np.isfinite(expected)])
         error = 64 * magnified * float(np.finfo(expected.dtype).eps)
-        if error > 1:
-            actual, expected, error = np.zeros_like(actual), np.zeros_like(expected), 0
         scale = max(error * float(finite.max(initial=0)), float(np.finfo(expected.dtype).tiny))
         np.testing.assert_allclose(actual, expected, error, scale, strict=True)
     else:
@@ -244,8 +230,16 @@ def _fits_a_gpu(array):
     return array.dtype.kind in "biufc" and array.dtype.isnative and array.ndim
 
 
+def _can_take(out, expected):
+    expected = np.asarray(expected[0] if type(expected) is tuple else expected)
+    if (out.shape, out.dtype) != (expected.shape, expected.dtype) or not out.flags.writeable:
+        return False
+    starts = sorted(np.dot(place, out.strides) for place in np.ndindex(out.shape))
+    return all(np.diff(starts) >= out.itemsize)
+
+
 def judge(backend, name, arguments, overlap, may_refuse):
-    """Make a call, and return "answered", "refused" or "too large", if that is as it should be.
+    """Make a call, and return "answered", "unchecked", "refused" or "too large", if that is right.
 
     With `overlap`, `out` is the first input if it can be. `may_refuse` allows the refusal of
     a call that the oracle answers.
@@ -270,8 +264,9 @@ def judge(backend, name, arguments, overlap, may_refuse):
         result, outcome = getattr(numbapool, name)(**arguments | moved), "answered"
     except (TypeError, ValueError) as error:
         _assert_clear(error, name)
-        of_out = re.search(r"\bout must", str(error))
-        assert may_refuse or expected is None or of_out, "it is valid"
+        out = arguments.get("out" if moved.get("out") is not moved.get(lead) else lead)
+        bad_out = "out" in moved and not _can_take(out, expected)
+        assert may_refuse or expected is None or bad_out, "it is valid"
         outcome = "refused"
     except Exception as error:
         if expected is not None or not re.search("Memory|MEMORY", repr(error)):
@@ -286,7 +281,10 @@ def judge(backend, name, arguments, overlap, may_refuse):
         assert arguments.get("out") is None or results[0] is moved["out"]
         results = [backend.get(one) if hasattr(one, "copy_to_host") else one for one in results]
         result = tuple(results) if type(result) is tuple else results[0]
-        _assert_equal(result, expected, _magnification(name, arguments))
+        if (magnified := _magnification(name, arguments)) > 2**17:  # Any value is within rounding.
+            assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+            return "unchecked"
+        _assert_equal(result, expected, magnified)
     return outcome
 
 

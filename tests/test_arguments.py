@@ -98,6 +98,7 @@ def test_named_padding(padding, expected):
         ({"x": np.zeros((2, 3, 0, 4))}, ValueError, "pooled axis 2 is empty"),
         ({"x": np.float32(1)}, ValueError, "at least one axis"),
         ({"x": None}, TypeError, "x must be an array, not NoneType"),
+        ({"x": "photo.png"}, TypeError, "x must be an array, not str"),
         ({"x": X.astype(complex)}, TypeError, "dtype of x .* not complex128"),
         ({"x": X.astype(str)}, TypeError, "dtype of x"),
         ({"x": [[1], [1, 2]]}, ValueError, "x cannot be read as an array"),

@@ -24,6 +24,7 @@ FEW = [
 SETTINGS = {
     # It checks the bounds of every access, and costs no compile.
     "interpreted": ("cpu", {"NUMBA_DISABLE_JIT": 1}),
+    # The fences see what this setting cannot.
     "compiled": ("cpu", {"NUMBA_BOUNDSCHECK": 1}),
     "simulated": ("cuda", {"NUMBA_ENABLE_CUDASIM": 1}),
 }

@@ -1,6 +1,7 @@
 """The ordinary tests fail if a plausible fault is planted in a kernel. CUDA's are simulated."""
 
 import os
+import re
 import subprocess
 import sys
 from typing import NamedTuple
@@ -114,6 +115,20 @@ def test_every_fault_still_fits_the_source():
         compile(planted(fault), fault.path, "exec")
 
 
+def first_failure(folder, *selection):
+    """Return the first test that fails or crashes its worker, if any does."""
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-xq", "-n1", "--tb=no", "-m", "not large", *selection],
+        cwd=folder,
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_NUM_THREADS": "4"},
+        capture_output=True,
+        text=True,
+    )
+    failed = re.search(r"^FAILED (.*?)( - .*)?$", done.stdout, re.MULTILINE)
+    assert failed or done.returncode == 0, done.stdout + done.stderr
+    return failed and failed[1]
+
+
 @pytest.mark.stress
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_tests_notice(name, tmp_path):
@@ -121,15 +136,6 @@ def test_the_tests_notice(name, tmp_path):
     copy_to(tmp_path, "numbapool", "tests", "docs", "pyproject.toml", "README.md")
     (tmp_path / "numbapool" / fault.path).write_text(planted(fault))
     other = "cpu" if fault.path.startswith("cuda") else "cuda"
-    # A worker that crashes counts as a failed test.
-    options = ["-xq", "-n1", "--tb=no", "-m", "not large", "-k", f"({fault.tests}) and not {other}"]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options],
-        cwd=tmp_path,
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_NUM_THREADS": "4"},
-        capture_output=True,
-        text=True,
-    )
-    failed = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
-    print(*failed)
-    assert failed, done.stdout[-1000:] + done.stderr
+    failed = first_failure(tmp_path, "-k", f"({fault.tests}) and not {other}")
+    assert failed
+    assert not first_failure(ROOT, failed), "it fails without the fault too"

@@ -11,11 +11,8 @@ from tests.backends import BACKENDS, Simulator, kernels
 from tests.reference import Geometry
 from tests.strategies import affordable, directions, examples
 
-KINDS = [
-    "general",
-    "specialised",
-    *(pytest.param(one, marks=pytest.mark.slow) for one in ("wide", "slabs")),
-]
+SLOW = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("wide", "slabs")]
+KINDS = ["general", "specialised", *SLOW]
 
 
 def check_many(backend, kind, check, **options):

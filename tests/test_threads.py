@@ -151,7 +151,7 @@ def test_forks_while_other_threads_import_plan_and_run(forks):
     run_python(PRELUDE + code)
 
 
-def test_every_import_on_first_use_holds_the_lock_that_a_fork_waits_for():
+def test_imports_on_first_use_hold_the_lock_that_a_fork_waits_for():
     code = """
         import sys
         from numbapool._jit import compile_lock
@@ -161,9 +161,10 @@ def test_every_import_on_first_use_holds_the_lock_that_a_fork_waits_for():
                 unguarded.append(arguments[0])
         sys.addaudithook(watch)
         # The second time, no compile imports anything ahead of the planning.
-        for name in ["slabs and a scatter", "weights", "bins", "unpooling", "move"] * 2:
+        calls = map(CALLS.get, ["slabs and a scatter", "weights", "bins", "unpooling", "move"])
+        for call in [*calls, lambda _: numbapool.show_config()] * 2:
             if os.fork() == 0:
-                CALLS[name](x)
+                call(x)
                 assert not unguarded, unguarded
                 os._exit(0)
             assert os.wait()[1] == 0
@@ -183,6 +184,21 @@ def test_calls_while_another_thread_imports_pytorch(torch):
             assert is_right()
     """
     run_python(PRELUDE + code, NUMBA_NUM_THREADS=2)
+
+
+def test_a_fork_while_another_thread_imports_pytorchs_compiler(torch):
+    code = """
+        import faulthandler, sys, time, torch
+        assert is_right()
+        threading.Thread(target=__import__, args=["torch._dynamo"]).start()
+        while "torch._dynamo" not in sys.modules:
+            time.sleep(0.001)
+        if os.fork() == 0:
+            faulthandler.dump_traceback_later(30, exit=True)
+            os._exit(0 if sys.modules["torch._dynamo"].__spec__._initializing and is_right() else 1)
+        assert os.wait()[1] == 0
+    """
+    run_python(PRELUDE + code)
 
 
 def test_the_thread_count_of_pytorch_is_left_alone(torch):
