@@ -141,7 +141,7 @@ def _element(given, shape):
     box, dilation = _each(box, len(axes)), _each(given["dilation"], len(axes))
     _require(footprint is None or (footprint.shape == box and footprint.any()))
     stride, mode = given.get("stride", 1), given.get("mode", "ignore")
-    _require(mode in ("ignore", "constant", "nearest", "reflect", "mirror", "wrap"))
+    _require(str(mode) in ("ignore", "constant", "nearest", "reflect", "mirror", "wrap"))
     element = morphology_reference.Element(
         axes,
         box,
@@ -159,7 +159,7 @@ def _element(given, shape):
 
 def _input(given):
     """Return `x`, or None if a gradient was given its shape; that shape; and what is missing."""
-    _require(given.get("nan_policy", "omit") in ("omit", "propagate"))
+    _require(str(given.get("nan_policy", "omit")) in ("omit", "propagate"))
     holes = reference.Holes(given.get("nan_policy") == "omit")
     if "grad" in given and isinstance(given["x"], tuple):
         return None, _shape(given["x"]), holes

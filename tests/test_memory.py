@@ -7,7 +7,7 @@ from tests.processes import run_python
 pytestmark = pytest.mark.stress
 
 MANY_SHAPES = """
-    import ctypes, gc, itertools, math, os, random, numpy as np, numbapool as nb
+    import ctypes, gc, itertools, math, os, random, sys, numpy as np, numbapool as nb
     from pathlib import Path
     cells, on_gpu = np.ones(2**21, np.float32), os.environ["DEVICE"] == "cuda"
     if on_gpu:
@@ -41,19 +41,20 @@ MANY_SHAPES = """
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
         host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+        kernels = len(sys.modules[f"numbapool.{os.environ['DEVICE']}.driver"]._kernels)
         if not on_gpu:
-            return host, 0
+            return host, 0, kernels
         torch.cuda.empty_cache()
-        return host, -torch.cuda.mem_get_info()[0]
+        return host, -torch.cuda.mem_get_info()[0], kernels
     print(*-np.subtract(used_after(shapes[:5000]), used_after(shapes[5000:30_000])))
 """
 
 
 def test_a_hundred_thousand_calls(device):
-    """Of a GPU, it counts the memory of all processes."""
+    """The limits leave room for a few new kernels. Of a GPU, all processes' memory counts."""
     printed = run_python(MANY_SHAPES, timeout=3000, DEVICE=device, NUMBA_NUM_THREADS=2).stdout
-    print("Growth on the host and on the GPU, in bytes:", printed)
-    host, gpu = map(int, printed.split())
+    print("More bytes on the host and on the GPU, and more kernels:", printed)
+    host, gpu, _ = map(int, printed.split())
     assert host < 2**23
     assert gpu < 2**22
 
