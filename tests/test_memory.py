@@ -46,15 +46,19 @@ MANY_SHAPES = """
             return host, 0, kernels
         torch.cuda.empty_cache()
         return host, -torch.cuda.mem_get_info()[0], kernels
-    print(*-np.subtract(used_after(shapes[:5000]), used_after(shapes[5000:30_000])))
+    used = [used_after(shapes[at : at + 1024]) for at in range(0, 36 * 1024, 1024)]
+    steps = np.diff(used[4:], axis=0)
+    steady = steps[steps[:, 2] == 0]
+    print(*steady.sum(0)[:2], len(steady) * 4096)
 """
 
 
 def test_a_hundred_thousand_calls(device):
-    """The limits leave room for a few new kernels. Of a GPU, all processes' memory counts."""
+    """Kernels are kept, so stages that load one are left out. All of a GPU's users count."""
     printed = run_python(MANY_SHAPES, timeout=3000, DEVICE=device, NUMBA_NUM_THREADS=2).stdout
-    print("More bytes on the host and on the GPU, and more kernels:", printed)
-    host, gpu, _ = map(int, printed.split())
+    print("More bytes on the host and on the GPU, and the calls counted:", printed)
+    host, gpu, calls = map(int, printed.split())
+    assert calls >= 10**5
     assert host < 2**23
     assert gpu < 2**22
 
