@@ -1,4 +1,4 @@
-"""Writes a multiscale pyramid of a Zarr volume, which may be far larger than memory."""
+"""Writes a multiscale pyramid of a Zarr image volume, which may be far larger than memory."""
 
 import argparse
 import tempfile
@@ -9,6 +9,8 @@ import zarr
 from dask.diagnostics import ProgressBar
 
 import numbapool
+
+FOR_IMAGES = "This is for images, not labels: each level holds means, which would invent labels."
 
 
 def halved(volume):
@@ -38,7 +40,7 @@ def write_pyramid(source, target, levels, halve=halved):
 
 def main():
     """Run the command line."""
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=FOR_IMAGES)
     parser.add_argument("source", nargs="?", help="a Zarr array; by default, one of noise")
     parser.add_argument("target", nargs="?", help="a new Zarr group; by default, a temporary one")
     parser.add_argument("--levels", type=int, default=3)
@@ -47,6 +49,7 @@ def main():
         parser.error("a source needs a target")
     if options.target and Path(options.target).exists():
         parser.error(f"{options.target} exists already")
+    print(FOR_IMAGES)
     with tempfile.TemporaryDirectory() as folder:
         source = options.source or str(Path(folder, "noise.zarr"))
         if not options.source:

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from numbapool._carried import check_bare
+
 #: The most axes that an array can have.
 MOST_AXES = 64
 
@@ -39,22 +41,11 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def has_graph(value: Any) -> bool:
-    """Tell whether a value is any of Dask's lazy collections, or wraps one as xarray does."""
-    return hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
-
-
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, and point at the line that called into the package."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
     ours = [level for level, name in enumerate(modules, 1) if name.startswith("numbapool.")]
     warnings.warn(message, category, stacklevel=ours[-1] + 1)
-
-
-def warn_if_lazy(value: Any, name: str) -> None:
-    """Say so before a Dask collection inside an argument is computed."""
-    if has_graph(value):
-        warn(f"{name} holds a lazy Dask value, which must be computed at once", RuntimeWarning)
 
 
 def is_number(value: Any, kind: Any) -> bool:
@@ -67,7 +58,7 @@ def _is_bool(value: Any) -> bool:
 
 
 def _index(value: Any, name: str) -> int:
-    warn_if_lazy(value, name)
+    check_bare(value, name)
     try:
         if not _is_bool(value):
             return operator.index(value)
@@ -89,6 +80,7 @@ def integer(value: Any, name: str, low: float = -math.inf, high: float = math.in
 
 def real(value: Any, name: str) -> float:
     """Return a Python or NumPy real number as a float."""
+    check_bare(value, name)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, bool) or not is_number(value, numbers.Real):

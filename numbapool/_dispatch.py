@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool._arrays import may_overlap, read_array, read_out
+from numbapool._arrays import read_array, read_out
 from numbapool._elements import BOOL, ELEMENTS, INT64, Element
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
@@ -28,9 +28,10 @@ from numbapool._layout import (
     places_of,
     working_order,
 )
-from numbapool._masks import set_mask, with_mask
+from numbapool._masks import check_out, set_mask, with_mask
 from numbapool._memo import cached_property
 from numbapool._operand import SIMULATOR, Launch, Operand
+from numbapool._overlap import may_overlap
 from numbapool._plans import Pass, Plan, backend, plan, prepared, takes_slabs
 from numbapool._portions import Portion, View, portions
 from numbapool._replay import recording
@@ -99,7 +100,9 @@ class Call:
         model = like or inputs.get("x") or self._inputs[-1]
         masked = model.mask and not maskless and isinstance(lead.array, np.ndarray)
         self._masked = model if masked else None
-        self._out = None if out is None else read_out(out, shape, element, bool(masked))
+        self._out = None if out is None else read_out(out, shape, element)
+        if out is not None:
+            check_out(out, bool(masked), (one.given for one in self._inputs))
         if model.mask:
             self._inputs.append(model.mask)
         self._everything = dict(inputs)

@@ -28,7 +28,6 @@ from numbapool._geometry import Adaptive, Geometry
 from numbapool._holes import holes_of, read_cells
 from numbapool._labels import Labelling
 from numbapool._layout import OrderedShape
-from numbapool._masks import is_masked
 from numbapool._operand import Operand
 from numbapool._passes import Mean, division, find_winners, power_of, result_element
 from numbapool._plans import Pass
@@ -49,10 +48,10 @@ def read_grad(grad: Any) -> Operand:
 
 
 def read_gradient(
-    grad: Any, x: Any, omit: bool, needs: str
+    grad: Operand, x: Any, omit: bool, needs: str
 ) -> tuple[dict[str, Operand], tuple[int, ...]]:
     """Return `grad` and `x`, and the shape of `x`. `needs` says why a shape will not do for it."""
-    inputs = {"grad": read_grad(grad)}
+    inputs = {"grad": grad}
     if not isinstance(x, tuple):
         inputs["x"] = read_cells(x, omit)
         return inputs, inputs["x"].shape
@@ -89,7 +88,7 @@ def check_per_window(
 
 
 def _backward_call(
-    grad: Any, x: Any, geometry: Geometry, omit: bool, out: Any, needs: str, **saved: Any
+    grad: Operand, x: Any, geometry: Geometry, omit: bool, out: Any, needs: str, **saved: Any
 ) -> tuple[Call, dict[str, Operand]]:
     inputs, shape = read_gradient(grad, x, omit, needs)
     window = geometry.on(tuple(shape))
@@ -125,7 +124,7 @@ def extreme_backward(
     kinds = "indices" if isinstance(geometry, Adaptive) else "indices or offsets"
     needs = "" if saved else f"without {kinds}, its values tell which cells won"
     call, inputs = _backward_call(
-        grad, x, geometry, omit, out, needs, indices=indices, offsets=offsets
+        read_grad(grad), x, geometry, omit, out, needs, indices=indices, offsets=offsets
     )
     window = call.window
     with call:
@@ -222,7 +221,9 @@ def total_backward(
 ) -> Any:
     """The gradient of sum or mean pooling."""
     result_element(dtype)
-    cause = "under nan_policy='omit'" if omit else "as grad is masked" if is_masked(grad) else ""
+    grad = read_grad(grad)
+    masked = grad.given is not None
+    cause = "under nan_policy='omit'" if omit else "as grad is masked" if masked else ""
     needs = cause and f"{cause}, it must tell which cells are missing"
     call, inputs = _backward_call(grad, x, geometry, omit, out, needs)
     source = inputs.get("x")
@@ -244,7 +245,7 @@ def total_backward(
 def norm_backward(grad: Any, x: Any, geometry: Geometry, p: Any, y: Any, out: Any) -> Any:
     """The gradient of Lp pooling."""
     power, needs = power_of(p), "the gradient depends on its values"
-    call, inputs = _backward_call(grad, x, geometry, False, out, needs, y=y)
+    call, inputs = _backward_call(read_grad(grad), x, geometry, False, out, needs, y=y)
     if "y" in inputs and inputs["y"].element.kind != "f":
         raise TypeError(
             f"y must be the floating result of lp_pool, not of dtype {inputs['y'].element}"

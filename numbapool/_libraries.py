@@ -15,6 +15,7 @@ from numbapool._jit import imported
 from numbapool._layout import Order, Shape, dense_strides
 from numbapool._masks import mask_error
 from numbapool._operand import SIMULATOR, Library, Operand, address_of, byte_span
+from numbapool._overlap import mapping_of
 
 #: On a GPU, an element must be aligned to its size, which is at most this.
 _ALIGNMENT = 8
@@ -59,6 +60,7 @@ class _NumPy(Library):
         return seen, self.address(array)
 
     address = staticmethod(address_of)
+    mapping = staticmethod(mapping_of)
 
     def allocator(
         self, like: Operand, shape: Shape, element: Element, order: Order
@@ -80,6 +82,9 @@ class _Simulated(_NumPy):
 
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)
+
+    def mapping(self, array: Any) -> Any:
+        return None
 
     def allocator(
         self, like: Operand, shape: Shape, element: Element, order: Order
@@ -107,6 +112,10 @@ def is_watching(torch: Any) -> bool:
     )
 
 
+def _is_frozen(torch: Any, tensor: Any) -> bool:
+    return bool(tensor.is_inference() and not torch.is_inference_mode_enabled())
+
+
 class _PyTorch(Library):
     def read(self, array: Any, name: str) -> Operand:
         torch = sys.modules["torch"]
@@ -119,7 +128,19 @@ class _PyTorch(Library):
             )
         if not (array.is_cuda or array.is_cpu):
             raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
+        if array.is_cuda and torch.version.hip:
+            raise TypeError(
+                f"{name} is on an AMD GPU, which this ROCm build of PyTorch calls {array.device}, "
+                f"but numbapool runs only on NVIDIA's GPUs and on the CPU; pass {name}.cpu()"
+            )
+        if name == "out" and _is_frozen(torch, array):
+            raise RuntimeError(
+                "out is an inference tensor, which PyTorch lets nothing update outside "
+                "torch.inference_mode(); call inside that mode, or pass out.clone()"
+            )
         element = element_of(array.dtype, f"the dtype of {name}")
+        if array._is_zerotensor():  # Autograd passes these on, and they have no memory.
+            array = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
         array = array.resolve_neg()
         if not (self._is_strided(array) and (self._place(array) or not array.numel())):
             raise TypeError(
@@ -137,6 +158,7 @@ class _PyTorch(Library):
             or torch.autograd.forward_ad._current_level >= 0
             or is_watching(torch)
             or array.is_neg()
+            or (as_out and _is_frozen(torch, array))
             # A meta tensor has none, and nor has one that a transform has wrapped.
             or not (place := self._place(array))
         ):
@@ -175,6 +197,11 @@ class _PyTorch(Library):
     def stream(self, array: Any, device: int) -> int | None:
         # The public `current_stream` takes as long as a launch.
         return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+    def mapping(self, array: Any) -> Any:
+        # Only memory from PyTorch's own allocator can be resized.
+        storage = array.untyped_storage()
+        return None if array.is_cuda or (storage.resizable() and not storage.is_shared()) else storage
 
     def written(self, array: Any) -> None:
         # Autograd must notice if it saved this tensor for a backward pass.
@@ -224,11 +251,14 @@ class _CuPy(Library):
 class _CudaInterface(Library):
     """Numba's device arrays and any other producer of `__cuda_array_interface__`."""
 
+    def _interface(self, array: Any) -> Any:
+        return array.__cuda_array_interface__
+
     def read(self, array: Any, name: str) -> Operand:
         driver = imported("numbapool.cuda.driver")
         if hasattr(array, "block_until_ready"):  # JAX neither waits nor names a stream.
             array.block_until_ready()
-        interface = array.__cuda_array_interface__
+        interface = self._interface(array)
         if interface.get("mask") is not None:
             raise mask_error(name, "which is supported only in host memory")
         dtype = np.dtype(interface["typestr"])
@@ -244,7 +274,7 @@ class _CudaInterface(Library):
         )
 
     def address(self, array: Any) -> int:
-        return array.__cuda_array_interface__["data"][0] or 0
+        return self._interface(array)["data"][0] or 0
 
     def allocator(
         self, like: Operand, shape: Shape, element: Element, order: Order
@@ -254,21 +284,49 @@ class _CudaInterface(Library):
         return partial(driver.device_array, like, shape, _numpy_dtype(element), strides)
 
     def stream(self, array: Any, device: int) -> int | None:
-        stream: int | None = array.__cuda_array_interface__.get("stream")
+        stream: int | None = self._interface(array).get("stream")
         # Numba names no stream for the default one; another producer that names none may use any.
         return 0 if stream is None and hasattr(array, "__cuda_ndarray__") else stream
 
     def is_writable(self, array: Any) -> bool:
-        return not array.__cuda_array_interface__["data"][1]
+        return not self._interface(array)["data"][1]
+
+
+def _shared_with_gpu(array: Any) -> Any:
+    """Return the managed or mapped array of Numba's that an ndarray is, or is a slice of."""
+    # What NumPy computes from one has its class too, but is in ordinary memory.
+    while isinstance(array, np.ndarray) and hasattr(array, "__cuda_ndarray__"):
+        if hasattr(array, "gpu_data"):
+            return array
+        array = array.base
+    return None
+
+
+class _Managed(_CudaInterface):
+    """Numba's managed and mapped arrays. The host can read them, but a stream orders their work."""
+
+    def _interface(self, array: Any) -> Any:
+        whole = _shared_with_gpu(array)  # A slice knows neither its stream nor its GPU address.
+        interface = whole.__cuda_array_interface__
+        address = interface["data"][0] + address_of(array) - address_of(whole)
+        own = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}
+        return interface | own | {"data": (address, not array.flags.writeable)}
+
+    def allocator(
+        self, like: Operand, shape: Shape, element: Element, order: Order
+    ) -> Callable[[], Any]:
+        whole = like._replace(array=_shared_with_gpu(like.array))
+        return super().allocator(whole, shape, element, order)
 
 
 NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
-_CUDA_INTERFACE = _CudaInterface()
+_CUDA_INTERFACE, _MANAGED = _CudaInterface(), _Managed()
 
 
 def library_of(value: Any) -> Library | None:
+    """Return the library that reads a value as it is, if there is one."""
     if isinstance(value, np.ndarray):
-        return NUMPY
+        return NUMPY if _shared_with_gpu(value) is None else _MANAGED
     if is_instance(value, "torch", "Tensor"):
         return _PYTORCH
     if is_instance(value, "cupy", "ndarray"):

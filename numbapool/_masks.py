@@ -27,16 +27,33 @@ def mask_error(
     )
 
 
-def check_out(out: Any, masked: bool) -> None:
-    """Refuse an `out` that is not masked just as the result is."""
+def _needs_new_mask(out: Any, inputs: Iterable[Any]) -> bool:
+    """Tell whether `out` has no mask yet, or has that of an input whose data are elsewhere."""
+    return out.mask is np.ma.nomask or any(
+        np.may_share_memory(out.mask, one.mask) and not np.may_share_memory(out, one)
+        for one in filter(is_masked, inputs)
+    )
+
+
+def check_out(out: Any, masked: bool, inputs: Iterable[Any]) -> None:
+    """Refuse an `out` that is not masked just as the result is, or whose mask would be lost."""
     if is_masked(out) != masked:
         raise TypeError(
             "out must be a masked array, to take the result's mask"
             if masked
             else "out is a masked array, but the result has no mask; pass out.data"
         )
-    if masked and (out.hardmask or not (out.mask is np.ma.nomask or out.mask.flags.writeable)):
+    if not masked:
+        return
+    if out.hardmask or not (out.mask is np.ma.nomask or out.mask.flags.writeable):
         raise ValueError("out must have a mask that can be changed, not a hard or read-only one")
+    # A masked array is a view of its data. A slice of it is a view of a view of those.
+    if isinstance(getattr(out.base, "base", None), np.ndarray) and _needs_new_mask(out, inputs):
+        raise ValueError(
+            "out is a view of an array that has no mask yet, or that shares its mask with an "
+            "input, so the result's mask could not reach that array. Start from np.ma.masked_all, "
+            "or from np.ma.array(a, mask=np.ma.getmaskarray(a), copy=True)"
+        )
 
 
 def with_mask(data: NDArray[Any], mask: NDArray[np.bool_], source: Any) -> Any:
@@ -55,11 +72,7 @@ def with_mask(data: NDArray[Any], mask: NDArray[np.bool_], source: Any) -> Any:
 
 def set_mask(out: Any, mask: NDArray[np.bool_], inputs: Iterable[Any]) -> None:
     """Give `out` a mask, without changing that of an input whose data it has left alone."""
-    if any(
-        np.may_share_memory(out.mask, one.mask) and not np.may_share_memory(out, one)
-        for one in filter(is_masked, inputs)
-    ):
-        out.unshare_mask()
-    if out.mask is np.ma.nomask:
-        out.mask = False
+    if _needs_new_mask(out, inputs):
+        # `unshare_mask` would miss that `-x` has the very mask of `x`.
+        out._mask = np.zeros_like(out.data, bool)
     np.copyto(out.mask, mask)

@@ -9,7 +9,7 @@ from numbapool._dispatch import Call
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.pairwise import Difference
-from numbapool._gradients import check_per_window, read_gradient, route
+from numbapool._gradients import check_per_window, read_grad, read_gradient, route
 from numbapool._holes import holes_of, read_cells, settled
 from numbapool._labels import Labelling
 from numbapool._layout import Shape
@@ -123,7 +123,7 @@ def _backward_inputs(
     grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any
 ) -> tuple[dict[str, Operand], Shape, Structure]:
     needs = "without offsets, its values tell which cells won" if offsets is None else ""
-    inputs, shape = read_gradient(grad, x, omit, needs)
+    inputs, shape = read_gradient(read_grad(grad), x, omit, needs)
     structure = structure_on(tuple(shape), shaping, inputs["grad"], "grad")
     inputs = check_per_window(structure.window, inputs, x, offsets=offsets)
     if offsets is not None:

@@ -158,6 +158,13 @@ class Library(ABC):
         """
         return None
 
+    def mapping(self, array: Any) -> Any:
+        """Return what holds an array's memory, unless no other address can show that memory.
+
+        A file or shared memory can be mapped twice, and so can whatever is not known.
+        """
+        return None
+
     def is_writable(self, array: Any) -> bool:
         """Tell whether a kernel may store results in an array."""
         return True

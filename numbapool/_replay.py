@@ -10,7 +10,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,6 +20,7 @@ from numbapool._arrays import ARRAYS, read_array
 from numbapool._fingerprint import MOST_BYTES, fingerprint
 from numbapool._libraries import plain_library
 from numbapool._operand import Launch, Library, Operand, shifted
+from numbapool._overlap import may_alias
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
 _IN_MEMORY = {*ARRAYS, "out"} - {"footprint"}
@@ -49,14 +50,18 @@ class _Script(NamedTuple):
     device: int | None
     #: The slot of the result, or those of a tuple of results.
     results: int | list[int]
-    #: The slot of `out` or else 0; and for each input, its slot and the distances from it at
-    #: which `out` would overlap it.
+    #: The slot of `out` or else 0; and for each input, its slot, its library and the distances
+    #: from it at which `out` would overlap it.
     out: int
-    clashes: list[tuple[int, range]]
+    clashes: list[tuple[int, Library, range]]
 
-    def fits(self, addresses: Sequence[int]) -> bool:
-        """Tell whether `out` is clear of the inputs."""
-        return not any(addresses[self.out] - addresses[slot] in near for slot, near in self.clashes)
+    def fits(self, arrays: Sequence[Any], addresses: Sequence[int]) -> bool:
+        """Tell whether `out` is clear of the inputs, as `may_overlap` would."""
+        for slot, _, near in self.clashes:
+            if addresses[self.out] - addresses[slot] in near:
+                return False
+        others = (library.mapping(arrays[slot]) for slot, library, _ in self.clashes)
+        return not may_alias(self.library.mapping(arrays[self.out]), others)
 
     def play(self, arrays: list[Any], addresses: list[int]) -> Any:
         """Do it again, given the first slots."""
@@ -121,11 +126,10 @@ class Recording:
         if out is not None:
             target = read_array(out, "out")
             self._homes.add((target.library, target.device))
-            clashes = [
-                (slot, target.overlapping_from(read_array(array, "an input")))
-                for slot, array in enumerate(self._arguments)
-                if slot and array is not out
-            ]
+            for slot, array in enumerate(self._arguments):
+                if slot and array is not out:
+                    other = read_array(array, "an input")
+                    clashes.append((slot, other.library, target.overlapping_from(other)))
         if len(self._homes) != 1:
             return None
         for slot, step in self._last_uses.items():
@@ -220,19 +224,18 @@ def replaying(
         comparison = comparison_of(tuple(kwargs), *map(type, values))
         key = comparison.key(values, arrays, addresses) if comparison.possible else None
         script = scripts.get(key)
-        if script and (not script.out or script.fits(addresses)):
+        if script and (not script.out or script.fits(arrays, addresses)):
             return script.play(arrays, addresses)
         if other := taker((*args, *kwargs.values())):
             return other(args, kwargs)
         if key is None:
             return function(*args, **kwargs)
-        token = recording.set(made := Recording(arrays))
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            recording.reset(token)
+        # In a context of its own, not even an interrupt can leave the recording switched on.
+        context, made = copy_context(), Recording(arrays)
+        context.run(recording.set, made)
+        result = context.run(function, *args, **kwargs)
         script = made.script(result, kwargs.get("out"))
-        if script and script.fits(addresses):
+        if script and (not script.out or script.fits(arrays, addresses)):
             if len(scripts) >= _MOST_SCRIPTS:
                 scripts.clear()
             scripts[key] = script

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numbapool import _checks
 from numbapool._arrays import read_array
+from numbapool._carried import check_bare
 from numbapool._dispatch import check_place, host_values
 from numbapool._elements import FLOAT64, Element
 from numbapool._geometry import pooled_axes, window_on
@@ -189,13 +190,25 @@ def structure_on(shape: Shape, given: Shaping, lead: Operand, lead_name: str) ->
     return box._replace(footprint=cells, weights=weights)
 
 
-def border_of(mode: Any, cval: Any, element: Element) -> Border:
-    """Validate `mode` and `cval` for a result of some type."""
+def checked_cval(mode: Any, cval: Any) -> float:
+    """Validate `mode` and `cval`, and return that number. A whole one stays exact."""
     _checks.choice(mode, "mode", MODES)
+    check_bare(cval, "cval")
     if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0 and cval.dtype.kind not in "mM":
         cval = cval.item()
     whole = _checks.is_number(cval, numbers.Integral)
     number = int(cval) if whole else _checks.real(cval, "cval")
+    if mode == "ignore" and number != 0:
+        raise ValueError(
+            f"cval={_checks.show(cval)} has no effect under mode='ignore', which reads nothing "
+            "beyond the border; give mode='constant' with it, or leave it out"
+        )
+    return number
+
+
+def border_of(mode: Any, cval: Any, element: Element) -> Border:
+    """Validate `mode` and `cval` for a result of some type."""
+    number = checked_cval(mode, cval)
     if mode != "constant":
         return Border(mode)
     low, high = element.limits
@@ -204,7 +217,7 @@ def border_of(mode: Any, cval: Any, element: Element) -> Border:
     elif not low <= number <= high or number % 1:
         raise ValueError(
             f"cval must be a whole number from {low} to {high} for {element}, "
-            f"not {_checks.show(cval)}"
+            f"not {_checks.show(number)}"
         )
     with np.errstate(over="ignore"):
         value = (

@@ -8,7 +8,7 @@ from typing import Any
 from numbapool import _checks
 from numbapool._arrays import read_array
 from numbapool._dispatch import Call, host_values
-from numbapool._elements import UINT64
+from numbapool._elements import UINT64, UNSIGNED, Element
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.extreme import Furthest
 from numbapool._geometry import check_not_empty, named_axes
@@ -20,10 +20,22 @@ from numbapool._plans import Pass, backend, plan, prepared
 from numbapool._window import unpooled, whole
 
 
+def check_indices(element: Element) -> None:
+    """Refuse the types that `indices` to unpool do not have."""
+    if element.kind not in "iu":
+        raise TypeError(f"indices must have an integer dtype, not {element}")
+    if element is UNSIGNED[0]:
+        raise TypeError(
+            "indices has the dtype uint8, as offsets do, which count within each window. Unpooling "
+            "needs the indices of return_indices=True; to place values by their offsets, use "
+            "max_pool_backward(y, shape, ..., offsets=offsets). If these are true indices, cast "
+            "them first: indices.astype(np.int64), or indices.long() for a tensor"
+        )
+
+
 def _read_indices(indices: Any) -> Operand:
     operand = read_array(indices, "indices")
-    if operand.element.kind not in "iu":
-        raise TypeError(f"indices must have an integer dtype, not {operand.element}")
+    check_indices(operand.element)
     return operand
 
 

@@ -31,7 +31,7 @@ class Element:
             given["size"] = self.shape
         given |= {"footprint": self.footprint, "weights": self.weights}
         if border:
-            given |= {"mode": self.mode, "cval": self.cval}
+            given |= {"mode": self.mode, "cval": 0 if self.mode == "ignore" else self.cval}
         if geometry:
             given |= {"stride": self.stride or 1, "padding": self.padding}
         return given

@@ -142,6 +142,7 @@ def _element(given, shape):
     _require(footprint is None or (footprint.shape == box and footprint.any()))
     stride, mode = given.get("stride", 1), given.get("mode", "ignore")
     _require(str(mode) in ("ignore", "constant", "nearest", "reflect", "mirror", "wrap"))
+    _require(mode != "ignore" or given.get("cval", 0) == 0)
     element = morphology_reference.Element(
         axes,
         box,
@@ -270,6 +271,7 @@ def _morphology(name, given):
 
 def _unpool(name, given):
     indices = _array(given["indices"], "iu")
+    _require(indices.dtype != np.uint8)
     axes = _axes(given, indices.ndim, 1 if indices.ndim == 1 else None)
     grad = _array(given["grad"], "f") if "grad" in given else None
     shape = _shape(given["shape"]) if grad is None else grad.shape

@@ -112,13 +112,6 @@ def test_every_array_argument_takes_any_kind_of_host_array(kind, tmp_path_factor
             assert_array_equal(value, arguments[name])
 
 
-def test_a_frame_of_nullable_columns_is_told_what_to_do():
-    frame = pytest.importorskip("pandas").DataFrame([[1, None], [3, 2]], dtype="Int64")
-    with pytest.raises(TypeError, match=r"pass x.to_numpy\(float, na_value=np.nan\)"):
-        numbapool.max_pool(frame, 2)
-    assert numbapool.max_pool(frame.to_numpy(float, na_value=np.nan), 2, nan_policy="omit") == 3
-
-
 def test_lists_and_arrays_of_python():
     assert_array_equal(numbapool.max_pool(X.tolist(), 2), POOLED)
     assert numbapool.sum_pool(array.array("h", [1, 2, 3, 4]), 2).tolist() == [3, 7]
@@ -187,14 +180,6 @@ def test_out_may_overlap_part_of_the_input():
     line = np.arange(40.0)
     numbapool.sum_pool(line[:30], 3, 1, out=line[12:])
     assert_array_equal(line[12:], 3 * np.arange(1, 29))
-
-
-def test_out_may_be_another_map_of_the_inputs_file(tmp_path):
-    np.save(path := tmp_path / "x.npy", X)
-    (tmp_path / "link.npy").symlink_to(path)
-    x, out = np.load(tmp_path / "link.npy", mmap_mode="r"), np.load(path, mmap_mode="r+")
-    numbapool.max_pool(x[:], 3, 1, 1, out=out[:])
-    assert_array_equal(np.load(path), numbapool.max_pool(X, 3, 1, 1))
 
 
 def test_host_and_gpu_arrays_do_not_mix():

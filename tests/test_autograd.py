@@ -241,3 +241,31 @@ def test_without_grad_mode_everything_is_allowed(torch):
         with mode():
             y = numbapool.erode(x, size=3, mode="constant", out=torch.empty(4))
         assert (y.tolist(), y.requires_grad) == ([0, 1, 1, 0], False)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_pytorchs_zero_tensors_are_gradients_of_zeros(torch, device, name):
+    leaves = inputs(torch, name, device)
+    for grad in torch.autograd.grad(CALLS[name](*leaves).sgn().sum(), leaves):
+        assert torch.equal(grad, torch.zeros_like(grad))
+
+
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_a_gradient_penalty_through_abs(torch, device, name):
+    def penalty(pool):
+        (grad,) = torch.autograd.grad((pool(x, 2).abs() * x[:, ::2]).sum(), x, create_graph=True)
+        return torch.autograd.grad(grad.abs().sum(), x)
+
+    x = torch.tensor([[1.0, -5.0, 4.0, 2.0]], device=device, requires_grad=True)
+    expected = penalty(getattr(torch.nn.functional, f"{name}1d"))
+    torch.testing.assert_close(penalty(partial(getattr(numbapool, name), axes=1)), expected)
+
+
+def test_an_inference_tensor_is_written_only_in_inference_mode(torch, device):
+    x = torch.tensor([1.0, 5.0], device=device)
+    with torch.inference_mode():
+        out = torch.zeros(1, device=device)
+        assert numbapool.max_pool(x, 2, out=out).item() == 5
+    with pytest.raises(RuntimeError, match="out is an inference tensor"):
+        numbapool.max_pool(-x, 2, out=out)
+    assert out.item() == 5

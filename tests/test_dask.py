@@ -1,6 +1,7 @@
 """Dask arrays: the lazy result is the in-memory one, however the array is chunked."""
 
 import itertools
+import collections
 import math
 import threading
 from functools import partial
@@ -269,11 +270,15 @@ def test_what_is_refused_is_refused_without_computing(call, error, message):
         call(da.from_array(X, 5))
 
 
-def test_lazy_values_inside_other_arguments_are_computed_with_a_warning():
-    with pytest.warns(RuntimeWarning, match="window holds a lazy Dask value"):
-        assert_same(numbapool.max_pool(X, da.arange(3).max()), numbapool.max_pool(X, 2))
-    with pytest.warns(RuntimeWarning, match="x holds a lazy Dask value"):
-        assert_same(numbapool.max_pool(list(da.from_array(X)), 2), numbapool.max_pool(X, 2))
+def test_lazy_values_inside_other_arguments_are_never_computed():
+    rows = list(da.from_array(X))
+    with dask.config.set(scheduler=forbidden):
+        for x in rows, tuple(rows), collections.deque(rows), [list(rows[0])]:
+            with pytest.raises(TypeError, match=r"x is a list of lazy values.*da\.stack\(x\)"):
+                numbapool.max_pool(x, 2)
+        for window in da.arange(3).max(), (2, da.arange(3).max()):
+            with pytest.raises(TypeError, match="window is a lazy Array"):
+                numbapool.max_pool(X, window)
 
 
 def test_a_lazy_data_array_is_pointed_to_its_data():

@@ -89,6 +89,59 @@ def test_pytorch_runs_on_its_current_stream_without_waiting(torch):
         assert_array_equal(y.cpu(), POOLED)
 
 
+@pytest.fixture(params=["managed_array", "mapped_array"])
+def unified(request):
+    return getattr(cuda, request.param)
+
+
+@pytest.mark.parametrize("part", [None, np.s_[1:, ::-1]], ids=["whole", "slice"])
+def test_a_managed_or_mapped_array_is_read_after_its_stream_wrote_it(torch, unified, part):
+    stream, source = cuda.stream(), cuda.to_device(X)
+    whole = unified(X.shape, X.dtype, stream=stream)
+    whole[...], x = 0, whole[part] if part else whole
+    pool(x)  # Compiling would take longer than the delay.
+    cuda.synchronize()
+    with torch.cuda.stream(delayed := torch.cuda.ExternalStream(int(stream))):
+        torch.cuda._sleep(DELAY)
+    driver.checked(
+        driver.api().cuMemcpyAsync(
+            *(one.__cuda_array_interface__["data"][0] for one in (whole, source)),
+            X.nbytes,
+            int(stream),
+        )
+    )
+    assert not delayed.query()
+    y = pool(x)
+    assert (isinstance(y, np.ndarray), y.stream) == (False, stream)
+    assert_array_equal(y.copy_to_host(), POOLED[part or ...])
+
+
+def test_a_managed_or_mapped_array_as_out(torch, unified):
+    own, other = cuda.stream(), torch.cuda.Stream()
+    out = unified((2, *POOLED.shape), X.dtype, stream=own)
+    out[...] = 0
+    x = delayed_input(torch, other)
+    with torch.cuda.stream(other):
+        assert pool(x, out=(second := out[1])) is second
+    own.synchronize()
+    assert_array_equal(np.asarray(out), [0 * POOLED, POOLED])
+    x = unified(X.shape, X.dtype, stream=own)
+    x[...] = X
+    assert numbapool.dilate(x, size=3, layout="NHWC", out=x) is x
+    own.synchronize()
+    assert_array_equal(np.asarray(x), numbapool.dilate(X, size=3, layout="NHWC"))
+    with pytest.raises(TypeError, match="out is on GPU 0 but x is in host memory"):
+        pool(X, out=out[0])
+
+
+def test_what_numpy_makes_of_a_managed_or_mapped_array_is_on_the_host(unified):
+    x = unified(X.shape, X.dtype)
+    x[...] = X
+    for made in x + 0, x.copy()[:], np.asarray(x):
+        assert_array_equal(y := pool(made), POOLED)
+        assert type(y) is np.ndarray
+
+
 def test_cupy_runs_on_its_current_stream(torch, cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         pool(cupy.asarray(X))

@@ -132,19 +132,42 @@ def test_out_does_not_change_a_mask_that_it_shares_with_x(dtype):
     assert x.tolist() == raster().tolist()
 
 
+def test_out_does_not_change_a_mask_that_arithmetic_gave_it():
+    x = raster()
+    out = -x
+    assert numbapool.dilate(x, size=3, out=out).tolist() == [2, 4, 6, 6, 6, None]
+    assert x.tolist() == raster().tolist()
+
+
+@pytest.mark.parametrize(
+    "view", [lambda a: a[:], lambda a: a[::-1], lambda a: a.T, lambda a: a.reshape(6), np.ma.ravel]
+)
+@pytest.mark.parametrize("whole", [lambda x: np.ma.zeros(6, x.dtype), np.ma.MaskedArray.__neg__])
+def test_a_view_whose_mask_cannot_reach_its_array_is_refused(view, whole):
+    x = raster()
+    big = whole(x)
+    before = big.data.tolist(), big.tolist()
+    with pytest.raises(ValueError, match=r"could not reach that array.*masked_all"):
+        numbapool.dilate(x, size=3, out=view(big))
+    assert (big.data.tolist(), big.tolist(), x.tolist()) == (*before, raster().tolist())
+
+
+def test_slices_of_an_array_with_a_mask_of_its_own_are_filled():
+    x = raster()
+    for big in np.ma.masked_all(6, np.int16), np.ma.array(-x, mask=x.mask, copy=True):
+        numbapool.max_pool(x, 2, out=big[:3])
+        numbapool.min_pool(x, 2, out=big[3:])
+        assert (big.tolist(), x.tolist()) == ([2, 6, None, 2, 4, None], raster().tolist())
+    numbapool.dilate(x[:4], size=3, out=x[:4])
+    assert x.tolist() == [2, 4, 6, 6, None, None]
+
+
 @pytest.mark.parametrize(
     ("x", "out", "error", "message"),
     [
         (raster(), np.zeros(3, np.int16), TypeError, "out must be a masked array"),
         (raster().data, raster()[:3], TypeError, "out is a masked array, but the result has no"),
         (raster(), raster()[:3].harden_mask(), ValueError, "a mask that can be changed"),
-        (
-            [raster(), raster()],
-            None,
-            TypeError,
-            r"x is a list with masked entries.*np.ma.array\(x\)",
-        ),
-        ([2.0, np.ma.masked], None, TypeError, "x is a list with masked entries"),
     ],
 )
 def test_a_mask_that_would_be_lost_is_an_error(x, out, error, message):

@@ -6,6 +6,8 @@ import pickle
 import numpy as np
 import pytest
 
+import numbapool
+from tests.backends import forget_plans
 from tests.processes import run_python
 from tests.torch_calls import saved_by
 
@@ -19,6 +21,7 @@ MODULES = [
     nn.MaxPool2d((3,), (), (1,), return_indices=True),
     nn.MaxPool2d([2, 3], (1, 2), (1, 0), dilation=2),
     nn.MaxPool3d(2, ceil_mode=True),
+    nn.MaxPool3d(2, return_indices=True),
     nn.AvgPool1d(3, 2, 1),
     nn.AvgPool2d(3, 2, 1, ceil_mode=True),
     nn.AvgPool2d(3, 1, 1, count_include_pad=False),
@@ -26,6 +29,7 @@ MODULES = [
     nn.AdaptiveMaxPool1d(3),
     nn.AdaptiveMaxPool2d((None, 3), return_indices=True),
     nn.AdaptiveMaxPool3d(2),
+    nn.AdaptiveMaxPool3d(2, return_indices=True),
     nn.AdaptiveAvgPool2d(np.array([2, 3])),
     nn.AdaptiveAvgPool1d((4,)),
     nn.AdaptiveAvgPool2d(1),
@@ -189,3 +193,15 @@ def test_forked_data_loaders_and_the_thread_count():
         print(loaded, torch.get_num_threads())
     """
     assert run_python(code, NUMBA_NUM_THREADS=2).stdout == f"{[(True, 1)] * 4} 3\n"
+
+
+def test_a_rocm_tensor_is_left_to_pytorch_or_refused(monkeypatch):
+    module, x = nn.MaxPool1d(2), torch.tensor([[1.0, 5.0, 4.0]], dtype=torch.float64)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert "Numbapool" in str(replaced(module)(x.clone().requires_grad_()).grad_fn)
+    for name, value in ("is_cuda", True), ("is_cpu", False):
+        monkeypatch.setattr(torch.Tensor, name, value)
+    forget_plans()
+    assert replaced(module)(x).tolist() == [[5]]
+    with pytest.raises(TypeError, match=r"x is on an AMD GPU.*ROCm.*x\.cpu\(\)"):
+        numbapool.max_pool(x, (1, 2))

@@ -190,3 +190,13 @@ def test_errors_of_gradients_and_footprints():
 def test_an_element_on_a_gpu_needs_x_there(name):
     with pytest.raises(TypeError, match=f"{name} is .* but x is in host memory"):
         numbapool.dilate(X, **{name: BACKENDS["cuda"].put(WEIGHTS)})
+
+
+@pytest.mark.parametrize("name", ["erode", "dilate", "opening", "morphological_gradient"])
+def test_a_cval_that_the_mode_would_ignore_is_refused(name):
+    function, x = getattr(numbapool, name), np.uint8([5, 5, 5])
+    for cval in 1, -0.5, np.nan:
+        with pytest.raises(ValueError, match=r"no effect under mode='ignore'.*mode='constant'"):
+            function(x, size=3, cval=cval)
+    for options in {"cval": 0.0}, {"cval": 1, "mode": "nearest"}:
+        assert function(x, size=3, **options).tolist() == function(x, size=3).tolist()

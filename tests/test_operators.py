@@ -235,3 +235,19 @@ def test_tensors_without_values_get_the_same_errors(torch, place):
         numbapool.avg_pool_backward(x, (40, 40), 2)
     with pytest.raises(ValueError, match="shape must be the whole shape"):
         numbapool.max_unpool(x, x.long(), (9, 9, 9), axes=1)
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_programs_of_the_first_release_keep_what_a_call_now_refuses(torch, wanted):
+    """The operators' arguments are those that its exported programs hold."""
+    import numbapool.torch
+
+    x, indices = torch.tensor([1.0, 5.0], requires_grad=wanted), torch.tensor([2, 0]).byte()
+    options = '{"size": 3, "cval": 9}'
+    assert torch.ops.numbapool.dilate(x, None, None, options).tolist() == [5, 5]
+    assert torch.ops.numbapool.max_unpool(x, indices, [3], None, "{}").tolist() == [5, 0, 1]
+    for place in "cpu", "meta":
+        with pytest.raises(ValueError, match="cval=9 has no effect"):
+            numbapool.dilate(x.to(place), size=3, cval=9)
+        with pytest.raises(TypeError, match="indices has the dtype uint8"):
+            numbapool.max_unpool(x.to(place), indices.to(place), (3,))

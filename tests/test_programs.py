@@ -134,13 +134,19 @@ def test_the_pyramid(tmp_path, capsys, monkeypatch):
     zarr.create_array(tmp_path / "in", data=volume, chunks=(2, 3, 4))
     monkeypatch.setattr("sys.argv", ["", str(tmp_path / "in"), str(tmp_path / "out")])
     runpy.run_module("examples.pyramid", run_name="__main__")
-    assert "100% Completed" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert printed.startswith("This is for images, not labels")
+    assert "100% Completed" in printed
     for level in "123":
         volume = numbapool.avg_pool(volume, (2, 2, 2), ceil_mode=True)
         np.testing.assert_allclose(zarr.open_array(tmp_path / "out" / level)[:], volume, 1e-6)
     with pytest.raises(SystemExit):
         runpy.run_module("examples.pyramid", run_name="__main__")
     assert "exists already" in capsys.readouterr().err
+    monkeypatch.setattr("sys.argv", ["", "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_module("examples.pyramid", run_name="__main__")
+    assert "for images, not labels" in capsys.readouterr().out
 
 
 @pytest.mark.slow

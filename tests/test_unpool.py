@@ -150,3 +150,16 @@ def test_wrong_arguments(keywords, error, message):
     right = {"indices": np.zeros((2, 2), int), "shape": (2, 4), "axes": 1}
     with pytest.raises(error, match=message):
         numbapool.max_unpool(np.ones((2, 2)), **right | keywords)
+
+
+def test_offsets_are_not_taken_for_indices(backend):
+    x = np.float32([[1, 5, 2, 2], [4, 3, 2, 7]])
+    y, indices, offsets = backend.max_pool(x, 2, return_indices=True, return_offsets=True)
+    message = r"uint8, as offsets.*return_indices.*max_pool_backward.*astype\(np.int64\)"
+    with pytest.raises(TypeError, match=message):
+        backend.max_unpool(y, offsets, x.shape, layout="HW")
+    with pytest.raises(TypeError, match=message):
+        backend.max_unpool_backward(x, offsets, layout="HW")
+    spread = backend.max_unpool(y, indices.astype(np.uint16), x.shape, layout="HW")
+    assert_array_equal(spread, [[0, 5, 0, 0], [0, 0, 0, 7]])
+    assert_array_equal(backend.max_pool_backward(y, x.shape, 2, offsets=offsets), spread)

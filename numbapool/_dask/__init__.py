@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+from numbapool._carried import carried_by
 from numbapool._dask.rearranging import rearranged
 from numbapool._dask.windows import pooled
 from numbapool._handoff import is_lazy
+from numbapool._masks import is_masked
 from numbapool._outline import INVERSES, Arguments, bound, lead_of
+from numbapool._unwrapping import unwrapped
 
 
 def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
@@ -29,4 +33,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
             f"{lead} has chunks of unknown sizes, as its shape {array.shape} shows; "
             f"call {lead}.compute_chunk_sizes() first"
         )
+    if not is_masked(array._meta) and any(one is not None for one in carried_by(array._meta, lead)):
+        bare = partial(unwrapped, name=lead, takes_unit=True)
+        array = array.map_blocks(bare, meta=bare(array._meta))
     return (rearranged if name in INVERSES else pooled)(name, array, given)

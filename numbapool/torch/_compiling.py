@@ -23,6 +23,10 @@ def _outside_the_graph(name: str, args: tuple[Any, ...], kwargs: Arguments) -> A
     return CALLERS[name](args, kwargs)
 
 
+def _is_subclass(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and type(value) is not np.ndarray
+
+
 def _traceable(value: Any) -> Any:
     return torch.as_tensor(value) if isinstance(value, np.ndarray) else value
 
@@ -30,7 +34,9 @@ def _traceable(value: Any) -> Any:
 def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     """Put a call into the graph, if its result is a tensor."""
     lead = args[0] if args else kwargs.get("grad", kwargs.get("x", kwargs.get("y")))
-    if not isinstance(lead, torch.Tensor) or isinstance(kwargs.get("out"), np.ndarray):
+    # A tensor made of a subclass would lose any mask or unit.
+    carries = any(_is_subclass(value) for value in (*args, *kwargs.values()))
+    if carries or not isinstance(lead, torch.Tensor) or isinstance(kwargs.get("out"), np.ndarray):
         return _outside_the_graph(name, args, kwargs)
     keywords = {key: _traceable(value) for key, value in kwargs.items()}
     return numbapool_call(name, *[_traceable(value) for value in args], **keywords)

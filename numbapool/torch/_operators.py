@@ -17,10 +17,14 @@ import torch
 
 from numbapool import _checks
 from numbapool._arrays import ARRAYS, LABELS
+from numbapool._carried import check_bare
+from numbapool._elements import element_of
 from numbapool._handoff import DIRECT, uncompiled
 from numbapool._libraries import tangent_error
 from numbapool._outline import Arguments, labels_asked, parameters
 from numbapool._passes import result_element
+from numbapool._structure import checked_cval
+from numbapool._unpooling import check_indices
 from numbapool.torch import _autograd, _batching, _shapes
 from numbapool.torch._tensors import needs_gradient, ordered
 
@@ -31,6 +35,7 @@ _FLAGS = [f"return_{kind}" for kind in LABELS]
 def _plain(value: Any) -> Any:
     """Return what JSON can hold, for an argument that it cannot."""
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        check_bare(value, "an argument")
         return value.tolist()
     if isinstance(value, range):
         return list(value)
@@ -45,6 +50,23 @@ def _sizes(shape: Any) -> Any:
     """Validate a shape, unless it is symbolic. In a TorchScript trace, its sizes are tensors."""
     symbolic = _checks.is_sequence(shape) and torch.SymInt in map(type, shape)
     return shape if symbolic else _checks.shape_of(shape, "shape")
+
+
+def _migrated(function: str, given: Arguments) -> Arguments:
+    """Keep the meaning of what a program saved by version 0.1.0 may hold, and a call may not."""
+    if given.get("mode", "ignore") == "ignore":
+        given.pop("cval", None)
+    if "unpool" in function and getattr(given["indices"], "dtype", None) is torch.uint8:
+        given["indices"] = given["indices"].long()
+    return given
+
+
+def _check_new_call(function: str, given: Arguments) -> None:
+    """Refuse what `_migrated` would let pass."""
+    if "cval" in given:
+        checked_cval(given.get("mode", "ignore"), given["cval"])
+    if "unpool" in function and given["indices"] is not None:
+        check_indices(element_of(given["indices"].dtype, "the dtype of indices"))
 
 
 class _Operator:
@@ -89,7 +111,7 @@ class _Operator:
         if self._shaped and inputs[-3] is not None:
             shape, order = inputs[-3:-1]
             given[self._shaped] = tuple(shape) if order is None else ordered(shape, order)
-        return given
+        return _migrated(self._function, given)
 
     def __call__(self, given: Arguments) -> Any:
         return self._overload(*self.inputs(given))
@@ -135,6 +157,7 @@ OPERATORS = {
 
 def run(name: str, given: Arguments) -> Any:
     """Do what a public function does, with operators."""
+    _check_new_call(name, given)
     asked = labels_asked(given)
     given = {key: value for key, value in given.items() if key not in _FLAGS}
     if not asked:

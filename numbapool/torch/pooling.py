@@ -46,12 +46,16 @@ class _Pool:
         return (
             type(x) in (torch.Tensor, nn.Parameter)
             and x.dtype in _FLOATS
-            and (x.is_cuda or x.is_cpu)
+            and (x.is_cpu or (x.is_cuda and not torch.version.hip))
             and x.layout == torch.strided
             and not x.is_nested
             and x.ndim - len(self._axes) in (1, 2)
             and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         )
+
+    def _autocasts_to_float32(self) -> bool:
+        """Tell whether PyTorch's autocast does that on the CPU. On a GPU it never does."""
+        return len(self._axes) == 3
 
     def _laid_out(self, y: torch.Tensor) -> torch.Tensor:
         """Give a result PyTorch's memory format, on which a later `view` may depend."""
@@ -65,8 +69,7 @@ class _Pool:
     def forward(self, input: torch.Tensor) -> Any:
         if not self._takes(input):
             return super().forward(input)  # type: ignore[misc]
-        # PyTorch's autocast runs the 3-D pools in float32 on the CPU, and leaves all others alone.
-        if len(self._axes) == 3 and input.is_cpu and torch.is_autocast_enabled("cpu"):
+        if input.is_cpu and torch.is_autocast_enabled("cpu") and self._autocasts_to_float32():
             input = input.to(torch.promote_types(input.dtype, torch.float32))
         result = self._pool(input)
         if isinstance(result, tuple):
@@ -75,6 +78,9 @@ class _Pool:
 
 
 class _MaxPool(_Pool):
+    def _autocasts_to_float32(self: Any) -> bool:
+        return super()._autocasts_to_float32() and not self.return_indices
+
     def _pool(self: Any, x: torch.Tensor) -> Any:
         return max_pool(
             x,

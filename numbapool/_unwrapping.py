@@ -1,0 +1,113 @@
+"""Turns whatever holds an array into one that a `Library` reads, with any mask that it carried."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbapool._carried import BARE, carried_by, declared, has_graph, unit_error
+from numbapool._checks import MOST_AXES
+from numbapool._libraries import NUMPY, library_of
+from numbapool._masks import is_masked, mask_error
+
+#: Sequences that can hold nothing but numbers or characters.
+_FLAT = (str, bytes, bytearray, memoryview, range, array.array)
+
+
+class _Reader:
+    """Reads one argument. A list is read item by item, and a frame column by column."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        #: Of each part that was read. None stands for bare numbers.
+        self.units: set[str | None] = set()
+
+    def read(self, value: Any, depth: int = 0) -> tuple[Any, Any]:
+        """Return the numbers, and their mask or None. Either may still be nested lists."""
+        name = f"an item of {self._name}" if depth else self._name
+        if isinstance(value, Sequence) and not (
+            isinstance(value, _FLAT) or hasattr(value, "__array__")
+        ):
+            return self._items(value, depth + 1)
+        if depth and has_graph(value):
+            raise TypeError(
+                f"{self._name} is a list of lazy values, which would all be computed at once; "
+                f"pass da.stack({self._name}), or compute them first"
+            )
+        mask, unit = carried_by(value, name)
+        self.units.add(unit)
+        if declared(value, "magnitude") is not None and not isinstance(value, np.ndarray):
+            value = value.magnitude
+        library = library_of(value)
+        if library not in (None, NUMPY) and not (depth and getattr(value, "is_cpu", False)):
+            if depth:
+                raise TypeError(f"{name} is on a GPU; stack the items there, and pass one array")
+            if mask is not None:
+                raise mask_error(name, "which is supported only for NumPy's arrays")
+            return value, None
+        found = self._columns(value) if _has_own_dtypes(value) else self.array(value)
+        return found, found.mask if mask is None and is_masked(found) else mask
+
+    def _items(self, items: Sequence[Any], depth: int) -> tuple[Any, Any]:
+        if BARE.issuperset(map(type, items)):
+            self.units.add(None)
+            return items, None
+        if depth > MOST_AXES:
+            raise ValueError(
+                f"{self._name} is a list that holds itself, or is over {MOST_AXES} deep"
+            )
+        numbers, masks = zip(*(self.read(item, depth) for item in items), strict=True)
+        numbers = tuple(np.asarray(one) if isinstance(one, np.ndarray) else one for one in numbers)
+        if all(mask is None for mask in masks):
+            return numbers, None
+        return numbers, [
+            np.broadcast_to(False if mask is None else self.array(mask), self.array(one).shape)
+            for one, mask in zip(numbers, masks, strict=True)
+        ]
+
+    def _columns(self, frame: Any) -> Any:
+        return self.array([self.array(column) for _, column in frame.items()]).T
+
+    def array(self, value: Any) -> Any:
+        """Let NumPy read a value."""
+        try:
+            return np.asanyarray(value)
+        except ValueError as error:
+            raise ValueError(f"{self._name} cannot be read as an array: {error}") from None
+
+
+def _has_own_dtypes(value: Any) -> bool:
+    """Tell whether a value is a frame that NumPy would read as objects, unlike its columns."""
+    if declared(value, "dtypes") is None or getattr(value, "ndim", 0) != 2:
+        return False
+    return not all(isinstance(dtype, np.dtype) for dtype in value.dtypes)
+
+
+def unwrapped(value: Any, name: str, takes_unit: bool) -> Any:
+    """Return a tensor or a GPU array as it is, and all else as an ndarray or a masked array."""
+    reader = _Reader(name)
+    found, mask = reader.read(value)
+    units = sorted(filter(None, reader.units))
+    if units and not takes_unit:
+        raise unit_error(name, units[0])
+    if units and len(reader.units) > 1:
+        raise TypeError(
+            f"the items of {name} have different units "
+            f"({', '.join(units + ['none'] * (None in reader.units))}); convert them to one"
+        )
+    if library_of(found) not in (None, NUMPY):
+        return found
+    found = reader.array(found)
+    if found.dtype.kind in "OSU" and found.ndim == 0:
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    if found.dtype == object and hasattr(value, "to_numpy"):
+        raise TypeError(
+            f"{name} has dtypes that NumPy reads as objects; if they are numbers, "
+            f"pass {name}.to_numpy(float, na_value=np.nan)"
+        )
+    if is_masked(found):
+        return found
+    return np.asarray(found) if mask is None else np.ma.MaskedArray(np.asarray(found), mask)
