@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks import (
+    busy,
     cliffs,
     costs,
     missing,
@@ -96,6 +97,9 @@ def main() -> None:
         "--costs", action="store_true", help="time tiny calls, starting up, growth and threads"
     )
     choice.add_argument(
+        "--busy", action="store_true", help="time short calls while other processes spin"
+    )
+    choice.add_argument(
         "--missing", action="store_true", help="time NaN and masks beside plain calls"
     )
     choice.add_argument(
@@ -121,8 +125,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.cliffs is not None and options.cliffs < 1:
         parser.error(f"--cliffs needs at least one call, not {options.cliffs}")
-    if options.gpu and options.pyramid:
-        parser.error("--pyramid runs on the CPU only")
+    if options.gpu and (options.pyramid or options.busy):
+        parser.error("--pyramid and --busy run on the CPU only")
     if options.gpu and not torch.cuda.is_available():
         parser.error("--gpu needs a GPU and a CUDA build of PyTorch")
     if options.json and not options.json.parent.is_dir():
@@ -148,6 +152,9 @@ def main() -> None:
     elif options.costs:
         results = costs.measure(options.gpu, _progress)
         legend, table = costs.LEGEND, report.figures(results)
+    elif options.busy:
+        results = busy.measure(_progress)
+        legend, table = busy.LEGEND, report.figures(results)
     elif options.pyramid:
         from benchmarks import pyramid  # Only this needs Dask.
 

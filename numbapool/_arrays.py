@@ -9,7 +9,7 @@ import numpy as np
 from numbapool._carried import carried_by, unit_error
 from numbapool._elements import Element
 from numbapool._layout import Shape, overlaps_itself
-from numbapool._libraries import NUMPY, library_of, plain_library
+from numbapool._libraries import NUMPY, is_plain, library_of
 from numbapool._masks import is_masked, mask_error
 from numbapool._operand import Operand
 from numbapool._unwrapping import unwrapped
@@ -30,8 +30,8 @@ def read_array(
     """
     if type(value) is np.ndarray and value.dtype.isnative:
         return NUMPY.read(value, name)
-    plain = plain_library(type(value))
-    given = value if plain else unwrapped(value, name, takes_unit=name == "x" or masks == "keep")
+    takes_unit = name == "x" or masks == "keep"
+    given = value if is_plain(value) else unwrapped(value, name, takes_unit)
     library = library_of(given)
     if library is not None and library is not NUMPY:
         return library.read(given, name)
@@ -54,7 +54,7 @@ def read_out(value: Any, shape: Shape, element: Element) -> Operand:
         raise TypeError(
             f"out must be an array of NumPy, PyTorch or a GPU, not {type(value).__name__}"
         )
-    if not plain_library(type(value)):
+    if not is_plain(value):
         mask, unit = carried_by(value, "out")
         if unit:
             raise unit_error("out", unit)

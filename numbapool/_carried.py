@@ -51,8 +51,9 @@ def _layers(value: Any) -> list[Any]:
 def _mask_of(layer: Any) -> Any:
     # The name is also that of methods, switches and coordinates.
     mask = getattr(layer, "mask", None)
-    is_mask = isinstance(mask, np.ndarray | np.bool_) and mask.dtype == bool
-    return mask if is_mask and mask.shape in ((), getattr(layer, "shape", ())) else None
+    if not isinstance(mask, np.ndarray | np.bool_) or mask.dtype != bool:
+        return None
+    return mask if mask.shape in ((), getattr(layer, "shape", ())) else None
 
 
 def _unit_of(layer: Any) -> str | None:

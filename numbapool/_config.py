@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from importlib import metadata
 
-from numbapool._jit import compile_lock
+from numbapool._jit import first_use
 
 __version__ = "0.1.0"
 
@@ -30,11 +30,13 @@ def _rows() -> dict[str, object]:
     import llvmlite.binding
     import numba
 
-    from numbapool._cache import cache_folder
+    from numbapool import _source
+    from numbapool._cache import writable_folder
     from numbapool.cpu.threads import describe_threads
 
     threads, layer = describe_threads()
     processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    folder = _source.is_known() and writable_folder()
     return {
         "numbapool": __version__,
         "Python": platform.python_version(),
@@ -45,7 +47,7 @@ def _rows() -> dict[str, object]:
         "threads": threads,
         "threading layer": layer,
         "GPU": _gpu(),
-        "cache folder": cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
+        "cache folder": folder or "none is writable; set NUMBA_CACHE_DIR",
     }
 
 
@@ -66,7 +68,7 @@ def show_config() -> None:
     GPU              ...
     cache folder     ...
     """
-    with compile_lock:  # It imports much, for which a fork must wait.
+    with first_use():  # It imports much.
         rows = _rows()
     for name, value in rows.items():
         print(f"{name:<16} {value}")

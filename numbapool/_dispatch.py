@@ -30,7 +30,7 @@ from numbapool._layout import (
 )
 from numbapool._masks import check_out, set_mask, with_mask
 from numbapool._memo import cached_property
-from numbapool._operand import SIMULATOR, Launch, Operand
+from numbapool._operand import SIMULATOR, Launch, Operand, SumOverflowError
 from numbapool._overlap import may_overlap
 from numbapool._plans import Pass, Plan, backend, plan, prepared, takes_slabs
 from numbapool._portions import Portion, View, portions
@@ -127,6 +127,7 @@ class Call:
         )
         self.stream: int | None = None
         self._recording = recording.get()
+        self._watching = self._overflowed = False
         self._other_streams: set[int | None] = set()
 
     def __enter__(self) -> Call:
@@ -167,7 +168,12 @@ class Call:
 
     def launch(self, launch: Launch, arrays: Sequence[Operand | None]) -> None:
         """Run a kernel. All work on the contents of plain arrays must pass here, to be replayed."""
-        launch([array.address if array else 0 for array in arrays], self.stream)
+        launch = backend(True).watched(launch) if self._watching else launch
+        try:
+            launch([array.address if array else 0 for array in arrays], self.stream)
+        except SumOverflowError:
+            self._overflowed = True
+            self.never_replay()
         if self._recording:
             self._recording.launched(launch, arrays)
 
@@ -291,6 +297,13 @@ class Call:
         for one in self.portions(work.window, work.view, count):
             own = one.cells(x), one.windows(y), labels and one.windows(labels)
             plan_for(one.window).run([*own, mask and one.cells(mask)], weights, self)
+
+    def overflows(self, work: Pass, arrays: ForwardArrays) -> bool:
+        """Run a pass on the host, and tell whether any of its arithmetic overflowed."""
+        self._watching = True
+        self.run(work, arrays)
+        self._watching = False
+        return self._overflowed
 
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""

@@ -51,12 +51,25 @@ class Element:
 
     def encode(self, values: Any) -> Any:
         """Round lanes to the nearest stored value. Integers must be in range already."""
+        if self.kind == "f" and self.size == 2 and values.dtype == np.float64:
+            values = _rounded_to_odd(values)
         if self is not BFLOAT16:
             return values.astype(self.stored)
         single = values.astype(np.float32)
         bits = single.view(np.uint32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return np.where(single != single, 0x7FC0, nearest_even).astype(np.uint16)
+
+
+def _rounded_to_odd(values: Any) -> Any:
+    """Cut float64 to float32, with the last bit set if any were lost.
+
+    Halves are made from float32. The nearest one could be a tie that the value itself is not.
+    """
+    single = values.astype(np.float32)
+    back = single.astype(np.float64)
+    towards_zero = single.view(np.uint32) - (abs(back) > abs(values)).astype(np.uint32)
+    return (towards_zero | (back != values).astype(np.uint32)).view(np.float32)
 
 
 def _element(name: str, stored: str = "", exact: str = "", kind: str = "") -> Element:

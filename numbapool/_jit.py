@@ -5,7 +5,10 @@ from __future__ import annotations
 import hashlib
 import importlib
 import os
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -26,10 +29,36 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Hold Ctrl-C back until the end. Only the main thread gets it."""
+    handler, caught = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])
+
+
+@contextmanager
+def first_use() -> Iterator[None]:
+    """Guard an import, or the loading or compiling of a kernel, from threads, forks and Ctrl-C.
+
+    An interrupt would leave Numba's tables half filled, or be lost in a callback from LLVM.
+    """
+    with _interrupt_deferred(), compile_lock:
+        yield
+
+
 @cache
 def imported(name: str) -> Any:
     """Import a module on first use. A fork waits for that too, or its child would hang on it."""
-    with compile_lock:
+    with first_use():
         return importlib.import_module(name)
 
 

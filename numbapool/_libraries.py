@@ -201,7 +201,9 @@ class _PyTorch(Library):
     def mapping(self, array: Any) -> Any:
         # Only memory from PyTorch's own allocator can be resized.
         storage = array.untyped_storage()
-        return None if array.is_cuda or (storage.resizable() and not storage.is_shared()) else storage
+        return (
+            None if array.is_cuda or (storage.resizable() and not storage.is_shared()) else storage
+        )
 
     def written(self, array: Any) -> None:
         # Autograd must notice if it saved this tensor for a backward pass.
@@ -350,3 +352,9 @@ def plain_library(kind: type) -> Library | None:
         getattr(sys.modules.get(module), name, None): one for (module, name), one in known.items()
     }
     return classes.get(kind)
+
+
+def is_plain(value: Any) -> bool:
+    """Tell whether a value is an array that can carry nothing but its numbers."""
+    kind: type = type(value)
+    return plain_library(kind) is not None

@@ -28,6 +28,10 @@ Extent: TypeAlias = tuple[int, np.dtype[Any]] | None
 Launch: TypeAlias = Callable[[Sequence[int], Any], None]
 
 
+class SumOverflowError(ArithmeticError):
+    """Raised by a launch on the host, if some windows must be added again with more range."""
+
+
 def address_of(array: NDArray[Any]) -> int:
     """Return where an ndarray's first element is. `array.ctypes.data` is far slower."""
     # In NumPy's C interface, that is the first thing after an object's header.

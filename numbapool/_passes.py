@@ -16,12 +16,13 @@ from numbapool._formulas.base import NO_HOLES, ForwardArrays, Holes, Reduction
 from numbapool._formulas.extreme import Extreme, MaskedWinner, Winner
 from numbapool._formulas.missing import Counting, SparseMean
 from numbapool._formulas.norm import norm
-from numbapool._formulas.total import Divisor, total
+from numbapool._formulas.pairwise import Rescued
+from numbapool._formulas.total import Divisor, Total, in_range, total
 from numbapool._geometry import Geometry
 from numbapool._holes import holes_of, mask_of_windows, read_cells, settled
 from numbapool._labels import Labelling
 from numbapool._operand import Operand
-from numbapool._plans import Pass
+from numbapool._plans import Pass, backend
 from numbapool._stencil import BOX, Stencil
 from numbapool._window import Window
 
@@ -106,17 +107,37 @@ def _extreme_pass(window: Window, element: Element, largest: bool, holes: Holes)
 
 
 @lru_cache(maxsize=1024)
-def _total_pass(
-    window: Window, source: Element, result: Element | None, mean: Mean | None, holes: Holes
-) -> Pass:
+def _total_passes(
+    window: Window,
+    source: Element,
+    result: Element | None,
+    mean: Mean | None,
+    holes: Holes,
+    on_host: bool,
+) -> tuple[Pass, Pass | None]:
+    """Return the pass of a sum or a mean, and any that must follow it if it overflows.
+
+    A processor flags an overflow for free. A GPU does not, so its one pass has the range.
+    """
     divisor, by, count_padding = division(window, mean)
-    if not (mean and mean.needs_counting(holes)):
-        formula = total(source, result, window.most_cells, divisor, by)
-        return Pass(replace(formula, holes=holes), window, by, count_padding)
-    formula = total(source, result, window.most_cells, "fixed", mean.divisor or 1.0)
-    return mean.counting(
-        SparseMean, window, source, formula.result, total=replace(formula, holes=holes), holes=holes
-    )
+    counting = mean if mean and mean.needs_counting(holes) else None
+    if counting:
+        divisor, by = "fixed", counting.divisor or 1.0
+
+    def pass_of(formula: Total) -> Pass:
+        if not counting:
+            return Pass(formula, window, by, count_padding)
+        return counting.counting(
+            SparseMean, window, source, formula.result, total=formula, holes=holes
+        )
+
+    plain = replace(total(source, result, window.most_cells, divisor, by), holes=holes)
+    # An integer result would not show which windows overflowed.
+    retries = backend(on_host).FLAGS_OVERFLOW and plain.result.kind == "f"
+    safe = in_range(plain, widen=on_host)
+    if safe is plain or not retries:
+        return pass_of(safe), None
+    return pass_of(plain), pass_of(safe)
 
 
 @lru_cache(maxsize=1024)
@@ -125,11 +146,19 @@ def _norm_pass(window: Window, source: Element, p: float, holes: Holes) -> Pass:
     return Pass(replace(formula, holes=holes), window, p)
 
 
-def _reduce(source: Operand, work: Pass, out: Any, mean: Mean | None = None) -> Any:
+def _reduce(
+    source: Operand, work: Pass, out: Any, mean: Mean | None = None, rescue: Pass | None = None
+) -> Any:
     window, result = work.window, cast(Reduction, work.formula).result
     with Call(window, {"x": source}, out, window.result_shape, result) as call:
         x, y = call.dense(source), call.target()
-        call.run(work, ForwardArrays(x, y, mask=x.mask))
+        arrays = ForwardArrays(x, y, mask=x.mask)
+        if not rescue:
+            call.run(work, arrays)
+        elif call.overflows(work, arrays):
+            again = call.per_window(result)
+            call.run(rescue, arrays._replace(y=again))
+            call.pairwise(Rescued, y, again, y)
         if x.mask and mean and mean.min_count > 1:
             y = y._replace(mask=call.per_window(BOOL))
             call.run(mean.counting(Counting, window, BOOL, BOOL), ForwardArrays(x.mask, y.mask))
@@ -194,8 +223,9 @@ def total_forward(
     window, result = geometry.on(source.shape), result_element(dtype)
     if mean:
         mean.check_count(source, omit)
-    work = _total_pass(window, source.element, result, mean, holes_of(source, omit))
-    return _reduce(source, work, out, mean)
+    holes, on_host = holes_of(source, omit), source.device is None
+    work, rescue = _total_passes(window, source.element, result, mean, holes, on_host)
+    return _reduce(source, work, out, mean, rescue)
 
 
 def norm_forward(x: Any, geometry: Geometry, p: Any, out: Any) -> Any:

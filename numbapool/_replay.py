@@ -19,7 +19,7 @@ import numpy as np
 from numbapool._arrays import ARRAYS, read_array
 from numbapool._fingerprint import MOST_BYTES, fingerprint
 from numbapool._libraries import plain_library
-from numbapool._operand import Launch, Library, Operand, shifted
+from numbapool._operand import Launch, Library, Operand, SumOverflowError, shifted
 from numbapool._overlap import may_alias
 
 #: The parameters whose arrays kernels read or write. The contents of any other shape the work.
@@ -225,7 +225,10 @@ def replaying(
         key = comparison.key(values, arrays, addresses) if comparison.possible else None
         script = scripts.get(key)
         if script and (not script.out or script.fits(arrays, addresses)):
-            return script.play(arrays, addresses)
+            try:
+                return script.play(arrays, addresses)
+            except SumOverflowError:  # The inputs are as they were.
+                key = None
         if other := taker((*args, *kwargs.values())):
             return other(args, kwargs)
         if key is None:

@@ -18,7 +18,7 @@ from numbapool._slabs import drafts
 from numbapool._slabs import task as slab_task
 from numbapool.cpu import bin_launch as cpu_bins
 from numbapool.cpu import move_launch as cpu_moves
-from numbapool.cpu import scatter, slab_launch, threads
+from numbapool.cpu import pacing, scatter, slab_launch, threads
 from numbapool.cuda import bin_launch as cuda_bins
 from numbapool.cuda import driver
 from numbapool.cuda import scatter as cuda_scatter
@@ -176,6 +176,11 @@ def _scattering(always):
         yield
 
 
+def always_in_threads():
+    """Share launches out even where the clock says that it does not pay."""
+    return mock.patch.object(threads.crowding, "threads_pay", return_value=True)
+
+
 @contextmanager
 def kernels(
     specialised=False, wide=False, slabs=None, plan=None, one_by_one=False, bins=False, parts=False
@@ -197,7 +202,8 @@ def kernels(
         mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
         _scattering(False if bins else slabs),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
-        mock.patch.object(threads, "TERMS_PER_THREAD", 1),
+        mock.patch.object(pacing, "TERMS_PER_THREAD", 1),
+        always_in_threads(),
         mock.patch.object(drafts, "_GROUPINGS", drafts._GROUPINGS[-1 if one_by_one else 0 :]),
         mock.patch.object(bin_task, "WHOLE_FROM", long),
         mock.patch.object(cpu_backend, "long_from", return_value=long),

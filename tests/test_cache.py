@@ -79,16 +79,19 @@ def test_a_package_in_a_zip_file_is_not_cached(pool, tmp_path):
         run_python(EDIT, tmp_path)
 
 
-def test_read_only_folders(pool, tmp_path):
-    def freeze():
-        for path in tmp_path, *tmp_path.rglob("*"):
-            path.chmod(0o555)
-        return set(tmp_path.rglob("*"))
-
-    assert pool() == COMPILED
-    files = freeze()
+@pytest.mark.parametrize("warmed_in", ["cache", "numbapool"])
+def test_a_warm_cache_that_is_read_only_is_used(pool, tmp_path, tmp_path_factory, warmed_in):
+    chosen = {} if warmed_in == "cache" else {"NUMBA_CACHE_DIR": ""}
+    assert pool(**chosen) == COMPILED
+    assert len(list((tmp_path / warmed_in).rglob("*.kernel"))) == 2
+    files = set(tmp_path.rglob("*"))
     try:
-        assert pool(UNPRIVILEGED) == COMPILED
+        for path in tmp_path, *files:
+            path.chmod(0o555)
+        assert pool(UNPRIVILEGED, **chosen) == LOADED
+        writable = tmp_path_factory.mktemp("user")
+        assert pool(UNPRIVILEGED, **chosen, XDG_CACHE_HOME=writable) == LOADED
+        assert pool(UNPRIVILEGED, **chosen, NUMBA_CPU_NAME="generic") == COMPILED
         assert set(tmp_path.rglob("*")) == files
     finally:
         for path in tmp_path, *files:

@@ -1,7 +1,7 @@
 """Dask arrays: the lazy result is the in-memory one, however the array is chunked."""
 
-import itertools
 import collections
+import itertools
 import math
 import threading
 from functools import partial
@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import numbapool
 from numbapool._outline import COMPOUNDS
-from numbapool.cpu import threads
+from numbapool.cpu import pacing, threads
 from tests import strategies
 from tests.checks import assert_same
 from tests.strategies import examples
@@ -295,15 +295,15 @@ def test_a_block_that_must_be_huge_is_announced():
 
 
 def test_tasks_keep_to_their_own_threads():
-    seen, run_in_parallel = [], threads._parallel_loop
-    side = math.isqrt(4 * threads.TERMS_PER_THREAD)
+    seen, run_in_parallel = [], threads.parallel_loop
+    side = math.isqrt(4 * pacing.TERMS_PER_THREAD)
     x = np.resize(X, (2 * side, side))
 
     def spy():
         seen.append(threading.current_thread())
         return run_in_parallel()
 
-    with mock.patch.object(threads, "_parallel_loop", spy):
+    with mock.patch.object(threads, "parallel_loop", spy):
         for scheduler in "threads", "sync":
             y = numbapool.max_pool(da.from_array(x, side), 2).compute(scheduler=scheduler)
         assert not seen

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
 from tests import checks, reference
+from tests.backends import BACKENDS
 from tests.processes import run_python
 from tests.reference import Geometry
 
@@ -44,6 +45,30 @@ def test_every_half(dtype):
 def test_every_half_on_a_cpu_without_conversions():
     code = "import numpy, tests.test_numerics as t; t.check_every_half(numpy.float16)"
     run_python(code, NUMBA_CPU_NAME="generic")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_float64_beside_a_tie_is_rounded_to_a_half_once(backend, dtype):
+    top = np.array(ml_dtypes.finfo(dtype).max, dtype).view(np.uint16).item()
+    bits = np.r_[0:4, 4 : top : 1 if backend is BACKENDS["cpu"] else 499, top].astype(np.uint16)
+    low, high = bits.view(dtype), (bits + 1).view(dtype)
+    ties = low.astype(float) / 2 + high.astype(float) / 2
+    ties[-1] = float(low[-1]) + (float(low[-1]) - float((bits[-1:] - 1).view(dtype)[0])) / 2
+    x = np.concatenate([np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf)])
+    expected = np.concatenate([low, np.where(bits % 2, high, low), high])
+    checks.assert_same(backend.sum_pool(np.r_[x, -x], 1, dtype=dtype), np.r_[expected, -expected])
+
+
+def test_every_way_to_a_half_rounds_once(backend):
+    assert backend.sum_pool(np.array([65519.999]), 1, dtype="f2") == 65504
+    bf16, above_a_tie = np.dtype(ml_dtypes.bfloat16), 1 + 2.0**-8 + 2.0**-30
+    y = backend.dilate(np.zeros(1, bf16), size=3, mode="constant", cval=above_a_tie)
+    assert y.astype(float) == 1 + 2.0**-7
+    y = backend.sum_pool(np.int64([2**60 + 2**52 + 1, -(2**60 + 2**52 + 1)]), 1, dtype=bf16)
+    assert y.astype(float).tolist() == [2.0**60 + 2.0**53, -(2.0**60 + 2.0**53)]
+    # The quotient is 1 + 2**-11 + 2**-25, which is a tie once it is a float32.
+    y = backend.avg_pool(np.int16([16391]), 1, divisor=16383, dtype="f2")
+    assert y.astype(float) == 1 + 2.0**-10
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])

@@ -68,19 +68,27 @@ def test_every_kind_of_kernel_from_eight_threads_during_its_first_compile(layer,
     run_python(PRELUDE + code, **layer, NUMBA_CACHE_DIR=tmp_path)
 
 
-def test_the_same_bits_on_1_2_and_16_threads():
+def test_the_same_bits_on_1_2_and_16_threads_and_in_any_slices():
     code = """
         from unittest import mock
-        from numbapool.cpu import threads
-        def bits(call, count):
+        from numbapool import _plans, _replay
+        from numbapool.cpu import pacing, threads
+        threads.crowding.threads_pay = lambda seconds: True
+        def bits(call, count, first_terms=2**62):
             numba.set_num_threads(count)
-            with mock.patch.object(threads, "_parallel_loop", return_value=loop):
-                return call(planes()).tobytes()
-        loop = mock.Mock(wraps=threads._parallel_loop())
-        for name, call in CALLS.items():
+            _replay.scripts.clear(), _plans.plan.cache_clear(), _plans.prepared.cache_clear()
             loop.reset_mock()
-            assert bits(call, 1) == bits(call, 2) == bits(call, 16), name
-            print(max(made.args[-1] for made in loop.call_args_list))
+            with (
+                mock.patch.object(threads, "parallel_loop", return_value=loop),
+                mock.patch.multiple(pacing, FIRST_TERMS=first_terms, _GROWTH=1 / count),
+            ):
+                return call(planes()).tobytes()
+        loop = mock.Mock(wraps=threads.parallel_loop())
+        for name, call in CALLS.items():
+            sliced = bits(call, 3, 2**17)
+            assert any(made.args[2] for made in loop.call_args_list), name
+            assert sliced == bits(call, 1) == bits(call, 2) == bits(call, 16), name
+            print(max(made.args[4] for made in loop.call_args_list))
     """
     bands = run_python(PRELUDE + code, NUMBA_NUM_THREADS=16).stdout.split()
     assert bands == ["16"] * len(CALLS)
@@ -199,12 +207,3 @@ def test_a_fork_while_another_thread_imports_pytorchs_compiler(torch):
         assert os.wait()[1] == 0
     """
     run_python(PRELUDE + code)
-
-
-def test_the_thread_count_of_pytorch_is_left_alone(torch):
-    code = """
-        import torch
-        torch.set_num_threads(1)
-        assert is_right() and torch.get_num_threads() == 1
-    """
-    run_python(PRELUDE + code, NUMBA_NUM_THREADS=3)

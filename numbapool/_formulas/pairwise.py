@@ -64,3 +64,10 @@ class Fallback(Pairwise):
     def of(self, a: Lanes, b: Lanes) -> Lanes:
         value = self.a.decode(a)
         return np.where(value == value, a, b)
+
+
+class Rescued(Pairwise):
+    """`a`, but `b` where that is not finite."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        return np.where(abs(self.a.decode(a)) < np.inf, a, b)

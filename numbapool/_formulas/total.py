@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from numbapool._elements import FLOAT64, INT64, UINT64, Element
+from numbapool._elements import FLOAT16, FLOAT64, INT64, UINT64, Element
 from numbapool._formulas.base import Gradient, Links, Reduction, State, Windows
 from numbapool._grid import counted_taps
 from numbapool._lanes import Lanes, quick_divide
@@ -65,15 +65,42 @@ class Total(Reduction):
             return math.prod(counted_taps(*window).astype(self.quotient) for window in windows)
         return parameter.astype(self.quotient) if self.divisor == "fixed" else self.quotient.type(1)
 
+    def _quotient(self, total: Lanes, count: Lanes) -> Lanes:
+        total = total.astype(self.quotient)
+        return total if self.divisor == "none" else quick_divide(total, count)
+
     def divided(self, state: State, count: Lanes) -> Lanes:
         """Return the lanes to store, given what each sum is divided by."""
         if self.quotient.kind != "f":
             return self.result.encode(state[0])
-        total = state[0].astype(self.quotient)
-        return rounded(total if self.divisor == "none" else quick_divide(total, count), self.result)
+        return rounded(self._quotient(state[0], count), self.result)
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
         return (self.divided(state, self.count(windows, parameter)),)
+
+
+class ScaledTotal(Total):
+    """A sum of floats that cannot overflow on the way. It also adds the cells scaled down.
+
+    That second sum loses the smallest numbers, so it serves only where the first is not finite.
+    """
+
+    @property
+    def _scale(self) -> float:
+        """The most terms that there can be."""
+        return float(_FLOAT32_TERMS) if self.accumulator == _F32 else 2.0**64
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        (value,) = super().lift(stored, links, parameter)
+        return value, value * (1 / self._scale)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        return a[0] + b[0], a[1] + b[1]
+
+    def divided(self, state: State, count: Lanes) -> Lanes:
+        fits = abs(state[0]) < np.inf
+        quotient = self._quotient(np.where(fits, *state), count)
+        return rounded(np.where(fits, quotient, quotient * self._scale), self.result)
 
 
 class WideTotal(Total):
@@ -91,7 +118,12 @@ class WideTotal(Total):
         high, low = state
         # Read as signed, the low word holds a small negative sum without cancellation.
         signed = low.view(np.int64)
-        total = (high + (signed < 0).astype(np.int64)).astype(_F64) * 2.0**64 + signed.astype(_F64)
+        high = high + (signed < 0).astype(np.int64)
+        if self.result.kind == "f" and self.result.size < 8:
+            # Round to odd, as `Element.encode` does, where a float64 lacks the last bits.
+            odd = (signed & -2048) | np.where((signed & 2047) != 0, 2048, 0)
+            signed = np.where((signed >= 2**53) | (signed <= -(2**53)), odd, signed)
+        total = high.astype(_F64) * 2.0**64 + signed.astype(_F64)
         if self.result.size < 8 or self.result.kind == "f":
             return rounded(total / count, self.result)
         return self._exact_quotient(total / count, low, count)
@@ -164,11 +196,21 @@ def total(
     if bound >= 2**52:
         return WideTotal(source, result, UINT64.stored, _F64, divisor)
     # Below this bound a float32 quotient is too close to the true one to round differently.
-    single = (
-        bound < 2**23 and result.size <= 4 and by >= 1 and by.is_integer() and _suits_float32(by)
-    )
+    # It could still land on a tie between two halves, if the divisor is large.
+    narrow_result = result.size <= 4 and not (result.kind == "f" and result.size == 2)
+    single = bound < 2**23 and narrow_result and by >= 1 and by.is_integer() and _suits_float32(by)
     accumulator = narrow if bound < 2**31 else INT64.stored
     return Total(source, result, accumulator, _F32 if single else _F64, divisor)
+
+
+def in_range(formula: Total, widen: bool = False) -> Total:
+    """Return a formula whose sums cannot overflow on the way. It may `widen` them to float64."""
+    source = formula.source
+    if source.kind != "f" or source is FLOAT16 or formula.accumulator != source.exact:
+        return formula
+    if widen and formula.accumulator == _F32:
+        return replace(formula, accumulator=_F64, quotient=_F64)
+    return ScaledTotal(**{field.name: getattr(formula, field.name) for field in fields(formula)})
 
 
 def spread(grad: Element, terms: int, divisor: Divisor, by: float) -> Spread:

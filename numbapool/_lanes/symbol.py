@@ -4,8 +4,8 @@
 means the same on both. The exceptions: integer division takes no negative
 numbers, a power takes no negative base and only a positive exponent, signed
 integers must not overflow, a zero may lose its sign, a product may be fused
-with a sum, and a float64 is rounded to float32 on its way to float16. Integers
-have no `abs` or `/`, and floats no `//`.
+with a sum, and a float64 is rounded to float32 on its way to float16, which
+`Element.encode` allows for. Integers have no `abs` or `/`, and floats no `//`.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 from numbapool.cpu.bin_launch import prepare_bins
 from numbapool.cpu.copy import prepare_copy
+from numbapool.cpu.floats import FLAGS_OVERFLOW, watched
 from numbapool.cpu.launch import SLAB_CELLS, long_from, overlapping_from, prepare, room_for
 from numbapool.cpu.move_launch import prepare_move
 from numbapool.cpu.pairwise import prepare_pairwise
@@ -12,6 +13,7 @@ from numbapool.cpu.tiling import felt_overlap
 from numbapool.cpu.unpool import prepare_unpool
 
 __all__ = [
+    "FLAGS_OVERFLOW",
     "SLAB_CELLS",
     "felt_overlap",
     "long_from",
@@ -26,4 +28,5 @@ __all__ = [
     "prepare_tally",
     "prepare_unpool",
     "room_for",
+    "watched",
 ]

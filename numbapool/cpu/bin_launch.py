@@ -14,7 +14,7 @@ from numbapool._operand import Launch
 from numbapool.cpu import driver
 from numbapool.cpu.bin_gradients import spread_kernel
 from numbapool.cpu.bins import Layout, reduce_kernel
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 from numbapool.cpu.tiling import lanes_in_register, registers_for
 
 #: A window with more elements is cut up, for the sake of the threads and of their caches.

@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from numbapool._grid import ceil_divide
+from numbapool._layout import memory_order
 from numbapool._operand import Form, Launch
+
+_SLICE_ELEMENTS = 2**24
+
+
+def _slices(form: Form) -> list[Any]:
+    """Cut an array along its slowest axes, so that Python sees Ctrl-C between the parts."""
+    cuts, count = [[slice(None)] for _ in form.shape], math.prod(form.shape) // _SLICE_ELEMENTS
+    for axis in memory_order(form.shape, form.strides, form.element.size):
+        if count > 1:
+            step = ceil_divide(form.shape[axis], count)
+            cuts[axis] = [slice(at, at + step) for at in range(0, form.shape[axis], step)]
+            count //= len(cuts[axis])
+    return [(*part, ...) for part in itertools.product(*cuts)]
 
 
 def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device: object) -> Launch:
@@ -15,10 +33,13 @@ def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device
     With `shift`, one weight per axis, the arrays hold indices: the weighted sum
     of its own coordinates is added to each one that is not negative.
     """
+    parts = _slices(target)
 
     def copy(addresses: Sequence[int], stream: object) -> None:
         result = target.at(addresses[1])
-        np.copyto(result, source.at(addresses[0]), casting="unsafe")
+        given = source.at(addresses[0])
+        for part in parts:
+            np.copyto(result[part], given[part], casting="unsafe")
         if shift is not None:
             found = result >= 0
             for weight, at in zip(shift, np.indices(target.shape, sparse=True), strict=True):

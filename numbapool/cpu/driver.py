@@ -20,12 +20,13 @@ from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 
 from numbapool._cache import disk_cache
-from numbapool._jit import compile_lock, name_kernel
+from numbapool._jit import first_use, name_kernel
 from numbapool._lanes import Lanes, Symbol
 from numbapool._operand import Extent, Launch, address_of, host_arrays
 from numbapool.cpu.instructions import CACHE_LINE, INTERPRETED
 from numbapool.cpu.memory import peek
-from numbapool.cpu.threads import Workload, run_in_parallel, thread_count
+from numbapool.cpu.pacing import Workload
+from numbapool.cpu.threads import Runner, thread_count
 
 #: Returns the kernel for whatever tells it from others of its kind.
 Build = Callable[[Any], Callable[..., None]]
@@ -52,18 +53,23 @@ class _KeptScratch(_Scratch, threading.local):
 _kept = _KeptScratch(_KEPT_BYTES)
 
 
+def _compile(build: Build, identity: Any) -> Any:
+    kernel: Any = build(identity)
+    if not INTERPRETED:
+        name_kernel(kernel, (identity, config.OPT))
+        kernel = CFunc(kernel, _SIGNATURE, {}, {"error_model": "numpy", "_nrt": False})
+        kernel._cache = disk_cache(FunctionCache, kernel.__wrapped__)
+        kernel.compile()
+    return kernel
+
+
 def _kernel(build: Build, identity: Any) -> Any:
     """Return a kernel, from memory, from disk or from the compiler."""
-    with compile_lock:
-        if (build, identity) not in _kernels:
-            kernel: Any = build(identity)
-            if not INTERPRETED:
-                name_kernel(kernel, (identity, config.OPT))
-                kernel = CFunc(kernel, _SIGNATURE, {}, {"error_model": "numpy", "_nrt": False})
-                kernel._cache = disk_cache(FunctionCache, kernel.__wrapped__)
-                kernel.compile()
-            _kernels[build, identity] = kernel
-        return _kernels[build, identity]
+    if (build, identity) not in _kernels:
+        with first_use():
+            if (build, identity) not in _kernels:  # Another thread may have made it meanwhile.
+                _kernels[build, identity] = _compile(build, identity)
+    return _kernels[build, identity]
 
 
 def unpack(packet: Any, arrays: int, numbers: int) -> tuple[list[Lanes], Lanes, list[Lanes]]:
@@ -107,15 +113,18 @@ def launcher(
     pack_addresses = struct.Struct(f"{len(extents)}Q").pack
     constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
     run_alone = _PROTOTYPE(kernel.address)
+    run_long = Runner(kernel.address, run_alone, work).run if most_bands > 1 else None
 
     def launch(addresses: Sequence[int], stream: object) -> None:
-        bands = 1 if most_bands < 2 else min(most_bands, thread_count())
+        threads = thread_count() if run_long else 1
         if scratch:
-            starts, size = places(bands)
+            starts, size = places(min(threads, most_bands) if run_long else 1)
             memory = _kept if size <= _KEPT_BYTES else _Scratch(size)
             addresses = [*addresses, *map(memory.address.__add__, starts)]
         packet = pack_addresses(*addresses) + constants
-        if bands < 2 or not run_in_parallel(kernel.address, packet, tiles, bands):
+        if run_long:
+            run_long(packet, threads)
+        else:
             run_alone(packet, 0, 0, tiles)
 
     return launch

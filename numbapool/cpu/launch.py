@@ -12,7 +12,7 @@ from numbapool.cpu import driver
 from numbapool.cpu.backward import backward_kernel
 from numbapool.cpu.formulas import for_cpu
 from numbapool.cpu.forward import forward_kernel
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 from numbapool.cpu.tiling import ALONG, choose_tile
 
 #: A slab kernel takes any number of cells at one speed.

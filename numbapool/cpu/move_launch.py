@@ -16,7 +16,7 @@ from numbapool._trees import leaves
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES
 from numbapool.cpu.moves import Allotment, Kind, Numbers, Row, move_kernel
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 
 #: An item has about this many bytes: part of a long row, or a few short ones.
 ITEM_BYTES = 2**13

@@ -11,7 +11,7 @@ from numbapool._operand import Launch
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for
 from numbapool.cpu.memory import load, store
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 
 
 def _lanes(formula: Pairwise) -> int:

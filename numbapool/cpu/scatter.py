@@ -34,7 +34,7 @@ from numbapool.cpu.instructions import (
     part_of_kernel,
 )
 from numbapool.cpu.memory import advance, load, peek, poke, store
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 from numbapool.cpu.tiling import gather_cost
 
 #: The cells that are stored at a time, and the windows whose winners are found at a time.
@@ -259,7 +259,7 @@ def prepare_scatter(task: Task, device: object) -> Launch | None:
     return driver.launcher(
         scatter_kernel,
         router,
-        Workload(chunks, 16 * routes.windows + routes.cells),
+        Workload(chunks, 16 * routes.windows + routes.cells, 4 * depth // chunk),
         0.0,
         [planes, *unbaked(router.baked, sides), chunk, depth],
         [*task.extents, *zip(counts(1), dtypes, strict=True)],

@@ -19,9 +19,9 @@ from numbapool._slabs.plan import Stage, plan_stages
 from numbapool._slabs.task import SlabTask
 from numbapool._trees import unbaked
 from numbapool.cpu import driver
+from numbapool.cpu.pacing import Workload
 from numbapool.cpu.slab_tiling import CpuMachine
 from numbapool.cpu.slabs import slab_kernel
-from numbapool.cpu.threads import Workload
 
 #: Shorter rows are combined end to end, and then stored in a sweep of their own.
 LONG_ROW_STRIPS = 4

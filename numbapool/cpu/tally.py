@@ -17,7 +17,7 @@ from numbapool._variant import GENERAL
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.memory import peek, poke
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 
 _MOST_CHUNKS = 64
 _BLANK = GENERAL, UNKNOWN_CHANNEL, None

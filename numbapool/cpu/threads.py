@@ -1,71 +1,28 @@
-"""Shares a kernel's tiles out among Numba's threads, where that is safe.
-
-Kernels are serial C functions of a band of tiles. One `prange` loop calls them
-by address, so no kernel pays for a parallel compile, and any of them can also
-run on the calling thread alone.
-"""
+"""Runs a long launch in slices, and shares each out among Numba's threads where that pays."""
 
 from __future__ import annotations
 
 import ctypes
-import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, NamedTuple
+from time import perf_counter
 
 import numba
-from llvmlite import ir
-from numba.core import types
-from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
 
-from numbapool._cache import disk_cache
+from numbapool import _openmp
 from numbapool._fork import is_fork
-from numbapool._jit import compile_lock, name_kernel
-
-#: Waking a thread pays only if it gets this many terms.
-TERMS_PER_THREAD = 2**17
+from numbapool.cpu.limits import allowed_threads
+from numbapool.cpu.pacing import Crowding, Workload, next_band
+from numbapool.cpu.parallel import count_getter, parallel_loop
 
 # The `workqueue` threading layer aborts the process if two threads enter it.
 _threads_in_use = threading.Lock()
+crowding = Crowding()
 
 #: Set by a caller that has a thread for each core already, as Dask does.
 _alone = ContextVar("alone", default=False)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, kernel: Any, packet: Any, band: Any, first: Any, last: Any) -> Any:
-    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
-        builder.call(builder.inttoptr(values[0], signature.as_pointer()), values[1:])
-
-    return types.void(*[types.int64] * 5), generate
-
-
-def _run_bands(kernel: int, packet: int, tiles: int, bands: int) -> None:
-    """Give each thread an equal band of planes, rows and tiles."""
-    for band in numba.prange(bands):
-        number = numba.int64(band)
-        _call(kernel, packet, number, tiles * number // bands, tiles * (number + 1) // bands)
-
-
-@cache
-def _parallel_loop() -> Any:
-    with compile_lock:
-        # Starting Numba's OpenMP layer resets the thread count that it shares with PyTorch.
-        torch: Any = sys.modules.get("torch")  # Another thread may be importing it.
-        torch_threads = hasattr(torch, "get_num_threads") and torch.get_num_threads()
-        numba.get_num_threads()
-        if torch_threads and torch.get_num_threads() != torch_threads:
-            torch.set_num_threads(torch_threads)
-        name_kernel(_run_bands, None)
-        loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
-        loop._cache = disk_cache(FunctionCache, _run_bands)
-        loop.compile(types.void(*[types.int64] * 4))
-        return loop
 
 
 @contextmanager
@@ -79,36 +36,53 @@ def on_this_thread() -> Iterator[None]:
 
 
 def thread_count() -> int:
-    """Return how many threads a large call uses. GNU OpenMP hangs in a fork, so there it is 1."""
+    """Return how many threads a large call may use. Numba's OpenMP layer aborts in a fork."""
     if _alone.get() or is_fork() or numba.config.DISABLE_JIT:
         return 1
-    _parallel_loop()
-    return int(numba.get_num_threads())
+    numbas, get_openmps = count_getter()(), _openmp.get_max_threads
+    return allowed_threads(numbas, get_openmps() if get_openmps else numbas)
 
 
-class Workload(NamedTuple):
-    """What a launch can be shared out in, and about how many terms it has."""
+class Runner:
+    """Runs the kernel at an address, which `run_alone` calls on this thread."""
 
-    tiles: int
-    terms: int
+    def __init__(self, kernel: int, run_alone: Callable[..., None], work: Workload) -> None:
+        self._kernel, self._run_alone, self._work = kernel, run_alone, work
+        self._most_bands, self._is_short = work.most_bands, work.is_short
+        #: About how long one thread takes for the whole launch.
+        self._seconds = work.usual_seconds
+        self._band_tiles = work.first_band_tiles
 
-    @property
-    def most_bands(self) -> int:
-        """How many threads it is worth."""
-        return min(self.tiles, self.terms // TERMS_PER_THREAD)
+    def run(self, packet: bytes, threads: int) -> None:
+        """Do all tiles, given `thread_count`."""
+        first, tiles = 0, self._work.tiles
+        if self._is_short:
+            self._seconds = self._run_slice(packet, threads, first, tiles)
+            return
+        while first < tiles:
+            count = max(self._band_tiles, self._work.least_tiles) * self._bands(threads)
+            count = tiles - first if tiles - first < 2 * count else count
+            seconds = self._run_slice(packet, threads, first, first + count)
+            self._seconds, self._band_tiles = seconds * tiles / count, next_band(count, seconds)
+            first += count
 
+    def _bands(self, threads: int) -> int:
+        if _threads_in_use.locked() or not crowding.threads_pay(self._seconds):
+            return 1
+        return threads if threads < self._most_bands else self._most_bands
 
-def run_in_parallel(kernel: int, packet: bytes, tiles: int, bands: int) -> bool:
-    """Run a kernel on several threads, or return False if the caller should run it alone."""
-    if not _threads_in_use.acquire(blocking=False):
-        return False
-    try:
-        _parallel_loop()(
-            kernel, ctypes.c_size_t.from_buffer(ctypes.c_char_p(packet)).value, tiles, bands
-        )
-    finally:
-        _threads_in_use.release()
-    return True
+    def _run_slice(self, packet: bytes, threads: int, first: int, last: int) -> float:
+        """Do some tiles, and return about how long one thread takes for them."""
+        bands, start = self._bands(threads), perf_counter()
+        if not 1 < bands <= last - first:
+            self._run_alone(packet, 0, first, last)
+            crowding.ran_alone(seconds := perf_counter() - start)
+            return seconds
+        address = ctypes.c_size_t.from_buffer(ctypes.c_char_p(packet)).value
+        with _threads_in_use:
+            seconds = parallel_loop()(self._kernel, address, first, last, bands, threads)
+            crowding.ran_in_threads(seconds - (perf_counter() - start))
+        return seconds
 
 
 def describe_threads() -> tuple[int, str]:

@@ -18,7 +18,7 @@ from numbapool._placing import Placing
 from numbapool.cpu import driver
 from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
 from numbapool.cpu.memory import peek, poke, store
-from numbapool.cpu.threads import Workload
+from numbapool.cpu.pacing import Workload
 
 #: Backward, a mark says that a later entry has taken the cell's gradient.
 _MARKS = np.dtype(np.uint8)
@@ -102,5 +102,5 @@ def prepare_unpool(task: Placing, device: object) -> tuple[np.dtype[Any] | None,
     kind = Kind(task.backward, task.bits, task.indices, task.inner == 1)
     marks, cells = _MARKS if task.backward else None, task.outer * task.cells
     numbers = [task.cells, task.entries, task.inner]
-    work = Workload(cells, cells * task.inner)
+    work = Workload(cells, cells * task.inner, task.cells)
     return marks, driver.launcher(unpool_kernel, kind, work, 0.0, numbers, task.extents(marks))

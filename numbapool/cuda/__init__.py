@@ -2,7 +2,7 @@
 
 from numbapool.cuda.bin_launch import prepare_bins
 from numbapool.cuda.driver import wait
-from numbapool.cuda.launch import SLAB_CELLS, prepare, room_for
+from numbapool.cuda.launch import FLAGS_OVERFLOW, SLAB_CELLS, prepare, room_for
 from numbapool.cuda.moves import prepare_copy, prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.scatter import prepare_scatter
@@ -13,6 +13,7 @@ from numbapool.cuda.transfer import download, is_recording, prepare_upload
 from numbapool.cuda.unpool import prepare_unpool
 
 __all__ = [
+    "FLAGS_OVERFLOW",
     "SLAB_CELLS",
     "download",
     "felt_overlap",

@@ -16,7 +16,7 @@ import numpy as np
 from numba import config, cuda, from_dtype, types
 
 from numbapool._cache import disk_cache
-from numbapool._jit import compile_lock, name_kernel
+from numbapool._jit import first_use, name_kernel
 from numbapool._operand import SIMULATOR, Extent, Launch, Operand, host_arrays
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
@@ -76,10 +76,12 @@ def api() -> Any:
     except metadata.PackageNotFoundError:
         raise RuntimeError(
             "GPU arrays need the numba-cuda package, which numbapool's cu12 and cu13 extras bring: "
-            "pip install 'numba-cuda[cu13]', or [cu12] if the driver is for CUDA 12"
+            "pip install 'numba-cuda[cu13]', or [cu12] for a GPU before Turing, a driver for "
+            "CUDA 12, or a PyTorch or CuPy that is built for CUDA 12"
         ) from None
-    cuda.cudadrv.driver.driver.ensure_initialized()
-    return importlib.import_module("cuda.bindings.driver")
+    with first_use():
+        cuda.cudadrv.driver.driver.ensure_initialized()
+        return importlib.import_module("cuda.bindings.driver")
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
@@ -123,17 +125,16 @@ _kernels: dict[tuple[Source, int | None], Any] = {}
 
 def _kernel(source: Source, device: int) -> Any:
     """Return a kernel for a device, from memory, from disk or from the compiler."""
-    with compile_lock:
-        if (source, device) not in _kernels:
-            _kernels[source, device] = (
-                cuda.jit(source.build(source.identity, (0, 0)))
-                if SIMULATED
-                else _compile(source, device)
-            )
-        return _kernels[source, device]
+    if (source, device) not in _kernels:
+        with first_use():
+            if (source, device) not in _kernels:  # Another thread may have made it meanwhile.
+                _kernels[source, device] = _compile(source, device)
+    return _kernels[source, device]
 
 
 def _compile(source: Source, device: int) -> Any:
+    if SIMULATED:
+        return cuda.jit(source.build(source.identity, (0, 0)))
     with on_device(device), numpy_for_compiler():
         from numba.cuda.dispatcher import CUDACache
 

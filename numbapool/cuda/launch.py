@@ -16,6 +16,8 @@ from numbapool.cuda.forward import forward_kernel
 from numbapool.cuda.memory import WIDEST_ACCESS
 from numbapool.cuda.tiling import ALONG, choose_tile, regrouped, upright
 
+#: A GPU keeps no flag that says that a sum has overflowed.
+FLAGS_OVERFLOW = False
 #: With more cells, a slab kernel may need 64-bit positions, which take half as long again.
 SLAB_CELLS = 2**26
 #: With smaller portions, a GPU would wait for the host.

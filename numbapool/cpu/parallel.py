@@ -1,0 +1,142 @@
+"""The one `prange` loop, and starting its threads without changing the process.
+
+Kernels are serial C functions of a band of tiles. The loop calls them by address, so no
+kernel pays for a parallel compile, and any of them can also run on the calling thread alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import multiprocessing
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
+
+from numbapool import _openmp
+from numbapool._cache import disk_cache
+from numbapool._jit import first_use, name_kernel
+from numbapool.cpu.floats import OVERFLOW, C
+
+_TIME_UTC, _PAUSE_SOFT = 1, 1
+_WORD = ir.IntType(64)
+
+
+def _external(name: str, arguments: int) -> Any:
+    """Declare a C function of some words that returns an int, or nothing. `_link` finds it."""
+    return types.ExternalFunction(f"numbapool_{name}", types.int32(*[types.int64] * arguments))
+
+
+_get_environment, _set_environment = _external("fegetenv", 1), _external("fesetenv", 1)
+_test_flags, _raise_flags = _external("fetestexcept", 1), _external("feraiseexcept", 1)
+_get_time = _external("timespec_get", 2)
+_get_count, _set_count = _external("get_num_threads", 0), _external("set_num_threads", 1)
+
+
+def _link() -> None:
+    """Point the declarations to C's library and to Numba's threading layer."""
+    names = ["fegetenv", "fesetenv", "fetestexcept", "feraiseexcept", "timespec_get"]
+    for name in names:
+        exported = "_timespec64_get" if (name, os.name) == ("timespec_get", "nt") else name
+        llvm.add_symbol(f"numbapool_{name}", ctypes.cast(C[exported], ctypes.c_void_p).value)
+    for name in "get_num_threads", "set_num_threads":
+        llvm.add_symbol(f"numbapool_{name}", llvm.address_of_symbol(name))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _room(_: Any) -> Any:
+    """Return the address of some zeros on the stack: enough for a `fenv_t` or a `timespec`."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, ___: Any) -> ir.Value:
+        room = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 8), zfill=True)
+        return builder.ptrtoint(room, _WORD)
+
+    return types.int64(), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _nanoseconds(_: Any, timespec: Any) -> Any:
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        pair = builder.load(builder.inttoptr(values[0], ir.ArrayType(_WORD, 2).as_pointer()))
+        seconds, rest = cgutils.unpack_tuple(builder, pair)
+        return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(_: Any, kernel: Any, packet: Any, band: Any, first: Any, last: Any) -> Any:
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], signature.as_pointer()), values[1:])
+
+    return types.void(*[types.int64] * 5), generate
+
+
+def _run_bands(kernel: int, packet: int, first: int, last: int, bands: int, threads: int) -> float:
+    """Give each thread an equal band of tiles, and return about the seconds that one would take.
+
+    That is reckoned from the quickest band, as the others may have lost their cores for a time.
+    A band runs in the caller's floating-point environment, which says whether subnormal numbers
+    are flushed, and an overflow is raised there too.
+    """
+    callers, count, quickest, overflow = _room(), _get_count(), 2**62, 0
+    _get_environment(callers)
+    _set_count(threads)  # Any more would be woken and waited for too.
+    for number in numba.prange(bands):
+        band, tiles, own, start, end = numba.int64(number), last - first, _room(), _room(), _room()
+        _get_environment(own)
+        _set_environment(callers)
+        _get_time(start, _TIME_UTC)
+        low, high = first + tiles * band // bands, first + tiles * (band + 1) // bands
+        _call(kernel, packet, band, low, high)
+        _get_time(end, _TIME_UTC)
+        quickest = min(quickest, _nanoseconds(end) - _nanoseconds(start))
+        overflow = max(overflow, _test_flags(OVERFLOW))
+        _set_environment(own)
+    _set_count(count)
+    if overflow:
+        _raise_flags(OVERFLOW)
+    return 1e-9 * bands * quickest
+
+
+def _start_threads() -> None:
+    """Start Numba's threading layer, and put back the settings which that changes."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    count = _openmp.get_max_threads and _openmp.get_max_threads()
+    numba.get_num_threads()
+    if method is None:
+        multiprocessing.set_start_method(None, force=True)
+    if count:
+        _openmp.set_num_threads(count)
+    if _openmp.pause_resource_all:
+        # A child would wait for ever for the threads of GNU OpenMP, as in PyTorch's operators.
+        # Once they are ended, both processes start new ones when they need them.
+        os.register_at_fork(before=partial(_openmp.pause_resource_all, _PAUSE_SOFT))
+
+
+@cache
+def parallel_loop() -> Callable[..., float]:
+    """Return `_run_bands`, compiled. Only one thread at a time may call it."""
+    with first_use():
+        _start_threads()
+        _link()
+        name_kernel(_run_bands, OVERFLOW)
+        loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
+        loop._cache = disk_cache(FunctionCache, _run_bands)
+        compiled: Callable[..., float] = loop.compile(types.float64(*[types.int64] * 6))
+        return compiled
+
+
+@cache
+def count_getter() -> Callable[[], int]:
+    """Return what `numba.get_num_threads` calls, after taking two locks."""
+    parallel_loop()
+    return ctypes.PYFUNCTYPE(ctypes.c_int)(llvm.address_of_symbol("get_num_threads"))
