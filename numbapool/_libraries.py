@@ -309,6 +309,8 @@ class _Managed(_CudaInterface):
 
     def _interface(self, array: Any) -> Any:
         whole = _shared_with_gpu(array)  # A slice knows neither its stream nor its GPU address.
+        if whole is None:  # It is a device array that the call has allocated.
+            return super()._interface(array)
         interface = whole.__cuda_array_interface__
         address = interface["data"][0] + address_of(array) - address_of(whole)
         own = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}

@@ -46,7 +46,7 @@ def compile_saved(path):
                 launch_bounds=source.launch_bounds,
             )
         # Only a maximum of integers is the same in any order.
-        atomics = set(re.findall(r"\b(?:atom|red)\.\S+", ptx))
+        atomics = set(re.findall(r"\s((?:atom|red)\.\S+)", ptx))
         assert all(re.search(r"\.max\.s(32|64)$", one) for one in atomics), source
         assert atomics or "st.global" in ptx, source
     return len(sources)

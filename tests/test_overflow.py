@@ -80,6 +80,20 @@ def test_huge_windows_beside_tiny_ones_in_every_kind_of_kernel(backend, kind, dt
     assert (y > 0).sum() > 10
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_of_every_size_pass_between_three_launches(backend, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    sizes = info.max / 2.0 ** np.array([0, 0, 3, 7, 8, 9, 11, 16, 17, 63, 64, 65, 67, 128, 129])
+    x = rng.uniform(-0.5, 1, (len(sizes), 3, 3, 4)) * sizes[:, None, None, None]
+    x[0, ..., 0], x[1, 0, 0, :2] = -inf, (inf, nan)
+    x = x.astype(dtype)
+    with kernels(slabs=True, one_by_one=True):
+        y = backend.avg_pool(x, 3, 1, layout="NDHW")
+    with np.errstate(invalid="ignore"):
+        expected = np.lib.stride_tricks.sliding_window_view(x / 32, 3, 3).sum((1, 2, 4)) * (32 / 27)
+    assert_allclose(y[:, 0, 0] / sizes[:, None], expected / sizes[:, None], atol=2 * info.eps)
+
+
 def test_a_masked_array():
     x = np.ma.array(np.float32([3e38, 3e38, nan, 1, 2, 3]), mask=[0, 0, 1, 1, 1, 1])
     assert numbapool.avg_pool(x, 3).tolist() == [np.float32(3e38), None]

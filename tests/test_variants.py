@@ -20,6 +20,7 @@ from numbapool._formulas.extreme import (
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
 from numbapool._formulas.pairwise import Cleared, Divided, Fallback, Pairwise
+from numbapool._formulas.total import ScaledTotal
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._routes import Router
 from numbapool._slabs.frame import SlabVariant
@@ -85,7 +86,8 @@ def test_every_kind_of_walk_is_right(backend, launch):
     formulas = _descendants(Reduction) | _descendants(Gradient)
     formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
     formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | {Furthest}
-    formulas -= set() if on_cpu else {RankedExtreme}
+    # The CPU's walk takes scaled sums only after an overflow, or for an integer result.
+    formulas -= {ScaledTotal} if on_cpu else {RankedExtreme}
     assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
     # A general GPU kernel has no channels to pair.
     assert {type(one.formula) for one in seen if one.baked == GENERAL} == formulas - {PairedExtreme}
@@ -102,6 +104,8 @@ def test_every_kind_of_walk_is_right(backend, launch):
 def test_every_kind_of_slab_kernel_is_right(backend, launch):
     launched, on_cpu = launch(variants.SLAB_CASES), backend is BACKENDS["cpu"]
     seen = [one for one in launched if isinstance(one, SlabVariant)]
+    rescued = {(one.lifts, one.finishes) for one in seen if one.rescue}
+    assert rescued >= (set() if on_cpu else {(True, False), (False, True)})
     assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | {RankedExtreme}
     assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
     assert {one.group for one in seen} >= (

@@ -107,6 +107,11 @@ class Reduction(ABC):
         """Whether `lift` costs so much that it should be done only once for each cell."""
         return False
 
+    @property
+    def unscaled(self) -> Reduction | None:
+        """The formula without the scaled sum in the second part of its state, if it has one."""
+        return None
+
     def constant(self, stored: Lanes) -> State:
         """Return the state of padding that holds a value, which is stored as results are."""
         return self.lift(stored, (), np.float64(1))

@@ -7,7 +7,7 @@ has. So padding needs no mark of its own.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,11 @@ class SparseMean(Counting):
     """The mean of the cells that are there, or NaN if they are too few."""
 
     total: Total
+
+    @property
+    def unscaled(self) -> Reduction | None:
+        total = self.total.unscaled
+        return replace(self, total=total) if isinstance(total, Total) else None
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         value = self.source.decode(stored)

@@ -27,6 +27,11 @@ def float_work(terms: int, *elements: Element) -> np.dtype[Any]:
     return _F32 if single else _F64
 
 
+def most_terms(work: np.dtype[Any]) -> float:
+    """Return a power of two that no count of terms exceeds, if they are added in some dtype."""
+    return float(_FLOAT32_TERMS) if work == _F32 else 2.0**64
+
+
 def rounded(values: Lanes, element: Element) -> Lanes:
     """Store floats. An integer type rounds half to even, saturates and makes NaN 0."""
     if element.kind == "f":
@@ -79,6 +84,10 @@ class Total(Reduction):
         return (self.divided(state, self.count(windows, parameter)),)
 
 
+def _as(kind: type[Total], formula: Total) -> Total:
+    return kind(**{field.name: getattr(formula, field.name) for field in fields(formula)})
+
+
 class ScaledTotal(Total):
     """A sum of floats that cannot overflow on the way. It also adds the cells scaled down.
 
@@ -87,8 +96,11 @@ class ScaledTotal(Total):
 
     @property
     def _scale(self) -> float:
-        """The most terms that there can be."""
-        return float(_FLOAT32_TERMS) if self.accumulator == _F32 else 2.0**64
+        return most_terms(self.accumulator)
+
+    @property
+    def unscaled(self) -> Total:
+        return _as(Total, self)
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         (value,) = super().lift(stored, links, parameter)
@@ -210,7 +222,7 @@ def in_range(formula: Total, widen: bool = False) -> Total:
         return formula
     if widen and formula.accumulator == _F32:
         return replace(formula, accumulator=_F64, quotient=_F64)
-    return ScaledTotal(**{field.name: getattr(formula, field.name) for field in fields(formula)})
+    return _as(ScaledTotal, formula)
 
 
 def spread(grad: Element, terms: int, divisor: Divisor, by: float) -> Spread:

@@ -174,6 +174,8 @@ class SlabVariant:
     group: Group
     #: Whether the arrays allow a group of neighbours to move in one instruction.
     aligned: bool = True
+    #: On a GPU: the formula of which this one is the `unscaled` form, for tiles that overflow.
+    rescue: Reduction | None = None
 
     @property
     def weighted(self) -> bool:

@@ -14,7 +14,7 @@ import numba
 from numbapool import _openmp
 from numbapool._fork import is_fork
 from numbapool.cpu.limits import allowed_threads
-from numbapool.cpu.pacing import Crowding, Workload, next_band
+from numbapool.cpu.pacing import SLICE_SECONDS, Crowding, Workload, next_band
 from numbapool.cpu.parallel import count_getter, parallel_loop
 
 # The `workqueue` threading layer aborts the process if two threads enter it.
@@ -55,10 +55,14 @@ class Runner:
 
     def run(self, packet: bytes, threads: int) -> None:
         """Do all tiles, given `thread_count`."""
-        first, tiles = 0, self._work.tiles
         if self._is_short:
-            self._seconds = self._run_slice(packet, threads, first, tiles)
-            return
+            self._seconds = self._run_slice(packet, threads, 0, self._work.tiles)
+        else:
+            self._run_slices(packet, threads)
+        self._is_short = self._seconds < SLICE_SECONDS
+
+    def _run_slices(self, packet: bytes, threads: int) -> None:
+        first, tiles = 0, self._work.tiles
         while first < tiles:
             count = max(self._band_tiles, self._work.least_tiles) * self._bands(threads)
             count = tiles - first if tiles - first < 2 * count else count

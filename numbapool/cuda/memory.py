@@ -222,12 +222,13 @@ class Access(NamedTuple):
         places: Lanes,
         wanted: Lanes = np.True_,
         apart: Lanes = 1,
+        changes: bool = False,
     ) -> Lanes:
         """Load from global memory, or give zeros where a group is not `wanted`."""
         if not (self.aligned and isinstance(array, Symbol)):
-            return gather(array, dtype, *self._elements(places, wanted, apart))
+            return gather(array, dtype, *self._elements(places, wanted, apart), changes)
         starts, inside = _by_lane(array, places, wanted)
-        return load(array, starts, inside, self.group, dtype.type(0))
+        return load(array, starts, inside, self.group, dtype.type(0), changes)
 
     def scatter(
         self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, apart: Lanes = 1

@@ -97,6 +97,11 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
 
 def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
-    return [
-        (stage, _launcher(task, stage, device)) for stage in plan_stages(task, GpuMachine(task))
-    ]
+    # An integer result would not show which windows overflowed.
+    unscaled = task.formula.unscaled if task.formula.result.kind == "f" else None
+    rescue, task = unscaled and task.formula, replace(task, formula=unscaled or task.formula)
+    stages = (
+        replace(stage, variant=replace(stage.variant, rescue=rescue))
+        for stage in plan_stages(task, GpuMachine(task))
+    )
+    return [(stage, _launcher(task, stage, device)) for stage in stages]

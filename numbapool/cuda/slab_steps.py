@@ -7,6 +7,7 @@ and moves to and from shared memory in one instruction.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,14 @@ class Shares(NamedTuple):
 UNKNOWN_SHARES = Shares(
     (UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 2, UNKNOWN_COLUMNS, UNKNOWN_COLUMNS, None, None
 )
+
+
+class Target(NamedTuple):
+    """Where a column's results go, as `Access` takes it."""
+
+    places: Lanes
+    wanted: Lanes
+    apart: Lanes
 
 
 def _widened(state: State) -> State:
@@ -118,8 +127,12 @@ class Steps:
         """Add without widening to 64 bits, as Numba would."""
         return a.astype(self.variant.index) + b.astype(self.variant.index)
 
-    def load_column(self, job: Job, columns: Columns, origin: Spot, number: Lanes) -> None:
-        """Copy one column of a slab to shared memory."""
+    def loaded(self, state: State) -> tuple[State, Lanes]:
+        """Return what a slab holds of some cells, and whether its tile needs a second try."""
+        return state, np.False_
+
+    def load_column(self, job: Job, columns: Columns, origin: Spot, number: Lanes) -> Lanes:
+        """Copy one column of a slab to shared memory. Tell whether its tile needs a second try."""
         variant, frame = self.variant, job.frame
         at = columns.first(number, variant.one_channel)
         triples = zip(origin[1:], at, frame.sides, strict=True)
@@ -141,7 +154,7 @@ class Steps:
         )
         pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
         padding = [gather(*pair, origin.plane * 0) for pair in pairs]
-        state = choose(inside[self.cell_of], found, tuple(padding))
+        state, again = self.loaded(choose(inside[self.cell_of], found, tuple(padding)))
         wanted = self._along(columns, columns.pick(at)) < columns.side.slab
         self._write(
             job,
@@ -150,6 +163,7 @@ class Steps:
             state,
             wanted,
         )
+        return again
 
     def start_strip(self, number: Lanes) -> tuple[State, Lanes]:
         """Return empty states, and a thread's cells in a table. A warp takes consecutive ones."""
@@ -197,10 +211,14 @@ class Steps:
             self._along(columns, one, (columns.axis == axis).astype(one.dtype))[self.cell_of]
             for axis, one in enumerate(spot[:3])
         ]
-        for array, values in zip(
-            job.arrays.target, self.variant.finish(job, self._narrowed(state), windows), strict=True
-        ):
-            self.access.scatter(array, places, values, self._along(columns, 0) < room, apart)
+        target = Target(places, self._along(columns, 0) < room, apart)
+        results = self.results(job, self._narrowed(state), windows, target)
+        for array, values in zip(job.arrays.target, results, strict=True):
+            self.access.scatter(array, places, values, target.wanted, apart)
+
+    def results(self, job: Job, state: State, windows: Sequence[Lanes], target: Target) -> State:
+        """Return what to store for a column."""
+        return self.variant.finish(job, state, windows)
 
     def _held(self, job: Job, start: Lanes, cells: Lanes) -> State:
         state = self._read(job, start, cells)

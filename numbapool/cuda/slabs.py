@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from numbapool._formulas.base import State
@@ -19,6 +20,7 @@ from numbapool._slabs.frame import (
 from numbapool._slabs.program import BUILD, LOAD
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for, part_of_kernel
+from numbapool.cuda.slab_rescue import FirstTry, SecondTry
 from numbapool.cuda.slab_steps import Shares, Steps
 from numbapool.cuda.slab_tiling import JOINED_TAPS
 
@@ -68,16 +70,24 @@ def _term_adder(
 
 def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., None]:
     """Return the kernel that computes every tile."""
-    inline, steps, weighted = inliner_for(capability), Steps(variant), variant.weighted
+    inline, weighted, rescues = inliner_for(capability), variant.weighted, bool(variant.rescue)
+    steps = (FirstTry if rescues else Steps)(variant)
     open_job, find_tile = inline(steps.open_job), inline(steps.find_tile)
     read_command, plus = inline(steps.read_command), inline(steps.plus)
     place_slab, load_column = inline(steps.place_slab), inline(steps.load_column)
     # Finding the cell that padding repeats takes a division, which most slabs can do without.
     repeats_cells = variant.repeats_cells
-    load_inner_column = inline(Steps(replace(variant, repeats_cells=False)).load_column)
+    load_inner_column = inline(type(steps)(replace(variant, repeats_cells=False)).load_column)
     start_strip, end_strip = inline(steps.start_strip), inline(steps.end_strip)
     start_column, resume_column = inline(steps.start_column), inline(steps.resume_column)
     keep_column, store_column = inline(steps.keep_column), inline(steps.store_column)
+    # Numba compiles even a call that is never reached, so one that is not needed is empty.
+    load_scaled: Callable[..., Any] = inline(
+        SecondTry(variant).load_column if rescues else lambda *_: None
+    )
+    store_rescued: Callable[..., Any] = inline(
+        SecondTry(variant).store_column if rescues else lambda *_: None
+    )
     add_term, add_padded_term = (
         _term_adder(
             inline(steps.open_term),
@@ -91,18 +101,20 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
     def slabs(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
         """Let each block run the program on one tile at a time, in shared memory."""
         job, shares = open_job(addresses, parameter, numbers)
-        tile = cuda.blockIdx.x
+        tile, again = cuda.blockIdx.x, False
         while tile < tiles:
-            corner, padded = find_tile(job, shares, tile), False
+            corner, padded, huge = find_tile(job, shares, tile), False, False
             for step in range(job.frame.steps):
                 command, number = read_command(job, step), plus(cuda.threadIdx.x, 0)
                 if command.kind == LOAD:
                     origin, padded = place_slab(job, corner, command)
                     while number < shares.slab.count:
-                        if repeats_cells and not padded:
-                            load_inner_column(job, shares.slab, origin, number)
+                        if rescues and again:
+                            load_scaled(job, shares.slab, origin, number)
+                        elif repeats_cells and not padded:
+                            huge |= load_inner_column(job, shares.slab, origin, number)
                         else:
-                            load_column(job, shares.slab, origin, number)
+                            huge |= load_column(job, shares.slab, origin, number)
                         number = plus(number, cuda.blockDim.x)
                 elif not weighted and command.kind == BUILD:
                     while number < command.numbers[0]:
@@ -126,10 +138,14 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
                             word = plus(word, TERM_WORDS)
                         if step + 1 < job.frame.steps:
                             keep_column(job, shares.tile, command, number, state)
+                        elif rescues and again:
+                            store_rescued(job, shares.tile, corner, number, state)
                         else:
                             store_column(job, shares.tile, corner, number, state)
                         number = plus(number, cuda.blockDim.x)
                 cuda.syncthreads()
-            tile += cuda.gridDim.x
+            again = rescues and cuda.syncthreads_or(np.int32(huge)) != 0
+            if not again:
+                tile += cuda.gridDim.x
 
     return slabs
