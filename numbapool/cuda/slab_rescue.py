@@ -1,7 +1,7 @@
 """Keeps the sums of a slab kernel from overflowing, without the second sum of a `ScaledTotal`.
 
 That would halve what fits in shared memory. Instead, a block that has loaded a huge cell does its
-tile again with the cells scaled down, and replaces the results that were not finite.
+tiles again with the cells scaled down, and replaces the results that were not finite.
 
 The sums that one launch hands to the next may be out of range too. So those from `_Range.top` on
 are *squeezed*: they give up their last bit, which fits twice as many exponents into the floats.
@@ -23,9 +23,16 @@ from numbapool._slabs.frame import Job, SlabVariant
 from numbapool.cuda.slab_steps import Steps, Target
 
 
+def _top_word(values: Lanes) -> Lanes:
+    """Return the first 32 bits of floats after the sign."""
+    size = values.dtype.itemsize
+    return (values.view(f"u{size}") >> 8 * size - 32).astype(np.uint32) << 1
+
+
 def _reaches(values: Lanes, size: float) -> Lanes:
-    """Find the finite values of at least some size."""
-    return (abs(values) >= size) & (abs(values) < np.inf)
+    """Find the finite values of at least some power of two. One integer comparison does that."""
+    low, high = _top_word(np.array([size, np.inf], values.dtype))
+    return _top_word(values) - low < high - low
 
 
 class _Range:

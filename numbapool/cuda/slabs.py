@@ -68,26 +68,18 @@ def _term_adder(
     return add_term
 
 
-def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., None]:
-    """Return the kernel that computes every tile."""
-    inline, weighted, rescues = inliner_for(capability), variant.weighted, bool(variant.rescue)
-    steps = (FirstTry if rescues else Steps)(variant)
+def _tile_runner(kind: type[Steps], variant: SlabVariant, inline: Any) -> Callable[..., bool]:
+    """Return the part of a kernel that computes a block's tiles, with some kind of steps."""
+    steps, weighted = kind(variant), variant.weighted
     open_job, find_tile = inline(steps.open_job), inline(steps.find_tile)
     read_command, plus = inline(steps.read_command), inline(steps.plus)
     place_slab, load_column = inline(steps.place_slab), inline(steps.load_column)
     # Finding the cell that padding repeats takes a division, which most slabs can do without.
     repeats_cells = variant.repeats_cells
-    load_inner_column = inline(type(steps)(replace(variant, repeats_cells=False)).load_column)
+    load_inner_column = inline(kind(replace(variant, repeats_cells=False)).load_column)
     start_strip, end_strip = inline(steps.start_strip), inline(steps.end_strip)
     start_column, resume_column = inline(steps.start_column), inline(steps.resume_column)
     keep_column, store_column = inline(steps.keep_column), inline(steps.store_column)
-    # Numba compiles even a call that is never reached, so one that is not needed is empty.
-    load_scaled: Callable[..., Any] = inline(
-        SecondTry(variant).load_column if rescues else lambda *_: None
-    )
-    store_rescued: Callable[..., Any] = inline(
-        SecondTry(variant).store_column if rescues else lambda *_: None
-    )
     add_term, add_padded_term = (
         _term_adder(
             inline(steps.open_term),
@@ -98,23 +90,22 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
         for add_tap in (steps.add_tap, steps.add_padded_tap)
     )
 
-    def slabs(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
-        """Let each block run the program on one tile at a time, in shared memory."""
+    @part_of_kernel
+    def run_tiles(addresses: Any, tiles: int, parameter: float, numbers: Any) -> bool:
+        """Run the program on one tile at a time. Tell whether this thread asks for a second try."""
         job, shares = open_job(addresses, parameter, numbers)
         tile, again = cuda.blockIdx.x, False
         while tile < tiles:
-            corner, padded, huge = find_tile(job, shares, tile), False, False
+            corner, padded = find_tile(job, shares, tile), False
             for step in range(job.frame.steps):
                 command, number = read_command(job, step), plus(cuda.threadIdx.x, 0)
                 if command.kind == LOAD:
                     origin, padded = place_slab(job, corner, command)
                     while number < shares.slab.count:
-                        if rescues and again:
-                            load_scaled(job, shares.slab, origin, number)
-                        elif repeats_cells and not padded:
-                            huge |= load_inner_column(job, shares.slab, origin, number)
+                        if repeats_cells and not padded:
+                            again |= load_inner_column(job, shares.slab, origin, number)
                         else:
-                            huge |= load_column(job, shares.slab, origin, number)
+                            again |= load_column(job, shares.slab, origin, number)
                         number = plus(number, cuda.blockDim.x)
                 elif not weighted and command.kind == BUILD:
                     while number < command.numbers[0]:
@@ -138,14 +129,33 @@ def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., N
                             word = plus(word, TERM_WORDS)
                         if step + 1 < job.frame.steps:
                             keep_column(job, shares.tile, command, number, state)
-                        elif rescues and again:
-                            store_rescued(job, shares.tile, corner, number, state)
                         else:
                             store_column(job, shares.tile, corner, number, state)
                         number = plus(number, cuda.blockDim.x)
                 cuda.syncthreads()
-            again = rescues and cuda.syncthreads_or(np.int32(huge)) != 0
-            if not again:
-                tile += cuda.gridDim.x
+            tile += cuda.gridDim.x
+        return again
 
-    return slabs
+    return run_tiles
+
+
+def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., None]:
+    """Return the kernel that computes every tile."""
+    inline = inliner_for(capability)
+    run_tiles = _tile_runner(FirstTry if variant.rescue else Steps, variant, inline)
+
+    def slabs(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
+        """Let each block compute its tiles in shared memory."""
+        run_tiles(addresses, tiles, parameter, numbers)
+
+    if not variant.rescue:
+        return slabs
+    # In one loop with the first try, the second would take registers from it.
+    run_again = _tile_runner(SecondTry, variant, inline)
+
+    def slabs_in_range(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
+        """Do as `slabs`, twice if the block has met a huge cell."""
+        if cuda.syncthreads_or(np.int32(run_tiles(addresses, tiles, parameter, numbers))):
+            run_again(addresses, tiles, parameter, numbers)
+
+    return slabs_in_range
