@@ -70,6 +70,7 @@ def dilate(
         ``c b a`` (``"mirror"``) or ``a b c`` (``"wrap"``).
     cval
         The padding's value under ``mode="constant"``. An integer result must be able to hold it.
+        Under ``"ignore"`` it must be 0.
     nan_policy, out
         As for `max_pool`.
     return_offsets

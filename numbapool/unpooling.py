@@ -30,6 +30,7 @@ def max_unpool(
     ----------
     y, indices
         Arrays of one shape, as `max_pool` returns them with `return_indices`.
+        uint8 is refused for `indices`, because that is the dtype of offsets.
     shape
         The whole shape of the array that was pooled.
     axes, layout
