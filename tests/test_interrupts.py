@@ -1,5 +1,6 @@
 """Ctrl-C raises KeyboardInterrupt soon, and later calls work."""
 
+import math
 from unittest import mock
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numbapool
-from numbapool.cpu import copy, pacing, threads
+from numbapool.cpu import copy, driver, pacing, threads
 from tests.backends import forget_plans
 from tests.processes import run_python
 
@@ -95,6 +96,15 @@ def test_a_long_launch_returns_to_python_often_but_not_too_often(seconds_per_ter
     assert (*firsts, work.tiles) == (0, *lasts)
     assert max(seconds) < 0.5
     assert len(slices) < 1010
+
+
+@pytest.mark.parametrize("window", [(101, 101), (101, 3)], ids=["bins", "walk"])
+def test_a_gradient_that_costs_its_windows_area_is_not_taken_for_short(window):
+    x = np.ones((600, 600))
+    with mock.patch.object(driver, "launcher") as launcher:
+        numbapool.lp_pool_backward(x, x, window, 1, "same", p=7.5, y=x)
+    forget_plans()
+    assert launcher.call_args.args[2].terms >= x.size * math.prod(window)
 
 
 def test_an_interrupt_between_slices_leaves_all_well(monkeypatch):

@@ -80,7 +80,7 @@ def test_the_same_bits_on_1_2_and_16_threads_and_in_any_slices():
             loop.reset_mock()
             with (
                 mock.patch.object(threads, "parallel_loop", return_value=loop),
-                mock.patch.multiple(pacing, FIRST_TERMS=first_terms, _GROWTH=1 / count),
+                mock.patch.multiple(pacing, FIRST_TERMS=first_terms, _GROWTH=1),
             ):
                 return call(planes()).tobytes()
         loop = mock.Mock(wraps=threads.parallel_loop())

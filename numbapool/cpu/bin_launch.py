@@ -70,8 +70,8 @@ def _launcher(task: BinTask, stage: Stage) -> Launch:
         (spread_kernel, task.task.extents) if task.task.backward else (reduce_kernel, stage.extents)
     )
     items, variant = stage.items, stage.variant
-    terms = math.prod(variant.source_shape(stage.frame)) + 8 * items * variant.planes
-    work = Workload(items, terms)
+    cells = max(math.prod(variant.source_shape(stage.frame)), task.task.terms * variant.lifts)
+    work = Workload(items, cells + 8 * items * variant.planes)
     return driver.launcher(build, variant, work, task.task.parameter, stage.numbers, extents)
 
 

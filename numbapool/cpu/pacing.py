@@ -14,7 +14,7 @@ SLICE_SECONDS = 0.1
 #: A thread's terms in the first slice. The dearest ones take 50 ns each, and most about 0.1 ns.
 FIRST_TERMS, _USUAL_SECONDS = 2**23, 1e-10
 #: The most by which a slice outgrows the last, whose tiles may have been unusually cheap.
-_GROWTH = 16
+_GROWTH = 4
 
 #: In seconds: what threads may lose at first, and the most of their gains that is set against that.
 _FIRST_CREDIT, _MOST_CREDIT = 1e-3, 1e-2

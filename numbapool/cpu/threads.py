@@ -51,7 +51,6 @@ class Runner:
         self._most_bands, self._is_short = work.most_bands, work.is_short
         #: About how long one thread takes for the whole launch.
         self._seconds = work.usual_seconds
-        self._band_tiles = work.first_band_tiles
 
     def run(self, packet: bytes, threads: int) -> None:
         """Do all tiles, given `thread_count`."""
@@ -62,13 +61,13 @@ class Runner:
         self._is_short = self._seconds < SLICE_SECONDS
 
     def _run_slices(self, packet: bytes, threads: int) -> None:
-        first, tiles = 0, self._work.tiles
+        first, seconds, tiles, band = 0, 0.0, self._work.tiles, self._work.first_band_tiles
         while first < tiles:
-            count = max(self._band_tiles, self._work.least_tiles) * self._bands(threads)
-            count = tiles - first if tiles - first < 2 * count else count
-            seconds = self._run_slice(packet, threads, first, first + count)
-            self._seconds, self._band_tiles = seconds * tiles / count, next_band(count, seconds)
-            first += count
+            band, bands = max(band, self._work.least_tiles), self._bands(threads)
+            count = tiles - first if tiles - first < 2 * band * bands else band * bands
+            per_tile = self._run_slice(packet, threads, first, first + count) / count
+            first, seconds = first + count, seconds + per_tile * count
+            self._seconds, band = seconds * tiles / first, next_band(band, per_tile * band)
 
     def _bands(self, threads: int) -> int:
         if _threads_in_use.locked() or not crowding.threads_pay(self._seconds):
