@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface; everything else may change.
 """
 
-from numbapool import _fork, _openmp, _source  # noqa: F401
+from numbapool import _fork, _source  # noqa: F401
 from numbapool._config import __version__, show_config
 from numbapool.adaptive import (
     adaptive_avg_pool,

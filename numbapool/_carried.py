@@ -49,8 +49,8 @@ def _layers(value: Any) -> list[Any]:
 
 
 def _mask_of(layer: Any) -> Any:
-    # The name is also that of methods, switches and coordinates.
-    mask = getattr(layer, "mask", None)
+    # A proxy may pass it on. The name is also that of methods, switches, coordinates and metadata.
+    mask = None if "mask" in (declared(layer, "attrs") or ()) else getattr(layer, "mask", None)
     if not isinstance(mask, np.ndarray | np.bool_) or mask.dtype != bool:
         return None
     return mask if mask.shape in ((), getattr(layer, "shape", ())) else None
@@ -69,13 +69,13 @@ def carried_by(value: Any, name: str) -> Carried:
         raise TypeError(
             f"{name} is a lazy {type(value).__name__}, but only a dask.array.Array that has axes, "
             "without array.query-planning, can stay lazy, and only as the data; compute it first, "
-            f"or for xarray pass {name}.data"
+            "or pass the array inside it, such as xarray's x.data or pint's x.magnitude"
         )
     if isinstance(mode := declared(value, "mode"), str) and mode in ("P", "PA"):
         raise TypeError(
             f"{name} is a palette image, whose numbers are indices and not colours; for the "
-            f"colours pass {name}.convert('RGB') or {name}.convert('L'), and for the indices "
-            f"np.asarray({name})"
+            "colours pass image.convert('RGB') or image.convert('L'), and for the indices "
+            "np.asarray(image)"
         )
     layers = _layers(value)
     masks = (mask for mask in map(_mask_of, layers) if mask is not None)

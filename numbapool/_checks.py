@@ -33,7 +33,12 @@ def is_sequence(value: Any) -> bool:
     """Tell whether an argument lists several entries."""
     if isinstance(value, range):  # It may be too long for `len`.
         return not value[MOST_AXES:]
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    if isinstance(value, np.ndarray) and value.ndim > 0:
+        check_bare(
+            value, "an array of lengths or axes"
+        )  # Its entries may not show what it carries.
+        return True
+    return isinstance(value, tuple | list)
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:

@@ -27,10 +27,17 @@ def mask_error(
     )
 
 
+def _owner(array: Any) -> Any:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
 def _needs_new_mask(out: Any, inputs: Iterable[Any]) -> bool:
     """Tell whether `out` has no mask yet, or has that of an input whose data are elsewhere."""
     return out.mask is np.ma.nomask or any(
-        np.may_share_memory(out.mask, one.mask) and not np.may_share_memory(out, one)
+        (_owner(out.mask) is _owner(one.mask) and _owner(out) is not _owner(one))
+        or (np.may_share_memory(out.mask, one.mask) and not np.may_share_memory(out, one))
         for one in filter(is_masked, inputs)
     )
 
@@ -52,7 +59,8 @@ def check_out(out: Any, masked: bool, inputs: Iterable[Any]) -> None:
         raise ValueError(
             "out is a view of an array that has no mask yet, or that shares its mask with an "
             "input, so the result's mask could not reach that array. Start from np.ma.masked_all, "
-            "or from np.ma.array(a, mask=np.ma.getmaskarray(a), copy=True)"
+            "or give the whole array a mask of its own, as np.ma.array(a, mask=False) does for "
+            "a plain one and a.copy() for one that is shared"
         )
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,25 @@ from numbapool._checks import MOST_AXES
 from numbapool._libraries import NUMPY, library_of
 from numbapool._masks import is_masked, mask_error
 
-#: Sequences that can hold nothing but numbers or characters.
-_FLAT = (str, bytes, bytearray, memoryview, range, array.array)
+_ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
+
+
+def _is_list(value: Any) -> bool:
+    """Tell whether NumPy would read a value item by item, and these could be more than numbers."""
+    if type(value) in (list, tuple):
+        return True
+    if (
+        not hasattr(type(value), "__getitem__")
+        or isinstance(value, str | range | Mapping)
+        or any(hasattr(value, name) for name in _ARRAY_PROTOCOLS)
+    ):
+        return False
+    with suppress(TypeError):
+        memoryview(value).release()
+        return False
+    with suppress(TypeError):
+        return len(value) >= 0
+    return False
 
 
 class _Reader:
@@ -28,28 +45,31 @@ class _Reader:
     def read(self, value: Any, depth: int = 0) -> tuple[Any, Any]:
         """Return the numbers, and their mask or None. Either may still be nested lists."""
         name = f"an item of {self._name}" if depth else self._name
-        if isinstance(value, Sequence) and not (
-            isinstance(value, _FLAT) or hasattr(value, "__array__")
-        ):
-            return self._items(value, depth + 1)
         if depth and has_graph(value):
             raise TypeError(
                 f"{self._name} is a list of lazy values, which would all be computed at once; "
                 f"pass da.stack({self._name}), or compute them first"
             )
-        mask, unit = carried_by(value, name)
-        self.units.add(unit)
+        mask, unit = (None, None) if type(value) in (list, tuple) else carried_by(value, name)
         if declared(value, "magnitude") is not None and not isinstance(value, np.ndarray):
             value = value.magnitude
-        library = library_of(value)
-        if library not in (None, NUMPY) and not (depth and getattr(value, "is_cpu", False)):
-            if depth:
+        if library_of(value) not in (None, NUMPY):
+            if depth and not getattr(value, "is_cpu", False):
                 raise TypeError(f"{name} is on a GPU; stack the items there, and pass one array")
             if mask is not None:
                 raise mask_error(name, "which is supported only for NumPy's arrays")
-            return value, None
+            self.units.add(unit)
+            return self.array(value) if depth else value, None
+        if _is_list(value):
+            found, inner = self._items(value, depth + 1)
+            self.units |= {unit} - {None}
+            return found, inner if mask is None else mask
         found = self._columns(value) if _has_own_dtypes(value) else self.array(value)
-        return found, found.mask if mask is None and is_masked(found) else mask
+        inner = carried_by(found, name)
+        self.units.add(unit or inner.unit)
+        if depth and mask is not None and value is np.ma.masked:
+            found = np.False_  # It is a float64, which its neighbours must not be promoted to.
+        return found, inner.mask if mask is None else mask
 
     def _items(self, items: Sequence[Any], depth: int) -> tuple[Any, Any]:
         if BARE.issuperset(map(type, items)):

@@ -180,7 +180,8 @@ def draw(rng, name, junk=None):
     if "grad" in parameters and "x" in parameters:
         _add_per_window(rng, name, arguments, parameters)
     if junk is not None:
-        return arguments | dict([junk])
+        # Without that mode, any number but 0 would be refused unread.
+        return arguments | dict([junk]) | ({"mode": "constant"} if junk[0] == "cval" else {})
     if "unpool" in name and rng.integers(2):
         arguments["indices"] = _labels(rng, arguments["indices"].shape, rng.integers(2))
     if "out" in parameters and rng.integers(3) == 0:

@@ -35,7 +35,35 @@ def variable(x):
     return made
 
 
+class Rows:
+    """NumPy takes it for a sequence, and Python does not."""
+
+    def __init__(self, items):
+        self._items = items
+
+    def __len__(self):
+        return len(self._items)
+
+    def __getitem__(self, at):
+        return self._items[at]
+
+
+class Lender:
+    def __init__(self, array):
+        self._array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self._array
+
+
+class Proxy(Lender):
+    def __getattr__(self, name):
+        return getattr(self._array, name)
+
+
 WRAPPERS = {
+    "through __array__": lambda x: Lender(Masked(x.data, x.mask)),
+    "a proxy": Proxy,
     "numpy.ma": lambda x: x,
     "Masked": lambda x: Masked(x.data, x.mask),
     "masked quantity": lambda x: Masked(astropy_units.Quantity(x.data, KM), x.mask),
@@ -60,7 +88,7 @@ def test_a_mask_is_honoured_however_it_is_wrapped(wrap):
     assert numbapool.avg_pool_backward([2.0, 2.0], x, 2).tolist() == [2, None, 1, 1]
 
 
-@pytest.mark.parametrize("kind", [list, tuple, collections.deque])
+@pytest.mark.parametrize("kind", [list, tuple, collections.deque, Rows])
 def test_the_items_of_a_list_keep_their_masks(wrap, kind):
     x = wrap(gappy())
     assert numbapool.avg_pool(kind([x, x]), (2, 2)).tolist() == [[2, 5]]
@@ -68,6 +96,9 @@ def test_the_items_of_a_list_keep_their_masks(wrap, kind):
 
 
 def test_a_list_with_only_some_masks():
+    for dtype, value in (np.uint8, 9), (np.int64, 2**60 + 1):
+        y = numbapool.max_pool(list(np.ma.array([value, 0], dtype, mask=[0, 1])), 2)
+        assert (y.dtype, y.tolist()) == (dtype, [value])
     assert numbapool.avg_pool([2, np.ma.masked, 4, 6], 2).tolist() == [2, 5]
     assert numbapool.sum_pool([[1, 2, 3, 4], gappy()], (2, 1)).tolist() == [[3, 2, 7, 10]]
 
@@ -106,7 +137,8 @@ def test_a_wrapped_mask_on_another_argument():
 def test_what_is_only_named_like_a_mask_or_a_unit_is_neither():
     land = xarray.DataArray([1.0, 3.0], {"mask": ("x", [True, False])}, "x", attrs={"units": KM})
     series = pandas.Series([1.0, 3.0], ["unit", "mask"])
-    for x in land, series:
+    noted = xarray.DataArray([1.0, 3.0], attrs={"mask": np.array([True, False])})
+    for x in land, noted, series:
         assert_array_equal(numbapool.dilate(x, weights=x), [4.0, 6.0], strict=True)
 
 
@@ -152,6 +184,13 @@ def test_a_unit_is_refused_in_autograd_and_in_a_compiled_function(torch):
     for call in dilate, torch.compile(dilate, backend="eager"):
         with pytest.raises(TypeError, match="weights has the unit m"):
             call(torch.ones(2, requires_grad=True))
+
+
+def test_a_unit_that_only_the_whole_or_its_array_shows():
+    with pytest.raises(TypeError, match="has the unit m"):
+        numbapool.max_pool([1, 2], table.Column([2], unit="m"))
+    with pytest.raises(TypeError, match="weights has the unit m"):
+        numbapool.dilate([1, 2], weights=Lender(astropy_units.Quantity([500], "m")))
 
 
 def test_a_frame_is_read_as_its_columns_are():

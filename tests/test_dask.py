@@ -16,6 +16,7 @@ import numbapool
 from numbapool._outline import COMPOUNDS
 from numbapool.cpu import pacing, threads
 from tests import strategies
+from tests.backends import always_in_threads
 from tests.checks import assert_same
 from tests.strategies import examples
 from tests.test_rearrange import blocked
@@ -303,7 +304,7 @@ def test_tasks_keep_to_their_own_threads():
         seen.append(threading.current_thread())
         return run_in_parallel()
 
-    with mock.patch.object(threads, "parallel_loop", spy):
+    with mock.patch.object(threads, "parallel_loop", spy), always_in_threads():
         for scheduler in "threads", "sync":
             y = numbapool.max_pool(da.from_array(x, side), 2).compute(scheduler=scheduler)
         assert not seen

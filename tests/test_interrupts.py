@@ -85,7 +85,7 @@ def test_a_long_launch_returns_to_python_often_but_not_too_often(seconds_per_ter
         return alone
 
     def loop(kernel, packet, first, last, bands, threads):
-        return run(first, last, bands)
+        return (alone := run(first, last, bands)), alone / bands
 
     work, slices, now = pacing.Workload(10**6, int(100 * count / seconds_per_term)), [], [0]
     with mock.patch.multiple(
@@ -95,7 +95,7 @@ def test_a_long_launch_returns_to_python_often_but_not_too_often(seconds_per_ter
     firsts, lasts, seconds = zip(*slices, strict=True)
     assert (*firsts, work.tiles) == (0, *lasts)
     assert max(seconds) < 0.5
-    assert len(slices) < 1010
+    assert np.median(seconds) > 0.05
 
 
 @pytest.mark.parametrize("window", [(101, 101), (101, 3)], ids=["bins", "walk"])

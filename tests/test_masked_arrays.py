@@ -152,9 +152,16 @@ def test_a_view_whose_mask_cannot_reach_its_array_is_refused(view, whole):
     assert (big.data.tolist(), big.tolist(), x.tolist()) == (*before, raster().tolist())
 
 
+def test_a_view_does_not_write_to_the_mask_beside_an_input():
+    x = raster()
+    with pytest.raises(ValueError, match="shares its mask with an input"):
+        numbapool.max_pool(x[:3], 1, out=(-x)[3:])
+    assert x.tolist() == raster().tolist()
+
+
 def test_slices_of_an_array_with_a_mask_of_its_own_are_filled():
     x = raster()
-    for big in np.ma.masked_all(6, np.int16), np.ma.array(-x, mask=x.mask, copy=True):
+    for big in np.ma.masked_all(6, np.int16), (-x).copy(), np.ma.array(x.data * 0, mask=False):
         numbapool.max_pool(x, 2, out=big[:3])
         numbapool.min_pool(x, 2, out=big[3:])
         assert (big.tolist(), x.tolist()) == ([2, 6, None, 2, 4, None], raster().tolist())

@@ -106,7 +106,8 @@ def test_erosion_is_the_dual_of_dilation(backend, kind):
         floating = reference.is_float(plain.result_dtype(x, element))
         flip = np.negative if floating else np.invert  # Both reverse the order of their whole type.
         x, keywords = x.astype(plain.result_dtype(x, element)), element.keywords()
-        dual = backend.dilate(flip(x), **keywords | {"cval": flip(x.dtype.type(element.cval))})
+        cval = 0 if element.mode == "ignore" else flip(x.dtype.type(element.cval))
+        dual = backend.dilate(flip(x), **keywords | {"cval": cval})
         checks.assert_same(backend.erode(x, **keywords), flip(dual))
 
     run()

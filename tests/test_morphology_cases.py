@@ -157,8 +157,9 @@ def test_an_empty_batch(backend):
 @pytest.mark.parametrize("mode", ["ignore", "constant", "nearest", "reflect", "mirror", "wrap"])
 def test_the_cost_follows_the_cells_and_not_the_box(backend, mode):
     x, top = f32([1, 5, 2], [3, 0, 4]), 7 if mode == "constant" else 5
-    assert_array_equal(backend.dilate(x, size=10**9, mode=mode, cval=7), np.full((2, 3), top))
-    y = backend.dilate(x[0], size=2**30, stride=2**29, padding=2**30, mode=mode, cval=7)
+    border = {"mode": mode, "cval": 0 if mode == "ignore" else 7}
+    assert_array_equal(backend.dilate(x, size=10**9, **border), np.full((2, 3), top))
+    y = backend.dilate(x[0], size=2**30, stride=2**29, padding=2**30, **border)
     ends = {"ignore": -inf, "constant": 7, "nearest": 1}.get(mode, 5)
     assert_array_equal(y, [ends, top, top])
 

@@ -21,7 +21,10 @@ PRELUDE = """
         x, real = np.ones((1500, 1500), np.float32), threads.parallel_loop
         def used():
             seen = {(1, 1)}
-            threads.parallel_loop = lambda: lambda *given: seen.add(given[4:]) or real()(*given)
+            def spy():
+                loop = real()
+                return lambda *given: seen.add(given[4:]) or loop(*given)
+            threads.parallel_loop = spy
             assert numbapool.dilate(x, size=3).all()
             bands, count = max(seen)
             assert bands == count
@@ -31,7 +34,7 @@ PRELUDE = """
 
 @pytest.fixture(autouse=True)
 def _no_limits(monkeypatch):
-    for name in "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS":
+    for name in "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS":
         monkeypatch.delenv(name, raising=False)
 
 
@@ -77,6 +80,7 @@ def test_threadpoolctl_from_the_first_call_on(torch, first):
         from threadpoolctl import threadpool_limits
         with threadpool_limits(1):
             assert used() == 1
+        assert used() > 1
         with threadpool_limits(4, "openmp"):
             assert used() == 4
             with threadpool_limits(3):
@@ -126,6 +130,11 @@ def test_stalls_keep_short_launches_off_the_threads_until_they_end():
     assert played(crowding, short, [short / 2] * 3000)[-1] == short / 2
 
 
+def test_a_pause_of_the_process_is_soon_forgotten():
+    crowding = pacing.Crowding()
+    assert played(crowding, 1e-2, [3600] + [5e-3] * 50)[-1] == 5e-3
+
+
 def test_a_rare_stall_does_not_give_the_threads_up():
     times = ([5e-5] * 500 + [4e-3]) * 9
     assert played(pacing.Crowding(), 1e-4, times) == times
@@ -134,16 +143,26 @@ def test_a_rare_stall_does_not_give_the_threads_up():
 def test_a_launch_that_stalled_is_followed_by_one_on_this_thread(monkeypatch):
     def stalling(*arguments):
         real(*arguments)
-        now[0] += 1
-        return 1e-4
+        stalls.append(arguments)
+        return 1e-4, 1.0
 
-    now, real, x = [0], threads.parallel_loop(), np.ones((512, 512), np.float32)
-    monkeypatch.setattr(threads, "perf_counter", lambda: now[0])
+    stalls, real, x = [], threads.parallel_loop(), np.ones((512, 512), np.float32)
+    monkeypatch.setattr(threads, "perf_counter", lambda: 0.0)
     monkeypatch.setattr(threads, "parallel_loop", lambda: stalling)
     monkeypatch.setattr(threads, "crowding", pacing.Crowding())
     monkeypatch.setattr("numbapool.cpu.driver.thread_count", lambda: 2)
     assert all(numbapool.dilate(x, size=3).all() for _ in range(5))
-    assert now == [1]
+    assert len(stalls) == 1
+
+
+@slow
+def test_importing_and_a_small_call_load_no_openmp():
+    code = """
+        import pathlib, numbapool
+        assert numbapool.max_pool([1, 2], 2) == 2
+        assert "libgomp" not in pathlib.Path("/proc/self/maps").read_text()
+    """
+    run_python(code)
 
 
 @slow

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
+import sys
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+import llvmlite.binding as llvm
 import numba
+
+from numbapool.cpu import openmp
 
 #: The files that hold a control group's quota and period, in versions 2 and 1.
 _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
@@ -32,12 +37,49 @@ def cpu_quota(root: Path = Path("/")) -> float:
 
 
 @lru_cache(maxsize=64)
-def allowed_threads(numbas: int, openmps: int) -> int:
-    """Return the threads that a call may use, given the counts of Numba and of OpenMP."""
+def _allowed(numbas: int, openmps: int, held: float) -> int:
     if "NUMBA_NUM_THREADS" in os.environ or numbas != numba.config.NUMBA_DEFAULT_NUM_THREADS:
         return numbas
     # Other code that starts Numba's threads resets OpenMP's count to Numba's.
     stated = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if openmps == numbas and stated.isdecimal():
         openmps = int(stated) or numbas
-    return math.ceil(min(numbas, openmps, cpu_quota()))
+    return math.ceil(min(numbas, openmps, held, cpu_quota()))
+
+
+class HeldPools:
+    """A limit of `threadpoolctl` that was set before OpenMP was loaded, and so missed it.
+
+    While it lasts, it shows in all the pools that were loaded, such as that of NumPy's BLAS.
+    """
+
+    def __init__(self) -> None:
+        controller = getattr(sys.modules.get("threadpoolctl"), "ThreadpoolController", None)
+        # With a variable of its own, a pool's count says nothing about other pools.
+        own = any(f"{name}_NUM_THREADS" in os.environ for name in ("OPENBLAS", "MKL", "BLIS"))
+        pools = controller().lib_controllers if controller and not own else []
+        self._pool = max(pools, key=lambda pool: pool.num_threads or 0, default=None)
+        self._count = self._pool and self._pool.num_threads
+        if not self._count or self._count >= numba.config.NUMBA_NUM_THREADS:
+            self._pool = None
+
+    def limit(self) -> float:
+        """Return the threads that it allows now."""
+        if (pool := self._pool) and pool.num_threads == self._count:
+            return float(pool.num_threads)
+        self._pool = None
+        return math.inf
+
+
+class Limits:
+    """All that limits the threads, once Numba's have started."""
+
+    def __init__(self, held: HeldPools) -> None:
+        # `numba.get_num_threads` calls this, after taking two locks.
+        self._numbas = ctypes.PYFUNCTYPE(ctypes.c_int)(llvm.address_of_symbol("get_num_threads"))
+        self._openmps = getattr(openmp.runtime(), "get_max_threads", self._numbas)
+        self._held = held
+
+    def threads(self) -> int:
+        """Return how many a call on this thread may use now."""
+        return _allowed(self._numbas(), self._openmps(), self._held.limit())

@@ -20,7 +20,9 @@ _GROWTH = 4
 _FIRST_CREDIT, _MOST_CREDIT = 1e-3, 1e-2
 #: After threads lose some time, launches run alone for so many times as long. Each further loss
 #: doubles that, up to the most. So trying threads again costs a small share of the time.
-LEAST_WAIT, MOST_WAIT = 8, 64
+_LEAST_WAIT, _MOST_WAIT = 8, 64
+#: A longer loss is not from waiting for a core, but from a pause of the process, for example.
+_LONGEST_STALL = 0.05
 #: A launch that takes this many times as long as the last loss gains from threads even so.
 _LONG_FROM = 4
 
@@ -67,7 +69,7 @@ class Crowding:
     """
 
     def __init__(self) -> None:
-        self._credit, self._wait = _FIRST_CREDIT, LEAST_WAIT
+        self._credit, self._wait = _FIRST_CREDIT, _LEAST_WAIT
         #: In seconds: the last loss, and the work that is still to be done alone because of it.
         self._loss = self._owed = 0.0
 
@@ -83,7 +85,8 @@ class Crowding:
         """Note the seconds that threads saved. A loss is negative."""
         self._credit += gain
         if self._credit >= _MOST_CREDIT:
-            self._credit, self._wait, self._owed = _MOST_CREDIT, LEAST_WAIT, 0.0
+            self._credit, self._wait, self._owed = _MOST_CREDIT, _LEAST_WAIT, 0.0
         elif self._credit < 0:
-            self._loss, self._owed = -gain, -gain * self._wait
-            self._credit, self._wait = _FIRST_CREDIT, min(2 * self._wait, MOST_WAIT)
+            self._loss = min(-gain, _LONGEST_STALL)
+            self._owed = self._loss * self._wait
+            self._credit, self._wait = _FIRST_CREDIT, min(2 * self._wait, _MOST_WAIT)

@@ -20,9 +20,9 @@ from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
-from numbapool import _openmp
 from numbapool._cache import disk_cache
 from numbapool._jit import first_use, name_kernel
+from numbapool.cpu import openmp
 from numbapool.cpu.floats import OVERFLOW, C
 
 _TIME_UTC, _PAUSE_SOFT = 1, 1
@@ -36,7 +36,6 @@ def _external(name: str, arguments: int) -> Any:
 
 _get_environment, _set_environment = _external("fegetenv", 1), _external("fesetenv", 1)
 _test_flags, _raise_flags = _external("fetestexcept", 1), _external("feraiseexcept", 1)
-_get_time = _external("timespec_get", 2)
 _get_count, _set_count = _external("get_num_threads", 0), _external("set_num_threads", 1)
 
 
@@ -52,23 +51,29 @@ def _link() -> None:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _room(_: Any) -> Any:
-    """Return the address of some zeros on the stack: enough for a `fenv_t` or a `timespec`."""
+    """Return the address of enough of the stack for any platform's `fenv_t`."""
 
     def generate(_: Any, builder: ir.IRBuilder, __: Any, ___: Any) -> ir.Value:
-        room = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 8), zfill=True)
+        room = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 8))
         return builder.ptrtoint(room, _WORD)
 
     return types.int64(), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _nanoseconds(_: Any, timespec: Any) -> Any:
-    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
-        pair = builder.load(builder.inttoptr(values[0], ir.ArrayType(_WORD, 2).as_pointer()))
+def _nanoseconds(_: Any) -> Any:
+    """Read the clock, which Python could do only with the GIL."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, ___: Any) -> ir.Value:
+        timespec = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 2), zfill=True)
+        signature = ir.FunctionType(ir.IntType(32), [timespec.type, _WORD])
+        clock = cgutils.get_or_insert_function(builder.module, signature, "numbapool_timespec_get")
+        builder.call(clock, [timespec, _WORD(_TIME_UTC)])
+        pair = builder.load(timespec)
         seconds, rest = cgutils.unpack_tuple(builder, pair)
         return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
 
-    return types.int64(types.int64), generate
+    return types.int64(), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -80,50 +85,53 @@ def _call(_: Any, kernel: Any, packet: Any, band: Any, first: Any, last: Any) ->
     return types.void(*[types.int64] * 5), generate
 
 
-def _run_bands(kernel: int, packet: int, first: int, last: int, bands: int, threads: int) -> float:
-    """Give each thread an equal band of tiles, and return about the seconds that one would take.
+def _run_bands(
+    kernel: int, packet: int, first: int, last: int, bands: int, threads: int
+) -> tuple[float, float]:
+    """Give each thread an equal band of tiles. Return the seconds that one would take, and these.
 
-    That is reckoned from the quickest band, as the others may have lost their cores for a time.
+    The first is reckoned from the quickest band, as the others may have lost their cores.
     A band runs in the caller's floating-point environment, which says whether subnormal numbers
     are flushed, and an overflow is raised there too.
     """
     callers, count, quickest, overflow = _room(), _get_count(), 2**62, 0
     _get_environment(callers)
+    began = _nanoseconds()
     _set_count(threads)  # Any more would be woken and waited for too.
     for number in numba.prange(bands):
-        band, tiles, own, start, end = numba.int64(number), last - first, _room(), _room(), _room()
+        band, tiles, own = numba.int64(number), last - first, _room()
         _get_environment(own)
         _set_environment(callers)
-        _get_time(start, _TIME_UTC)
+        start = _nanoseconds()
         low, high = first + tiles * band // bands, first + tiles * (band + 1) // bands
         _call(kernel, packet, band, low, high)
-        _get_time(end, _TIME_UTC)
-        quickest = min(quickest, _nanoseconds(end) - _nanoseconds(start))
+        quickest = min(quickest, _nanoseconds() - start)
         overflow = max(overflow, _test_flags(OVERFLOW))
         _set_environment(own)
     _set_count(count)
     if overflow:
         _raise_flags(OVERFLOW)
-    return 1e-9 * bands * quickest
+    return 1e-9 * bands * quickest, 1e-9 * (_nanoseconds() - began)
 
 
 def _start_threads() -> None:
     """Start Numba's threading layer, and put back the settings which that changes."""
     method = multiprocessing.get_start_method(allow_none=True)
-    count = _openmp.get_max_threads and _openmp.get_max_threads()
+    runtime = openmp.runtime()
+    count = runtime and runtime.get_max_threads()
     numba.get_num_threads()
     if method is None:
         multiprocessing.set_start_method(None, force=True)
-    if count:
-        _openmp.set_num_threads(count)
-    if _openmp.pause_resource_all:
+    if runtime:
+        runtime.set_num_threads(count)
+    if runtime and runtime.pause_resource_all:
         # A child would wait for ever for the threads of GNU OpenMP, as in PyTorch's operators.
         # Once they are ended, both processes start new ones when they need them.
-        os.register_at_fork(before=partial(_openmp.pause_resource_all, _PAUSE_SOFT))
+        os.register_at_fork(before=partial(runtime.pause_resource_all, _PAUSE_SOFT))
 
 
 @cache
-def parallel_loop() -> Callable[..., float]:
+def parallel_loop() -> Callable[..., tuple[float, float]]:
     """Return `_run_bands`, compiled. Only one thread at a time may call it."""
     with first_use():
         _start_threads()
@@ -131,12 +139,4 @@ def parallel_loop() -> Callable[..., float]:
         name_kernel(_run_bands, OVERFLOW)
         loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
         loop._cache = disk_cache(FunctionCache, _run_bands)
-        compiled: Callable[..., float] = loop.compile(types.float64(*[types.int64] * 6))
-        return compiled
-
-
-@cache
-def count_getter() -> Callable[[], int]:
-    """Return what `numba.get_num_threads` calls, after taking two locks."""
-    parallel_loop()
-    return ctypes.PYFUNCTYPE(ctypes.c_int)(llvm.address_of_symbol("get_num_threads"))
+        return loop.compile((types.int64,) * 6)  # type: ignore[no-any-return]

@@ -7,15 +7,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from time import perf_counter
 
 import numba
 
-from numbapool import _openmp
 from numbapool._fork import is_fork
-from numbapool.cpu.limits import allowed_threads
+from numbapool._jit import first_use
+from numbapool.cpu.limits import HeldPools, Limits
 from numbapool.cpu.pacing import SLICE_SECONDS, Crowding, Workload, next_band
-from numbapool.cpu.parallel import count_getter, parallel_loop
+from numbapool.cpu.parallel import parallel_loop
 
 # The `workqueue` threading layer aborts the process if two threads enter it.
 _threads_in_use = threading.Lock()
@@ -35,12 +36,19 @@ def on_this_thread() -> Iterator[None]:
         _alone.reset(token)
 
 
+@cache
+def _limits() -> Limits:
+    with first_use():
+        held = HeldPools()  # Before Numba's threads load OpenMP.
+        parallel_loop()
+        return Limits(held)
+
+
 def thread_count() -> int:
     """Return how many threads a large call may use. Numba's OpenMP layer aborts in a fork."""
     if _alone.get() or is_fork() or numba.config.DISABLE_JIT:
         return 1
-    numbas, get_openmps = count_getter()(), _openmp.get_max_threads
-    return allowed_threads(numbas, get_openmps() if get_openmps else numbas)
+    return _limits().threads()
 
 
 class Runner:
@@ -76,16 +84,17 @@ class Runner:
 
     def _run_slice(self, packet: bytes, threads: int, first: int, last: int) -> float:
         """Do some tiles, and return about how long one thread takes for them."""
-        bands, start = self._bands(threads), perf_counter()
+        bands = self._bands(threads)
         if not 1 < bands <= last - first:
+            start = perf_counter()
             self._run_alone(packet, 0, first, last)
-            crowding.ran_alone(seconds := perf_counter() - start)
-            return seconds
+            crowding.ran_alone(alone := perf_counter() - start)
+            return alone
         address = ctypes.c_size_t.from_buffer(ctypes.c_char_p(packet)).value
         with _threads_in_use:
-            seconds = parallel_loop()(self._kernel, address, first, last, bands, threads)
-            crowding.ran_in_threads(seconds - (perf_counter() - start))
-        return seconds
+            alone, taken = parallel_loop()(self._kernel, address, first, last, bands, threads)
+            crowding.ran_in_threads(alone - taken)
+        return alone
 
 
 def describe_threads() -> tuple[int, str]:
