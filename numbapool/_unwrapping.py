@@ -67,7 +67,7 @@ class _Reader:
         found = self._columns(value) if _has_own_dtypes(value) else self.array(value)
         inner = carried_by(found, name)
         self.units.add(unit or inner.unit)
-        if depth and mask is not None and value is np.ma.masked:
+        if depth and is_masked(value) and value is np.ma.masked:
             found = np.False_  # It is a float64, which its neighbours must not be promoted to.
         return found, inner.mask if mask is None else mask
 

@@ -142,6 +142,7 @@ def _element(given, shape):
     _require(footprint is None or (footprint.shape == box and footprint.any()))
     stride, mode = given.get("stride", 1), given.get("mode", "ignore")
     _require(str(mode) in ("ignore", "constant", "nearest", "reflect", "mirror", "wrap"))
+    _require(not np.ma.is_masked(given.get("cval")))
     _require(mode != "ignore" or given.get("cval", 0) == 0)
     element = morphology_reference.Element(
         axes,

@@ -78,8 +78,11 @@ def _reducing(
     members = members if math.prod(box) > 2 * _UNROLLED else 1
     down = members == row or (row <= most and rows > _UNROLLED // 2)
     members, turns = (row, rows) if down else (members, ceil_divide(row, members))
-    state = [part.dtype for part in cast(Reduction, task.task.formula).empty(1)]
-    fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, sum(one.itemsize for one in state))
+    formula = cast(Reduction, task.task.formula)
+    state = [part.dtype for part in formula.empty(1)]
+    # A scaled sum costs less than having fewer planes to share the index arithmetic.
+    counted = sum(part.itemsize for part in (formula.unscaled or formula).empty(1))
+    fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, counted)
     planes = planes_for(task, max(fit, 1)) if teams * math.prod(box) >= FULL_THREADS else 1
     # More loads take more registers, with which the blocks of whole rows no longer all fit at once.
     deep = planes == 1 and (task.inner > 1 or not finishes)

@@ -17,6 +17,7 @@ from numbapool._trees import leaves, unbaked
 from numbapool.cuda import driver, transfer
 from numbapool.cuda.columns import Columns
 from numbapool.cuda.memory import WIDEST_ACCESS
+from numbapool.cuda.rescue import first_try
 from numbapool.cuda.slab_steps import UNKNOWN_SHARES, Shares
 from numbapool.cuda.slab_tiling import PART_GRAIN, THREADS, GpuMachine
 from numbapool.cuda.slabs import slab_kernel
@@ -97,8 +98,7 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
 
 def prepare_slabs(task: SlabTask, device: int) -> list[tuple[Stage, Launch]]:
     """Plan a task, and return each launch with the function that runs it."""
-    # An integer result would not show which windows overflowed.
-    unscaled = task.formula.unscaled if task.formula.result.kind == "f" else None
+    unscaled = first_try(task.formula)
     rescue, task = unscaled and task.formula, replace(task, formula=unscaled or task.formula)
     stages = (
         replace(stage, variant=replace(stage.variant, rescue=rescue))

@@ -20,9 +20,9 @@ from numbapool._slabs.frame import (
 from numbapool._slabs.program import BUILD, LOAD
 from numbapool.cuda.driver import Capability
 from numbapool.cuda.instructions import inliner_for, part_of_kernel
-from numbapool.cuda.slab_rescue import FirstTry, SecondTry
 from numbapool.cuda.slab_steps import Shares, Steps
 from numbapool.cuda.slab_tiling import JOINED_TAPS
+from numbapool.cuda.slab_tries import FirstTry, SecondTry
 
 
 def _term_adder(

@@ -20,6 +20,7 @@ from numbapool._grid import (
     windows_over,
 )
 from numbapool._lanes import Lanes
+from numbapool._tile import Tile
 from numbapool._trees import bind
 from numbapool._variant import Variant
 from numbapool.cuda.tiling import ALONG
@@ -93,20 +94,27 @@ def strips(
         yield links, column_of(shape, top, variant.tile.span, aside, exists)
 
 
-def tile_steps(variant: Variant) -> tuple[Callable[..., Any], ...]:
-    """Return the steps that take a kernel from its arguments to a tile and what it reads."""
+def tile_steps(variant: Variant, whole: Tile | None = None) -> tuple[Callable[..., Any], ...]:
+    """Return the steps that take a kernel from its arguments to a tile and what it reads.
+
+    The variant's tile may be a part of a `whole` one, of which it skips some rows.
+    """
     tile, (fixed_layers, fixed_columns) = variant.tile, unrolled_steps(variant)
+    whole = whole or tile
 
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
         arrays = type(variant.formula.elements)(*addresses)
         return Job(arrays, parameter, bind(variant.baked, numbers, variant.index))
 
-    def find_tile(job: Job, number: Lanes) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
+    def find_tile(
+        job: Job, number: Lanes, skipped: Lanes = 0
+    ) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
         """Return a tile's first spot, its run along each axis, and the turns of each loop."""
         grid = job.grid
-        counts = variant.tile.counts(grid.cell_shape if tile.backward else grid.window_shape, ALONG)
+        counts = whole.counts(grid.cell_shape if tile.backward else grid.window_shape, ALONG)
         plane, layer, row, column, chunk = position_of(counts, number.astype(variant.index))
-        spot = Spot(plane, layer, row * tile.length, column, chunk * tile.channels)
+        row = (row * whole.length + skipped).astype(variant.index)
+        spot = Spot(plane, layer, row, column, chunk * tile.channels)
         across = windows_over if tile.backward else cells_under
         # Shifts count on every column being in its place, so then those in the padding stay.
         width = grid.width._replace(overhangs=np.False_) if tile.sideways else grid.width

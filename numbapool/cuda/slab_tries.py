@@ -1,7 +1,4 @@
-"""Keeps the sums of a slab kernel from overflowing, without the second sum of a `ScaledTotal`.
-
-That would halve what fits in shared memory. Instead, a block that has loaded a huge cell does its
-tiles again with the cells scaled down, and replaces the results that were not finite.
+"""The steps of the slab kernel's two tries. A block that has loaded a huge cell makes the second.
 
 The sums that one launch hands to the next may be out of range too. So those from `_Range.top` on
 are *squeezed*: they give up their last bit, which fits twice as many exponents into the floats.
@@ -16,10 +13,10 @@ from typing import Any, cast
 import numpy as np
 
 from numbapool._formulas.base import Reduction, State
-from numbapool._formulas.pairwise import Rescued
 from numbapool._formulas.total import most_terms
 from numbapool._lanes import Lanes
 from numbapool._slabs.frame import Job, SlabVariant
+from numbapool.cuda.rescue import after_overflow, rescued, scaled_down
 from numbapool.cuda.slab_steps import Steps, Target
 
 
@@ -81,9 +78,9 @@ class SecondTry(FirstTry):
     """The steps that add the cells scaled down."""
 
     def loaded(self, state: State) -> tuple[State, Lanes]:
-        sums, *rest = state
-        sums = sums * (1 / self.range.scale) if self.variant.lifts else self.range.scaled(sums)
-        return (sums, *rest), np.False_
+        if self.variant.lifts:
+            return scaled_down(state), np.False_
+        return (self.range.scaled(state[0]), *state[1:]), np.False_
 
     def results(self, job: Job, state: State, windows: Sequence[Lanes], target: Target) -> State:
         first = self.access.gather(job.arrays.target[0], self.dtypes.target[0], *target, True)
@@ -91,8 +88,5 @@ class SecondTry(FirstTry):
             fits = abs(first) < self.range.top
             return np.where(fits, first, self.range.squeezed(state[0])), *state[1:]
         formula = cast(Reduction, self.variant.rescue)
-        overflowed = np.full(len(first), np.inf, state[0].dtype)
-        (second,) = replace(self.variant, formula=formula).finish(
-            job, (overflowed, *state), windows
-        )
-        return (Rescued(*[formula.result] * 3).of(first, second),)
+        whole = replace(self.variant, formula=formula)
+        return (rescued(formula, first, *whole.finish(job, after_overflow(state), windows)),)
