@@ -117,7 +117,7 @@ def _total_passes(
 ) -> tuple[Pass, Pass | None]:
     """Return the pass of a sum or a mean, and any that must follow it if it overflows.
 
-    A processor flags an overflow for free. A GPU does not, so its one pass has the range.
+    A processor flags an overflow for free. A GPU does not, so its kernels see to the range.
     """
     divisor, by, count_padding = division(window, mean)
     counting = mean if mean and mean.needs_counting(holes) else None

@@ -21,6 +21,7 @@ KERNELS = {
     "walk": partial(kernels, specialised=True, slabs=False),
     "slabs": partial(kernels, slabs=True),
     "slabs in portions": partial(in_portions, 0.3),
+    "bins": partial(kernels, bins=True, slabs=False),
     "parts of bins": partial(kernels, bins=True, parts=True, slabs=False),
 }
 

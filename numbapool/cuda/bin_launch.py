@@ -17,6 +17,7 @@ from numbapool.cuda import driver
 from numbapool.cuda.bin_gradients import Line, spread_kernel
 from numbapool.cuda.bins import Layout, Teams, reduce_kernel
 from numbapool.cuda.driver import WARP
+from numbapool.cuda.rescue import first_try
 
 THREADS = 128
 #: The bytes of state that a thread has for its planes: few if it goes along a row, where
@@ -79,15 +80,14 @@ def _reducing(
     down = members == row or (row <= most and rows > _UNROLLED // 2)
     members, turns = (row, rows) if down else (members, ceil_divide(row, members))
     formula = cast(Reduction, task.task.formula)
-    state = [part.dtype for part in formula.empty(1)]
-    # A scaled sum costs less than having fewer planes to share the index arithmetic.
-    counted = sum(part.itemsize for part in (formula.unscaled or formula).empty(1))
-    fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, counted)
+    unscaled = first_try(formula) if lifts and finishes else None
+    state = [part.dtype for part in (unscaled or formula).empty(1)]
+    fit = (_BYTES_DOWN if down else _BYTES_ALONG) // max(4, sum(one.itemsize for one in state))
     planes = planes_for(task, max(fit, 1)) if teams * math.prod(box) >= FULL_THREADS else 1
     # More loads take more registers, with which the blocks of whole rows no longer all fit at once.
     deep = planes == 1 and (task.inner > 1 or not finishes)
     most_unrolled = _UNROLLED * (2 if deep else 1) if task.task.worth_specialising else 1
-    layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), down)
+    layout = Layout(ceil_divide(turns, ceil_divide(turns, most_unrolled)), down, bool(unscaled))
     share = Share(planes, _APART, (1, 1, channels), (layout.unrolled + 2) * THREADS, layout)
     stage = Stage.of(task, part, lifts, finishes, share)
 

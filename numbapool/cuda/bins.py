@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import cuda
 
 from numbapool._bins.frame import BinVariant, Frame, Job
 from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._formulas.base import State
+from numbapool._formulas.base import Reduction, State
 from numbapool._grid import Run, Spot, follow, offset_of
 from numbapool._lanes import Lanes
 from numbapool._trees import bind, refill
 from numbapool.cuda.driver import Capability
-from numbapool.cuda.instructions import inliner_for
-from numbapool.cuda.memory import Access, load, scatter
+from numbapool.cuda.instructions import inliner_for, part_of_kernel
+from numbapool.cuda.memory import Access, gather, load, scatter
+from numbapool.cuda.rescue import (
+    after_overflow,
+    first_try,
+    overflowed,
+    rescued,
+    scaled_down,
+)
 
 
 class Layout(NamedTuple):
@@ -26,6 +34,8 @@ class Layout(NamedTuple):
     unrolled: int
     #: Whether those are below each other. Then a team has a member for each column.
     down: bool
+    #: Whether sums get a second try. Those that pass between launches carry their scaled sum.
+    retries: bool
 
 
 class Teams(NamedTuple):
@@ -61,9 +71,15 @@ def in_planes(variant: BinVariant, frame: Frame, shape: Any, spot: Any) -> Lanes
     return offset_of(shape, spot) + np.arange(variant.planes, dtype=variant.index) * pitch
 
 
-def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., None]:
-    """Return the kernel that reduces every window."""
-    reduction, (unrolled, down), index = variant.reduction, variant.layout, variant.index
+def _block_runner(
+    whole: BinVariant, capability: Capability, second_try: bool
+) -> Callable[..., bool]:
+    """Return the part of a kernel that reduces a block's windows."""
+    (unrolled, down, retries), index = whole.layout, whole.index
+    variant = (
+        replace(whole, formula=cast(Reduction, first_try(whole.reduction))) if retries else whole
+    )
+    reduction = variant.reduction
     inline, shared, nothing = inliner_for(capability), Access(1, False), reduction.empty(1)
     fills = [reduction.neutral] if variant.lifts else [part[0] for part in nothing]
 
@@ -125,7 +141,8 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
             ]
             terms.append((sources, list(map(follow, seat.runs, steps))))
         for term in terms:  # Only now, so that no load waits for another.
-            state = variant.add(job, state, variant.lift(job, *term))
+            cells = variant.lift(job, *term)
+            state = variant.add(job, state, scaled_down(cells) if second_try else cells)
         return state
 
     @inline
@@ -143,16 +160,25 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
         return reduction.combine(state, other, job.parameter)
 
     @inline
-    def store_team(job: Job, block: Lanes, slot: Lanes, state: State) -> None:
+    def store_team(job: Job, block: Lanes, slot: Lanes, state: State) -> Lanes:
+        """Also tell whether the block needs a second try."""
         spot, exists = find_team(job, block, *job.own.channels.divide(slot.astype(index)))
         places = in_planes(variant, job.frame, variant.target_shape(job.frame), spot)
-        for array, values in zip(job.arrays[1], variant.finish(job, spot, state), strict=True):
+        if second_try:
+            first = gather(job.arrays[1][0], reduction.result.stored, places, exists, changes=True)
+            second = whole.finish(job, spot, after_overflow(state))
+            results: State = (rescued(reduction, first, *second),)
+        else:
+            results = variant.finish(job, spot, state)
+        for array, values in zip(job.arrays[1], results, strict=True):
             scatter(array, places, values, exists)
+        return overflowed(state) if retries else np.False_
 
-    def reduce_bins(addresses: Any, blocks: int, parameter: float, numbers: Any) -> None:
+    @part_of_kernel
+    def run_blocks(addresses: Any, blocks: int, parameter: float, numbers: Any) -> bool:
         """Let a team read neighbouring cells of a window, and one thread merge what it found."""
         job, threads, slots = open_job(addresses, parameter, numbers)
-        block = cuda.blockIdx.x
+        block, again = cuda.blockIdx.x, False
         while block < blocks:
             thread = cuda.threadIdx.x
             while thread < threads:
@@ -172,10 +198,29 @@ def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., 
                 state = empty_state()
                 for member in range(job.own.members.divisor):
                     state = add_member(job, slot, member, state)
-                store_team(job, block, slot, state)
+                again |= store_team(job, block, slot, state)
                 slot += cuda.blockDim.x
             block += cuda.gridDim.x
             if block < blocks:
                 cuda.syncthreads()
+        return again
 
-    return reduce_bins
+    return run_blocks
+
+
+def reduce_kernel(variant: BinVariant, capability: Capability) -> Callable[..., None]:
+    """Return the kernel that reduces every window."""
+    run_blocks = _block_runner(variant, capability, second_try=False)
+
+    def reduce_bins(addresses: Any, blocks: int, parameter: float, numbers: Any) -> None:
+        run_blocks(addresses, blocks, parameter, numbers)
+
+    if not variant.layout.retries:
+        return reduce_bins
+    run_again = _block_runner(variant, capability, second_try=True)
+
+    def reduce_in_range(addresses: Any, blocks: int, parameter: float, numbers: Any) -> None:
+        if cuda.syncthreads_or(np.int32(run_blocks(addresses, blocks, parameter, numbers))):
+            run_again(addresses, blocks, parameter, numbers)
+
+    return reduce_in_range

@@ -1,7 +1,9 @@
 """A *second try*, which keeps sums in range without the cost of a `ScaledTotal`'s second sum.
 
 A kernel first adds the cells as they are. Where that may have overflowed, it adds them again
-scaled down, and replaces the results that are not finite.
+scaled down, and replaces the results that are not finite. Each try has a loop of its own, or
+the second would take registers from the first. A kernel must be in the module of its loops, because
+the simulator lends its `cuda` only to that module.
 """
 
 from __future__ import annotations

@@ -68,9 +68,12 @@ def _term_adder(
     return add_term
 
 
-def _tile_runner(kind: type[Steps], variant: SlabVariant, inline: Any) -> Callable[..., bool]:
-    """Return the part of a kernel that computes a block's tiles, with some kind of steps."""
-    steps, weighted = kind(variant), variant.weighted
+def _tile_runner(
+    variant: SlabVariant, capability: Capability, second_try: bool
+) -> Callable[..., bool]:
+    """Return the part of a kernel that computes a block's tiles."""
+    kind = SecondTry if second_try else FirstTry if variant.rescue else Steps
+    inline, steps, weighted = inliner_for(capability), kind(variant), variant.weighted
     open_job, find_tile = inline(steps.open_job), inline(steps.find_tile)
     read_command, plus = inline(steps.read_command), inline(steps.plus)
     place_slab, load_column = inline(steps.place_slab), inline(steps.load_column)
@@ -141,20 +144,16 @@ def _tile_runner(kind: type[Steps], variant: SlabVariant, inline: Any) -> Callab
 
 def slab_kernel(variant: SlabVariant, capability: Capability) -> Callable[..., None]:
     """Return the kernel that computes every tile."""
-    inline = inliner_for(capability)
-    run_tiles = _tile_runner(FirstTry if variant.rescue else Steps, variant, inline)
+    run_tiles = _tile_runner(variant, capability, second_try=False)
 
     def slabs(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
-        """Let each block compute its tiles in shared memory."""
         run_tiles(addresses, tiles, parameter, numbers)
 
     if not variant.rescue:
         return slabs
-    # In one loop with the first try, the second would take registers from it.
-    run_again = _tile_runner(SecondTry, variant, inline)
+    run_again = _tile_runner(variant, capability, second_try=True)
 
     def slabs_in_range(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
-        """Do as `slabs`, twice if the block has met a huge cell."""
         if cuda.syncthreads_or(np.int32(run_tiles(addresses, tiles, parameter, numbers))):
             run_again(addresses, tiles, parameter, numbers)
 
