@@ -7,7 +7,7 @@ from importlib import metadata
 
 from numbapool._jit import first_use
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def _version_of(package: str) -> str:
