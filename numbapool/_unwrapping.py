@@ -18,8 +18,8 @@ _ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
 
 def _is_list(value: Any) -> bool:
     """Tell whether NumPy would read a value item by item, and these could be more than numbers."""
-    if type(value) in (list, tuple):
-        return True
+    if isinstance(value, list | tuple):
+        return not hasattr(value, "__array__")
     if (
         not hasattr(type(value), "__getitem__")
         or isinstance(value, str | range | Mapping)
@@ -44,14 +44,17 @@ class _Reader:
 
     def read(self, value: Any, depth: int = 0) -> tuple[Any, Any]:
         """Return the numbers, and their mask or None. Either may still be nested lists."""
+        if isinstance(value, list | tuple) and _is_list(value):  # Its fields may have any names.
+            return self._items(value, depth + 1)
         name = f"an item of {self._name}" if depth else self._name
         if depth and has_graph(value):
             raise TypeError(
                 f"{self._name} is a list of lazy values, which would all be computed at once; "
                 f"pass da.stack({self._name}), or compute them first"
             )
-        mask, unit = (None, None) if type(value) in (list, tuple) else carried_by(value, name)
-        if declared(value, "magnitude") is not None and not isinstance(value, np.ndarray):
+        mask, unit = carried_by(value, name)
+        is_quantity = all(declared(value, one) is not None for one in ("units", "magnitude"))
+        if is_quantity and not isinstance(value, np.ndarray):
             value = value.magnitude
         if library_of(value) not in (None, NUMPY):
             if depth and not getattr(value, "is_cpu", False):

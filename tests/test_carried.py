@@ -142,6 +142,11 @@ def test_what_is_only_named_like_a_mask_or_a_unit_is_neither():
         assert_array_equal(numbapool.dilate(x, weights=x), [4.0, 6.0], strict=True)
 
 
+def test_the_fields_of_a_named_tuple_are_only_numbers():
+    frame = pandas.DataFrame({"mask": [1, 3], "magnitude": [4, 6], "units": [7, 9]})
+    assert numbapool.avg_pool(list(frame.itertuples(False)), 2, axes=0).tolist() == [[2, 5, 8]]
+
+
 @pytest.mark.parametrize("library", UNITS)
 def test_the_data_may_have_a_unit(library):
     x = UNITS[library]([1.0, 3.0], KM)

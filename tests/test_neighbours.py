@@ -74,7 +74,7 @@ def test_openmps_variable_counts_after_other_code_has_started_numbas_threads():
 
 @slow
 @pytest.mark.parametrize("first", ["", "import torch"])
-def test_threadpoolctl_from_the_first_call_on(torch, first):
+def test_threadpoolctl_from_the_first_call_on(torch, first, tmp_path):
     pytest.importorskip("threadpoolctl")
     code = """
         from threadpoolctl import threadpool_limits
@@ -86,7 +86,7 @@ def test_threadpoolctl_from_the_first_call_on(torch, first):
             with threadpool_limits(3):
                 assert used() == 3
     """
-    run_python(f"        {first}" + PRELUDE + code)
+    run_python(f"        {first}" + PRELUDE + code, NUMBA_CACHE_DIR=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
 from tests import checks
-from tests.backends import in_portions, kernels
+from tests.backends import BACKENDS, in_portions, kernels
 from tests.processes import run_python
 
 FLOATS = [np.float32, np.float64, ml_dtypes.bfloat16]
@@ -93,6 +93,21 @@ def test_sums_of_every_size_pass_between_three_launches(backend, dtype):
     with np.errstate(invalid="ignore"):
         expected = np.lib.stride_tricks.sliding_window_view(x / 32, 3, 3).sum((1, 2, 4)) * (32 / 27)
     assert_allclose(y[:, 0, 0] / sizes[:, None], expected / sizes[:, None], atol=2 * info.eps)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "geometry", [(2,), (3, 1, 1), (11, 1, 5), (31, 2, 15), (15,), (300,)], ids=str
+)
+def test_a_few_huge_cells_among_many_blocks(geometry, dtype):
+    rng, top = np.random.default_rng(0), np.finfo(dtype).max
+    x = rng.uniform(1, 2, (3, 900, 901)).astype(dtype)
+    for plane, row, column in rng.integers(0, x.shape, (20, 3)):
+        x[plane, row : row + 3, column : column + 3] = top * dtype(rng.uniform(0.6, 1))
+    expected = numbapool.avg_pool(x.astype(float) / 2**70, *geometry, layout="NHW") * 2**70
+    y = BACKENDS["cuda"].avg_pool(x, *geometry, layout="NHW")
+    assert_allclose(y, expected, 40 * np.finfo(dtype).eps)
 
 
 def test_a_masked_array():

@@ -17,6 +17,7 @@ from numbapool.cpu import openmp
 
 #: The files that hold a control group's quota and period, in versions 2 and 1.
 _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+_BLAS_NAMES = "OPENBLAS", "GOTO", "MKL", "BLIS"
 
 
 def cpu_quota(root: Path = Path("/")) -> float:
@@ -50,15 +51,16 @@ def _allowed(numbas: int, openmps: int, held: float) -> int:
 class HeldPools:
     """A limit of `threadpoolctl` that was set before OpenMP was loaded, and so missed it.
 
-    While it lasts, it shows in all the pools that were loaded, such as that of NumPy's BLAS.
+    While it lasts, it shows in the pool of NumPy's BLAS.
     """
 
     def __init__(self) -> None:
         controller = getattr(sys.modules.get("threadpoolctl"), "ThreadpoolController", None)
         # With a variable of its own, a pool's count says nothing about other pools.
-        own = any(f"{name}_NUM_THREADS" in os.environ for name in ("OPENBLAS", "MKL", "BLIS"))
-        pools = controller().lib_controllers if controller and not own else []
-        self._pool = max(pools, key=lambda pool: pool.num_threads or 0, default=None)
+        own = any(f"{name}_NUM_THREADS" in os.environ for name in _BLAS_NAMES)
+        pools = controller().select(user_api="blas").lib_controllers if controller else []
+        # Any that were loaded since, as SciPy's is by a compile, have missed it too.
+        self._pool = None if own else min(pools, key=lambda one: one.num_threads or 0, default=None)
         self._count = self._pool and self._pool.num_threads
         if not self._count or self._count >= numba.config.NUMBA_NUM_THREADS:
             self._pool = None
