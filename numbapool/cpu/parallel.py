@@ -77,6 +77,30 @@ def _nanoseconds(_: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def _new_least(_: Any, value: Any) -> Any:
+    """Return the address of a word on the stack, for `_lower`.
+
+    Numba's own reductions would make the loop about half as slow again to compile.
+    """
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), _WORD)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _lower(_: Any, address: Any, value: Any) -> Any:
+    """Lower the word at an address to a value, atomically, and return what it was."""
+
+    def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> ir.Value:
+        word = builder.inttoptr(values[0], _WORD.as_pointer())
+        return builder.atomic_rmw("min", word, values[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def _call(_: Any, kernel: Any, packet: Any, band: Any, first: Any, last: Any) -> Any:
     def generate(_: Any, builder: ir.IRBuilder, __: Any, values: Any) -> None:
         signature = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
@@ -94,7 +118,7 @@ def _run_bands(
     A band runs in the caller's floating-point environment, which says whether subnormal numbers
     are flushed, and an overflow is raised there too.
     """
-    callers, count, quickest, overflow = _room(), _get_count(), 2**62, 0
+    callers, count, quickest, in_range = _room(), _get_count(), _new_least(2**62), _new_least(1)
     _get_environment(callers)
     began = _nanoseconds()
     _set_count(threads)  # Any more would be woken and waited for too.
@@ -105,13 +129,14 @@ def _run_bands(
         start = _nanoseconds()
         low, high = first + tiles * band // bands, first + tiles * (band + 1) // bands
         _call(kernel, packet, band, low, high)
-        quickest = min(quickest, _nanoseconds() - start)
-        overflow = max(overflow, _test_flags(OVERFLOW))
+        _lower(quickest, _nanoseconds() - start)
+        if _test_flags(OVERFLOW):
+            _lower(in_range, 0)
         _set_environment(own)
     _set_count(count)
-    if overflow:
+    if not _lower(in_range, 0):
         _raise_flags(OVERFLOW)
-    return 1e-9 * bands * quickest, 1e-9 * (_nanoseconds() - began)
+    return 1e-9 * bands * _lower(quickest, 0), 1e-9 * (_nanoseconds() - began)
 
 
 def _start_threads() -> None:
