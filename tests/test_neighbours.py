@@ -135,9 +135,11 @@ def test_a_pause_of_the_process_is_soon_forgotten():
     assert played(crowding, 1e-2, [3600] + [5e-3] * 50)[-1] == 5e-3
 
 
-def test_a_rare_stall_does_not_give_the_threads_up():
-    times = ([5e-5] * 500 + [4e-3]) * 9
-    assert played(pacing.Crowding(), 1e-4, times) == times
+@pytest.mark.parametrize("stall", [4e-3, 4e-2])
+def test_a_rare_stall_does_not_give_the_threads_up(stall):
+    crowding, times = pacing.Crowding(), ([5e-5] * 500 + [stall]) * 9
+    assert played(crowding, 1e-4, times) == times
+    assert played(crowding, 1e-4, [stall] * 9).count(stall) <= 2
 
 
 def test_a_launch_that_stalled_is_followed_by_one_on_this_thread(monkeypatch):

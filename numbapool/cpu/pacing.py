@@ -83,7 +83,8 @@ class Crowding:
 
     def ran_in_threads(self, gain: float) -> None:
         """Note the seconds that threads saved. A loss is negative."""
-        self._credit += gain
+        # One stall after a run of gains may be a pause of the whole machine, as virtual ones make.
+        self._credit += max(gain, -_MOST_CREDIT) if self._credit >= _MOST_CREDIT else gain
         if self._credit >= _MOST_CREDIT:
             self._credit, self._wait, self._owed = _MOST_CREDIT, _LEAST_WAIT, 0.0
         elif self._credit < 0:
