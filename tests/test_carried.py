@@ -1,6 +1,7 @@
 """What an argument carries besides its numbers is honoured or refused, and never dropped."""
 
 import collections
+import uuid
 import warnings
 
 import numpy as np
@@ -29,7 +30,7 @@ def gappy():
 
 
 def variable(x):
-    file = netcdf.Dataset(f"{id(x)}.nc", "w", diskless=True)
+    file = netcdf.Dataset(f"{uuid.uuid4()}.nc", "w", diskless=True)
     made = file.createVariable("x", x.dtype, file.createDimension("n", x.size), fill_value=-999)
     made[:], made.units = x, KM
     return made
