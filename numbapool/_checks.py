@@ -34,9 +34,8 @@ def is_sequence(value: Any) -> bool:
     if isinstance(value, range):  # It may be too long for `len`.
         return not value[MOST_AXES:]
     if isinstance(value, np.ndarray) and value.ndim > 0:
-        check_bare(
-            value, "an array of lengths or axes"
-        )  # Its entries may not show what it carries.
+        # Its entries may not show what it carries.
+        check_bare(value, "an array of lengths or axes")
         return True
     return isinstance(value, tuple | list)
 

@@ -38,17 +38,17 @@ def cpu_quota(root: Path = Path("/")) -> float:
 
 
 @lru_cache(maxsize=64)
-def _allowed(numbas: int, openmps: int, held: float) -> int:
+def _allowed(numbas: int, openmps: int, early: float) -> int:
     if "NUMBA_NUM_THREADS" in os.environ or numbas != numba.config.NUMBA_DEFAULT_NUM_THREADS:
         return numbas
     # Other code that starts Numba's threads resets OpenMP's count to Numba's.
     stated = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if openmps == numbas and stated.isdecimal():
         openmps = int(stated) or numbas
-    return math.ceil(min(numbas, openmps, held, cpu_quota()))
+    return math.ceil(min(numbas, openmps, early, cpu_quota()))
 
 
-class HeldPools:
+class _EarlyLimit:
     """A limit of `threadpoolctl` that was set before OpenMP was loaded, and so missed it.
 
     While it lasts, it shows in the pool of NumPy's BLAS.
@@ -65,7 +65,7 @@ class HeldPools:
         if not self._count or self._count >= numba.config.NUMBA_NUM_THREADS:
             self._pool = None
 
-    def limit(self) -> float:
+    def threads(self) -> float:
         """Return the threads that it allows now."""
         if (pool := self._pool) and pool.num_threads == self._count:
             return float(pool.num_threads)
@@ -76,12 +76,12 @@ class HeldPools:
 class Limits:
     """All that limits the threads, once Numba's have started."""
 
-    def __init__(self, held: HeldPools) -> None:
+    def __init__(self) -> None:
         # `numba.get_num_threads` calls this, after taking two locks.
         self._numbas = ctypes.PYFUNCTYPE(ctypes.c_int)(llvm.address_of_symbol("get_num_threads"))
         self._openmps = getattr(openmp.runtime(), "get_max_threads", self._numbas)
-        self._held = held
+        self._early = _EarlyLimit()
 
     def threads(self) -> int:
         """Return how many a call on this thread may use now."""
-        return _allowed(self._numbas(), self._openmps(), self._held.limit())
+        return _allowed(self._numbas(), self._openmps(), self._early.threads())

@@ -14,7 +14,7 @@ import numba
 
 from numbapool._fork import is_fork
 from numbapool._jit import first_use
-from numbapool.cpu.limits import HeldPools, Limits
+from numbapool.cpu.limits import Limits
 from numbapool.cpu.pacing import SLICE_SECONDS, Crowding, Workload, next_band
 from numbapool.cpu.parallel import parallel_loop
 
@@ -39,9 +39,8 @@ def on_this_thread() -> Iterator[None]:
 @cache
 def _limits() -> Limits:
     with first_use():
-        held = HeldPools()  # Before Numba's threads load OpenMP.
         parallel_loop()
-        return Limits(held)
+        return Limits()
 
 
 def thread_count() -> int:
