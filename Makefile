@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
-PROPERTIES := $(shell grep -l hypothesis tests/test_*.py)
+PROPERTIES := $(shell grep -l hypothesis tests/*/test_*.py)
 
 .PHONY: demo test test-slow test-long test-stress lint benchmark
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from importlib import metadata
 
-from numbapool._jit import first_use
+from numbapool._jit.first_use import first_use
 
 __version__ = "0.2.0"
 
@@ -19,7 +19,7 @@ def _version_of(package: str) -> str:
 
 def _gpu() -> str:
     try:
-        from numbapool.cuda import driver
+        from numbapool.cuda.runtime import driver
 
         return driver.describe()
     except Exception as error:  # Each layer of a broken CUDA setup has its own kind of error.
@@ -30,13 +30,13 @@ def _rows() -> dict[str, object]:
     import llvmlite.binding
     import numba
 
-    from numbapool import _source
-    from numbapool._cache import writable_folder
-    from numbapool.cpu.threads import describe_threads
+    from numbapool._jit import source
+    from numbapool._jit.cache import writable_folder
+    from numbapool.cpu.runtime.threads import describe_threads
 
     threads, layer = describe_threads()
     processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    folder = _source.is_known() and writable_folder()
+    folder = source.is_known() and writable_folder()
     return {
         "numbapool": __version__,
         "Python": platform.python_version(),

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from numbapool import _gradients, _passes
-from numbapool._geometry import Adaptive, PerAxis
-from numbapool._handoff import hands_off
+from numbapool._entry import hands_off
+from numbapool._geometry.parsing import Adaptive, PerAxis
+from numbapool._ops import gradients as _gradients
+from numbapool._ops import passes as _passes
 from numbapool.pooling import Array
 
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool import _checks, _morphing
-from numbapool._geometry import Padding, PerAxis
-from numbapool._handoff import hands_off
-from numbapool._holes import omits_nan
-from numbapool._structure import Shaping
+from numbapool._base import checks
+from numbapool._entry import hands_off
+from numbapool._geometry.parsing import Padding, PerAxis
+from numbapool._ops import morphology as _morphing
+from numbapool._ops.element import Shaping
+from numbapool._ops.missing import omits_nan
 from numbapool.pooling import Array
 
 
@@ -634,7 +635,7 @@ def erode_backward_weights(
 
 
 def _within(radius: Any, rank: int) -> NDArray[np.bool_]:
-    reach = _checks.real(radius, "radius")
+    reach = checks.real(radius, "radius")
     limit = 2 ** (24 // rank)  # A larger one would take gigabytes.
     if not 0 <= reach <= limit:
         raise ValueError(f"radius must be from 0 to {limit}, not {radius}")

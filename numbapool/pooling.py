@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from numbapool import _checks, _gradients, _passes
-from numbapool._geometry import Padding, PerAxis, Sliding
-from numbapool._handoff import hands_off
-from numbapool._holes import omits_nan
+from numbapool._base import checks
+from numbapool._entry import hands_off
+from numbapool._geometry.parsing import Padding, PerAxis, Sliding
+from numbapool._ops import gradients as _gradients
+from numbapool._ops import passes as _passes
+from numbapool._ops.missing import omits_nan
 
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any
@@ -604,4 +606,4 @@ def output_shape(
     ((3, 3), (4, 4))
     """
     geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return geometry.result_shape(_checks.shape_of(shape, "shape"))
+    return geometry.result_shape(checks.shape_of(shape, "shape"))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbapool import _blocks, _checks
-from numbapool._geometry import PerAxis
-from numbapool._handoff import hands_off
-from numbapool._rearranging import rearrange
+from numbapool._base import checks
+from numbapool._entry import hands_off
+from numbapool._geometry import blocks as _blocks
+from numbapool._geometry.parsing import PerAxis
+from numbapool._ops.rearrange import rearrange
 from numbapool.pooling import Array
 
 
@@ -131,7 +132,7 @@ def block_padding(
     >>> block_padding((8, 3, 30, 31), 4, layout="NCHW")
     ((0, 2), (0, 1))
     """
-    return _blocks.padding_for(_checks.shape_of(shape, "shape"), block, axes, layout)
+    return _blocks.padding_for(checks.shape_of(shape, "shape"), block, axes, layout)
 
 
 @hands_off

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbapool import _unpooling
-from numbapool._geometry import PerAxis
-from numbapool._handoff import hands_off
+from numbapool._entry import hands_off
+from numbapool._geometry.parsing import PerAxis
+from numbapool._ops import unpool as _unpooling
 from numbapool.pooling import Array
 
 

@@ -28,7 +28,7 @@ if not _has_gpu():
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 
 if SIMULATED:
-    import_module("tests.simulator").install()
+    import_module("tests.helpers.simulator").install()
 
 # The compiler makes objects by the million, and each full collection goes through PyTorch's.
 gc.set_threshold(100_000, 20)
@@ -91,7 +91,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(params=["cpu", "cuda"], scope="session")
 def backend(request):
-    from tests.backends import BACKENDS
+    from tests.helpers.backends import BACKENDS
 
     return BACKENDS[request.param]
 

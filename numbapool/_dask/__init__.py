@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from numbapool._carried import carried_by
+from numbapool._arrays.masks import is_masked
+from numbapool._arrays.unwrapping import unwrapped
+from numbapool._base.carried import carried_by
 from numbapool._dask.rearranging import rearranged
 from numbapool._dask.windows import pooled
-from numbapool._handoff import is_lazy
-from numbapool._masks import is_masked
-from numbapool._outline import INVERSES, Arguments, bound, lead_of
-from numbapool._unwrapping import unwrapped
+from numbapool._entry import is_lazy
+from numbapool._ops.outline import INVERSES, Arguments, bound, lead_of
 
 
 def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:

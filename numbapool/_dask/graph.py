@@ -18,11 +18,11 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 from dask.utils import format_bytes, parse_bytes
 
-from numbapool._checks import warn
+from numbapool._arrays.masks import is_masked, with_mask
+from numbapool._base.checks import warn
 from numbapool._dask.parts import Part
-from numbapool._layout import Shape
-from numbapool._masks import is_masked, with_mask
-from numbapool.cpu.threads import on_this_thread
+from numbapool._geometry.layout import Shape
+from numbapool.cpu.runtime.threads import on_this_thread
 
 #: Takes a block's cells and its part of each axis, and returns one array or several.
 Work: TypeAlias = Callable[[Any, tuple[Part, ...]], Any]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
-from numbapool._window import Span
+from numbapool._geometry.window import Span
 
 #: The cells from one number up to, but without, another.
 Run: TypeAlias = tuple[int, int]

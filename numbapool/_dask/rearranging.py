@@ -11,13 +11,13 @@ from typing import Any
 
 from dask.array.core import Array
 
-from numbapool._blocks import Blocking, Cut
+from numbapool._base.dtypes import dtype_of
 from numbapool._dask.graph import map_parts
 from numbapool._dask.parts import Part, ranges, sliding
-from numbapool._elements import element_of
-from numbapool._handoff import DIRECT
-from numbapool._outline import Arguments, blocking_of, edges_of, lead_of, packs, parameters
-from numbapool._window import Span
+from numbapool._entry import DIRECT
+from numbapool._geometry.blocks import Blocking, Cut
+from numbapool._geometry.window import Span
+from numbapool._ops.outline import Arguments, blocking_of, edges_of, lead_of, packs, parameters
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _by_place(packed: Array, stack: int, places: int) -> Array:
 
 def rearranged(name: str, array: Array, given: Arguments) -> Array:
     """Return the lazy result of a rearrangement, given its other arguments."""
-    element_of(array.dtype, f"the dtype of {lead_of(name)}")
+    dtype_of(array.dtype, f"the dtype of {lead_of(name)}")
     blocking = blocking_of(name, array.shape, given)
     stack, places = blocking.stack, math.prod(cut.block for cut in blocking.cuts)
     parts = [_as_chunked(chunks) for chunks in array.chunks]

@@ -9,14 +9,21 @@ from typing import Any
 import numpy as np
 from dask.array.core import Array
 
-from numbapool._arrays import ELEMENT, read_array
+from numbapool._arrays.reading import ELEMENT, read_array
 from numbapool._dask import parts as cutting
 from numbapool._dask.graph import empty_like, map_parts, unpacked
 from numbapool._dask.parts import Part
-from numbapool._handoff import DIRECT
-from numbapool._layout import Shape
-from numbapool._outline import COMPOUNDS, Arguments, from_the_end, parameters, shaping_of, window_of
-from numbapool._structure import structure_on
+from numbapool._entry import DIRECT
+from numbapool._geometry.layout import Shape
+from numbapool._ops.element import structure_on
+from numbapool._ops.outline import (
+    COMPOUNDS,
+    Arguments,
+    from_the_end,
+    parameters,
+    shaping_of,
+    window_of,
+)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numbapool._elements import BOOL, Element
-from numbapool._grid import Axis, Link
-from numbapool._lanes import Lanes
+from numbapool._base.dtypes import BOOL, DType
+from numbapool._geometry.grid import Axis, Link
+from numbapool._jit.lanes import Lanes
 
 State: TypeAlias = tuple[Lanes, ...]
 #: Where some lanes are: a link along each of some axes.
@@ -61,35 +61,43 @@ class BackwardArrays(NamedTuple):
     dx: Any
 
 
-class Holes(NamedTuple):
+class Missing(NamedTuple):
     """Which cells are missing: those that are NaN, and those that a mask marks."""
 
     nan: bool = False
     mask: bool = False
 
 
-NO_HOLES = Holes()
+NONE_MISSING = Missing()
 
 
 @dataclass(frozen=True)
 class Reduction(ABC):
     """A forward formula: an associative way to reduce a window's cells."""
 
-    source: Element
-    result: Element
-    holes: Holes = field(default=NO_HOLES, kw_only=True)
+    source: DType
+    result: DType
+    missing: Missing = field(default=NONE_MISSING, kw_only=True)
+
+    # A kernel family refuses the work that a formula does not say it is fit for.
+    #: Whether a cell may be counted twice, as in a footprint's runs or a border's copies.
+    idempotent = False
+    #: Whether overlapping windows can share what they reduce along one axis.
+    separable = False
+    #: Whether it has a form that adds a weight to each tap.
+    takes_weights = False
 
     @property
-    def elements(self) -> ForwardArrays:
-        """The element type of each array, or None if it is not used."""
-        return ForwardArrays(self.source, self.result, mask=BOOL if self.holes.mask else None)
+    def dtypes(self) -> ForwardArrays:
+        """The dtype of each array, or None if it is not used."""
+        return ForwardArrays(self.source, self.result, mask=BOOL if self.missing.mask else None)
 
     def stage_dtypes(self, lifts: bool, finishes: bool) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return what a launch reads and writes: cells and results, or else the parts of states."""
         state = tuple(part.dtype for part in self.empty(1))
         return (
-            tuple(one.stored for one in self.elements.sources) if lifts else state,
-            tuple(one.stored for one in self.elements.results) if finishes else state,
+            tuple(one.stored for one in self.dtypes.sources) if lifts else state,
+            tuple(one.stored for one in self.dtypes.results) if finishes else state,
         )
 
     @property
@@ -125,9 +133,9 @@ class Reduction(ABC):
         return self.empty(count)
 
     def lift_sources(self, sources: Sequence[Lanes], links: Links, parameter: Lanes) -> State:
-        """Do as `lift`, given lanes of each of `elements.sources`."""
+        """Do as `lift`, given lanes of each of `dtypes.sources`."""
         state = self.lift(sources[0], links, parameter)
-        if not self.holes.mask:
+        if not self.missing.mask:
             return state
         return choose(sources[1] == 0, state, self.masked(len(sources[0])))
 
@@ -163,13 +171,13 @@ class Reduction(ABC):
 class Gradient(ABC):
     """A backward formula: a cell's gradient is the sum of its windows' shares."""
 
-    grad: Element
+    grad: DType
     #: The dtype of the shares and their sum.
     work: np.dtype[Any]
 
     @property
-    def elements(self) -> BackwardArrays:
-        """The element type of each array, or None if it is not used."""
+    def dtypes(self) -> BackwardArrays:
+        """The dtype of each array, or None if it is not used."""
         return BackwardArrays(self.grad, None, None, self.grad)
 
     @property

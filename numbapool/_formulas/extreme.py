@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._elements import Element
+from numbapool._base.dtypes import DType
 from numbapool._formulas.base import (
     BackwardArrays,
     Formula,
@@ -21,8 +21,8 @@ from numbapool._formulas.base import (
     Windows,
     choose,
 )
-from numbapool._grid import cells_under, label_of
-from numbapool._lanes import Lanes
+from numbapool._geometry.grid import cells_under, label_of
+from numbapool._jit.lanes import Lanes
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,13 @@ class Extreme(Reduction):
 
     largest: bool
 
-    def worst(self, element: Element) -> Any:
+    idempotent = separable = takes_weights = True
+
+    def worst(self, dtype: DType) -> Any:
         """Return the value of a type that beats no other."""
-        if self.holes.nan and element.kind == "f":
+        if self.missing.nan and dtype.kind == "f":
             return np.nan
-        return element.limits[0 if self.largest else 1]
+        return dtype.limits[0 if self.largest else 1]
 
     @property
     def neutral(self) -> Lanes:
@@ -49,7 +51,7 @@ class Extreme(Reduction):
         return (self.value(stored),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        if self.holes.nan:
+        if self.missing.nan:
             return ((np.fmax if self.largest else np.fmin)(a[0], b[0]),)
         return ((np.maximum if self.largest else np.minimum)(a[0], b[0]),)
 
@@ -62,7 +64,7 @@ class RankedExtreme(Extreme):
 
     def _turned(self, ranks: Lanes, turn: np.ufunc) -> Lanes:
         """Move missing NaNs from the top of the order round to its bottom, or back."""
-        if not self.holes.nan:
+        if not self.missing.nan:
             return ranks
         unsigned = f"u{self.source.size}"
         infinity = self.source.encode(np.array([np.inf], np.float32)).view(unsigned)[0]
@@ -89,6 +91,8 @@ class RankedExtreme(Extreme):
 class Furthest(Extreme):
     """The index that is furthest out of range: -1 is the least of all, and -2 the greatest."""
 
+    takes_weights = False
+
     @property
     def neutral(self) -> Lanes:
         return self.source.stored.type(0)
@@ -101,10 +105,12 @@ class Furthest(Extreme):
         return result if self.source.kind == "u" else (result + 2**63 - 1) % 2**64 - 2**63
 
 
-def ranked(formula: Formula, *elements: Element) -> Any:
+def ranked(formula: Formula, *dtypes: DType) -> Any:
     """Return a formula with the same results, which compares these float types by rank."""
-    if type(formula) is Extreme and formula.source in elements:
-        return RankedExtreme(formula.source, formula.result, formula.largest, holes=formula.holes)
+    if type(formula) is Extreme and formula.source in dtypes:
+        return RankedExtreme(
+            formula.source, formula.result, formula.largest, missing=formula.missing
+        )
     return formula
 
 
@@ -117,15 +123,15 @@ class Winner(Extreme):
     means "no cell"; in a signed index it reads -1.
     """
 
-    labels: Element
+    labels: DType
     #: The unsigned dtype of the labels while they are in registers.
     carried: np.dtype[Any]
     #: Whether labels also grow in memory order.
     ascending: bool
 
     @property
-    def elements(self) -> ForwardArrays:
-        return super().elements._replace(labels=self.labels)
+    def dtypes(self) -> ForwardArrays:
+        return super().dtypes._replace(labels=self.labels)
 
     @property
     def reads_windows(self) -> bool:
@@ -137,7 +143,7 @@ class Winner(Extreme):
         )
 
     def _beats(self, a: Lanes, b: Lanes) -> Lanes:
-        return ~(a <= b if self.largest else a >= b) & (a == a if self.holes.nan else b == b)
+        return ~(a <= b if self.largest else a >= b) & (a == a if self.missing.nan else b == b)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         b_wins = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
@@ -154,12 +160,12 @@ class Winner(Extreme):
 
     def labelled(self, value: Lanes, label: Lanes, found: Lanes) -> tuple[Lanes, ...]:
         """Return the lanes to store, given where a cell was `found`."""
-        found = found & (value == value) if self.holes.nan else found
+        found = found & (value == value) if self.missing.nan else found
         stored = np.where(found, label.astype(self.labels.stored), ~self.labels.stored.type(0))
         return self.result.encode(value), stored
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        if self.holes.nan:  # Then padding is NaN too, and ties with no cell that could win.
+        if self.missing.nan:  # Then padding is NaN too, and ties with no cell that could win.
             return self.labelled(state[0], state[1], np.True_)
         # Padding can only have won where every cell ties with it. There the first cell wins.
         runs = [(axis, cells_under(axis, window)) for axis, window in windows]
@@ -218,13 +224,13 @@ class SlidingWinner(Winner):
 class Routed(Gradient):
     """A window's gradient goes to the cell that its label names.
 
-    A walk only compares labels, so a wrong one is harmless. A scatter asks `Router.winners`.
+    A walk only compares labels, so a wrong one is harmless. A scatter asks `ScatterVariant.winners`.
     """
 
-    labels: Element
+    labels: DType
 
     @property
-    def elements(self) -> BackwardArrays:
+    def dtypes(self) -> BackwardArrays:
         return BackwardArrays(self.grad, self.labels, None, self.grad)
 
     @property

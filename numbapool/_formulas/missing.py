@@ -12,22 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._elements import BOOL, Element
+from numbapool._base.dtypes import BOOL, DType
 from numbapool._formulas.base import BackwardArrays, Gradient, Links, Reduction, State, Windows
 from numbapool._formulas.total import Total, rounded
-from numbapool._grid import cells_under, counted_taps
-from numbapool._lanes import Lanes, quick_divide
+from numbapool._geometry.grid import cells_under, counted_taps
+from numbapool._jit.lanes import Lanes, quick_divide
 
 
-def is_missing(element: Element, stored: Lanes) -> Lanes:
+def is_missing(dtype: DType, stored: Lanes) -> Lanes:
     """Find the missing cells in what marks them: a mask, or else the values themselves."""
-    value = element.decode(stored)
-    return value != (0 if element is BOOL else value)
+    value = dtype.decode(stored)
+    return value != (0 if dtype is BOOL else value)
 
 
-def cleared(values: Lanes, element: Element, marks: Lanes) -> Lanes:
+def cleared(values: Lanes, dtype: DType, marks: Lanes) -> Lanes:
     """Return 0 for the cells that are missing."""
-    return np.where(is_missing(element, marks), 0, values)
+    return np.where(is_missing(dtype, marks), 0, values)
 
 
 def divided(grad: Lanes, count: Lanes) -> Lanes:
@@ -43,6 +43,8 @@ class Counting(Reduction):
     counts_padding: bool
     #: What to divide by, if that is not a count.
     divisor: float | None
+
+    separable = True
 
     @property
     def reads_windows(self) -> bool:
@@ -103,8 +105,8 @@ class SparseMean(Counting):
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         value = self.source.decode(stored)
-        missing = (value != value) & self.holes.nan
-        return *self.total.lift(stored, links, parameter), missing.astype(self.counter)
+        absent = (value != value) & self.missing.nan
+        return *self.total.lift(stored, links, parameter), absent.astype(self.counter)
 
     def masked(self, count: int) -> State:
         return *self.total.empty(count), np.ones(count, self.counter)
@@ -125,13 +127,13 @@ class SparseSpread(Gradient):
     """A window's gradient goes to each of its cells that is not missing."""
 
     #: The type of what marks the missing cells, and that of the `Counts` of a mean.
-    marks: Element
-    counts: Element | None
+    marks: DType
+    counts: DType | None
     #: Whether the parameter is a divisor too.
     fixed: bool
 
     @property
-    def elements(self) -> BackwardArrays:
+    def dtypes(self) -> BackwardArrays:
         return BackwardArrays(self.grad, self.counts, self.marks, self.grad)
 
     @property

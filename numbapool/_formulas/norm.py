@@ -9,18 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._elements import FLOAT16, FLOAT32, FLOAT64, Element
+from numbapool._base.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from numbapool._formulas import powers
-from numbapool._formulas.base import (
-    Links,
-    Reduction,
-    State,
-    Windows,
-    choose,
-)
+from numbapool._formulas.base import Links, Reduction, State, Windows, choose
 from numbapool._formulas.extreme import Extreme, Winner
 from numbapool._formulas.total import float_work
-from numbapool._lanes import Lanes
+from numbapool._jit.lanes import Lanes
 
 
 @dataclass(frozen=True)
@@ -30,6 +24,8 @@ class Norm(Reduction):
     work: np.dtype[Any]
     #: A small whole power, which takes only products, or None if the parameter is the power.
     power: int | None
+
+    separable = True
 
     @property
     def lifts_dearly(self) -> bool:
@@ -113,6 +109,8 @@ class RangedNorm(Norm):
 class Peak(Extreme):
     """The largest magnitude: p is infinite."""
 
+    takes_weights = False
+
     @property
     def neutral(self) -> Lanes:
         return self.source.stored.type(0)
@@ -130,6 +128,8 @@ class Peak(Extreme):
 class PeakWinner(Peak, Winner):
     """The largest magnitude and the label of its cell."""
 
+    separable = False  # It has no form whose labels count from each window's first tap.
+
 
 def whole_power(p: float) -> int | None:
     """Return p if it is a whole number that gets kernels of its own."""
@@ -141,18 +141,18 @@ def is_moderate(p: float) -> bool:
     return 1 / 16 <= p <= 16
 
 
-def norm_work(terms: int, p: float, *elements: Element) -> Element:
+def norm_work(terms: int, p: float, *dtypes: DType) -> DType:
     """Return the type for norms and their gradients.
 
     A root with p below 1, and a gradient with a large p, magnify rounding errors. Up to 4,
     a float64 also has the range for any float32's power, which `WideNorm` needs.
     """
-    single = 1 <= p <= 4 and float_work(terms, *elements) == np.float32
+    single = 1 <= p <= 4 and float_work(terms, *dtypes) == np.float32
     return FLOAT32 if single else FLOAT64
 
 
 @lru_cache(maxsize=1024)
-def norm(source: Element, result: Element, terms: int, p: float) -> Reduction:
+def norm(source: DType, result: DType, terms: int, p: float) -> Reduction:
     """Choose the cheapest safe way to the p-norm of up to `terms` cells."""
     if p == math.inf:
         return Peak(source, result, largest=True)

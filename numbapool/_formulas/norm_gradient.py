@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numbapool._elements import Element
+from numbapool._base.dtypes import DType
 from numbapool._formulas import powers
 from numbapool._formulas.base import BackwardArrays, Gradient, Links, State, Windows
 from numbapool._formulas.extreme import Routed
 from numbapool._formulas.norm import is_moderate, norm_work, whole_power
 from numbapool._formulas.pairwise import Pairwise
-from numbapool._lanes import Lanes, quick_divide
+from numbapool._jit.lanes import Lanes, quick_divide
 
 
 def _signed(total: Lanes, x: Lanes) -> Lanes:
@@ -25,11 +25,11 @@ def _signed(total: Lanes, x: Lanes) -> Lanes:
 class SignGradient(Gradient):
     """Each cell gets its windows' gradients with its own sign: p is 1."""
 
-    source: Element
+    source: DType
 
     @property
-    def elements(self) -> BackwardArrays:
-        return super().elements._replace(x=self.source)
+    def dtypes(self) -> BackwardArrays:
+        return super().dtypes._replace(x=self.source)
 
     def finish(self, total: Lanes, x: Lanes) -> Lanes:
         return self.grad.encode(_signed(total, self.source.decode(x)))
@@ -44,11 +44,11 @@ class PeakGradient(SignGradient, Routed):
 class NormGradient(SignGradient):
     """A window passes ``grad * (|x| / y) ** (p - 1)``, or NaN if y is not finite."""
 
-    norm: Element
+    norm: DType
 
     @property
-    def elements(self) -> BackwardArrays:
-        return super().elements._replace(saved=self.norm)
+    def dtypes(self) -> BackwardArrays:
+        return super().dtypes._replace(saved=self.norm)
 
     def magnitude(self, x: Lanes) -> Lanes:
         """Return ``|x|``."""
@@ -92,8 +92,8 @@ class WholeGradient(NormGradient):
 
     def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
         grad, norm = (
-            element.decode(one).astype(self.work)
-            for element, one in ((self.grad, grad), (self.norm, saved))
+            dtype.decode(one).astype(self.work)
+            for dtype, one in ((self.grad, grad), (self.norm, saved))
         )
         bits = np.dtype(f"i{self.work.itemsize}")
         lowest, highest = np.array([np.finfo(self.work).smallest_normal, np.inf], self.work).view(
@@ -142,14 +142,14 @@ class NormSlopes(_Factor):
         return self.result.encode(_signed(total, self.b.decode(b)))
 
 
-def has_factors(p: float, *elements: Element) -> bool:
+def has_factors(p: float, *dtypes: DType) -> bool:
     """Tell whether a float64 has the range for the factors of a gradient with these types."""
-    narrow = all(element.exact == np.float32 for element in elements)
+    narrow = all(dtype.exact == np.float32 for dtype in dtypes)
     # At worst, 2**128 is divided by the fifth power of 2**-149.
     return p == 1 or (narrow and is_moderate(p) and p <= 6)
 
 
-def norm_gradient(grad: Element, source: Element, y: Element, terms: int, p: float) -> NormGradient:
+def norm_gradient(grad: DType, source: DType, y: DType, terms: int, p: float) -> NormGradient:
     """Choose the gradient of `norm` for a finite p but 1, and cells in up to `terms` windows."""
     shared = grad, norm_work(terms, p, grad, source, y).stored, source, y
     if power := whole_power(p):

@@ -7,22 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numbapool._elements import Element
+from numbapool._base.dtypes import DType
 from numbapool._formulas.missing import cleared, divided
-from numbapool._lanes import Lanes
+from numbapool._jit.lanes import Lanes
 
 
 @dataclass(frozen=True)
 class Pairwise(ABC):
     """A result for each pair of elements."""
 
-    a: Element
-    b: Element
-    result: Element
+    a: DType
+    b: DType
+    result: DType
 
     @property
-    def elements(self) -> tuple[Element, Element, Element]:
-        """The element type of each array."""
+    def dtypes(self) -> tuple[DType, DType, DType]:
+        """The dtype of each array."""
         return self.a, self.b, self.result
 
     @abstractmethod

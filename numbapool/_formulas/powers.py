@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from numbapool._lanes import Lanes, quick_divide
+from numbapool._jit.lanes import Lanes, quick_divide
 
 #: A mantissa and an exponent.
 Power: TypeAlias = tuple[Lanes, Lanes]

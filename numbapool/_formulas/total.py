@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numbapool._elements import FLOAT16, FLOAT64, INT64, UINT64, Element
+from numbapool._base.dtypes import FLOAT16, FLOAT64, INT64, UINT64, DType
 from numbapool._formulas.base import Gradient, Links, Reduction, State, Windows
-from numbapool._grid import counted_taps
-from numbapool._lanes import Lanes, quick_divide
+from numbapool._geometry.grid import counted_taps
+from numbapool._jit.lanes import Lanes, quick_divide
 
 #: What a sum is divided by: nothing, the parameter, or each window's own count.
 Divisor = Literal["none", "fixed", "count"]
@@ -21,9 +21,9 @@ _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 _FLOAT32_TERMS = 256
 
 
-def float_work(terms: int, *elements: Element) -> np.dtype[Any]:
+def float_work(terms: int, *dtypes: DType) -> np.dtype[Any]:
     """Return the dtype in which to add up to `terms` floats that involve these types."""
-    single = terms <= _FLOAT32_TERMS and all(one.exact == _F32 for one in elements)
+    single = terms <= _FLOAT32_TERMS and all(one.exact == _F32 for one in dtypes)
     return _F32 if single else _F64
 
 
@@ -32,14 +32,14 @@ def most_terms(work: np.dtype[Any]) -> float:
     return float(_FLOAT32_TERMS) if work == _F32 else 2.0**64
 
 
-def rounded(values: Lanes, element: Element) -> Lanes:
+def rounded(values: Lanes, dtype: DType) -> Lanes:
     """Store floats. An integer type rounds half to even, saturates and makes NaN 0."""
-    if element.kind == "f":
-        return element.encode(values)
-    low, high = element.limits
+    if dtype.kind == "f":
+        return dtype.encode(values)
+    low, high = dtype.limits
     # The float above the highest integer, a power of two, is exact; `high` may not be.
     over, whole = float(high + 1), np.rint(values)
-    safe = np.where((whole > low) & (whole < over), whole, 0).astype(element.stored)
+    safe = np.where((whole > low) & (whole < over), whole, 0).astype(dtype.stored)
     return np.where(whole >= over, high, np.where(whole <= low, low, safe))
 
 
@@ -52,13 +52,15 @@ class Total(Reduction):
     quotient: np.dtype[Any]
     divisor: Divisor
 
+    separable = True
+
     @property
     def reads_windows(self) -> bool:
         return self.divisor == "count"
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         value = self.source.decode(stored)
-        value = np.where(value == value, value, 0) if self.holes.nan else value
+        value = np.where(value == value, value, 0) if self.missing.nan else value
         return (value.astype(self.accumulator),)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
@@ -132,7 +134,7 @@ class WideTotal(Total):
         signed = low.view(np.int64)
         high = high + (signed < 0).astype(np.int64)
         if self.result.kind == "f" and self.result.size < 8:
-            # Round to odd, as `Element.encode` does, where a float64 lacks the last bits.
+            # Round to odd, as `DType.encode` does, where a float64 lacks the last bits.
             odd = (signed & -2048) | np.where((signed & 2047) != 0, 2048, 0)
             signed = np.where((signed >= 2**53) | (signed <= -(2**53)), odd, signed)
         total = high.astype(_F64) * 2.0**64 + signed.astype(_F64)
@@ -184,9 +186,7 @@ def _suits_float32(divisor: float) -> bool:
     return 2.0**-100 < abs(divisor) < 2.0**100 and float(np.float32(divisor)) == divisor
 
 
-def total(
-    source: Element, result: Element | None, terms: int, divisor: Divisor, by: float
-) -> Total:
+def total(source: DType, result: DType | None, terms: int, divisor: Divisor, by: float) -> Total:
     """Choose the cheapest accurate way to add up to `terms` cells and divide.
 
     Without a `result`, the type is that of `np.sum` or `np.mean`. `by` is the fixed divisor.
@@ -225,6 +225,6 @@ def in_range(formula: Total, widen: bool = False) -> Total:
     return _as(ScaledTotal, formula)
 
 
-def spread(grad: Element, terms: int, divisor: Divisor, by: float) -> Spread:
+def spread(grad: DType, terms: int, divisor: Divisor, by: float) -> Spread:
     """Choose the gradient of `total`, for cells that lie in up to `terms` windows."""
     return Spread(grad, float_work(terms, grad) if _suits_float32(by) else _F64, divisor)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numbapool._elements import FLOAT16, Element
+from numbapool._base.dtypes import FLOAT16, DType
 from numbapool._formulas.base import Links, State
 from numbapool._formulas.extreme import Extreme, SlidingWinner
-from numbapool._lanes import Lanes
+from numbapool._jit.lanes import Lanes
 
 
 def _to_odd_single(values: Lanes) -> Lanes:
@@ -27,12 +27,12 @@ class Weighted(Extreme):
     part has its top bit set where there is no cell.
     """
 
-    weights: Element
+    weights: DType
 
     @property
     def marks_padding(self) -> bool:
         """Whether that mark is needed. A missing NaN is still one after a weight is added."""
-        return not self.holes.nan
+        return not self.missing.nan
 
     def _worst(self, count: int) -> Lanes:
         return np.full(count, self.worst(self.result), self.result.exact)

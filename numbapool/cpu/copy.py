@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._grid import ceil_divide
-from numbapool._layout import memory_order
-from numbapool._operand import Form, Launch
+from numbapool._arrays.operand import Form, Launch
+from numbapool._geometry.grid import ceil_divide
+from numbapool._geometry.layout import memory_order
 
 _SLICE_ELEMENTS = 2**24
 
@@ -19,7 +19,7 @@ _SLICE_ELEMENTS = 2**24
 def _slices(form: Form) -> list[Any]:
     """Cut an array along its slowest axes, so that Python sees Ctrl-C between the parts."""
     cuts, count = [[slice(None)] for _ in form.shape], math.prod(form.shape) // _SLICE_ELEMENTS
-    for axis in memory_order(form.shape, form.strides, form.element.size):
+    for axis in memory_order(form.shape, form.strides, form.dtype.size):
         if count > 1:
             step = ceil_divide(form.shape[axis], count)
             cuts[axis] = [slice(at, at + step) for at in range(0, form.shape[axis], step)]

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numbapool._arrays.operand import Launch
 from numbapool._formulas.pairwise import Pairwise
-from numbapool._lanes import Lanes
-from numbapool._operand import Launch
-from numbapool.cpu import driver
-from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for
-from numbapool.cpu.memory import load, store
-from numbapool.cpu.pacing import Workload
+from numbapool._jit.lanes import Lanes
+from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime.instructions import REGISTER_BYTES, inliner_for
+from numbapool.cpu.runtime.memory import load, store
+from numbapool.cpu.runtime.pacing import Workload
 
 
 def _lanes(formula: Pairwise) -> int:
-    return REGISTER_BYTES // max(element.exact.itemsize for element in formula.elements)
+    return REGISTER_BYTES // max(dtype.exact.itemsize for dtype in formula.dtypes)
 
 
 def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
@@ -31,8 +31,8 @@ def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
     @inline
     def compute(arrays: Any, count: Lanes, tile: Lanes) -> None:
         a, b = (
-            load(array, element.stored, count, tile * lanes, lanes)
-            for array, element in zip(arrays[:2], formula.elements, strict=False)
+            load(array, dtype.stored, count, tile * lanes, lanes)
+            for array, dtype in zip(arrays[:2], formula.dtypes, strict=False)
         )
         store(arrays[2], count, tile * lanes, formula.of(a, b))
 
@@ -48,5 +48,5 @@ def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
 def prepare_pairwise(formula: Pairwise, count: int, device: object) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     tiles = -(-count // _lanes(formula))
-    extents = [(count, element.stored) for element in formula.elements]
+    extents = [(count, dtype.stored) for dtype in formula.dtypes]
     return driver.launcher(pairwise_kernel, formula, Workload(tiles, count), 0.0, [count], extents)

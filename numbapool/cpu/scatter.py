@@ -17,31 +17,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._divider import DIVIDES_BELOW
-from numbapool._elements import ELEMENTS
-from numbapool._grid import ceil_divide
-from numbapool._lanes import Lanes
-from numbapool._operand import Launch
-from numbapool._routes import POSITION, Router, Routes, Side, routes_of
-from numbapool._trees import bind, leaves, unbaked
-from numbapool._variant import Task
-from numbapool.cpu import driver
-from numbapool.cpu.instructions import (
+from numbapool._base.dtypes import DTYPES
+from numbapool._geometry.grid import ceil_divide
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.divider import DIVIDES_BELOW
+from numbapool._kernels.family import Family, Plan, single
+from numbapool._kernels.scatter import (
+    POSITION,
+    ScatterAxis,
+    ScatterTask,
+    ScatterVariant,
+    can_scatter,
+    scatter_task,
+)
+from numbapool._kernels.task import Task
+from numbapool._kernels.trees import bind, leaves, unbaked
+from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime.instructions import (
     CACHE_LINE,
     REGISTER_BYTES,
     inliner_for,
     keep_loops_as_written,
     part_of_kernel,
 )
-from numbapool.cpu.memory import advance, load, peek, poke, store
-from numbapool.cpu.pacing import Workload
-from numbapool.cpu.tiling import gather_cost
+from numbapool.cpu.runtime.memory import advance, load, peek, poke, store
+from numbapool.cpu.runtime.pacing import Workload
+from numbapool.cpu.walk.tiling import gather_cost
 
 #: The cells that are stored at a time, and the windows whose winners are found at a time.
 CHUNK, _BATCH = 2048, 256
 LANES = REGISTER_BYTES // 4
 #: Cycles for each window, and for each cell.
-WINDOW_COST, _CELL_COST = 5, 0.1
+_WINDOW_COST, _CELL_COST = 5, 0.1
 _FLAG = np.dtype(np.uint8)
 
 
@@ -55,17 +62,17 @@ class _Job(NamedTuple):
     places: Any
     shares: Any
     planes: Lanes
-    sides: tuple[Side, ...]
+    axes: tuple[ScatterAxis, ...]
     capacity: Lanes
     #: The cell at which the band ends.
     stop: Lanes
 
     @property
     def pitches(self) -> tuple[Lanes, Lanes]:
-        """The cells and the windows in a *slice*, which is one position on the first side."""
-        one, later = np.int64(1), self.sides[1:]
-        cells = math.prod((side.cells for side in later), start=one)
-        return cells, math.prod((side.windows.divisor for side in later), start=one)
+        """The cells and the windows in a *slice*, which is one position on the first axis."""
+        one, later = np.int64(1), self.axes[1:]
+        cells = math.prod((axis.cells for axis in later), start=one)
+        return cells, math.prod((axis.windows.divisor for axis in later), start=one)
 
 
 def _rings(bands: Lanes, depth: Lanes, cells: Lanes) -> Lanes:
@@ -73,15 +80,15 @@ def _rings(bands: Lanes, depth: Lanes, cells: Lanes) -> Lanes:
     return np.minimum(bands * depth, cells) + bands * CACHE_LINE * LANES
 
 
-def _in_place(router: Router) -> bool:
-    return bool(router.formula.work == router.formula.grad.stored)
+def _in_place(variant: ScatterVariant) -> bool:
+    return bool(variant.formula.work == variant.formula.grad.stored)
 
 
-def scatter_kernel(router: Router) -> Callable[..., None]:
+def scatter_kernel(variant: ScatterVariant) -> Callable[..., None]:
     """Return the function that computes the gradient of one band of chunks."""
-    formula, in_place = router.formula, _in_place(router)
+    formula, in_place = variant.formula, _in_place(variant)
     flagged = formula.work == np.float64 and not in_place
-    blank: Any = None, router.baked, None, None
+    blank: Any = None, variant.baked, None, None
     inline, one_by_one = inliner_for(LANES), inliner_for(1)
 
     @inline
@@ -90,30 +97,30 @@ def scatter_kernel(router: Router) -> Callable[..., None]:
         keep_loops_as_written(band)
         arrays, _, numbers = driver.unpack(packet, 8, leaves(blank).count(None))
         grad, labels, _, dx, rings, flags, places, shares = arrays
-        planes, sides, chunk, depth = bind(blank, numbers, np.dtype(np.int64))
+        planes, axes, chunk, depth = bind(blank, numbers, np.dtype(np.int64))
         capacity = np.minimum(depth, (last - first) * chunk)
         taken = _rings(band, depth, first * chunk)
         ring, flags = advance(rings, formula.work, taken), advance(flags, _FLAG, taken // LANES)
-        stop = np.minimum(last * chunk, planes * math.prod(side.cells for side in sides))
+        stop = np.minimum(last * chunk, planes * math.prod(axis.cells for axis in axes))
         places = advance(places, POSITION, band * _BATCH)
         shares = advance(shares, formula.work, band * _BATCH)
-        job = _Job(grad, labels, dx, ring, flags, places, shares, planes, sides, capacity, stop)
-        return job, chunk, windows_from(job, first * chunk, sides[0].extent)
+        job = _Job(grad, labels, dx, ring, flags, places, shares, planes, axes, capacity, stop)
+        return job, chunk, windows_from(job, first * chunk, axes[0].extent)
 
     def windows_from(job: _Job, cell: Lanes, behind: Lanes) -> Lanes:
         """Return the first window that starts less than some slices `behind` that of a cell."""
-        (cells, windows), side = job.pitches, job.sides[0]
-        plane, at = cell // cells // side.cells, cell // cells % side.cells
-        earlier = ceil_divide(np.maximum(at + side.before + 1 - behind, 0), side.stride)
-        return (plane * side.windows.divisor + np.minimum(earlier, side.windows.divisor)) * windows
+        (cells, windows), axis = job.pitches, job.axes[0]
+        plane, at = cell // cells // axis.cells, cell // cells % axis.cells
+        earlier = ceil_divide(np.maximum(at + axis.before + 1 - behind, 0), axis.stride)
+        return (plane * axis.windows.divisor + np.minimum(earlier, axis.windows.divisor)) * windows
 
     @inline
     def start_chunk(job: _Job, start: Lanes, chunk: Lanes, window: Lanes) -> tuple[Lanes, ...]:
         """Return where a chunk ends, and the windows that can reach it; then an `origin`."""
-        end, (cells, windows), side = np.minimum(start + chunk, job.stop), job.pitches, job.sides[0]
-        in_plane = windows * side.windows.divisor
+        end, (cells, windows), axis = np.minimum(start + chunk, job.stop), job.pitches, job.axes[0]
+        in_plane = windows * axis.windows.divisor
         plane, layer = window // in_plane, window % in_plane // windows
-        origin = plane * in_plane + layer * windows, layer, plane * side.cells * cells - start
+        origin = plane * in_plane + layer * windows, layer, plane * axis.cells * cells - start
         return end, windows_from(job, end - 1, 0), origin
 
     @inline
@@ -124,16 +131,16 @@ def scatter_kernel(router: Router) -> Callable[..., None]:
 
         Counted from the `origin`, all numbers fit in 32 bits.
         """
-        count = job.planes * job.sides[0].windows.divisor * job.pitches[1]
+        count = job.planes * job.axes[0].windows.divisor * job.pitches[1]
         labels = load(job.labels, formula.labels.stored, count, batch + lane, LANES)
         rest = (batch + lane - origin[0]).astype(POSITION) + np.arange(LANES, dtype=POSITION)
         windows: list[Lanes] = []
-        for at, side in reversed(list(enumerate(job.sides))):
-            rest, window = side.windows.split(rest if at else rest + origin[1].astype(POSITION))
+        for at, axis in reversed(list(enumerate(job.axes))):
+            rest, window = axis.windows.split(rest if at else rest + origin[1].astype(POSITION))
             windows.insert(0, window)
-        cells, _, named = router.winners(job.sides, windows, labels)
-        for side, cell in zip(job.sides, cells, strict=True):
-            rest = rest * side.cells.astype(POSITION) + cell
+        cells, _, named = variant.winners(job.axes, windows, labels)
+        for axis, cell in zip(job.axes, cells, strict=True):
+            rest = rest * axis.cells.astype(POSITION) + cell
         ahead, capacity = rest + origin[2].astype(POSITION), job.capacity.astype(POSITION)
         reach = np.minimum(job.stop - start, job.capacity).astype(POSITION)
         named = named & (ahead < reach)
@@ -219,49 +226,56 @@ def scatter_kernel(router: Router) -> Callable[..., None]:
     return scatter_in_place if in_place else scatter_to_ring
 
 
-def _depth(sides: Sequence[Side]) -> int:
+def _depth(axes: Sequence[ScatterAxis]) -> int:
     """Return the cells in a ring that is ahead of any chunk by a window."""
-    cells = min(sides[0].extent, sides[0].cells) * math.prod(side.cells for side in sides[1:])
+    cells = min(axes[0].extent, axes[0].cells) * math.prod(axis.cells for axis in axes[1:])
     return int(ceil_divide(cells, CHUNK) + 1) * CHUNK
 
 
-def _pays(task: Task, routes: Routes) -> bool:
-    """Tell whether this kernel can do a task, and beats a walk."""
-    planes_in_reach = CHUNK * routes.planes // routes.cells + 2
-    largest = max(2 * _depth(routes.sides), planes_in_reach * routes.windows // routes.planes)
-    cost = WINDOW_COST * routes.windows + _CELL_COST * routes.cells
-    return bool(largest < DIVIDES_BELOW and cost < gather_cost(task))
+def _can(task: Task) -> bool:
+    """Positions in a ring, and the windows that can reach a chunk, must fit in 31 bits."""
+    if not can_scatter(task):
+        return False
+    own = scatter_task(task)
+    planes_in_reach = CHUNK * own.planes // own.cells + 2
+    return max(2 * _depth(own.axes), planes_in_reach * own.windows // own.planes) < DIVIDES_BELOW
 
 
-def _as_bits(task: Task, routes: Routes) -> tuple[Task, Routes]:
+def _pays(task: Task) -> bool:
+    own = scatter_task(task)
+    cost = _WINDOW_COST * own.windows + _CELL_COST * own.cells
+    return task.worth_specialising and cost < gather_cost(task)
+
+
+def _as_bits(task: Task, own: ScatterTask) -> tuple[Task, ScatterTask]:
     """Where no cell has two windows, nothing is rounded. So halves can stay in place, as bits."""
-    formula, bits = routes.router.formula, ELEMENTS["uint16"]
-    if formula.grad.size > 2 or any(side.taps > side.tap_step.divisor for side in routes.sides):
-        return task, routes
-    router = routes.router._replace(formula=replace(formula, grad=bits, work=bits.stored))
-    return replace(task, formula=router.formula), routes._replace(router=router)
+    formula, bits = own.variant.formula, DTYPES["uint16"]
+    if formula.grad.size > 2 or any(axis.taps > axis.tap_step.divisor for axis in own.axes):
+        return task, own
+    variant = own.variant._replace(formula=replace(formula, grad=bits, work=bits.stored))
+    return replace(task, formula=variant.formula), own._replace(variant=variant)
 
 
-def prepare_scatter(task: Task, device: object) -> Launch | None:
-    """Return a function that runs a task on the arrays at some addresses, if that pays."""
-    routes = routes_of(task)
-    if routes is None or not _pays(task, routes):
-        return None
-    task, routes = _as_bits(task, routes)
-    (router, planes, sides), chunk, depth = routes, CHUNK, _depth(routes.sides)
-    chunks, work = ceil_divide(routes.cells, chunk), router.formula.work
+def _prepare(task: Task, device: object) -> Plan:
+    task, own = _as_bits(task, scatter_task(task))
+    (variant, planes, axes), chunk, depth = own, CHUNK, _depth(own.axes)
+    chunks, work = ceil_divide(own.cells, chunk), variant.formula.work
     dtypes: list[np.dtype[Any]] = [work, _FLAG, POSITION, work]
 
     def counts(bands: int) -> tuple[int, ...]:
-        rings = 0 if _in_place(router) else int(_rings(bands, depth, chunks * chunk))
+        rings = 0 if _in_place(variant) else int(_rings(bands, depth, chunks * chunk))
         return rings, rings // LANES, bands * _BATCH, bands * _BATCH
 
-    return driver.launcher(
+    launch = driver.launcher(
         scatter_kernel,
-        router,
-        Workload(chunks, 16 * routes.windows + routes.cells, 4 * depth // chunk),
+        variant,
+        Workload(chunks, 16 * own.windows + own.cells, 4 * depth // chunk),
         0.0,
-        [planes, *unbaked(router.baked, sides), chunk, depth],
+        [planes, *unbaked(variant.baked, axes), chunk, depth],
         [*task.extents, *zip(counts(1), dtypes, strict=True)],
         lambda bands: [n * dtype.itemsize for n, dtype in zip(counts(bands), dtypes, strict=True)],
     )
+    return single(launch)
+
+
+SCATTER = Family("scatter", _can, _pays, _prepare)

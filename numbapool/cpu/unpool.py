@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._elements import Element
-from numbapool._lanes import Lanes
-from numbapool._operand import Launch
-from numbapool._placing import Placing
-from numbapool.cpu import driver
-from numbapool.cpu.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
-from numbapool.cpu.memory import peek, poke, store
-from numbapool.cpu.pacing import Workload
+from numbapool._arrays.operand import Launch
+from numbapool._base.dtypes import DType
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.unpool import UnpoolTask
+from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime.instructions import REGISTER_BYTES, inliner_for, keep_loops_as_written
+from numbapool.cpu.runtime.memory import peek, poke, store
+from numbapool.cpu.runtime.pacing import Workload
 
 #: Backward, a mark says that a later entry has taken the cell's gradient.
 _MARKS = np.dtype(np.uint8)
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
 
     backward: bool
     bits: np.dtype[Any]
-    indices: Element
+    indices: DType
     one_channel: bool
 
 
@@ -97,7 +97,7 @@ def unpool_kernel(kind: Kind) -> Callable[..., None]:
     return unpool
 
 
-def prepare_unpool(task: Placing, device: object) -> tuple[np.dtype[Any] | None, Launch]:
+def prepare_unpool(task: UnpoolTask, device: object) -> tuple[np.dtype[Any] | None, Launch]:
     """Return the dtype of the marks, if any are needed, and a function of the arrays' addresses."""
     kind = Kind(task.backward, task.bits, task.indices, task.inner == 1)
     marks, cells = _MARKS if task.backward else None, task.outer * task.cells

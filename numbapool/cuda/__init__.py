@@ -1,35 +1,23 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cuda.bin_launch import prepare_bins
-from numbapool.cuda.driver import wait
-from numbapool.cuda.launch import FLAGS_OVERFLOW, SLAB_CELLS, prepare, room_for
-from numbapool.cuda.moves import prepare_copy, prepare_move
+from numbapool.cuda.copy import prepare_copy
+from numbapool.cuda.histogram import prepare_histogram
+from numbapool.cuda.moves import prepare_move
 from numbapool.cuda.pairwise import prepare_pairwise
-from numbapool.cuda.scatter import prepare_scatter
-from numbapool.cuda.slab_launch import prepare_slabs
-from numbapool.cuda.tally import prepare_tally
-from numbapool.cuda.tiling import felt_overlap, long_from, overlapping_from
-from numbapool.cuda.transfer import download, is_recording, prepare_upload
+from numbapool.cuda.runtime.driver import wait
+from numbapool.cuda.runtime.transfer import download, is_recording, prepare_upload
+from numbapool.cuda.scatter import SCATTER
+from numbapool.cuda.segmented import SEGMENTED
+from numbapool.cuda.slabs import SLABS
 from numbapool.cuda.unpool import prepare_unpool
+from numbapool.cuda.walk import WALK
 
-__all__ = [
-    "FLAGS_OVERFLOW",
-    "SLAB_CELLS",
-    "download",
-    "felt_overlap",
-    "is_recording",
-    "long_from",
-    "overlapping_from",
-    "prepare",
-    "prepare_bins",
-    "prepare_copy",
-    "prepare_move",
-    "prepare_pairwise",
-    "prepare_scatter",
-    "prepare_slabs",
-    "prepare_tally",
-    "prepare_unpool",
-    "prepare_upload",
-    "room_for",
-    "wait",
-]
+#: The families that do passes over windows, from the most special to the general one.
+FAMILIES = (SLABS, SCATTER, SEGMENTED, WALK)
+#: A GPU keeps no flag that says that a sum has overflowed.
+FLAGS_OVERFLOW = False
+
+
+def room_for(size: int) -> int:
+    """Return the bytes for arrays between launches, given those of the input."""
+    return max(size, 2**26)  # With smaller portions, a GPU would wait for the host.

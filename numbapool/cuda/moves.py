@@ -1,4 +1,4 @@
-"""Moves on a GPU: copies between arrays of any strides, and rearranging into blocks and back."""
+"""Moves on a GPU: rearranging into blocks and back. The same kernel does strided copies."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool import _variant
-from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._grid import ceil_divide
-from numbapool._lanes import Lanes
-from numbapool._moves import Digit, Move, in_units, simplified, sums_at, within
-from numbapool._operand import Form, Launch, from_lowest
-from numbapool._trees import bind, leaves, unbaked
-from numbapool.cuda import driver
-from numbapool.cuda.memory import gather, scatter
-from numbapool.cuda.sweep import sweep_kernel
+from numbapool._arrays.operand import Launch
+from numbapool._geometry.grid import ceil_divide
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._kernels.moves import Digit, Move, in_units, sums_at, within
+from numbapool._kernels.task import index_dtype
+from numbapool._kernels.trees import bind, leaves, unbaked
+from numbapool.cuda.runtime import driver
+from numbapool.cuda.runtime.memory import gather, scatter
+from numbapool.cuda.runtime.sweep import sweep_kernel
 
 _WIDEST_UNIT = 8
 #: The elements that threads write one after another.
@@ -167,7 +167,7 @@ def _launcher(move: Move, device: int, alignment: int) -> Launch:
     ends = [digit.length + lanes * (at == shared) for at, digit in enumerate(digits)]
     sizes = [tuple(map(abs, own)) for own in (*numbers.steps, numbers.weave)]
     largest = max(math.prod(ends), *sums_at(map(abs, starts), sizes, [*ends, weave.length]))
-    index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
+    index = index_dtype(largest)
     kind = Kind(*dtypes, move.pads, bool(move.shifts), lanes, shared, weave.length, baked, index)
     return driver.launcher(
         driver.Source(move_kernel, kind, 2, index, leaves(baked).count(None)),
@@ -187,21 +187,3 @@ def prepare_move(move: Move, device: int) -> Launch:
         return _launcher(move, device, alignment)
 
     return lambda addresses, stream: launcher(math.gcd(_WIDEST_UNIT, *addresses))(addresses, stream)
-
-
-def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device: int) -> Launch:
-    """Return a function that copies an array to one of the same shape that does not overlap it.
-
-    With `shift`, one weight per axis, the arrays hold indices: the weighted sum
-    of its own coordinates is added to each one that is not negative.
-    """
-    shifts = [] if shift is None else [shift]
-    digits = map(Digit, source.shape, zip(source.strides, target.strides, *shifts, strict=True))
-    lows, sizes = zip(source.span, target.span, strict=True)
-    move = Move(
-        *simplified(digits, 0 if shifts else source.element.size, lead=1),
-        starts=(*(-low for low in lows), *[0] * len(shifts)),
-        limits=sizes,
-        shifts=(source.element.stored, target.element.stored) if shifts else None,
-    )
-    return from_lowest(prepare_move(move, device), source, target)

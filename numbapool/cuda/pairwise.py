@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from numbapool._arrays.operand import Launch
 from numbapool._formulas.pairwise import Pairwise
-from numbapool._lanes import Lanes
-from numbapool._operand import Launch
-from numbapool.cuda import driver
-from numbapool.cuda.memory import gather, scatter
-from numbapool.cuda.sweep import strip_of, strips_in, sweep_kernel
+from numbapool._jit.lanes import Lanes
+from numbapool.cuda.runtime import driver
+from numbapool.cuda.runtime.memory import gather, scatter
+from numbapool.cuda.runtime.sweep import strip_of, strips_in, sweep_kernel
 
 
 def pairwise_kernel(formula: Pairwise, capability: driver.Capability) -> Callable[..., None]:
@@ -22,8 +22,8 @@ def pairwise_kernel(formula: Pairwise, capability: driver.Capability) -> Callabl
         places = strip_of(item.astype(np.int64))
         exists = places < numbers[0]
         a, b = (
-            gather(array, element.stored, places, exists, changes=True)
-            for array, element in zip(arrays[:2], formula.elements, strict=False)
+            gather(array, dtype.stored, places, exists, changes=True)
+            for array, dtype in zip(arrays[:2], formula.dtypes, strict=False)
         )
         scatter(arrays[2], places, formula.of(a, b), exists)
 
@@ -33,5 +33,5 @@ def pairwise_kernel(formula: Pairwise, capability: driver.Capability) -> Callabl
 def prepare_pairwise(formula: Pairwise, count: int, device: int) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     source = driver.Source(pairwise_kernel, formula, 3, np.dtype(np.int64), 1)
-    extents = [(count, element.stored) for element in formula.elements]
+    extents = [(count, dtype.stored) for dtype in formula.dtypes]
     return driver.launcher(source, device, strips_in(count), 0.0, [count], extents)

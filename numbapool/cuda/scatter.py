@@ -16,21 +16,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from numbapool import _variant
-from numbapool._divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._grid import ceil_divide, offset_of, position_of
-from numbapool._lanes import Lanes
-from numbapool._operand import Launch
-from numbapool._routes import Router, Routes, Side, routes_of
-from numbapool._trees import bind, unbaked
-from numbapool._variant import Task
-from numbapool.cuda import driver, transfer
-from numbapool.cuda.driver import WARP
-from numbapool.cuda.instructions import inliner_for, part_of_kernel
-from numbapool.cuda.memory import gather, scatter
+from numbapool._geometry.grid import ceil_divide, offset_of, position_of
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._kernels.family import Family, Plan, single
+from numbapool._kernels.scatter import (
+    ScatterAxis,
+    ScatterTask,
+    ScatterVariant,
+    can_scatter,
+    scatter_task,
+)
+from numbapool._kernels.task import Task, index_dtype
+from numbapool._kernels.trees import bind, unbaked
+from numbapool.cuda.runtime import driver, transfer
+from numbapool.cuda.runtime.driver import WARP
+from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cuda.runtime.memory import gather, scatter
 
 #: What a window and a cell cost here, in the tests of a cell against a window that a walk makes.
-WINDOW_COST, _CELL_COST = 80, 2
+_WINDOW_COST, _CELL_COST = 80, 2
 #: The most labels whose loads a thread has in flight.
 _MOST_LANES = 16
 #: Teams grow until a member has so few turns for a leader, and there are this many threads.
@@ -40,7 +45,7 @@ _TURNS, _ENOUGH_THREADS = 2, 2**16
 class Kind(NamedTuple):
     """What tells one such kernel from another."""
 
-    router: Router
+    variant: ScatterVariant
     lanes: int
     index: np.dtype[Any]  # type: ignore[assignment]
 
@@ -52,11 +57,11 @@ class _Job(NamedTuple):
     windows: Lanes
     #: The threads in a team, which is a power of two.
     team: Divider
-    sides: tuple[Side, ...]
+    axes: tuple[ScatterAxis, ...]
 
 
 class _Chain(NamedTuple):
-    """The windows along one side that hold a winner."""
+    """The windows along one axis that hold a winner."""
 
     #: How many come before the one at hand, and how many there are.
     earlier: Lanes
@@ -68,8 +73,8 @@ class _Chain(NamedTuple):
 
 def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel that computes the gradient of every cell that wins a window."""
-    (router, lanes, index), inline = kind, inliner_for(capability)
-    formula, in_memory = router.formula, sorted(router.digits)
+    (variant, lanes, index), inline = kind, inliner_for(capability)
+    formula, in_memory = variant.formula, sorted(variant.digits)
 
     def label_at(job: _Job, places: Lanes, wanted: Lanes) -> Lanes:
         labels = gather(job.labels, formula.labels.stored, places, wanted)
@@ -77,27 +82,27 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
 
     def winner_of(job: _Job, place: Lanes) -> tuple[Lanes, Lanes, Lanes, list[_Chain]]:
         """Return a window's label, its winner's flat position, if that exists, and its chains."""
-        lengths = [side.windows for side in job.sides]
+        lengths = [axis.windows for axis in job.axes]
         (plane, *at), exists = split_up(place, lengths), place < job.windows
         label = label_at(job, place, exists)
-        cells, taps, named = router.winners(job.sides, at, label)
+        cells, taps, named = variant.winners(job.axes, at, label)
         named, chains = named & exists, []
         for number in in_memory:
-            side, tap = job.sides[number], np.where(named, taps[number], 0).astype(index)
+            axis, tap = job.axes[number], np.where(named, taps[number], 0).astype(index)
             earlier, later = (
-                np.minimum(side.tap_step.split(spare)[0], side.window_step.split(room)[0])
+                np.minimum(axis.tap_step.split(spare)[0], axis.window_step.split(room)[0])
                 for spare, room in [
-                    (side.taps - 1 - tap, at[number]),
-                    (tap, side.windows.divisor - 1 - at[number]),
+                    (axis.taps - 1 - tap, at[number]),
+                    (tap, axis.windows.divisor - 1 - at[number]),
                 ]
             )
             pitch = math.prod(length.divisor for length in lengths[number + 1 :])
-            label_step = side.tap_step.divisor * side.weight.divisor * int(not router.by_indices)
+            label_step = axis.tap_step.divisor * axis.weight.divisor * int(not variant.by_indices)
             chains.append(
-                _Chain(earlier, earlier + later + 1, side.window_step.divisor * pitch, label_step)
+                _Chain(earlier, earlier + later + 1, axis.window_step.divisor * pitch, label_step)
             )
         spot = plane, *(np.where(named, cell, 0).astype(index) for cell in cells)
-        return label, offset_of((None, *(side.cells for side in job.sides)), spot), named, chains
+        return label, offset_of((None, *(axis.cells for axis in job.axes)), spot), named, chains
 
     def place_of(job: _Job, thread: Lanes, bit: Lanes) -> Lanes:
         """Return one of a team's windows. In each turn, a warp has neighbouring ones."""
@@ -109,7 +114,7 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
     @inline
     def open_job(addresses: Any, numbers: Any) -> _Job:
         grad, labels, _, dx = addresses
-        return _Job(grad, labels, dx, *bind((None, UNKNOWN_DIVIDER, router.baked), numbers, index))
+        return _Job(grad, labels, dx, *bind((None, UNKNOWN_DIVIDER, variant.baked), numbers, index))
 
     @inline
     def bit_if_it_leads(job: _Job, thread: Lanes, bit: Lanes) -> Lanes:
@@ -188,51 +193,52 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
     return leaders
 
 
-def _team(routes: Routes, turns: int) -> int:
+def _team(own: ScatterTask, turns: int) -> int:
     """Return the threads in a team, given the most turns that a leader takes."""
-    wanted = max(turns // _TURNS, _ENOUGH_THREADS * WARP // routes.windows, 1)
+    wanted = max(turns // _TURNS, _ENOUGH_THREADS * WARP // own.windows, 1)
     # The simulator has no shuffles.
     return 1 if driver.SIMULATED else min(1 << wanted.bit_length() - 1, WARP)
 
 
-def _tests(routes: Routes) -> float:
+def _tests(own: ScatterTask) -> float:
     """Return about how many windows hold a cell."""
-    along = (min(one.taps / one.tap_step.divisor, one.windows.divisor) for one in routes.sides)
+    along = (min(one.taps / one.tap_step.divisor, one.windows.divisor) for one in own.axes)
     return float(math.prod(along))
 
 
-def _pays(routes: Routes) -> bool:
-    """Tell whether this kernel beats a walk."""
-    return WINDOW_COST * routes.windows < (_tests(routes) - _CELL_COST) * routes.cells
+def _pays(task: Task) -> bool:
+    own = scatter_task(task)
+    cheaper = _WINDOW_COST * own.windows < (_tests(own) - _CELL_COST) * own.cells
+    return task.worth_specialising and cheaper
 
 
-def prepare_scatter(task: Task, device: int) -> Launch | None:
-    """Return a function that runs a task on the arrays at some addresses, if that pays."""
-    routes = routes_of(task)
-    if routes is None or not _pays(routes):
-        return None
-    router, windows = routes.router, routes.windows
-    last = routes.sides[max(router.digits)]
+def _prepare(task: Task, device: int) -> Plan:
+    own = scatter_task(task)
+    variant, windows = own.variant, own.windows
+    last = own.axes[max(variant.digits)]
     lanes = min(ceil_divide(last.taps, 4 * last.tap_step.divisor) * 4, _MOST_LANES)
-    team = _team(routes, ceil_divide(math.ceil(_tests(routes)), lanes))
+    team = _team(own, ceil_divide(math.ceil(_tests(own)), lanes))
     # An idle lane may be a few steps beyond the last window, or the first tap.
     further = max(
         max(
-            windows // routes.planes // side.windows.divisor * side.window_step.divisor,
-            side.tap_step.divisor * side.weight.divisor,
+            windows // own.planes // axis.windows.divisor * axis.window_step.divisor,
+            axis.tap_step.divisor * axis.weight.divisor,
         )
-        for side in routes.sides
+        for axis in own.axes
     )
-    largest = max(routes.cells, windows + WARP * WARP) + lanes * further
-    index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
-    numbers = [windows, *Divider.of(team), *unbaked(router.baked, routes.sides)]
-    source = driver.Source(scatter_kernel, Kind(router, lanes, index), 4, index, len(numbers))
+    largest = max(own.cells, windows + WARP * WARP) + lanes * further
+    index = index_dtype(largest)
+    numbers = [windows, *Divider.of(team), *unbaked(variant.baked, own.axes)]
+    source = driver.Source(scatter_kernel, Kind(variant, lanes, index), 4, index, len(numbers))
     threads = ceil_divide(windows, WARP // team * WARP) * WARP
     run = driver.launcher(source, device, threads, 0.0, numbers, task.extents)
-    size = routes.cells * router.formula.grad.size
+    size = own.cells * variant.formula.grad.size
 
     def launch(addresses: Sequence[int], stream: int) -> None:
         transfer.clear(addresses[3], size, device, stream)
         run(addresses, stream)
 
-    return launch
+    return single(launch)
+
+
+SCATTER = Family("scatter", can_scatter, _pays, _prepare)

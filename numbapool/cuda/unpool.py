@@ -17,17 +17,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numba import cuda
 
-from numbapool import _variant
-from numbapool._divider import UNKNOWN_DIVIDER, Divider
-from numbapool._grid import ceil_divide
-from numbapool._lanes import Lanes
-from numbapool._operand import Launch
-from numbapool._placing import Placing
-from numbapool._trees import bind, leaves
-from numbapool.cuda import driver, transfer
-from numbapool.cuda.instructions import inliner_for
-from numbapool.cuda.memory import Access, gather, raise_to, scatter
-from numbapool.cuda.sweep import LANES, strip_of, strips_in, sweep_kernel
+from numbapool._arrays.operand import Launch
+from numbapool._geometry.grid import ceil_divide
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider
+from numbapool._kernels.task import index_dtype
+from numbapool._kernels.trees import bind, leaves
+from numbapool._kernels.unpool import UnpoolTask
+from numbapool.cuda.runtime import driver, transfer
+from numbapool.cuda.runtime.instructions import inliner_for
+from numbapool.cuda.runtime.memory import Access, gather, raise_to, scatter
+from numbapool.cuda.runtime.sweep import LANES, strip_of, strips_in, sweep_kernel
 
 #: The shared memory and the threads of a block that takes a band.
 BAND_BYTES, _THREADS = driver.MOST_SHARED_BYTES, 256
@@ -40,7 +40,7 @@ class Kind(NamedTuple):
     """What tells one unpooling kernel from another."""
 
     step: Literal["bid", "place", "fetch"]
-    #: The dtype of the values, and the `Element` of the indices. Each is None if it is not read.
+    #: The dtype of the values, and the `DType` of the indices. Each is None if it is not read.
     bits: Any
     indices: Any
     index: np.dtype[Any]  # type: ignore[assignment]
@@ -193,7 +193,7 @@ def band_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None
     return unpool_bands
 
 
-def _sizes(task: Placing, most: int) -> tuple[_Sizes, bool]:
+def _sizes(task: UnpoolTask, most: int) -> tuple[_Sizes, bool]:
     """Cut the cells into bands no larger than `most`, if that pays, and say whether it does."""
     cells, entries = task.cells * task.inner, task.entries * task.inner
     planes, parts = max(most // cells, 1), ceil_divide(cells, most)
@@ -206,11 +206,11 @@ def _sizes(task: Placing, most: int) -> tuple[_Sizes, bool]:
     return _Sizes._make([task.outer, *dividers, task.cells, *cuts]), shared
 
 
-def prepare_unpool(task: Placing, device: int) -> tuple[np.dtype[Any] | None, Launch]:
+def prepare_unpool(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None, Launch]:
     """Return the dtype of the bids if they need an array, and a function of the addresses."""
     cells, entries = (task.outer * count * task.inner for count in (task.cells, task.entries))
     largest = max(cells, entries) + driver.WARP * LANES
-    index = np.dtype(np.int32 if largest < _variant.NARROW_BELOW else np.int64)
+    index = index_dtype(largest)
     sizes, shared = _sizes(task, BAND_BYTES // index.itemsize)
     numbers, extents = leaves(sizes), [*task.extents(None)[:3], (sizes.band, index)]
     moving = Kind("fetch" if task.backward else "place", task.bits, task.indices, index, shared)

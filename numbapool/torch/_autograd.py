@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 import numbapool
-from numbapool import _checks
-from numbapool._arrays import ARRAYS
-from numbapool._geometry import remembered
-from numbapool._handoff import uncompiled
-from numbapool._libraries import tangent_error
-from numbapool._outline import COMPOUNDS, Arguments, box_of, labels_asked, smallest_labels
-from numbapool._passes import result_element
-from numbapool._stencil import MODES
+from numbapool._arrays.libraries import tangent_error
+from numbapool._arrays.reading import ARRAYS
+from numbapool._base import checks
+from numbapool._entry import uncompiled
+from numbapool._geometry.parsing import remembered
+from numbapool._geometry.stencil import MODES
+from numbapool._ops.outline import COMPOUNDS, Arguments, box_of, labels_asked, smallest_labels
+from numbapool._ops.passes import result_dtype
 from numbapool.torch import _derivatives
 from numbapool.torch._tensors import is_concrete, lengths, needs_gradient, shape_and_order
 
@@ -49,12 +49,12 @@ def _copied(value: Any) -> Any:
 
 def _request(name: str, arrays: tuple[str, ...], options: Arguments) -> _Request:
     """Describe a call, unless its result could not carry a gradient."""
-    if _checks.choice(options.get("mode", "ignore"), "mode", MODES) != "ignore":
+    if checks.choice(options.get("mode", "ignore"), "mode", MODES) != "ignore":
         raise ValueError(
             f"mode must be 'ignore' for a gradient, not {options['mode']!r}; pad x with "
             "torch.nn.functional.pad first, or call under torch.no_grad()"
         )
-    dtype = result_element(options.get("dtype"))
+    dtype = result_dtype(options.get("dtype"))
     if dtype and dtype.kind != "f" and "grad" not in arrays:
         raise ValueError(
             f"a result of dtype {dtype} cannot carry the gradient that x requires; "

@@ -7,10 +7,17 @@ from typing import Any, TypeAlias
 
 import torch
 
-from numbapool import _unpooling
-from numbapool._arrays import ARRAYS, ELEMENT
-from numbapool._layout import OrderedShape
-from numbapool._outline import INVERSES, Arguments, blocking_of, from_the_end, lead_of, window_of
+from numbapool._arrays.reading import ARRAYS, ELEMENT
+from numbapool._geometry.layout import OrderedShape
+from numbapool._ops import unpool as _unpooling
+from numbapool._ops.outline import (
+    INVERSES,
+    Arguments,
+    blocking_of,
+    from_the_end,
+    lead_of,
+    window_of,
+)
 from numbapool.torch._tensors import examples, ordered
 
 Run: TypeAlias = Callable[[Arguments], Any]

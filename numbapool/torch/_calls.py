@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from numbapool._arrays import ARRAYS, read_array
-from numbapool._dispatch import host_values
-from numbapool._handoff import DIRECT
-from numbapool._outline import Arguments, bound, lead_of
+from numbapool._arrays.reading import ARRAYS, read_array
+from numbapool._engine.call import host_values
+from numbapool._entry import DIRECT
+from numbapool._ops.outline import Arguments, bound, lead_of
 from numbapool.torch import _autograd, _operators
 from numbapool.torch._tensors import needs_gradient
 
@@ -20,7 +20,7 @@ def _as_tensor(value: Any, name: str) -> torch.Tensor:
     if operand.device is not None:
         return torch.as_tensor(value, device=f"cuda:{operand.device}")
     tensor = torch.from_numpy(host_values(operand).copy())
-    return tensor.view(getattr(torch, operand.element.name))
+    return tensor.view(getattr(torch, operand.dtype.name))
 
 
 def _is_other_array(key: str, value: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from numbapool._handoff import CALLERS
-from numbapool._outline import Arguments
+from numbapool._entry import CALLERS
+from numbapool._ops.outline import Arguments
 from numbapool.torch import _calls
 
 

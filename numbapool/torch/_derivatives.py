@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 
 import numbapool
-from numbapool._arrays import LABELS
-from numbapool._outline import (
+from numbapool._arrays.reading import LABELS
+from numbapool._ops.outline import (
     INVERSES,
     Arguments,
     box_of,

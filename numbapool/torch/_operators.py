@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from numbapool import _checks
-from numbapool._arrays import ARRAYS, LABELS
-from numbapool._carried import check_bare
-from numbapool._elements import element_of
-from numbapool._handoff import DIRECT, uncompiled
-from numbapool._libraries import tangent_error
-from numbapool._outline import Arguments, labels_asked, parameters
-from numbapool._passes import result_element
-from numbapool._structure import checked_cval
-from numbapool._unpooling import check_indices
+from numbapool._arrays.libraries import tangent_error
+from numbapool._arrays.reading import ARRAYS, LABELS
+from numbapool._base import checks
+from numbapool._base.carried import check_bare
+from numbapool._base.dtypes import dtype_of
+from numbapool._entry import DIRECT, uncompiled
+from numbapool._ops.element import checked_cval
+from numbapool._ops.outline import Arguments, labels_asked, parameters
+from numbapool._ops.passes import result_dtype
+from numbapool._ops.unpool import check_indices
 from numbapool.torch import _autograd, _batching, _shapes
 from numbapool.torch._tensors import needs_gradient, ordered
 
@@ -43,13 +43,13 @@ def _plain(value: Any) -> Any:
         return bool(value)
     if hasattr(value, "__index__"):
         return operator.index(value)
-    return float(value) if isinstance(value, torch.SymFloat) else _checks.real(value, "an argument")
+    return float(value) if isinstance(value, torch.SymFloat) else checks.real(value, "an argument")
 
 
 def _sizes(shape: Any) -> Any:
     """Validate a shape, unless it is symbolic. In a TorchScript trace, its sizes are tensors."""
-    symbolic = _checks.is_sequence(shape) and torch.SymInt in map(type, shape)
-    return shape if symbolic else _checks.shape_of(shape, "shape")
+    symbolic = checks.is_sequence(shape) and torch.SymInt in map(type, shape)
+    return shape if symbolic else checks.shape_of(shape, "shape")
 
 
 def _migrated(function: str, given: Arguments) -> Arguments:
@@ -66,7 +66,7 @@ def _check_new_call(function: str, given: Arguments) -> None:
     if "cval" in given:
         checked_cval(given.get("mode", "ignore"), given["cval"])
     if "unpool" in function and given["indices"] is not None:
-        check_indices(element_of(given["indices"].dtype, "the dtype of indices"))
+        check_indices(dtype_of(given["indices"].dtype, "the dtype of indices"))
 
 
 class _Operator:
@@ -101,7 +101,7 @@ class _Operator:
         inputs = [options.pop(key, None) for key in self._arrays]
         if self._shaped:
             inputs += [None if shape is None else _sizes(shape), getattr(shape, "order", None)]
-        if dtype := result_element(options.get("dtype")):
+        if dtype := result_dtype(options.get("dtype")):
             options["dtype"] = dtype.name
         return (*inputs, json.dumps(options, default=_plain))
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from numbapool._arrays import ELEMENT, LABELS
-from numbapool._checks import is_sequence
-from numbapool._elements import Element, element_of
+from numbapool._arrays.reading import ELEMENT, LABELS
+from numbapool._base.checks import is_sequence
+from numbapool._base.dtypes import DType, dtype_of
 from numbapool._formulas.total import Divisor, total
-from numbapool._gradients import check_pooled_shape
-from numbapool._labels import Labelling
-from numbapool._layout import Order, OrderedShape, Shape
-from numbapool._outline import INVERSES, Arguments, blocking_of, lead_of, packs, window_of
-from numbapool._passes import result_element
-from numbapool._structure import morphed_element, required
-from numbapool._unpooling import axes_of
+from numbapool._geometry.labels import Labelling
+from numbapool._geometry.layout import Order, OrderedShape, Shape
+from numbapool._ops.element import morphed_dtype, required
+from numbapool._ops.gradients import check_pooled_shape
+from numbapool._ops.outline import INVERSES, Arguments, blocking_of, lead_of, packs, window_of
+from numbapool._ops.passes import result_dtype
+from numbapool._ops.unpool import axes_of
 from numbapool.torch._tensors import examples, is_concrete, lengths, order_of
 
 
@@ -39,14 +39,14 @@ def _pooled_shape(name: str, x: torch.Tensor, given: Arguments) -> Shape:
     return tuple(shape)
 
 
-def _pooled_element(name: str, x: torch.Tensor, given: Arguments) -> Element:
-    source, weights = element_of(x.dtype, "the dtype of x"), given.get("weights")
+def _pooled_element(name: str, x: torch.Tensor, given: Arguments) -> DType:
+    source, weights = dtype_of(x.dtype, "the dtype of x"), given.get("weights")
     if name in ("sum_pool", "avg_pool", "adaptive_avg_pool", "lp_pool"):
         # A norm has the type of a mean.
         divisor: Divisor = "none" if name == "sum_pool" else "count"
-        return total(source, result_element(given.get("dtype")), 1, divisor, 1.0).result
-    added = None if weights is None else element_of(weights.dtype, "the dtype of weights")
-    return morphed_element(source, added)
+        return total(source, result_dtype(given.get("dtype")), 1, divisor, 1.0).result
+    added = None if weights is None else dtype_of(weights.dtype, "the dtype of weights")
+    return morphed_dtype(source, added)
 
 
 def _pooled(name: str, x: torch.Tensor, given: Arguments) -> Any:
@@ -55,7 +55,7 @@ def _pooled(name: str, x: torch.Tensor, given: Arguments) -> Any:
     if given.get("return_indices"):
         return y, _empty(x, shape, order, torch.int64)
     if given.get("return_offsets"):
-        offsets = Labelling("offsets", window_of(name, examples(x.shape), given)).element
+        offsets = Labelling("offsets", window_of(name, examples(x.shape), given)).dtype
         return y, _empty(x, shape, order, getattr(torch, offsets.name))
     return y
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from numbapool._layout import Order, OrderedShape, Shape, memory_order
+from numbapool._geometry.layout import Order, OrderedShape, Shape, memory_order
 
 #: Stands in for a size that depends on a tensor's values.
 _SOME_LENGTH = 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from numbapool._window import Window
+from numbapool._geometry.window import Window
 
 
 def winners_of(

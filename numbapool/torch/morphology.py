@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from numbapool import _checks
-from numbapool._geometry import LIMIT, Padding, PerAxis, sizes_of, window_on
+from numbapool._base import checks
+from numbapool._geometry.parsing import LIMIT, Padding, PerAxis, sizes_of, window_on
 from numbapool.morphology import dilate, erode
 
 
@@ -24,7 +24,7 @@ class _Morphology2d(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.channels = _checks.integer(channels, "channels", 1)
+        self.channels = checks.integer(channels, "channels", 1)
         self.size = tuple(sizes_of(size, "size", 2))
         # On the largest image, only a bad argument fails.
         window = window_on(

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import torch
 from torch import nn
 
-from numbapool._checks import is_sequence
+from numbapool._base.checks import is_sequence
 from numbapool.adaptive import adaptive_avg_pool, adaptive_max_pool
 from numbapool.pooling import avg_pool, max_pool
 

@@ -1,0 +1,1 @@
+"""Describes any library's array as memory at an address."""

@@ -1,0 +1,360 @@
+"""What differs between the libraries of arrays. One is looked at only if it is imported."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from numbapool._arrays.masks import mask_error
+from numbapool._arrays.operand import SIMULATOR, Library, Operand, address_of, byte_span
+from numbapool._arrays.overlap import mapping_of
+from numbapool._base.checks import is_instance
+from numbapool._base.dtypes import BFLOAT16, DType, dtype_of
+from numbapool._geometry.layout import Order, Shape, dense_strides
+from numbapool._jit.first_use import imported
+
+#: On a GPU, an element must be aligned to its size, which is at most this.
+_ALIGNMENT = 8
+
+
+def _numpy_dtype(dtype: DType) -> Any:
+    if dtype is not BFLOAT16:
+        return dtype.name
+    try:
+        return imported("ml_dtypes").bfloat16
+    except ImportError:
+        raise TypeError(
+            "a bfloat16 result needs the ml_dtypes package, or a PyTorch tensor as input"
+        ) from None
+
+
+def _dtype(dtype: np.dtype[Any], name: str) -> DType:
+    if not dtype.isnative:
+        raise TypeError(f"{name} must have native byte order, not the dtype {dtype}")
+    return dtype_of(dtype, f"the dtype of {name}")
+
+
+def _in_order(empty: Any, shape: Shape, dtype: DType, order: Order) -> Callable[[], Any]:
+    allocate = partial(empty, tuple(shape[axis] for axis in order), np.dtype(_numpy_dtype(dtype)))
+    if order == tuple(range(len(order))):
+        return allocate
+    axes = [order.index(axis) for axis in range(len(order))]
+    return lambda: allocate().transpose(axes)
+
+
+class _NumPy(Library):
+    device: int | None = None
+
+    def read(self, array: Any, name: str) -> Operand:
+        dtype, address = _dtype(array.dtype, name), self.address(array)
+        return Operand(array, self, self.device, address, tuple(array.shape), array.strides, dtype)
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        seen = array.shape, array.strides, array.dtype, as_out and array.flags.writeable
+        return seen, self.address(array)
+
+    address = staticmethod(address_of)
+    mapping = staticmethod(mapping_of)
+
+    def allocator(
+        self, like: Operand, shape: Shape, dtype: DType, order: Order
+    ) -> Callable[[], Any]:
+        return _in_order(np.empty, shape, dtype, order)
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+
+class _Simulated(_NumPy):
+    """The simulator's device arrays, each of which wraps an ndarray."""
+
+    device = SIMULATOR
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        seen, address = super().glance(array, as_out)
+        return (*seen, address % _ALIGNMENT), address
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def mapping(self, array: Any) -> Any:
+        return None
+
+    def allocator(
+        self, like: Operand, shape: Shape, dtype: DType, order: Order
+    ) -> Callable[[], Any]:
+        wrap, allocate = type(like.array), super().allocator(like, shape, dtype, order)
+        return lambda: wrap(allocate())
+
+
+def tangent_error(name: str) -> TypeError:
+    """Return the error for a tensor in forward-mode differentiation."""
+    return TypeError(
+        f"{name} carries a forward-mode gradient, as in jvp, jacfwd or hessian, which is not "
+        "supported; use reverse mode, as in backward, grad or jacrev"
+    )
+
+
+def is_watching(torch: Any) -> bool:
+    """Tell whether PyTorch is in a mode in which even a plain tensor has a result that is not."""
+    core = torch._C
+    return bool(
+        core._are_functorch_transforms_active()
+        or core._len_torch_dispatch_stack()
+        or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
+        or core._is_tracing()
+    )
+
+
+def _is_frozen(torch: Any, tensor: Any) -> bool:
+    return bool(tensor.is_inference() and not torch.is_inference_mode_enabled())
+
+
+class _PyTorch(Library):
+    def read(self, array: Any, name: str) -> Operand:
+        torch = sys.modules["torch"]
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise tangent_error(name)
+        if array.requires_grad and torch.is_grad_enabled():
+            raise TypeError(
+                f"{name} requires a gradient, which only a tensor as the result could carry; "
+                f"pass {name}.detach(), or tensors for all arrays"
+            )
+        if not (array.is_cuda or array.is_cpu):
+            raise TypeError(f"{name} must be on the CPU or a CUDA GPU, not on {array.device}")
+        if array.is_cuda and torch.version.hip:
+            raise TypeError(
+                f"{name} is on an AMD GPU, which this ROCm build of PyTorch calls {array.device}, "
+                f"but numbapool runs only on NVIDIA's GPUs and on the CPU; pass {name}.cpu()"
+            )
+        if name == "out" and _is_frozen(torch, array):
+            raise RuntimeError(
+                "out is an inference tensor, which PyTorch lets nothing update outside "
+                "torch.inference_mode(); call inside that mode, or pass out.clone()"
+            )
+        dtype = dtype_of(array.dtype, f"the dtype of {name}")
+        if array._is_zerotensor():  # Autograd passes these on, and they have no memory.
+            array = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
+        array = array.resolve_neg()
+        if not (self._is_strided(array) and (self._place(array) or not array.numel())):
+            raise TypeError(
+                f"{name} must be a dense tensor with its own memory, "
+                "not a sparse, nested, masked or freed one"
+            )
+        device = array.get_device() if array.is_cuda else None
+        strides = tuple([stride * dtype.size for stride in array.stride()])
+        return Operand(array, self, device, array.data_ptr(), tuple(array.shape), strides, dtype)
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        torch = sys.modules["torch"]
+        if (
+            (array.requires_grad and torch.is_grad_enabled())
+            or torch.autograd.forward_ad._current_level >= 0
+            or is_watching(torch)
+            or array.is_neg()
+            or (as_out and _is_frozen(torch, array))
+            # A meta tensor has none, and nor has one that a transform has wrapped.
+            or not (place := self._place(array))
+        ):
+            return None, 0
+        shape, strides, address = place
+        return (shape, strides, array.dtype, array.device, address % _ALIGNMENT), address
+
+    @staticmethod
+    def _is_strided(array: Any) -> bool:
+        torch = sys.modules["torch"]
+        wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        return not (wrapped or array.layout is not torch.strided or array.is_nested)
+
+    @staticmethod
+    def _place(array: Any) -> tuple[Shape, Shape, int] | None:
+        """Return a tensor's shape, strides and address, if its storage holds all of it."""
+        try:
+            shape, strides, address = array.shape, array.stride(), array.data_ptr()
+            storage = array.untyped_storage()
+            start = storage.data_ptr()
+        except RuntimeError:  # As for a sparse or a nested one.
+            return None
+        end = address + byte_span(shape, strides, 1)[1] * array.itemsize
+        return (shape, strides, address) if start and end <= start + storage.nbytes() else None
+
+    def address(self, array: Any) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def allocator(
+        self, like: Operand, shape: Shape, dtype: DType, order: Order
+    ) -> Callable[[], Any]:
+        torch = sys.modules["torch"]
+        strides, own = dense_strides(shape, order, 1), getattr(torch, dtype.name)
+        return partial(torch.empty_strided, shape, strides, dtype=own, device=like.array.device)
+
+    def stream(self, array: Any, device: int) -> int | None:
+        # The public `current_stream` takes as long as a launch.
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+    def mapping(self, array: Any) -> Any:
+        # Only memory from PyTorch's own allocator can be resized.
+        storage = array.untyped_storage()
+        return (
+            None if array.is_cuda or (storage.resizable() and not storage.is_shared()) else storage
+        )
+
+    def written(self, array: Any) -> None:
+        # Autograd must notice if it saved this tensor for a backward pass.
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+class _CuPy(Library):
+    def read(self, array: Any, name: str) -> Operand:
+        dtype = _dtype(array.dtype, name)
+        return Operand(
+            array, self, array.device.id, array.data.ptr, array.shape, array.strides, dtype
+        )
+
+    def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
+        address, device = array.data.ptr, array.data.device_id
+        return (
+            array.shape,
+            array.strides,
+            array.dtype,
+            self,
+            device,
+            address % _ALIGNMENT,
+        ), address
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def allocator(
+        self, like: Operand, shape: Shape, dtype: DType, order: Order
+    ) -> Callable[[], Any]:
+        cuda, device = sys.modules["cupy"].cuda, like.device
+        allocate = _in_order(sys.modules["cupy"].ndarray, shape, dtype, order)
+
+        def on_device() -> Any:
+            if cuda.runtime.getDevice() == device:  # Asking is quicker than switching.
+                return allocate()
+            with cuda.Device(device):
+                return allocate()
+
+        return on_device
+
+    def stream(self, array: Any, device: int) -> int | None:
+        return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+
+class _CudaInterface(Library):
+    """Numba's device arrays and any other producer of `__cuda_array_interface__`."""
+
+    def _interface(self, array: Any) -> Any:
+        return array.__cuda_array_interface__
+
+    def read(self, array: Any, name: str) -> Operand:
+        driver = imported("numbapool.cuda.runtime.driver")
+        if hasattr(array, "block_until_ready"):  # JAX neither waits nor names a stream.
+            array.block_until_ready()
+        interface = self._interface(array)
+        if interface.get("mask") is not None:
+            raise mask_error(name, "which is supported only in host memory")
+        own = np.dtype(interface["typestr"])
+        if own.kind == "V":  # The interface has no code for bfloat16.
+            own = getattr(array, "dtype", own)
+        dtype, shape = _dtype(own, name), tuple(interface["shape"])
+        strides = interface.get("strides") or dense_strides(
+            shape, tuple(range(len(shape))), dtype.size
+        )
+        address = interface["data"][0] or 0
+        return Operand(
+            array, self, driver.device_of(address), address, shape, tuple(strides), dtype
+        )
+
+    def address(self, array: Any) -> int:
+        return self._interface(array)["data"][0] or 0
+
+    def allocator(
+        self, like: Operand, shape: Shape, dtype: DType, order: Order
+    ) -> Callable[[], Any]:
+        driver = imported("numbapool.cuda.runtime.driver")
+        strides = dense_strides(shape, order, dtype.size)
+        return partial(driver.device_array, like, shape, _numpy_dtype(dtype), strides)
+
+    def stream(self, array: Any, device: int) -> int | None:
+        stream: int | None = self._interface(array).get("stream")
+        # Numba names no stream for the default one; another producer that names none may use any.
+        return 0 if stream is None and hasattr(array, "__cuda_ndarray__") else stream
+
+    def is_writable(self, array: Any) -> bool:
+        return not self._interface(array)["data"][1]
+
+
+def _shared_with_gpu(array: Any) -> Any:
+    """Return the managed or mapped array of Numba's that an ndarray is, or is a slice of."""
+    # What NumPy computes from one has its class too, but is in ordinary memory.
+    while isinstance(array, np.ndarray) and hasattr(array, "__cuda_ndarray__"):
+        if hasattr(array, "gpu_data"):
+            return array
+        array = array.base
+    return None
+
+
+class _Managed(_CudaInterface):
+    """Numba's managed and mapped arrays. The host can read them, but a stream orders their work."""
+
+    def _interface(self, array: Any) -> Any:
+        whole = _shared_with_gpu(array)  # A slice knows neither its stream nor its GPU address.
+        if whole is None:  # It is a device array that the call has allocated.
+            return super()._interface(array)
+        interface = whole.__cuda_array_interface__
+        address = interface["data"][0] + address_of(array) - address_of(whole)
+        own = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}
+        return interface | own | {"data": (address, not array.flags.writeable)}
+
+    def allocator(
+        self, like: Operand, shape: Shape, dtype: DType, order: Order
+    ) -> Callable[[], Any]:
+        whole = like._replace(array=_shared_with_gpu(like.array))
+        return super().allocator(whole, shape, dtype, order)
+
+
+NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
+_CUDA_INTERFACE, _MANAGED = _CudaInterface(), _Managed()
+
+
+def library_of(value: Any) -> Library | None:
+    """Return the library that reads a value as it is, if there is one."""
+    if isinstance(value, np.ndarray):
+        return NUMPY if _shared_with_gpu(value) is None else _MANAGED
+    if is_instance(value, "torch", "Tensor"):
+        return _PYTORCH
+    if is_instance(value, "cupy", "ndarray"):
+        return _CUPY
+    if hasattr(value, "__cuda_array_interface__"):
+        return _CUDA_INTERFACE
+    return _SIMULATED if hasattr(value, "__cuda_ndarray__") else None
+
+
+@lru_cache(maxsize=64)
+def plain_library(kind: type) -> Library | None:
+    """Return the library of a type, unless that is a subclass which could mean something else."""
+    known = {
+        ("numpy", "ndarray"): NUMPY,
+        ("torch", "Tensor"): _PYTORCH,
+        ("torch.nn", "Parameter"): _PYTORCH,
+        ("cupy", "ndarray"): _CUPY,
+        ("numba.cuda.simulator.cudadrv.devicearray", "FakeCUDAArray"): _SIMULATED,
+    }
+    classes = {
+        getattr(sys.modules.get(module), name, None): one for (module, name), one in known.items()
+    }
+    return classes.get(kind)
+
+
+def is_plain(value: Any) -> bool:
+    """Tell whether a value is an array that can carry nothing but its numbers."""
+    kind: type = type(value)
+    return plain_library(kind) is not None

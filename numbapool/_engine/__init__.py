@@ -1,0 +1,1 @@
+"""Chooses the backend and the kernel family, allocates, and runs."""

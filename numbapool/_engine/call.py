@@ -1,0 +1,388 @@
+"""Picks the backend from where the arrays live, and hands it dense arrays to work on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._arrays.masks import check_out, set_mask, with_mask
+from numbapool._arrays.operand import SIMULATOR, Launch, Operand, SumOverflowError
+from numbapool._arrays.overlap import may_overlap
+from numbapool._arrays.reading import read_array, read_out
+from numbapool._base.dtypes import BOOL, DTYPES, INT64, DType
+from numbapool._base.memo import cached_property
+from numbapool._engine.dispatch import backend, family_for, plan, prepared
+from numbapool._engine.portions import Portion, View, portions
+from numbapool._engine.replay import recording
+from numbapool._formulas.base import ForwardArrays
+from numbapool._formulas.pairwise import Pairwise
+from numbapool._geometry.grid import ceil_divide
+from numbapool._geometry.labels import Labelling
+from numbapool._geometry.layout import (
+    Order,
+    OrderedShape,
+    Shape,
+    channel_of,
+    dense_strides,
+    grid_of,
+    is_dense,
+    joined_order,
+    memory_order,
+    places_of,
+    working_order,
+)
+from numbapool._geometry.window import Window
+from numbapool._kernels.family import Plan
+from numbapool._kernels.histogram import SUMS, HistogramTask
+from numbapool._kernels.task import Pass
+
+
+def _place(device: int | None) -> str:
+    return (
+        "in host memory"
+        if device is None
+        else "in the CUDA simulator"
+        if device == SIMULATOR
+        else f"on GPU {device}"
+    )
+
+
+def check_place(name: str, operand: Operand, lead_name: str, lead: Operand) -> None:
+    """Refuse an array that is not where the one that picks the backend is."""
+    if operand.device != lead.device:
+        raise TypeError(
+            f"{name} is {_place(operand.device)} but {lead_name} is "
+            f"{_place(lead.device)}; move them to the same place"
+        )
+
+
+def host_values(operand: Operand) -> NDArray[Any]:
+    """Return a small array's stored elements. If it is on a GPU, this waits for its stream."""
+    if 0 in operand.shape:
+        return np.empty(operand.shape, operand.dtype.stored)
+    if operand.device is None:
+        return operand.form.at(operand.address, operand.array)
+    low, size = operand.form.span
+    stream = operand.library.stream(operand.array, operand.device) or 0
+    raw = backend(operand.device).download(operand.address + low, size, operand.device, stream)
+    return np.ndarray(operand.shape, operand.dtype.stored, raw, -low, operand.strides)
+
+
+class Call:
+    """The work of one public call: a context in which to run passes and return their results.
+
+    Results come from the library, device and stream of the first of `inputs`,
+    and have the memory order of `like`, or of `x`, or else of the last input: what
+    a forward pass saved has the order that `x` had. They are masked if that array
+    is, unless the call is `maskless`. `weights` may be on the host in any call.
+    An `OrderedShape` brings its own order. Axes that are to stay `together` follow
+    each other in the arrays of kernels.
+    """
+
+    def __init__(
+        self,
+        window: Window,
+        inputs: dict[str, Operand],
+        out: Any,
+        shape: Shape,
+        dtype: DType,
+        weights: Operand | None = None,
+        like: Operand | None = None,
+        maskless: bool = False,
+        together: tuple[int, ...] = (),
+    ) -> None:
+        self.window, self._weights = window, weights
+        self._inputs = list(inputs.values())
+        self._lead = lead = self._inputs[0]
+        self._shape, self._dtype = tuple(shape), dtype
+        model = like or inputs.get("x") or self._inputs[-1]
+        masked = model.mask and not maskless and isinstance(lead.array, np.ndarray)
+        self._masked = model if masked else None
+        self._out = None if out is None else read_out(out, shape, dtype)
+        if out is not None:
+            check_out(out, bool(masked), (one.given for one in self._inputs))
+        if model.mask:
+            self._inputs.append(model.mask)
+        self._everything = dict(inputs)
+        if weights and (weights.device is not None or lead.device is None):
+            self._everything["weights"] = weights
+            self._inputs.append(weights)
+        if self._out is not None:
+            self._everything["out"] = self._out
+        lead_name = next(iter(inputs))
+        for name, operand in self._everything.items():
+            check_place(name, operand, lead_name, lead)
+        self._order = (
+            shape.order
+            if isinstance(shape, OrderedShape)
+            else memory_order(model.shape, model.strides, model.dtype.size)
+        )
+        self._idle = 0 in window.shape
+        self._working_order = (
+            joined_order(window.shape, together, self._order)
+            if together
+            else working_order(window, self._order)
+        )
+        self.stream: int | None = None
+        self._recording = recording.get()
+        self._watching = self._overflowed = False
+        self._other_streams: set[int | None] = set()
+
+    def __enter__(self) -> Call:
+        if (device := self._lead.device) is not None and 0 not in self._shape:
+            streams = [one.library.stream(one.array, device) for one in self._everything.values()]
+            self.stream = streams[0] or 0
+            self._other_streams = set(streams) - {self.stream}
+            for other in self._other_streams - {None}:
+                backend(device).wait(device, self.stream, other)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # An array's owner may reuse its memory as soon as its own stream allows.
+        for other in self._other_streams:
+            backend(self._lead.device).wait(self._lead.device, other, self.stream)
+
+    @property
+    def in_c_order(self) -> bool:
+        """Whether kernels find the axes that are pooled in the array's own order."""
+        active = [axis for axis in self._working_order if self.window.spans[axis].taps > 1]
+        return active == sorted(active)
+
+    def axes_after(self, axis: int) -> Order:
+        """Return the axes that come after one in the arrays of kernels."""
+        return self._working_order[self._working_order.index(axis) + 1 :]
+
+    def _allocate(self, shape: Shape, dtype: DType, order: Order) -> Operand:
+        # Some libraries would let the size wrap around, and allocate too little.
+        if math.prod(filter(None, shape)) * dtype.size >= 2**63:
+            raise ValueError(f"the result would have the shape {shape}, which no array can have")
+        library, device = self._lead.library, self._lead.device
+        allocator = library.allocator(self._lead, shape, dtype, order)
+        array, strides = allocator(), dense_strides(shape, order, dtype.size)
+        operand = Operand(array, library, device, library.address(array), shape, strides, dtype)
+        if not operand.address:  # It is empty, or else PyTorch has made it something to refuse.
+            operand = library.read(array, "the result")
+        return self._recording.allocated(operand, allocator) if self._recording else operand
+
+    def launch(self, launch: Launch, arrays: Sequence[Operand | None]) -> None:
+        """Run a kernel. All work on the contents of plain arrays must pass here, to be replayed."""
+        launch = backend(None).watched(launch) if self._watching else launch
+        try:
+            launch([array.address if array else 0 for array in arrays], self.stream)
+        except SumOverflowError:
+            self._overflowed = True
+            self.never_replay()
+        if self._recording:
+            self._recording.launched(launch, arrays)
+
+    def never_replay(self) -> None:
+        """Say that another call with arguments like these may have to do something else."""
+        if self._recording:
+            self._recording.spoilt = True
+
+    def _copy(self, source: Operand, target: Operand, shift: Shape | None = None) -> Operand:
+        if 0 not in target.shape:
+            copy = prepared("copy", target.device, source.form, target.form, shift)
+            self.launch(copy, [source, target])
+        return target
+
+    def _suits_kernels(self, operand: Operand) -> bool:
+        size = operand.dtype.size
+        aligned = operand.device is None or operand.address % size == 0
+        return aligned and is_dense(operand.shape, operand.strides, self._working_order, size)
+
+    def dense(self, operand: Operand) -> Operand:
+        """Return an input as a kernel needs it, copying only if it must."""
+        if operand.mask:
+            dense = self.dense(operand._replace(mask=None))
+            return dense._replace(mask=self.dense(operand.mask))
+        if self._suits_kernels(operand):
+            return operand
+        return self._copy(operand, self.allocate(operand.shape, operand.dtype))
+
+    def allocate(self, shape: Shape, dtype: DType) -> Operand:
+        """Allocate an array that suits kernels."""
+        return self._allocate(shape, dtype, self._working_order)
+
+    def dense_labels(self, labels: Operand, labelling: Labelling) -> Operand:
+        """Return saved labels as a kernel needs them."""
+        shift = labelling.shift
+        if shift is None:
+            return self.dense(labels)
+        return self._copy(self.dense(labels), self.per_window(INT64), tuple(-one for one in shift))
+
+    def per_window(self, dtype: DType, unused: Operand | None = None) -> Operand:
+        """Allocate an array with one element for each window, unless an `unused` one holds that."""
+        shape = self.window.result_shape
+        if unused and unused.dtype is dtype and math.prod(shape) <= math.prod(unused.shape):
+            return unused.stretch(0, shape)
+        return self.allocate(shape, dtype)
+
+    def target(self) -> Operand:
+        """Return where a kernel should write the main result: straight into `out` if it can."""
+        out = self._out
+        if (
+            out
+            and self._suits_kernels(out)
+            and not any(may_overlap(out, one) for one in self._inputs)
+        ):
+            return out
+        return self.allocate(self._shape, self._dtype)
+
+    def temporary(self, count: int, dtype: np.dtype[Any]) -> Operand:
+        """Allocate a flat array for kernels to hand values on in."""
+        return self._allocate((count,), DTYPES[f"uint{8 * dtype.itemsize}"], (0,))
+
+    def _brought(self, operand: Operand) -> Operand:
+        """Return a small array where the kernels run, without gaps in it."""
+        shape, dtype, order = operand.shape, operand.dtype, tuple(range(len(operand.shape)))
+        if operand.device != self._lead.device:
+            here = self._allocate(shape, dtype, order)
+            if 0 not in shape:
+                self.launch(prepared("upload", here.device, operand.form), [operand, here])
+            return here
+        own_order = memory_order(shape, operand.strides, dtype.size)
+        if operand.address % dtype.size == 0 and is_dense(
+            shape, operand.strides, own_order, dtype.size
+        ):
+            return operand
+        return self._copy(operand, self._allocate(shape, dtype, order))
+
+    @cached_property
+    def weights(self) -> Operand | None:
+        """The weights as a kernel needs them, if there are any."""
+        return self._weights and (self._weights if self._idle else self._brought(self._weights))
+
+    def plan(self, work: Pass) -> Plan:
+        """Return the way to run a pass."""
+        return plan(self._lead.device, self._working_order, work)
+
+    def portion_count(
+        self, window: Window, view: View, spare: Callable[[Window], int], least: int = 1
+    ) -> int:
+        """Return a count for `portions`, with which the backend has room for each one's `spare`."""
+        size = math.prod(self.window.shape) * self._lead.dtype.size
+        room, count = backend(self._lead.device).room_for(size), least
+        # A smaller portion may get a plan that needs more for each cell, so look at each cut.
+        while True:
+            found = self.portions(window, view, count)
+            most = max(map(spare, {one.window for one in found}))
+            finer = ceil_divide(len(found) * most, room)
+            if most <= room or len(self.portions(window, view, finer)) <= len(found):
+                return count
+            count = finer
+
+    def portions(self, window: Window, view: View, count: int) -> Sequence[Portion]:
+        """Cut the arrays of kernels into about so many portions."""
+        return portions(window, self._working_order, count, view)
+
+    def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
+        """Run one pass, on the dense arrays that its formula's `dtypes` lists."""
+        if self._idle:
+            return
+        whole, weights = self.plan(work), self.weights if work.stencil.weights else None
+        if not whole.spare and whole.portions == 1:
+            whole.run(arrays, weights, self)
+            return
+
+        def plan_for(window: Window) -> Plan:
+            return self.plan(work._replace(window=window))
+
+        x, y, labels, mask = ForwardArrays(*arrays)
+        by_indices = work.labelling is not None and work.labelling.name == "indices"
+        view: View = "anchored" if by_indices or work.stencil.border.repeats_cells else "forward"
+        count = self.portion_count(
+            work.window, view, lambda window: plan_for(window).spare, whole.portions
+        )
+        for one in self.portions(work.window, view, count):
+            own = one.cells(x), one.windows(y), labels and one.windows(labels)
+            plan_for(one.window).run([*own, mask and one.cells(mask)], weights, self)
+
+    def overflows(self, work: Pass, arrays: ForwardArrays) -> bool:
+        """Run a pass on the host, and tell whether any of its arithmetic overflowed."""
+        self._watching = True
+        self.run(work, arrays)
+        self._watching = False
+        return self._overflowed
+
+    def takes_slabs(self, work: Pass) -> bool:
+        """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
+        return (
+            not self._idle
+            and family_for(self._lead.device, self._working_order, work)[0].name == "slabs"
+        )
+
+    def pairwise(
+        self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any
+    ) -> None:
+        """Combine dense arrays element by element. The result may be either of them.
+
+        The formula may have `more` fields than the arrays' types.
+        """
+        if not self._idle:
+            formula = kind(a.dtype, b.dtype, result.dtype, *more)
+            launch = prepared("pairwise", result.device, formula, math.prod(result.shape))
+            self.launch(launch, [a, b, result])
+
+    def histogram(
+        self, grad: Operand, offsets: Operand, sign: float, channel_axis: int | None
+    ) -> Operand:
+        """Sum dense gradients by their offsets, into a flat array with a row for each channel."""
+        window, dtype = self.window, grad.dtype
+        if self._idle:
+            zeros = np.zeros(math.prod(self._shape), dtype.stored)
+            return self._brought(read_array(zeros, "zeros"))._replace(dtype=dtype)
+        places = places_of(window, self._working_order, channel_axis)
+        grid = grid_of(window, places, False, Labelling("offsets", window))
+        task = HistogramTask(
+            dtype, offsets.dtype, sign, grid, channel_of(window, places, channel_axis)
+        )
+        count, launch = prepared("tally", grad.device, task)
+        sums, buckets = self.temporary(count, SUMS), self._allocate((task.buckets,), dtype, (0,))
+        self.launch(launch, [grad, offsets, sums, buckets])
+        return buckets
+
+    def _returned(self, operand: Operand, shift: Shape | None = None) -> Any:
+        if shift or self._working_order != self._order:
+            operand = self._copy(
+                operand, self._allocate(operand.shape, operand.dtype, self._order), shift
+            )
+        return operand.array
+
+    def result(self, target: Operand) -> Any:
+        """Return the caller's array for what was written to `target()`."""
+        out = self._out
+        if out is None:
+            data = self._returned(target)
+            if self._masked and target.mask:
+                return with_mask(data, self._returned(target.mask), self._masked.given)
+            return data
+        if target.array is not out.array:
+            self._copy(target, out)
+        if self._masked and target.mask:
+            set_mask(out.array, target.mask.array, (one.given for one in self._inputs))
+        out.library.written(out.array)
+        return out.array
+
+    def gradient(self, target: Operand) -> Any:
+        """Do as `result`, for a gradient that is masked where `x` is."""
+        if self._masked and self._masked.mask:
+            mask = self._copy(self._masked.mask, self.allocate(self._shape, BOOL))
+            target = target._replace(mask=mask)
+        return self.result(target)
+
+    def copied_result(self, source: Operand) -> Any:
+        """Return a copy as the caller's array, for a result that has neither cells nor windows."""
+        if self._out is not None:
+            return self.result(source)
+        return self._copy(
+            source, self._allocate(self._shape, self._dtype, tuple(range(len(self._shape))))
+        ).array
+
+    def labels(self, labels: Operand, labelling: Labelling) -> Any:
+        """Return the caller's array for labels that a kernel wrote."""
+        return self._returned(labels, labelling.shift)

@@ -1,0 +1,39 @@
+"""Chooses the backend and the kernel family, and remembers the choice."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from numbapool._geometry.layout import Order
+from numbapool._jit.first_use import imported
+from numbapool._kernels.family import Family, Plan
+from numbapool._kernels.task import Pass, Task
+
+
+def backend(device: int | None) -> Any:
+    """Return the CPU backend for host memory, and else the CUDA one."""
+    return imported("numbapool.cpu" if device is None else "numbapool.cuda")
+
+
+@lru_cache(maxsize=1024)
+def family_for(device: int | None, order: Order, work: Pass) -> tuple[Family, Task]:
+    """Return the first family that can do a pass and pays, or else the last one that can."""
+    task = Task.of(work, order)
+    able: list[Family] = [one for one in backend(device).FAMILIES if one.can(task)]
+    if not able:
+        raise NotImplementedError(f"no kernel family can do {work}")
+    return next((one for one in able[:-1] if one.pays(task)), able[-1]), task
+
+
+@lru_cache(maxsize=1024)
+def plan(device: int | None, order: Order, work: Pass) -> Plan:
+    """Return the way to run a pass on dense arrays in a `working_order`."""
+    family, task = family_for(device, order, work)
+    return family.prepare(task, device)
+
+
+@lru_cache(maxsize=1024)
+def prepared(name: str, device: int | None, *task: Any) -> Any:
+    """Return what a backend's ``prepare_<name>`` does, for work that only one family can do."""
+    return getattr(backend(device), f"prepare_{name}")(*task, device)

@@ -1,0 +1,112 @@
+"""Cuts work into *portions* that run one after another, so that arrays between launches stay small.
+
+A portion is a stretch of memory in each dense array: some whole planes, or some rows of one.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Literal, NamedTuple
+
+from numbapool._arrays.operand import Operand
+from numbapool._geometry.grid import ceil_divide
+from numbapool._geometry.layout import Order, dense_strides
+from numbapool._geometry.window import Span, Window
+
+#: A portion is at least this many times as deep as what it shares with the next.
+HALOS = 3
+
+#: Which windows and cells a portion has along an axis that is cut:
+#: - "forward": its own windows, and the cells that they hold.
+#: - "anchored": its own windows, and all cells, for labels and borders that count from an edge.
+#: - "backward": its own cells, and the windows that hold them. Its padding is not all padding.
+#: - "shares": the same windows, and all cells that they hold.
+View = Literal["forward", "anchored", "backward", "shares"]
+
+
+class Portion(NamedTuple):
+    """A window on a stretch of the arrays."""
+
+    window: Window
+    first_cell: int = 0
+    first_window: int = 0
+
+    def cells(self, array: Operand) -> Operand:
+        """Return its stretch of an array like `x`."""
+        return array.stretch(self.first_cell, self.window.shape)
+
+    def windows(self, array: Operand) -> Operand:
+        """Return its stretch of an array with an element for each window."""
+        return array.stretch(self.first_window, self.window.result_shape)
+
+
+class _Cut(NamedTuple):
+    """A portion along one axis."""
+
+    span: Span
+    first_cell: int = 0
+    first_window: int = 0
+
+
+def _cut(span: Span, first: int, stop: int, view: View) -> _Cut:
+    """Return the portion whose own windows are a range."""
+    lowest = first
+    if view in ("backward", "shares"):
+        lowest = max(first - (span.extent - 1) // span.stride, 0)
+    low, high = span.start(lowest), span.start(stop - 1) + span.extent
+    if view == "backward":
+        low, high = span.start(first), span.start(stop) if stop < span.windows else span.cells
+    elif view == "anchored" and span.active:
+        low, high = 0, span.cells
+    low, high = max(low, 0), min(high, span.cells)
+    part = span._replace(
+        cells=high - low,
+        windows=stop - lowest,
+        before=low - span.start(lowest),
+        after=span.after * (high == span.cells),
+    )
+    return _Cut(part, low, lowest)
+
+
+def _cuts(span: Span, count: int, view: View) -> list[_Cut]:
+    """Cut an axis into `count` portions or more, if they can be that short."""
+    in_padding = span.before >= span.extent or span.start(span.windows - 1) >= span.cells
+    if span.adaptive or in_padding:
+        return [_Cut(span)]
+    halo = max(span.extent - span.stride, 0)
+    cells = max(span.cells // count - halo, HALOS * halo, span.stride)
+    step = ceil_divide(span.windows, ceil_divide(span.windows, cells // span.stride))
+    # No portion but the first may start in the padding.
+    step = max(step, span.before // span.stride + 1)
+    return [
+        _cut(span, first, min(first + step, span.windows), view)
+        for first in range(0, span.windows, step)
+    ]
+
+
+@lru_cache(maxsize=64)
+def portions(window: Window, order: Order, count: int, view: View) -> Sequence[Portion]:
+    """Cut dense arrays in some order into about `count` portions, along their slowest axes."""
+    if count == 1:
+        return [Portion(window)]
+    cuts = [[_Cut(span)] for span in window.spans]
+    for axis in order:
+        span = window.spans[axis]
+        cuts[axis] = _cuts(span, count, view)
+        if span.active or span.cells >= count:
+            break
+        count = ceil_divide(count, span.cells)
+    # Portions that are alike share a window, and so a plan.
+    window_of = cache(lambda spans: Window(spans, window.named))
+    pitches = [dense_strides(shape, order, 1) for shape in (window.shape, window.result_shape)]
+    found = []
+    for along in itertools.product(*cuts):
+        spans, *corners = zip(*along, strict=True)
+        firsts = (
+            sum(at * step for at, step in zip(corner, pitch, strict=True))
+            for corner, pitch in zip(corners, pitches, strict=True)
+        )
+        found.append(Portion(window_of(spans), *firsts))
+    return found

@@ -1,0 +1,1 @@
+"""Shapes, windows and memory orders. Nothing here touches an array."""

@@ -1,0 +1,309 @@
+"""Geometry: a shape and a call's arguments in, one validated `Window` out.
+
+Lengths may be the symbolic integers of a compiler, which lack `divmod`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
+
+from numbapool._base.checks import flag, integer, is_sequence, show
+from numbapool._base.fingerprint import fingerprint
+from numbapool._geometry.window import Span, Window
+
+#: One number for all pooled axes, or one for each.
+PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Padding: TypeAlias = SupportsIndex | str | Sequence[PerAxis]
+
+Parsed = TypeVar("Parsed")
+
+LIMIT = 2**31 - 1
+_PADDING_NAMES = ("valid", "same", "same_lower", "causal")
+_USUAL_LAYOUTS = {
+    3: ("HWC", "CHW", "DHW", "NCL"),
+    4: ("NCHW", "NHWC", "CDHW", "DHWC"),
+    5: ("NCDHW", "NDHWC"),
+}
+
+
+def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
+    if not isinstance(layout, str):
+        raise TypeError(f"layout must be a string such as 'NCHW', not {show(layout)}")
+    letters = layout.upper()
+    if set(letters) - set("NCDHWL") or len(set(letters)) != len(letters):
+        raise ValueError(
+            f"layout {show(layout)} must use each of N, C, D, H, W and L at most once, "
+            "and no other letter"
+        )
+    if len(letters) != rank:
+        raise ValueError(
+            f"layout {show(layout)} names {len(letters)} axes, but the array has {rank}"
+        )
+    pooled = tuple(axis for axis, letter in enumerate(letters) if letter not in "NC")
+    if not pooled:
+        raise ValueError(f"layout {show(layout)} pools nothing; D, H, W and L are the pooled axes")
+    return pooled
+
+
+def _spellings(rank: int, count: int | None, first: int = 0) -> str:
+    """Suggest ways to name `count` pooled axes, or any number of them, from axis `first` on."""
+    usual = {name: _axes_of_layout(name, rank) for name in _USUAL_LAYOUTS.get(rank, ())}
+    ways = [
+        f"layout={name!r} or axes={axes}"
+        for name, axes in usual.items()
+        if count in (None, len(axes)) and name.startswith("N" * first)
+    ]
+    return "; ".join(ways) or f"axes={tuple(range(first, rank))[-(count or 2) :]}"
+
+
+def _every_axis(window: Any, rank: int, argument: str) -> tuple[int, ...]:
+    if len(window) == rank if is_sequence(window) else rank <= 2:
+        return tuple(range(rank))
+    count = len(window) if is_sequence(window) else None
+    if count and count > rank:
+        raise ValueError(
+            f"{argument} {show(window)} has {count} axes, but the array has only {rank}"
+        )
+    raise ValueError(
+        f"{argument} {show(window)} does not say which of the array's {rank} axes to pool. "
+        f"Give one entry for every axis, or name the pooled axes: {_spellings(rank, count)}"
+    )
+
+
+def pooled_axes(rank: int, window: Any, axes: Any, layout: Any, argument: str) -> tuple[int, ...]:
+    """Return the pooled axes, in the order that per-axis arguments follow."""
+    if rank == 0:
+        raise ValueError("the array must have at least one axis, but its shape is ()")
+    if layout is not None:
+        if axes is not None:
+            raise ValueError(
+                f"give axes or layout, not both: axes={show(axes)}, layout={show(layout)}"
+            )
+        return _axes_of_layout(layout, rank)
+    if axes is None:
+        return _every_axis(window, rank, argument)
+    listed = axes if is_sequence(axes) else [axes]
+    name = f"each of the axes of a {rank}-D array"
+    pooled = tuple(integer(axis, name, -rank, rank - 1) % rank for axis in listed)
+    if not pooled or len(set(pooled)) != len(pooled):
+        raise ValueError(f"axes must name one or more axes, each once, not {show(axes)}")
+    return pooled
+
+
+def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0) -> tuple[int, ...]:
+    """Do as `pooled_axes`, for a function that does not guess. It works from axis `first` on."""
+    if axes is None and layout is None and rank:
+        raise ValueError(
+            f"{function} needs axes= or layout= to say which of the array's {rank} axes it "
+            f"works on, as in {_spellings(rank, None, first)}"
+        )
+    return pooled_axes(rank, None, axes, layout, "")
+
+
+def check_not_empty(axis: int, cells: int) -> None:
+    """Refuse a pooled axis without cells."""
+    if cells == 0:
+        raise ValueError(
+            f"pooled axis {axis} is empty; only axes that are not pooled may have length 0"
+        )
+
+
+def _entries(value: Any, name: str, count: int) -> Sequence[Any]:
+    if not is_sequence(value):
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(
+            f"{name} must be one number, or one entry per pooled axis ({count}), not {show(value)}"
+        )
+    return value  # type: ignore[no-any-return]
+
+
+def sizes_of(value: Any, name: str, count: int) -> list[int]:
+    """Return a length for each of `count` pooled axes."""
+    return [integer(entry, name, 1, LIMIT) for entry in _entries(value, name, count)]
+
+
+def pairs_of(value: Any, name: str, count: int) -> list[tuple[int, int]]:
+    """Return the cells before and after each of `count` pooled axes."""
+    if count == 1 and is_sequence(value) and len(value) == 2:
+        value = [value]
+    pairs = []
+    for entry in _entries(value, name, count):
+        if is_sequence(entry) and len(entry) != 2:
+            raise ValueError(
+                f"an axis's {name} must be a number or (before, after), not {show(entry)}"
+            )
+        before, after = (integer(side, name, 0, LIMIT) for side in _entries(entry, name, 2))
+        pairs.append((before, after))
+    return pairs
+
+
+def _paddings(padding: Any, count: int) -> Sequence[str | tuple[int, int]]:
+    """Return a name or a pair for each pooled axis."""
+    if not isinstance(padding, str):
+        return pairs_of(padding, "padding", count)
+    if padding.lower() not in _PADDING_NAMES:
+        raise ValueError(f"padding must be numbers or one of {_PADDING_NAMES}, not {show(padding)}")
+    return [padding.lower()] * count
+
+
+def _named_padding(name: str, cells: int, extent: int, stride: int) -> tuple[int, int]:
+    if name in ("valid", "causal"):
+        return (extent - 1 if name == "causal" else 0), 0
+    total = max(extent - 1 - (cells - 1) % stride, 0)
+    less, more = total // 2, total - total // 2
+    return (less, more) if name == "same" else (more, less)
+
+
+def _span(
+    axis: int,
+    cells: int,
+    taps: int,
+    stride: int,
+    dilation: int,
+    padding: str | tuple[int, int],
+    ceil_mode: bool,
+    noun: str,
+) -> Span:
+    extent = dilation * (taps - 1) + 1
+    if extent > LIMIT:
+        raise ValueError(
+            f"{noun} {taps} with dilation {dilation} spans {extent} cells; the limit is {LIMIT}"
+        )
+    check_not_empty(axis, cells)
+    before, after = (
+        _named_padding(padding, cells, extent, stride) if isinstance(padding, str) else padding
+    )
+    room = cells + before + after - extent
+    windows = room // stride + 1
+    if ceil_mode and room % stride and windows * stride - before < cells:
+        windows += 1
+    if windows < 1:
+        dilated = f" with dilation {dilation} spans {extent} cells and" if extent > taps else ""
+        raise ValueError(
+            f"{noun} {taps}{dilated} does not fit axis {axis}, which has length {cells} "
+            f"and padding ({before}, {after}); use a smaller one or more padding"
+        )
+    return Span(cells, windows, taps, stride, dilation if taps > 1 else 1, before, after)
+
+
+def _parse(
+    shape: tuple[int, ...],
+    window: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    axes: Any,
+    layout: Any,
+    ceil_mode: Any,
+    argument: str = "window",
+) -> Window:
+    if not is_sequence(window):
+        integer(window, argument)
+    pooled = pooled_axes(len(shape), window, axes, layout, argument)
+    taps = sizes_of(window, argument, len(pooled))
+    strides = taps if stride is None else sizes_of(stride, "stride", len(pooled))
+    dilations, paddings = (
+        sizes_of(dilation, "dilation", len(pooled)),
+        _paddings(padding, len(pooled)),
+    )
+    round_up = flag(ceil_mode, "ceil_mode")
+    noun = argument if argument in ("window", "size") else "an element of length"
+    spans = [Span(length, length) for length in shape]
+    for at, axis in enumerate(pooled):
+        spans[axis] = _span(
+            axis, shape[axis], taps[at], strides[at], dilations[at], paddings[at], round_up, noun
+        )
+    return _window(spans, pooled, f"{argument}, stride or padding act")
+
+
+def _window(spans: Sequence[Span], pooled: Sequence[int], cause: str) -> Window:
+    active = tuple(axis for axis, span in enumerate(spans) if span.active)
+    if len(active) > 3:
+        raise ValueError(
+            f"at most three axes can be pooled in one call, but {cause} on axes {active}"
+        )
+    return Window(tuple(spans), tuple(pooled))
+
+
+def _bins(cells: int, windows: int) -> Span:
+    if cells % windows == 0:
+        return Span(cells, windows, cells // windows, cells // windows)
+    common = math.gcd(cells, windows)
+    if cells * windows >= 2**60:
+        raise ValueError(f"output_size {windows} times the length {cells} must be below 2**60")
+    # A bin starts at most `windows - common` windows-ths of a cell into its first one.
+    return Span(cells, windows, -(-(cells + windows - common) // windows), adaptive=True)
+
+
+def _parse_adaptive(shape: tuple[int, ...], output_size: Any, axes: Any, layout: Any) -> Window:
+    if not is_sequence(output_size):
+        integer(output_size, "output_size")
+    pooled = pooled_axes(len(shape), output_size, axes, layout, "output_size")
+    spans = [Span(length, length) for length in shape]
+    for axis, size in zip(pooled, _entries(output_size, "output_size", len(pooled)), strict=True):
+        check_not_empty(axis, shape[axis])
+        if size is not None:
+            spans[axis] = _bins(shape[axis], integer(size, "output_size", 1, LIMIT))
+    return _window(spans, pooled, "output_size acts")
+
+
+_parsed: dict[bytes, Any] = {}
+
+
+def remembered(parse: Callable[..., Parsed], *arguments: Any) -> Parsed:
+    """Call a function that validates arguments, unless it has passed these very ones."""
+    key = fingerprint((parse.__name__, arguments))
+    if key is None:
+        return parse(*arguments)
+    parsed: Parsed | None = _parsed.get(key)
+    if parsed is None:
+        if len(_parsed) >= 1024:
+            _parsed.clear()
+        parsed = _parsed[key] = parse(*arguments)
+    return parsed
+
+
+def window_on(shape: tuple[int, ...], *geometry: Any) -> Window:
+    """Validate window, stride, padding, dilation, axes, layout and ceil_mode for a shape.
+
+    They may be followed by what errors should call the window.
+    """
+    return remembered(_parse, shape, *geometry)
+
+
+class Sliding(NamedTuple):
+    """The geometry of ordinary pooling, as the caller gave it."""
+
+    window: Any
+    stride: Any
+    padding: Any
+    dilation: Any
+    axes: Any
+    layout: Any
+    ceil_mode: Any
+
+    def on(self, shape: tuple[int, ...]) -> Window:
+        """Validate it for a shape."""
+        return window_on(shape, *self)
+
+    def result_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the shape of the pooled array, without the caches that `torch.compile` refuses."""
+        return tuple(span.windows for span in _parse(shape, *self).spans)
+
+
+class Adaptive(NamedTuple):
+    """The geometry of adaptive pooling, as the caller gave it."""
+
+    output_size: Any
+    axes: Any
+    layout: Any
+
+    def on(self, shape: tuple[int, ...]) -> Window:
+        """Validate it for a shape."""
+        return remembered(_parse_adaptive, shape, *self)
+
+
+Geometry: TypeAlias = Sliding | Adaptive

@@ -1,0 +1,143 @@
+"""The windows on an array, once a call's arguments have been checked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from numbapool._base.memo import cached_property
+
+
+class Span(NamedTuple):
+    """The windows along one axis of an array."""
+
+    cells: int
+    windows: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    #: Whether the windows are adaptive bins of uneven sizes. Then `taps` is the largest size.
+    adaptive: bool = False
+
+    @property
+    def active(self) -> bool:
+        """Whether pooling does anything along this axis."""
+        return self.adaptive or (self.taps, self.stride, self.before, self.after) != (1, 1, 0, 0)
+
+    @property
+    def extent(self) -> int:
+        """The cells from a window's first one to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    def start(self, window: int) -> int:
+        """Return where a window starts, even if that is in the padding."""
+        return window * self.stride - self.before
+
+    @property
+    def most_windows(self) -> int:
+        """A bound on the number of windows that hold one cell."""
+        if self.adaptive:
+            return min(-(-self.windows // self.cells) + 1, self.windows)
+        return min(
+            -(-self.taps * math.gcd(self.stride, self.dilation) // self.stride), self.windows
+        )
+
+    def counted(self, with_padding: bool) -> tuple[int, int]:
+        """Return the range of cells that a mean counts."""
+        return (-self.before, self.cells + self.after) if with_padding else (0, self.cells)
+
+    def always_full(self, with_padding: bool) -> bool:
+        """Tell whether a mean counts every tap of every window."""
+        low, high = self.counted(with_padding)
+        stop = self.start(self.windows - 1) + self.extent
+        return low <= -self.before and stop <= high and not self.adaptive
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A window on an array of one shape."""
+
+    #: One for each axis of the array, pooled or not.
+    spans: tuple[Span, ...]
+    #: The pooled axes in the caller's order, which per-axis arguments follow.
+    named: tuple[int, ...]
+
+    @cached_property
+    def pooled(self) -> tuple[int, ...]:
+        """The pooled axes, in ascending order."""
+        return tuple(sorted(self.named))
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the array that is pooled."""
+        return tuple(span.cells for span in self.spans)
+
+    @cached_property
+    def result_shape(self) -> tuple[int, ...]:
+        """The shape of the pooled array."""
+        return tuple(span.windows for span in self.spans)
+
+    @cached_property
+    def tap_shape(self) -> tuple[int, ...]:
+        """The number of taps along each axis."""
+        return tuple(span.taps for span in self.spans)
+
+    @cached_property
+    def taps(self) -> int:
+        """The number of taps in a window."""
+        return math.prod(self.tap_shape)
+
+    @cached_property
+    def most_cells(self) -> int:
+        """A bound on the number of cells in one window."""
+        return math.prod(min(span.taps, span.cells) for span in self.spans)
+
+    @cached_property
+    def most_windows(self) -> int:
+        """A bound on the number of windows that hold one cell."""
+        return math.prod(span.most_windows for span in self.spans)
+
+    @cached_property
+    def adaptive(self) -> bool:
+        """Whether any axis has adaptive bins."""
+        return any(span.adaptive for span in self.spans)
+
+    @cached_property
+    def spacing(self) -> Window:
+        """The window that picks these windows out of those that a stride of 1 would give."""
+        spans = (
+            Span((span.windows - 1) * span.stride + 1, span.windows, 1, span.stride)
+            for span in self.spans
+        )
+        return Window(tuple(spans), self.named)
+
+    @cached_property
+    def transposed(self) -> Window | None:
+        """The window that covers, for each cell, the windows that hold it, in the `spacing` shape.
+
+        There is none with more padding than a window can reach across.
+        """
+        spans = []
+        for span, starts in zip(self.spans, self.spacing.shape, strict=True):
+            before = span.extent - 1 - span.before
+            after = span.cells + span.before - starts
+            if span.adaptive or min(before, after) < 0:
+                return None
+            spans.append(Span(starts, span.cells, span.taps, 1, span.dilation, before, after))
+        return Window(tuple(spans), self.named)
+
+
+@lru_cache(maxsize=256)
+def whole(cells: int) -> Window:
+    """Return the window that covers a flat array."""
+    return Window((Span(cells, 1, cells, cells),), (0,))
+
+
+@lru_cache(maxsize=256)
+def unpooled(shape: tuple[int, ...]) -> Window:
+    """Return the window that does nothing."""
+    return Window(tuple(Span(length, length) for length in shape), ())

@@ -1,0 +1,1 @@
+"""Compiling kernels, caching them, and the lanes that they are written in."""

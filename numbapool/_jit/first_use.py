@@ -1,0 +1,72 @@
+"""What happens on first use: importing a part of the package, and naming a kernel to compile."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+
+from numbapool._jit import source
+
+#: Held while a kernel is built, so that threads share one compile.
+compile_lock = global_compiler_lock
+
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of another thread's compile would wait for the lock for ever.
+    os.register_at_fork(
+        before=compile_lock.acquire,
+        after_in_parent=compile_lock.release,
+        after_in_child=compile_lock.release,
+    )
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Hold Ctrl-C back until the end. Only the main thread gets it."""
+    handler, caught = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])
+
+
+@contextmanager
+def first_use() -> Iterator[None]:
+    """Guard an import, or the loading or compiling of a kernel, from threads, forks and Ctrl-C.
+
+    An interrupt would leave Numba's tables half filled, or be lost in a callback from LLVM.
+    """
+    with _interrupt_deferred(), compile_lock:
+        yield
+
+
+@cache
+def imported(name: str) -> Any:
+    """Import a module on first use. A fork waits for that too, or its child would hang on it."""
+    with first_use():
+        return importlib.import_module(name)
+
+
+def name_kernel(function: Callable[..., Any], identity: object) -> None:
+    """Name a function after everything that its code depends on.
+
+    Kernels from one factory would otherwise share a cache file and a symbol,
+    and could run each other's code.
+    """
+    digest = hashlib.sha256(repr((source.AT_IMPORT, np.__version__, identity)).encode()).hexdigest()
+    function.__qualname__ = f"{function.__name__}_{digest[:24]}"

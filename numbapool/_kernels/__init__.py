@@ -1,0 +1,1 @@
+"""The half of each kernel family that the backends share."""

@@ -1,0 +1,141 @@
+"""Searches for the cheapest launches, tiles and pieces with which slabs can do a reduction."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numbapool._geometry.grid import Axis, idle_axis
+from numbapool._kernels.slabs import program
+from numbapool._kernels.slabs.program import Piece, Step
+from numbapool._kernels.slabs.task import SlabTask
+from numbapool._kernels.slabs.tiling import Machine, Work, choose_tile, cut_window, halo_of
+
+#: A box that would need more slabs for each tile than this is done one axis at a time.
+_MOST_JOINT_PIECES = 16
+#: The ways to share three axes out among launches.
+_GROUPINGS: list[list[tuple[int, ...]]] = [
+    [(0, 1, 2)],
+    [(0,), (1, 2)],
+    [(0, 1), (2,)],
+    [(0,), (1,), (2,)],
+]
+
+
+class View(NamedTuple):
+    """The arrays as one launch sees them: five axes, whose cells may be groups."""
+
+    machine: Machine
+    axes: list[Axis]
+    #: Whether an earlier launch wrote the source.
+    relayed: bool
+
+
+class Batch(NamedTuple):
+    """Pieces of a window that are alike, and the steps that each of them takes."""
+
+    pieces: list[Piece]
+    steps: list[Step]
+
+
+class Draft(NamedTuple):
+    """A launch, before its program is written out."""
+
+    cost: float
+    view: View
+    batches: list[Batch]
+    work: Work
+    tile: tuple[int, ...]
+    slab: tuple[int, ...]
+
+
+def _views(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> Iterator[View]:
+    """List the ways to see the launch that reduces some axes, after those before them."""
+    grid, channel = task.grid, task.weights.channel
+    middle = [
+        axis if at in reduced else idle_axis(axis.windows if at < reduced[0] else axis.cells)
+        for at, axis in enumerate(grid.axes)
+    ]
+    axes, last = [idle_axis(grid.outer), *middle, idle_axis(grid.inner)], 4
+    if reduced[-1] < 2:  # The width is left for later, so every tap shifts a whole row alike.
+        axes[3:], last = [idle_axis(grid.width.cells * grid.inner), idle_axis(1)], 3
+    first = next((at for at in range(last) if not axes[at].idle or axes[at].cells > 1), 0)
+    relayed = not all(axis.idle for axis in grid.axes[: reduced[0]])
+    # The parts that the first axis can be cut into, which differ in nothing but their cells.
+    parts = axes[first].cells // (channel.pitch * channel.length if channel.place == first else 1)
+    if not axes[first].idle or (
+        task.formula.reads_windows and first and not grid.axes[first - 1].idle
+    ):
+        parts = 1
+    for option in machine.groupings(axes[last].cells, parts):
+        at, seen = first if option.group.apart else last, list(axes)
+        seen[at] = idle_axis(axes[at].cells // option.group.size)
+        yield View(option, seen, relayed)
+
+
+def _batches(task: SlabTask, machine: Machine, pieces: Iterable[Piece]) -> list[Batch]:
+    """Write a program for each kind of piece. A large stride makes very many of very few kinds."""
+    batches: dict[Any, Batch] = {}
+    for piece in pieces:
+        shape, part = tuple(map(len, piece)), None
+        if task.footprint is not None:
+            part = task.footprint[tuple(slice(run.start, run.stop, run.step) for run in piece)]
+        kind = shape, None if part is None else part.tobytes()
+        if kind not in batches:
+            if part is None:
+                steps = program.box_steps(shape, machine.formula.idempotent, machine.in_place)
+            elif not part.any():
+                steps = iter(())
+            elif task.weights.span:
+                steps = program.tap_steps(part, machine.joined_taps)
+            else:
+                steps = program.run_steps(part, machine.in_place)
+            batches[kind] = Batch([], list(steps))
+        batches[kind].pieces.append(piece)
+    return [batch for batch in batches.values() if batch.steps]
+
+
+def _draft(task: SlabTask, view: View) -> Draft:
+    """Plan a launch. Its cost is infinite if it reduces too large a box at once."""
+    machine, axes, boxed = view.machine, view.axes[1:4], task.footprint is None
+    taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
+    shape = [axis.windows for axis in view.axes]
+    most = [machine.most_across(at, task.weights.channel) or shape[at] for at in (1, 2)]
+    joint = boxed and sum(not axis.idle for axis in axes) > 1
+    # How many buffers a program needs is known only once it is written. So guess, and try again.
+    room, cost = machine.capacity // (2 if machine.in_place or task.weights.span else 3), math.inf
+    while cost == math.inf:
+        groups, room = cut_window(axes, taps, shape[4], room, machine.short_row), room // 2
+        if joint and math.prod(map(len, groups)) > _MOST_JOINT_PIECES:
+            return Draft(math.inf, view, [], Work(0, 0, 0, 0, False), (), ())
+        batches = _batches(task, machine, itertools.product(*groups))
+        work = Work.of(((batch.steps, len(batch.pieces)) for batch in batches), axes[2].stride)
+        cost, tile, slab = choose_tile(machine, shape, most, halo_of(axes, groups), work)
+    if view.relayed:
+        cost += machine.launch_cost + machine.relay_cost * math.prod(
+            axis.cells for axis in view.axes
+        )
+    return Draft(cost, view, batches, work, tile, slab)
+
+
+def _best_draft(task: SlabTask, machine: Machine, reduced: Sequence[int]) -> Draft:
+    drafts = (_draft(task, view) for view in _views(task, machine, reduced))
+    return min(drafts, key=lambda draft: draft.cost)
+
+
+def cheapest(task: SlabTask, machine: Machine) -> list[Draft]:
+    """Choose which axes each launch reduces. Only a box can be taken apart."""
+    active = {at for at, axis in enumerate(task.grid.axes) if not axis.idle} or {2}
+    if task.reduced:  # Then every axis comes before the one that is reduced.
+        return [_best_draft(task, machine, (3,))]
+    groupings = [
+        [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
+        for grouping in (_GROUPINGS if task.footprint is None else _GROUPINGS[:1])
+    ]
+    drafts = {
+        group: _best_draft(task, machine, group) for group in set(itertools.chain(*groupings))
+    }
+    plans = [[drafts[group] for group in grouping] for grouping in groupings]
+    return min(plans, key=lambda plan: sum(draft.cost for draft in plan))

@@ -1,0 +1,166 @@
+"""Turns the cheapest drafts into launches of a slab kernel, and writes their programs' words."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._formulas.base import State
+from numbapool._formulas.extreme import Extreme
+from numbapool._kernels.slabs.drafts import Batch, Draft, cheapest
+from numbapool._kernels.slabs.frame import (
+    BLANK_COMMAND,
+    COMMAND_WORDS,
+    TERM_WORDS,
+    Command,
+    Frame,
+    SlabAxis,
+    SlabVariant,
+    Term,
+)
+from numbapool._kernels.slabs.program import GATHER, LOAD
+from numbapool._kernels.slabs.task import SlabTask, label_steps
+from numbapool._kernels.slabs.tiling import Machine, spacing
+from numbapool._kernels.task import index_dtype
+from numbapool._kernels.trees import leaves, refill
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One launch."""
+
+    variant: SlabVariant
+    frame: Frame
+    program: NDArray[Any]
+    padding: State
+    #: The cells of scratch memory that a tile needs.
+    scratch: int
+    cost: float
+
+    @property
+    def extents(self) -> list[tuple[int, np.dtype[Any]]]:
+        """The size and the dtype of each array of the source and of the target."""
+        shapes = self.frame.source_shape, self.frame.target_shape
+        cells, results = (math.prod(shape) * self.variant.group.size for shape in shapes)
+        dtypes = self.variant.dtypes
+        return [(cells, one) for one in dtypes.source] + [(results, one) for one in dtypes.target]
+
+    @property
+    def written(self) -> list[tuple[int, np.dtype[Any]]]:
+        """The `extents` of the target."""
+        return self.extents[len(self.variant.dtypes.source) :]
+
+    @property
+    def terms(self) -> NDArray[Any]:
+        """The program's terms, one to a row."""
+        return self.program[self.frame.steps * COMMAND_WORDS :].reshape(-1, TERM_WORDS)
+
+
+def _write_batch(
+    task: SlabTask, draft: Draft, batch: Batch
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Turn steps in taps and buffers into rows of `Command`s and `Term`s, which count cells.
+
+    What depends on a command's place in the program is left out, but `stop` is its terms' words.
+    """
+    machine, axes, slab = draft.view.machine, draft.view.axes[1:4], draft.slab
+    table = int(machine.table(draft.tile, slab))
+    pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
+    per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
+    first_taps = np.array([[run.start for run in piece] for piece in batch.pieces])
+    runs, commands, terms = batch.pieces[0], [], []
+    for step in batch.steps:
+        taps = (
+            step.terms[:, 1:] * [run.step for run in runs]
+            + (step.kind == GATHER) * first_taps[:, None]
+        )
+        labels, weights = np.moveaxis(taps @ per_tap, -1, 0)
+        term = Term(
+            step.terms @ [table, *pitches], labels, weights + task.weights.origin, step.taps
+        )
+        terms.append(np.stack(np.broadcast_arrays(*term), -1))
+        if step.kind == LOAD:
+            depth, height, width = (
+                tap * axis.dilation - axis.before
+                for tap, axis in zip(first_taps.T, axes, strict=True)
+            )
+        else:
+            along = zip(draft.tile, runs, step.covered, axes, strict=False)
+            extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
+            depth, height, width = machine.region(extent, slab)
+        buffer = draft.work.tables * draft.work.accumulates if step.kind == GATHER else step.target
+        kinds, words = np.full(len(first_taps), step.kind), len(step.terms) * TERM_WORDS
+        command = Command(kinds, buffer * table, 0, 0, words, (depth, height, width))
+        commands.append(np.stack(np.broadcast_arrays(*leaves(command)), -1))
+    return np.stack(commands, 1).reshape(-1, COMMAND_WORDS), np.concatenate(terms, 1).reshape(
+        -1, TERM_WORDS
+    )
+
+
+def _write_program(task: SlabTask, draft: Draft) -> tuple[int, NDArray[np.int64]]:
+    """Return the number of steps, and the program's words."""
+    written = [_write_batch(task, draft, batch) for batch in draft.batches]
+    rows, terms = (np.concatenate(parts) for parts in zip(*written, strict=True))
+    commands = refill(BLANK_COMMAND, iter(rows.T))
+    gathers, stops = commands.kind == GATHER, rows.size + commands.stop.cumsum()
+    commands.resumes[:] = gathers & (gathers.cumsum() > 1)
+    commands.first[:], commands.stop[:] = stops - commands.stop, stops
+    return len(rows), np.concatenate([rows.ravel(), terms.ravel()])
+
+
+def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int, group: int) -> np.dtype[Any]:
+    """Return int32 if no position overflows it, even far out in a slab's padding."""
+    reaches = [
+        2 * axis.before + axis.taps * axis.dilation + axis.counted_to for axis in frame.grid.axes
+    ]
+    pitch, overshoot = group, 0
+    for axis, reach in zip(frame.axes[::-1], (0, *reaches[::-1]), strict=True):
+        overshoot += (reach + (axis.results + 2 * axis.slab) * axis.stride) * pitch
+        pitch *= max(axis.cells, axis.results)
+    largest = max(frame.grid.outer * pitch + overshoot, span, len(words), *leaves(frame))
+    return index_dtype(2 * largest, 2 * int(abs(words).max()))
+
+
+def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
+    """Return the launches that do a task, each of which reads what the last one wrote."""
+    grid, formula, border, weights = task.grid, machine.formula, task.border, task.weights
+    padding = formula.empty(1)
+    if border.mode == "constant":
+        padding = formula.constant(np.frombuffer(border.constant, formula.result.stored))
+    drafts, stages = cheapest(task, machine), []
+    for draft in drafts:
+        axes = tuple(
+            SlabAxis(axis.cells, axis.windows, tile, slab, axis.stride, *border.cycle(axis.cells))
+            for axis, tile, slab in zip(draft.view.axes[1:], draft.tile, draft.slab, strict=True)
+        )
+        steps, words = _write_program(task, draft)
+        group, outer = draft.view.machine.group, draft.view.axes[0].cells
+        frame = Frame(
+            grid._replace(outer=outer),
+            axes,
+            steps,
+            weights.channel,
+            weights.channel_pitch,
+        )
+        variant = SlabVariant(
+            formula,
+            lifts=draft is drafts[0],
+            finishes=draft is drafts[-1],
+            repeats_cells=border.repeats_cells,
+            weights_in_lanes=weights.channel.place == 4,
+            one_channel=machine.bakes_one_channel and axes[3].cells == 1,
+            undilated=not isinstance(formula, Extreme)
+            and formula.reads_windows
+            and all(axis.dilation == 1 for axis in grid.axes),
+            index=_index_dtype(frame, words, weights.span, group.size),
+            group=group,
+        )
+        scratch = draft.view.machine.scratch(draft.tile, draft.slab, draft.work)
+        stages.append(
+            Stage(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
+        )
+    return stages

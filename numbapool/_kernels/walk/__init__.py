@@ -1,0 +1,1 @@
+"""Walks: a kernel visits each tap of a few neighbouring windows, or each window of a few cells."""

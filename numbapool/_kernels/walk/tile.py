@@ -1,0 +1,214 @@
+"""Tiles: the few neighbouring results that a kernel computes together, in registers.
+
+A tile runs along one axis: the width on the CPU, the height on the GPU. All
+that it reads along that axis is one *strip*. Neighbouring windows share their
+work on the strip, and fixed shuffles take the place of a loop over the taps.
+Lanes are ordered by position, then by channel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from numbapool._base.memo import cached_property
+from numbapool._formulas.base import Gradient, Links, Reduction, State
+from numbapool._geometry.grid import Axis, Link, Run, cells_under, windows_over
+from numbapool._jit.lanes import Lanes
+
+
+class Fold(NamedTuple):
+    """The window along a tile's axis, when it is a constant of the kernel."""
+
+    taps: int
+    stride: int
+    dilation: int
+    #: The padding before the first cell, modulo the stride.
+    phase: int
+
+
+class Round(NamedTuple):
+    """One shuffle of the strip, which hands each result lane one of its terms."""
+
+    #: For each result lane: the position in the strip, the strip's lane, and the tap.
+    position: Lanes
+    lane: Lanes
+    tap: Lanes
+    #: False for the result lanes that have no term left.
+    live: Lanes
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The shape of a tile: of windows in a forward kernel, of cells in a backward one.
+
+    Without a `fold` the kernel loops over the taps and a strip serves one of
+    them; the stride or the length must then be 1. With one, a backward tile's
+    length is a multiple of the stride.
+    """
+
+    backward: bool
+    length: int
+    channels: int
+    fold: Fold | None = None
+    #: The lanes in one register. Idle lanes fill up the last one.
+    per_register: int = 1
+    #: Whether the tile covers its axis, so that its position is a constant.
+    whole: bool = False
+    #: If the channels are really neighbours in a row: the lanes by which each tap shifts them.
+    sideways: tuple[int, ...] = ()
+    #: If the window is not a box: for each strip that a box would have, the taps that count.
+    footprint: tuple[tuple[int, ...], ...] = ()
+
+    def _terms_of(self, result: int) -> list[tuple[int, int]]:
+        """List the position (a cell or a window) and the tap of each of a result's terms."""
+        taps, stride, dilation, phase = self.fold or Fold(1, 1, 1, 0)
+        if not self.backward:
+            return [(result * stride + tap * dilation, tap) for tap in range(taps)]
+        starts = [(result + phase - tap * dilation, tap) for tap in range(taps)]
+        return [(start // stride, tap) for start, tap in starts if start % stride == 0]
+
+    @cached_property
+    def _outer_positions(self) -> list[int]:
+        """The positions that the results at both ends read. Those between repeat their pattern."""
+        results, period = range(self.length), self.fold.stride if self.fold else 1
+        ends = {*results[:period], *results[-period:]}
+        return [position for result in ends for position, _ in self._terms_of(result)]
+
+    @cached_property
+    def lead(self) -> int:
+        """Where the strip starts, counted from the first result's own position."""
+        return min(self._outer_positions)
+
+    @cached_property
+    def span(self) -> int:
+        """The number of positions in the strip."""
+        return max(self._outer_positions) - self.lead + 1
+
+    def _lanes(self, positions: int) -> int:
+        return -(-positions * self.channels // self.per_register) * self.per_register
+
+    @property
+    def lanes(self) -> int:
+        """The number of result lanes."""
+        return self._lanes(self.length)
+
+    @property
+    def strip_lanes(self) -> int:
+        """The number of lanes in the strip."""
+        return self._lanes(self.span)
+
+    @property
+    def most_lanes(self) -> int:
+        """The larger of the two."""
+        return max(self.lanes, self.strip_lanes)
+
+    def _positions(self, count: int) -> Lanes:
+        # A scalar keeps the arithmetic on a single position out of the vector unit.
+        return (
+            np.arange(self._lanes(count), dtype=np.int32) // self.channels
+            if count > 1
+            else np.int32(0)
+        )
+
+    @cached_property
+    def positions(self) -> Lanes:
+        """The position of each result lane."""
+        return self._positions(self.length)
+
+    @cached_property
+    def strip_positions(self) -> Lanes:
+        """The position of each lane of the strip."""
+        return self._positions(self.span)
+
+    @cached_property
+    def rounds(self) -> list[Round]:
+        """The shuffles that hand every result all of its terms, in the order of the taps."""
+        result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
+        idle, result = result >= self.length, np.minimum(result, self.length - 1)
+        rounds, sources = [], list(map(self._terms_of, range(self.length)))
+        for turn in range(max(map(len, sources))):
+            live = np.array([turn < len(terms) for terms in sources])
+            found = [terms[turn] if turn < len(terms) else (self.lead, 0) for terms in sources]
+            position, tap = np.array([(at - self.lead, tap) for at, tap in found], np.int32)[
+                result
+            ].T
+            lane = np.where(idle | ~live[result], -1, position * self.channels + channel)
+            rounds.append(Round(position, lane, tap, live[result]))
+        return rounds
+
+    def counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
+        """Count the tiles on each axis of a result, if they run `along` one of them."""
+        sizes = [1, 1, 1, 1, self.channels]
+        sizes[along] = self.length
+        return tuple(
+            (length + (size - 1)) // size for length, size in zip(shape, sizes, strict=True)
+        )
+
+    def shifted(self, strips: Sequence[State]) -> list[State]:
+        """Turn the strips of neighbouring columns into one strip for each `sideways` tap."""
+        position, channel = np.divmod(np.arange(self.strip_lanes), self.channels)
+        terms = []
+        for shift in self.sideways:
+            column, source = np.divmod(channel + shift, self.channels)
+            lane = position * self.channels + source
+            pairs = zip(strips[column.min()], strips[column.max()], strict=True)
+            terms.append(
+                tuple(np.where(column == column.min(), a[lane], b[lane]) for a, b in pairs)
+            )
+        return terms
+
+    def run(self, axis: Axis, position: Lanes) -> Run:
+        """Link the tile that starts at `position` to the start of each strip that it needs."""
+        if self.fold is None:
+            return (windows_over if self.backward else cells_under)(axis, position, self.length)
+        zero = position * 0
+        if self.backward:
+            first = Link(zero, (position + axis.before) // axis.stride + self.lead, position)
+        else:
+            first = Link(zero, position, position * axis.stride - axis.before)
+        return Run(first, Link(zero, zero, zero), zero + 1)
+
+    def terms(
+        self, reduction: Reduction, state: State, strip: State, axis: Axis, link: Link
+    ) -> list[State]:
+        """List what to merge, in order, to add the strip at `link` to the windows' state."""
+        terms = [] if self.fold else [state]  # With a fold, this strip is the only one.
+        for position, lane, tap, _ in self.rounds:
+            where = link._replace(tap=link.tap + tap, cell=link.cell + position)
+            terms.append(reduction.locate(tuple(part[lane] for part in strip), [(axis, where)]))
+        return terms
+
+    def over_footprint(self, reduction: Reduction, strips: Sequence[State]) -> State:
+        """Reduce every strip of a `footprint`. Those with the same taps are merged first."""
+        combine, terms = partial(reduction.combine, parameter=np.float64(1)), []
+        for taps in sorted(set(self.footprint) - {()}):
+            pairs = zip(strips, self.footprint, strict=True)
+            merged = reduce(combine, (strip for strip, own in pairs if own == taps))
+            terms += [tuple(part[self.rounds[tap].lane] for part in merged) for tap in taps]
+        return reduce(combine, terms)
+
+    def gather(
+        self,
+        gradient: Gradient,
+        total: Lanes,
+        strip: State,
+        x: Lanes,
+        links: Links,
+        parameter: Lanes,
+    ) -> Lanes:
+        """Add a strip of windows to the gradient of the tile's cells.
+
+        The last of the `links` is along the tile's axis.
+        """
+        *across, (axis, link) = links
+        for _, lane, tap, live in self.rounds:
+            term = tuple(part[lane] for part in strip)
+            where = link._replace(tap=link.tap + tap, cell=link.cell + self.positions)
+            share = gradient.share(term, x, [*across, (axis, where)], parameter)
+            total = total + (share if live.all() else np.where(live, share, 0))
+        return total

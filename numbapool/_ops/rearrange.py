@@ -1,0 +1,92 @@
+"""Each rearrangement as one move, which reads its input where it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from numbapool._arrays.operand import Operand, byte_span, from_lowest
+from numbapool._arrays.reading import read_array
+from numbapool._engine.call import Call
+from numbapool._engine.dispatch import prepared
+from numbapool._geometry.blocks import Blocking
+from numbapool._geometry.grid import ceil_divide
+from numbapool._geometry.layout import Shape
+from numbapool._geometry.parsing import remembered
+from numbapool._geometry.window import unpooled
+from numbapool._kernels.moves import Digit, Move, simplified
+
+
+@lru_cache(maxsize=256)
+def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, size: int) -> Move:
+    """Describe a rearrangement, given the strides of its two arrays."""
+    stack, cuts, blocks, skipped = blocking.stack, list(blocking.cuts), list(blocking.packed), 0
+    for at, (axis, block, before) in enumerate(() if packs else blocking.cuts):
+        # Without the blocks that are wholly cropped, an axis may need no guard.
+        cuts[at] = cuts[at]._replace(before=before % block)
+        skipped += before // block * packed[axis]
+        blocks[axis] = ceil_divide(before % block + blocking.spatial[axis], block)
+    padded = [cut for cut in cuts if blocks[cut.axis] * cut.block != blocking.spatial[cut.axis]]
+    places = math.prod(cut.block for cut in cuts)
+
+    def in_turn(of_spatial: int, of_packed: int) -> tuple[int, int]:
+        """Return a number for the source, and one for the target."""
+        return (of_spatial, of_packed) if packs else (of_packed, of_spatial)
+
+    def digit(length: int, axis: int, cells: int, packed_step: int) -> Digit:
+        """Make a digit that moves by some cells along an axis of the spatial array."""
+        guards = (cells * (cut.axis == axis) for cut in padded)
+        return Digit(length, (*in_turn(cells * spatial[axis], packed_step), *guards))
+
+    kept, place_step = blocking.spatial[stack], packed[stack]
+    if blocking.places_first:
+        digits, place_step = [digit(kept, stack, 1, place_step)], place_step * kept
+    else:
+        digits = [digit(kept, stack, 1, place_step * places)]
+    for axis, block, _ in cuts[::-1]:
+        digits.append(digit(blocks[axis], axis, block, packed[axis]))
+        digits.append(digit(block, axis, 1, place_step))
+        place_step *= block
+    others = set(range(len(spatial))) - {stack, *(cut.axis for cut in cuts)}
+    digits += [digit(blocking.spatial[axis], axis, 1, packed[axis]) for axis in others]
+
+    (spatial_low, spatial_size), (packed_low, packed_size) = (
+        byte_span(blocking.spatial, spatial, size),
+        byte_span(blocking.packed, packed, size),
+    )
+    corner = -spatial_low - sum(cut.before * spatial[cut.axis] for cut in cuts)
+    return Move(
+        *simplified(digits, size, lead=0 if packs else 1),
+        starts=(*in_turn(corner, skipped - packed_low), *(-cut.before for cut in padded)),
+        limits=(
+            *in_turn(spatial_size, packed_size),
+            *(blocking.spatial[cut.axis] for cut in padded),
+        ),
+        pads=packs,
+    )
+
+
+def rearrange(
+    packs: bool, array: Any, out: Any, parse: Callable[..., Blocking], *arguments: Any
+) -> Any:
+    """Move a spatial array into a packed one, or back."""
+    name = "x" if packs else "y"
+    source = read_array(array, name, masks="keep")
+    blocking = remembered(parse, packs, source.shape, *arguments)
+    shape = blocking.packed if packs else blocking.spatial
+    with Call(unpooled(shape), {name: source}, out, shape, source.dtype) as call:
+
+        def move(source: Operand, target: Operand) -> Operand:
+            if 0 not in shape:
+                spatial, packed = (source, target) if packs else (target, source)
+                task = _move_of(packs, blocking, spatial.strides, packed.strides, source.dtype.size)
+                launch = from_lowest(
+                    prepared("move", source.device, task), source.form, target.form
+                )
+                call.launch(launch, [source, target])
+            return target
+
+        mask = source.mask and move(source.mask, call.allocate(shape, source.mask.dtype))
+        return call.result(move(source, call.target())._replace(mask=mask))

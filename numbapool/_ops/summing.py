@@ -1,0 +1,82 @@
+"""Adds up the shares that windows pass to their cells, in slabs.
+
+The gradient of a window sum is a window sum of the divided gradients, with zeros between
+them if there is a stride. In slabs, its cost hardly grows with the window.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, cast
+
+import numpy as np
+
+from numbapool._arrays.operand import Operand
+from numbapool._base.dtypes import DType
+from numbapool._engine.call import Call
+from numbapool._engine.portions import Portion
+from numbapool._formulas.base import BackwardArrays, ForwardArrays
+from numbapool._formulas.total import Total, spread
+from numbapool._geometry.window import Window
+from numbapool._kernels.task import Pass
+from numbapool._kernels.walk.variant import LONGEST_FOLD
+
+#: Slabs are worth an extra pass, as for a stride, where a cell lies in more windows than this.
+SPACED_FROM = 48
+
+
+def summing_pass(
+    window: Window, shares: DType, dx: DType, work: np.dtype[Any], by: float | None = None
+) -> Pass | None:
+    """Return a pass that adds up each cell's shares as a forward one would, if there is one."""
+    formula = Total(shares, dx, work, work, "fixed" if by else "none")
+    return Pass(formula, window.transposed, by or 1.0) if window.transposed else None
+
+
+def pays_in_slabs(call: Call, summing: Pass) -> bool:
+    """Tell whether `summing_pass` beats a walk."""
+    window, starts = call.window, call.window.spacing.shape
+    if starts != window.result_shape:
+        # A walk is not held up by the zeros, but by many windows on a cell, or by long ones.
+        long = any(span.taps > LONGEST_FOLD and span.most_windows > 2 for span in window.spans)
+        if not (long or window.most_windows > SPACED_FROM):
+            return False
+        if math.prod(starts) > 2 * math.prod(window.shape):
+            return False
+    return call.takes_slabs(summing)
+
+
+def _for_portion(summing: Pass, window: Window) -> Pass:
+    return summing._replace(window=cast(Window, window.transposed))
+
+
+def summed_portions(
+    call: Call, summing: Pass, per_window: int, per_cell: int = 0
+) -> Iterable[tuple[Portion, Portion]]:
+    """Cut up a gradient that needs some bytes for each window and cell, besides the sum's own.
+
+    Return the windows of each portion: over all of their cells, and over the portion's own.
+    """
+
+    def spare(window: Window) -> int:
+        starts = window.spacing.shape
+        spaced = summing.formula.dtypes.x.size if starts != window.result_shape else 0
+        arrays = (per_window, window.result_shape), (per_cell, window.shape), (spaced, starts)
+        own = sum(size * math.prod(shape) for size, shape in arrays)
+        return int(own + call.plan(_for_portion(summing, window)).spare)
+
+    count = call.portion_count(call.window, "backward", spare)
+    shares, own = (call.portions(call.window, view, count) for view in ("shares", "backward"))
+    return zip(shares, own, strict=True)
+
+
+def sum_shares(call: Call, summing: Pass, window: Window, shares: Operand, dx: Operand) -> None:
+    """Add up a portion's shares, after putting zeros between them if there is a stride."""
+    spacing, dtype = window.spacing, shares.dtype
+    if spacing.shape != shares.shape:
+        spaced = call.allocate(spacing.shape, dtype)
+        work = Pass(spread(dtype, 1, "none", 1.0), spacing)
+        call.run(work, BackwardArrays(shares, None, None, spaced))
+        shares = spaced
+    call.run(_for_portion(summing, window), ForwardArrays(shares, dx))

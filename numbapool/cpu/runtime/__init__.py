@@ -1,0 +1,1 @@
+"""What all CPU kernels need: instructions, memory, compiling and threads."""

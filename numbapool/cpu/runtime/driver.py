@@ -1,0 +1,130 @@
+"""Compiles CPU kernels and calls them.
+
+A kernel is a C function of a packet, the number of a band, and the band's first
+and last tiles. The packet's words are addresses, a float, and integers.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba.core import config, types
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+
+from numbapool._arrays.operand import Extent, Launch, address_of, host_arrays
+from numbapool._jit.cache import disk_cache
+from numbapool._jit.first_use import first_use, name_kernel
+from numbapool._jit.lanes import Lanes, Symbol
+from numbapool.cpu.runtime.instructions import CACHE_LINE, INTERPRETED
+from numbapool.cpu.runtime.memory import peek
+from numbapool.cpu.runtime.pacing import Workload
+from numbapool.cpu.runtime.threads import Runner, thread_count
+
+#: Returns the kernel for whatever tells it from others of its kind.
+Build = Callable[[Any], Callable[..., None]]
+
+_SIGNATURE = (types.uintp, types.int64, types.int64, types.int64), types.void
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
+_kernels: dict[tuple[Build, Any], Any] = {}
+#: A thread keeps this much scratch memory, as allocating it would take as long as a small kernel.
+_KEPT_BYTES = 2**16
+
+
+class _Scratch:
+    """Memory that starts at a cache line, and whose contents last for one launch."""
+
+    def __init__(self, size: int) -> None:
+        self._memory = np.empty(size + CACHE_LINE, np.uint8)
+        self.address = address_of(self._memory) + -address_of(self._memory) % CACHE_LINE
+
+
+class _KeptScratch(_Scratch, threading.local):
+    """The same for each thread."""
+
+
+_kept = _KeptScratch(_KEPT_BYTES)
+
+
+def _compile(build: Build, identity: Any) -> Any:
+    kernel: Any = build(identity)
+    if not INTERPRETED:
+        name_kernel(kernel, (identity, config.OPT))
+        kernel = CFunc(kernel, _SIGNATURE, {}, {"error_model": "numpy", "_nrt": False})
+        kernel._cache = disk_cache(FunctionCache, kernel.__wrapped__)
+        kernel.compile()
+    return kernel
+
+
+def _kernel(build: Build, identity: Any) -> Any:
+    """Return a kernel, from memory, from disk or from the compiler."""
+    if (build, identity) not in _kernels:
+        with first_use():
+            if (build, identity) not in _kernels:  # Another thread may have made it meanwhile.
+                _kernels[build, identity] = _compile(build, identity)
+    return _kernels[build, identity]
+
+
+def unpack(packet: Any, arrays: int, numbers: int) -> tuple[list[Lanes], Lanes, list[Lanes]]:
+    """Return the arrays, the parameter and the numbers, inside a step of a kernel."""
+    if isinstance(packet, Symbol):
+        kinds = [np.uint64] * arrays + [np.float64] + [np.int64] * numbers
+        packet = [peek(packet, np.dtype(kind), np.int64(at)) for at, kind in enumerate(kinds)]
+    return packet[:arrays], packet[arrays], packet[arrays + 1 :]
+
+
+def launcher(
+    build: Build,
+    identity: Any,
+    work: Workload,
+    parameter: float,
+    numbers: Sequence[int],
+    extents: Sequence[Extent],
+    scratch: Callable[[int], Sequence[int]] | None = None,
+) -> Launch:
+    """Return a function that runs a kernel on the arrays at some addresses.
+
+    The last of the `extents` may be those of `scratch` arrays for one band. That returns
+    the bytes of each for any number of bands. They start at cache lines, and hold anything.
+    """
+    kernel, tiles, most_bands = _kernel(build, identity), work.tiles, work.most_bands
+
+    @cache
+    def places(bands: int) -> tuple[list[int], int]:
+        sizes = (size + -size % CACHE_LINE for size in (scratch(bands) if scratch else ()))
+        *starts, size = itertools.accumulate(sizes, initial=0)
+        return starts, size
+
+    def interpret(addresses: Sequence[int], stream: object) -> None:
+        starts, size = places(1)
+        memory = np.full(size, 0xFF, np.uint8)
+        arrays = host_arrays([*addresses, *(address_of(memory) + at for at in starts)], extents)
+        kernel([*arrays, np.float64(parameter), *np.array(numbers, np.int64)], 0, 0, tiles)
+
+    if INTERPRETED:
+        return interpret
+    pack_addresses = struct.Struct(f"{len(extents)}Q").pack
+    constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
+    run_alone = _PROTOTYPE(kernel.address)
+    run_long = Runner(kernel.address, run_alone, work).run if most_bands > 1 else None
+
+    def launch(addresses: Sequence[int], stream: object) -> None:
+        threads = thread_count() if run_long else 1
+        if scratch:
+            starts, size = places(min(threads, most_bands) if run_long else 1)
+            memory = _kept if size <= _KEPT_BYTES else _Scratch(size)
+            addresses = [*addresses, *map(memory.address.__add__, starts)]
+        packet = pack_addresses(*addresses) + constants
+        if run_long:
+            run_long(packet, threads)
+        else:
+            run_alone(packet, 0, 0, tiles)
+
+    return launch

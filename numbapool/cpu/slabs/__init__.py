@@ -1,0 +1,126 @@
+"""Runs the launches of a slab plan on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._arrays.operand import Launch, address_of, host_array
+from numbapool._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from numbapool._formulas.extreme import ranked
+from numbapool._formulas.weighted import Weighted
+from numbapool._kernels.family import Family, Plan, chained
+from numbapool._kernels.slabs.frame import Term
+from numbapool._kernels.slabs.plan import Stage, plan_stages
+from numbapool._kernels.slabs.task import SlabTask, can_slabs, slab_task, slabs_pay
+from numbapool._kernels.task import Task
+from numbapool._kernels.trees import unbaked
+from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime.pacing import Workload
+from numbapool.cpu.slabs.kernel import slab_kernel
+from numbapool.cpu.slabs.tiling import CpuMachine
+from numbapool.cpu.walk.tiling import felt_overlap
+
+#: Shorter rows are combined end to end, and then stored in a sweep of their own.
+LONG_ROW_STRIPS = 4
+
+
+class _Resident:
+    """Arrays whose addresses are good for as long as this object lives."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays, self.addresses = arrays, list(map(address_of, arrays))
+
+
+def _weight_tables(
+    task: SlabTask, stage: Stage, strip: int
+) -> tuple[NDArray[Any], Callable[[int], Sequence[NDArray[Any]]]]:
+    """Return a program that reads weights from tables, and a function that fills `WeightTables`.
+
+    A table has a row for each term. Where weights vary from lane to lane, it
+    repeats each tile's channels, so that a strip can start at any of them.
+    """
+    formula, places, channels = stage.variant.formula, task.weights, stage.frame.axes[3]
+    if not isinstance(formula, Weighted):
+        unused = [np.zeros(1, np.uint8)]
+        return stage.program, lambda address: unused
+    columns = np.arange(places.channel.length)
+    if stage.variant.weights_in_lanes:
+        tiles = np.arange(0, channels.cells, channels.tile)
+        lanes = np.add.outer(tiles, np.arange(channels.tile + strip) % channels.tile).ravel()
+        columns = places.channel.at((0, 0, 0, 0, lanes))
+    stage = replace(stage, program=stage.program.copy())
+    rows = Term(*stage.terms.T).weight
+    firsts = rows.astype(np.intp)[:, None]
+    rows[:] = np.arange(len(rows)) * len(columns)
+
+    @np.errstate(all="ignore")
+    def fill(address: int) -> Sequence[NDArray[Any]]:
+        stored = host_array(address, places.span, formula.weights.stored)
+        parts = formula.addend(
+            stored[firsts + places.channel_pitch * np.arange(places.channel.length)]
+        )
+        unusual = not np.isfinite(parts[0]).all() or np.isnan(stage.padding[0][0])
+        return [
+            *(part.take(columns, axis=1).ravel() for part in parts),
+            np.array([unusual], np.uint8),
+        ]
+
+    return stage.program, fill
+
+
+def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
+    variant, frame = stage.variant, stage.frame
+    program, weight_tables = _weight_tables(task, stage, machine.strip)
+    constants = [program, *(np.repeat(part, machine.lanes) for part in stage.padding)]
+    blank_weights = np.zeros(task.weights.span, variant.dtypes.weights)
+    extents = [
+        *stage.extents,
+        *((one.size, one.dtype) for one in (*weight_tables(blank_weights.ctypes.data), *constants)),
+        *((stage.scratch, dtype) for dtype in variant.dtypes.scratch),
+    ]
+    width, channels = frame.axes[2:]
+    row = width.tile * channels.tile if channels.tile == channels.results else -1
+    numbers = [
+        *unbaked(variant.baked, frame),
+        stage.scratch,
+        row >= LONG_ROW_STRIPS * machine.strip,
+    ]
+    if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
+        variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
+    run = driver.launcher(
+        slab_kernel,
+        variant,
+        Workload(math.prod(frame.tile_counts), int(stage.cost)),
+        task.parameter,
+        numbers,
+        extents,
+        lambda bands: [bands * stage.scratch * dtype.itemsize for dtype in variant.dtypes.scratch],
+    )
+    if variant.weighted:
+        fixed = _Resident(constants)
+
+        def launch(addresses: Sequence[int], stream: object) -> None:
+            tables = _Resident(weight_tables(addresses[-1]))
+            run([*addresses[:-1], *tables.addresses, *fixed.addresses], stream)
+
+        return launch
+    fixed = _Resident([*weight_tables(0), *constants])
+    return lambda addresses, stream: run([*addresses[:-1], *fixed.addresses], stream)
+
+
+def _prepare(given: Task, device: object) -> Plan:
+    task = slab_task(given)
+    formula, width = ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64), task.grid.width
+    machine = CpuMachine(formula, min(width.taps // width.stride, 2 * width.cells))
+    stages = plan_stages(task, machine)
+    return chained([(one, _launcher(task, machine, one)) for one in stages], takes_weights=True)
+
+
+SLABS = Family("slabs", can_slabs, partial(slabs_pay, felt_overlap=felt_overlap), _prepare)

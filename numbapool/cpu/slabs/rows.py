@@ -1,0 +1,227 @@
+"""Copies rows between an array and a slab on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.base import State
+from numbapool._geometry.grid import Spot, ceil_divide, offset_of
+from numbapool._geometry.stencil import source_cell
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.slabs.frame import Job, SlabVariant
+from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, load, peek, poke, store
+from numbapool.cpu.slabs.tiling import CpuMachine
+
+#: How many rows ahead of each load to ask for memory.
+_ROWS_AHEAD = 2
+
+
+class _Stretch(NamedTuple):
+    """Part of a row that is copied in one way: some equal pieces, evenly spaced."""
+
+    #: In the array. For padding it is negative.
+    there: Lanes
+    pitch: Lanes
+    pieces: Lanes
+    #: The elements in each piece, and the columns in all of them.
+    length: Lanes
+    columns: Lanes
+
+
+def state_at(variant: SlabVariant, job: Job, start: Lanes, count: int) -> State:
+    """Load some states from scratch memory."""
+    pairs = zip(job.arrays.scratch, variant.dtypes.scratch, strict=True)
+    return tuple(peek(array, dtype, start, count) for array, dtype in pairs)
+
+
+def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
+    """Return the part of the kernel that copies a slab to scratch memory."""
+    dtypes, lanes, repeats_cells = variant.dtypes, machine.lanes, variant.repeats_cells
+    inline = inliner_for(lanes)
+
+    @inline
+    def find_row(job: Job, origin: Spot, layer: Lanes, row: Lanes) -> tuple[Lanes, Lanes]:
+        """Return where a slab's row starts in the array, or -1 for padding, and in the slab."""
+        frame = job.frame
+        (deep, has_layer), (down, has_row) = (
+            variant.cell_at(axis, first + at * axis.stride)
+            for axis, first, at in zip(frame.axes, origin[1:], (layer, row), strict=False)
+        )
+        start = offset_of(frame.source_shape, (origin.plane, deep, down, 0, origin.channel))
+        return np.where(has_layer & has_row, start, -1), offset_of(frame.slab_shape, (layer, row))
+
+    @inline
+    def find_edges(job: Job, origin: Spot) -> tuple[Lanes, ...]:
+        """Return the slab's first column in the array, and its first one beyond."""
+        width = job.frame.axes[2]
+        return tuple(
+            np.minimum(ceil_divide(np.maximum(edge - origin.column, 0), width.stride), width.slab)
+            for edge in (0, width.cells)
+        )
+
+    @inline
+    def find_stretch(
+        job: Job, origin: Spot, edges: Any, row_start: Lanes, column: Lanes
+    ) -> _Stretch:
+        width, channels = job.frame.axes[2:]
+        position, left = origin.column + column * width.stride, width.slab - column
+        cell, shown = variant.cell_at(width, position)
+        columns = (
+            np.where(column < edges[0], edges[0], np.where(column < edges[1], edges[1], width.slab))
+            - column
+        )
+        step = width.stride
+        if variant.repeats_cells:  # A stretch also ends where the cells turn back or start again.
+            way = source_cell(position, width.cells, width.period, width.turn)[1]
+            ahead = np.where(way < 0, cell, width.cells - 1 - cell) // width.stride + 1
+            columns, step = np.where(way == 0, columns, np.minimum(columns, ahead)), way * step
+        columns, shown = np.where(row_start < 0, left, columns), shown & (row_start >= 0)
+        joined = ~shown | (step == 1) & (channels.slab == channels.cells)
+        return _Stretch(
+            np.where(shown, row_start + cell * channels.cells, -1),
+            step * channels.cells,
+            np.where(joined, 1, columns),
+            np.where(joined, columns, 1) * channels.slab,
+            columns,
+        )
+
+    @inline
+    def copy_cells(job: Job, there: Lanes, here: Lanes) -> Lanes:
+        """Copy a register of cells, and tell if one of them is NaN."""
+        shape, height = job.frame.source_shape, job.frame.axes[1]
+        ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
+        usual = PREFETCH_DISTANCE // dtypes.source[0].itemsize
+        ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, usual // 2), 2 * usual)
+        stored = [
+            load(array, dtype, math.prod(shape), there, lanes, ahead * dtype.itemsize)
+            for array, dtype in zip(job.arrays.source, dtypes.source, strict=True)
+        ]
+        state = variant.lift(job, stored)
+        for array, part in zip(job.arrays.scratch, state, strict=True):
+            poke(array, here, part)
+        return np.any(state[0] != state[0])
+
+    @inline
+    def copy_padding(job: Job, here: Lanes) -> None:
+        for source, array, dtype in zip(
+            job.arrays.padding, job.arrays.scratch, dtypes.padding, strict=True
+        ):
+            poke(array, here, peek(source, dtype, np.int64(0), lanes))
+
+    @part_of_kernel
+    def load_slab(job: Job, origin: Spot) -> bool:
+        """Copy row by row. Whole registers are written, and later ones overwrite what ran over.
+
+        Return whether there may be a NaN.
+        """
+        depth, height, width, channels = job.frame.axes
+        edges, has_nan = find_edges(job, origin), False
+        in_three_parts = not repeats_cells and width.stride == 1 and channels.slab == channels.cells
+        left, right = edges[0] * channels.slab, edges[1] * channels.slab
+        for layer in range(depth.slab):
+            for row in range(height.slab):
+                row_start, start = find_row(job, origin, layer, row)
+                column = 0
+                if in_three_parts and row_start >= 0:
+                    # For short rows, finding each stretch would take longer than copying it.
+                    for lane in range(0, left, lanes):
+                        copy_padding(job, start + lane)
+                    there = row_start + origin.column * channels.cells
+                    for lane in range(left, right, lanes):
+                        has_nan |= copy_cells(job, there + lane, start + lane)
+                    for lane in range(right, width.slab * channels.slab, lanes):
+                        copy_padding(job, start + lane)
+                    column = width.slab
+                while column < width.slab:
+                    stretch = find_stretch(job, origin, edges, row_start, column)
+                    here, there = start + column * channels.slab, stretch.there
+                    if there < 0:
+                        for lane in range(0, stretch.length, lanes):
+                            copy_padding(job, here + lane)
+                    else:
+                        for _ in range(stretch.pieces):
+                            for lane in range(0, stretch.length, lanes):
+                                has_nan |= copy_cells(job, there + lane, here + lane)
+                            here, there = here + stretch.length, there + stretch.pitch
+                    column += stretch.columns
+        return has_nan
+
+    return load_slab
+
+
+def store_steps(variant: SlabVariant, machine: CpuMachine) -> tuple[Callable[..., Any], ...]:
+    """Return the steps that take states to their place in the target."""
+    inline = inliner_for(machine.lanes)
+
+    @inline
+    def clip_tile(job: Job, corner: Spot) -> tuple[Lanes, ...]:
+        """Return the layers and rows that exist, and a row's pieces and their length."""
+        axes = job.frame.axes
+        layers, rows, columns, channels = (
+            np.minimum(axis.tile, axis.results - at)
+            for axis, at in zip(axes, corner[1:], strict=True)
+        )
+        joined = axes[3].tile == axes[3].results
+        return layers, rows, np.where(joined, 1, columns), np.where(joined, columns, 1) * channels
+
+    @inline
+    def find_piece(
+        job: Job, corner: Spot, place: Any, rows: Lanes, length: Lanes
+    ) -> tuple[Lanes, ...]:
+        """Return where a piece is in the slab and in the target, and how far a store may run."""
+        frame, (layer, row, column) = job.frame, place
+        spot = (
+            corner.plane,
+            corner.layer + layer,
+            corner.row + row,
+            corner.column + column,
+            corner.channel,
+        )
+        there = offset_of(frame.target_shape, spot)
+        whole_rows = length == math.prod(frame.target_shape[3:])
+        stop = there + length * np.where(whole_rows, rows - row, 1)
+        return offset_of(frame.slab_shape, place), there, stop
+
+    @inline
+    def store_state(
+        job: Job, corner: Spot, place: Any, piece: Any, lane: Lanes, state: State
+    ) -> None:
+        """Finish the states from some lane of a piece on, and store them."""
+        _, there, stop = piece
+        # Lanes have no integer division, but this is exact.
+        middles = lane.astype(np.float64) + (np.arange(len(state[0])) + 0.5)
+        across = (middles * (1 / job.frame.axes[3].tile.astype(np.float64))).astype(variant.index)
+        layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
+        results = variant.finish(job, state, (layer, row, column.astype(variant.index) + across))
+        for array, values in zip(job.arrays.target, results, strict=True):
+            store(array, stop, there + lane, values)
+
+    return clip_tile, find_piece, store_state
+
+
+def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
+    """Return the part of the kernel that stores a tile whose states are in scratch memory."""
+    (clip_tile, find_piece, store_state), lanes = store_steps(variant, machine), machine.lanes
+
+    @inliner_for(lanes)
+    def read_state(job: Job, start: Lanes) -> State:
+        return state_at(variant, job, start, lanes)
+
+    @part_of_kernel
+    def store_tile(job: Job, corner: Spot, states: int) -> None:
+        layers, rows, pieces, length = clip_tile(job, corner)
+        for layer in range(layers):
+            for row in range(rows):
+                for column in range(pieces):
+                    place = layer, row, column
+                    piece = find_piece(job, corner, place, rows, length)
+                    for lane in range(0, length, lanes):
+                        state = read_state(job, states + piece[0] + lane)
+                        store_state(job, corner, place, piece, lane, state)
+
+    return store_tile

@@ -1,0 +1,127 @@
+"""Chooses the shape of a CPU tile.
+
+Tiles run along the width. With few channels, a register holds several whole
+pixels; with many, a tile is part of one pixel.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from numbapool._base.dtypes import FLOAT32, FLOAT64
+from numbapool._formulas.base import Formula, Reduction
+from numbapool._formulas.extreme import Extreme
+from numbapool._formulas.missing import SparseMean
+from numbapool._kernels.slabs.task import OVERLAP_FROM
+from numbapool._kernels.task import Task
+from numbapool._kernels.walk.tile import Tile
+from numbapool._kernels.walk.variant import fold_of
+from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
+
+#: The axis that tiles run along, among the five.
+ALONG = 3
+#: The share of the vector registers that a strip may fill; the rest hold constants and temporaries.
+_STRIP_SHARE = 3 / 8
+#: The most registers' worth of lanes in any tile.
+_MOST_SPILLED = 16
+#: Rows that are a multiple of these bytes apart share a set of the first-level cache.
+_CACHE_WAY = 4096
+#: The rows that fill a set's eight lines, with the result's row and what is asked for ahead.
+_CROWDED_FROM = 6
+#: The reads of each cell at which a walk takes as long as slabs, with registers of 32 bytes.
+_LEVEL_READS = 16
+
+
+def _lane_sizes(formula: Formula) -> list[int]:
+    """Return the bytes per lane of each array of lanes that a kernel keeps in registers."""
+    if isinstance(formula, Reduction):
+        return [part.dtype.itemsize for part in formula.empty(1)]
+    return [formula.work.itemsize] * (1 + (formula.dtypes.saved is not None))
+
+
+def lanes_in_register(formula: Formula) -> int:
+    """Return the lanes to a register. Sums wider than their terms take several for each load."""
+    return int(REGISTER_BYTES // min(_lane_sizes(formula)[0], max(4, formula.dtypes[0].size)))
+
+
+def registers_for(formula: Formula) -> int:
+    """Return how many registers the states of that many lanes take."""
+    return -(-lanes_in_register(formula) * sum(_lane_sizes(formula)) // REGISTER_BYTES)
+
+
+def choose_tile(task: Task) -> Tile:
+    """Return the tile that covers a task's rows with the least work."""
+    if not task.worth_specialising:
+        return Tile(task.backward, 1, 4, per_register=4)
+    inner, axis, columns = task.grid.inner, task.grid.width, task.result_shape[ALONG]
+    sizes, per_register = _lane_sizes(task.formula), lanes_in_register(task.formula)
+    if isinstance(task.formula, SparseMean):  # Spilling its counts costs less than shorter tiles.
+        sizes.pop()
+    share = _STRIP_SHARE / (1 if task.footprint is None else 2)  # That keeps several strips.
+    most_lanes = per_register * max(
+        2, int(share * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
+    )
+
+    def cost(tile: Tile) -> tuple[float, int]:
+        """Count registers per row, and two more for each tile's scalar work."""
+        tiles = math.ceil(columns / tile.length) * math.ceil(inner / tile.channels)
+        # Of equal tiles the longest wins, so that rows of similar lengths share a kernel.
+        return tiles * ((tile.strip_lanes + tile.lanes) / per_register + 2), -tile.length
+
+    if inner >= per_register:
+        chunks = range(per_register, most_lanes + 1, per_register)
+        return min(
+            (Tile(task.backward, 1, chunk, per_register=per_register) for chunk in chunks), key=cost
+        )
+    fold = fold_of(axis)
+    step = axis.stride if fold and task.backward else 1
+    tiles: list[Tile] = []
+    for length in itertools.count(step, step) if fold or axis.stride == 1 else ():
+        tile = Tile(task.backward, length, inner, fold, per_register, whole=length >= columns)
+        # The shortest tile may spill out of the registers: that still beats a lane at a time.
+        if tile.most_lanes > (most_lanes if tiles else _MOST_SPILLED * per_register):
+            break
+        tiles.append(tile)
+    return min(tiles, key=cost, default=Tile(task.backward, 1, inner, per_register=per_register))
+
+
+def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
+    """Return the greatest overlap, or more where a walk reads each cell too many times.
+
+    Windows share their reads only along the width, and not if a tile is one pixel. Nor does
+    a max gain if its rows evict each other before narrow registers have read a whole line.
+    """
+    grid, formula = task.grid, task.formula
+    # Slabs compare wide floats by rank, in one instruction. A walk also has to look for NaN.
+    minds_nan = type(formula) is Extreme and formula.source in (FLOAT32, FLOAT64)
+    pitch = grid.width.cells * grid.inner * formula.dtypes[0].size
+    crowded = pitch % _CACHE_WAY == 0 and overlaps[1] >= _CROWDED_FROM
+    evicts = crowded and minds_nan and REGISTER_BYTES < CACHE_LINE
+    # Without padding, a short axis has far fewer windows than cells.
+    layers, rows, columns = (
+        overlap * min(1, axis.windows * axis.stride / axis.cells)
+        for axis, overlap in grid.along(overlaps)
+    )
+    if grid.inner < lanes_in_register(formula) and not evicts:
+        # One read serves a whole row of taps, while slabs copy a strided row pixel by pixel.
+        columns = 1 / grid.width.stride
+    dilation = max(axis.dilation for axis in grid.axes)  # It widens a slab's halo.
+    reads = layers * rows * columns * (2 if minds_nan else 1) / dilation
+    level = _LEVEL_READS * max(1, REGISTER_BYTES // 32)
+    return max(*overlaps, OVERLAP_FROM * reads / level)
+
+
+def gather_cost(task: Task) -> float:
+    """Estimate the cycles that a walk takes for the gradient of a max."""
+    tile = choose_tile(task)
+    counts = tile.counts(task.result_shape, ALONG)
+    layers, rows, columns = (
+        min(axis.taps * axis.common / axis.stride, axis.windows + tile.length)
+        for axis in task.grid.axes
+    )
+    registers = tile.strip_lanes + len(tile.rounds) * tile.lanes
+    strip = 3 + 1.5 * registers / tile.per_register
+    each = 4 + layers * rows * (1 if tile.fold else columns) * strip
+    return float(math.prod(counts) * each + 10 * math.prod(counts[:ALONG]))

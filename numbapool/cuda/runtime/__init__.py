@@ -1,0 +1,1 @@
+"""What all CUDA kernels need: instructions, memory, compiling and launching."""

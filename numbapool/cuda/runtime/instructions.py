@@ -1,0 +1,91 @@
+"""How lanes become instructions on a GPU, where each lane is a register of one thread."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import cuda
+
+from numbapool._base.dtypes import BFLOAT16, FLOAT16, DType
+from numbapool._jit.lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
+from numbapool.cuda.runtime.driver import SIMULATED, Capability
+
+
+class _Ptx(Emitter):
+    def __init__(self, capability: Capability, builder: ir.IRBuilder) -> None:
+        super().__init__(builder)
+        self.capability = capability
+
+    def instruction(self, text: str, constraints: str, dtype: Any, *operands: Symbol) -> Lanes:
+        result = np.dtype(dtype)
+        signature = ir.FunctionType(llvm_type(result), [llvm_type(one.dtype) for one in operands])
+        return self.each(
+            lambda *values: self.builder.asm(signature, text, constraints, values, False),
+            result,
+            *operands,
+        )
+
+    def math(self, name: str, *operands: Symbol) -> Lanes:
+        return self.call(
+            f"__nv_{name}f" if operands[0].dtype == np.float32 else f"__nv_{name}", *operands
+        )
+
+    def float_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
+        if a.dtype != np.float32 or self.capability < (8, 0):
+            return np.where((a > b if largest else a < b) | (a != a), a, b)
+        text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
+        return self.instruction(text, "=f,f,f", np.float32, a, b)
+
+    def number_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
+        return self.math("fmax" if largest else "fmin", a, b)
+
+    def quick_divide(self, a: Symbol, b: Symbol) -> Lanes:
+        if a.dtype != np.float32:
+            return a / b
+        # The exact division branches, and takes a slow path on zeros.
+        inverse = self.instruction("rcp.approx.ftz.f32 $0, $1;", "=f,f", np.float32, b)
+        estimate = a * inverse
+        # One step of Newton's method, so that a mean of equal numbers is that number.
+        refined = self.math("fma", self.math("fma", -estimate, b, a), inverse, estimate)
+        return np.where(abs(estimate) < np.inf, refined, estimate)
+
+    def widen_half(self, halves: Symbol) -> Lanes:
+        return self.instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
+
+    def narrow_half(self, floats: Symbol) -> Lanes:
+        return self.instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", np.float16, floats)
+
+
+_PAIRS = {FLOAT16: "f16x2", BFLOAT16: "bf16x2"}
+
+
+def extreme_of_pairs(
+    largest: bool, nan_wins: bool, dtype: DType, a: Lanes, b: Lanes
+) -> Lanes | None:
+    """Take the extremes of stored halves two lanes at a time, or return None if the GPU cannot."""
+    emitter = getattr(a, "emitter", None)
+    if not isinstance(emitter, _Ptx) or emitter.capability < (8, 0):
+        return None
+    even = np.arange(0, len(a), 2)
+    wide = [halves.view(np.uint16).astype(np.uint32) for halves in (a, b)]
+    words = [bits[even] | bits[even + 1] << 16 for bits in wide]
+    name = ".".join(["max" if largest else "min", *["NaN"] * nan_wins, _PAIRS[dtype]])
+    best = emitter.instruction(f"{name} $0, $1, $2;", "=r,r,r", np.uint32, *words)
+    word, half = np.divmod(np.arange(len(a)), 2)
+    return (best[word] >> (16 * half).astype(np.uint32)).astype(np.uint16).view(a.dtype)
+
+
+def part_of_kernel(function: Step) -> Step:
+    """Mark a piece of a kernel that has loops or branches, and so cannot be a step."""
+    return function if SIMULATED else cuda.jit(device=True, inline="always")(function)
+
+
+def inliner_for(capability: Capability) -> Callable[[Step], Step]:
+    """Return the decorator for the steps of a kernel that runs on this kind of GPU."""
+    extending = None if SIMULATED else importlib.import_module("numba.cuda.extending")
+    return inliner(extending, partial(_Ptx, capability))

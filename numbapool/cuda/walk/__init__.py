@@ -1,0 +1,58 @@
+"""Plans and runs walks on a GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+from numbapool._arrays.operand import Launch
+from numbapool._kernels.family import Family, Plan, single
+from numbapool._kernels.task import Task
+from numbapool._kernels.trees import unbaked
+from numbapool._kernels.walk.variant import WalkVariant, can_walk, variant_of
+from numbapool.cuda.runtime import driver
+from numbapool.cuda.runtime.memory import WIDEST_ACCESS
+from numbapool.cuda.walk.backward import backward_kernel
+from numbapool.cuda.walk.formulas import for_gpu
+from numbapool.cuda.walk.forward import forward_kernel
+from numbapool.cuda.walk.tiling import ALONG, choose_tile, regrouped, upright
+
+
+def variant_for(task: Task, aligned: bool) -> tuple[Task, WalkVariant]:
+    """Return a task with the same results, and its kernel.
+
+    `aligned` says that the arrays allow the widest accesses.
+    """
+    task = upright(task)
+    task, sideways = regrouped(task) if aligned else (task, ())
+    tile = choose_tile(task, aligned, sideways)
+    task = for_gpu(task, tile.channels)
+    return task, variant_of(task, tile, ALONG)
+
+
+def kernel_source(variant: WalkVariant) -> driver.Source:
+    """Describe the kernel of a variant."""
+    build = backward_kernel if variant.tile.backward else forward_kernel
+    return driver.Source(
+        build, variant, len(variant.formula.dtypes), variant.index, variant.number_count
+    )
+
+
+def _prepare(task: Task, device: int) -> Plan:
+    @cache
+    def launcher(aligned: bool) -> Launch:
+        own, variant = variant_for(task, aligned)
+        tiles = math.prod(variant.tile.counts(own.result_shape, ALONG))
+        numbers = unbaked(variant.baked, own.grid)
+        return driver.launcher(
+            kernel_source(variant), device, tiles, task.parameter, numbers, task.extents
+        )
+
+    def launch(addresses: Sequence[int], stream: int) -> None:
+        launcher(math.gcd(*addresses) % WIDEST_ACCESS == 0)(addresses, stream)
+
+    return single(launch)
+
+
+WALK = Family("walk", can_walk, lambda task: True, _prepare)

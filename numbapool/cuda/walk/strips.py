@@ -1,0 +1,133 @@
+"""How a GPU thread finds its tile, and the strips that the tile reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._geometry.grid import (
+    Grid,
+    Link,
+    Run,
+    Spot,
+    cells_under,
+    follow,
+    is_within,
+    offset_of,
+    position_of,
+    windows_over,
+)
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.trees import bind
+from numbapool._kernels.walk.tile import Tile
+from numbapool._kernels.walk.variant import WalkVariant
+from numbapool.cuda.walk.tiling import ALONG
+
+#: The most lanes that one turn of a kernel's loops loads.
+_MOST_UNROLLED = 160
+
+
+class Job(NamedTuple):
+    """A kernel's arguments."""
+
+    arrays: Any
+    parameter: Lanes
+    grid: Grid
+
+
+class Column(NamedTuple):
+    """The flat position of each of some rows, and whether it may be touched."""
+
+    starts: list[Lanes]
+    inside: list[Lanes]
+
+
+def column_of(
+    shape: tuple[Lanes, ...], top: Any, rows: int, aside: Any = (), wanted: Lanes = True
+) -> Column:
+    """Describe `rows` rows from the spot `top` down.
+
+    `aside` moves the column. Added last, it becomes a constant in the load instruction if it can.
+    """
+    wide = np.int64(0)
+    start, moved = wide + offset_of(shape, top), wide + offset_of(shape, aside)
+    pitch = wide + shape[3] * shape[4]
+    limit = np.where(wanted, shape[ALONG], 0)  # No row is within a length of 0.
+    inside = [is_within(top[ALONG] + row, limit) for row in range(rows)]
+    return Column([start + row * pitch + moved for row in range(rows)], inside)
+
+
+def unrolled_steps(variant: WalkVariant) -> tuple[int | None, int | None]:
+    """Return how many layers and columns one step takes at once, so that their loads overlap.
+
+    None means one, in each turn of a loop.
+    """
+    layers = variant.most_steps(variant.baked.depth)
+    columns = variant.most_steps(variant.baked.width)
+    room = _MOST_UNROLLED // variant.tile.strip_lanes
+    if columns is None or columns > room:
+        return (1 if layers == 1 else None), None
+    return (layers if layers and layers * columns <= room else None), columns
+
+
+def strips(
+    variant: WalkVariant, job: Job, spot: Spot, runs: tuple[Run, ...], turn: Any
+) -> Iterator[tuple[tuple[Link, Link, Link], Column]]:
+    """Yield the links and the memory of each strip that one turn of the loops reads."""
+    backward, (layers, rows, columns) = variant.tile.backward, runs
+    shape = job.grid.window_shape if backward else job.grid.cell_shape
+
+    def source(link: Link) -> Lanes:
+        return link.window if backward else link.cell
+
+    top = spot.plane, *map(source, map(follow, runs, turn)), spot.channel
+    for layer, column in np.ndindex(*(count or 1 for count in unrolled_steps(variant))):
+        down = (turn[0] + layer).astype(variant.index)
+        across = (turn[2] + column).astype(variant.index)
+        aside = 0, layer * source(layers.step), 0, column * source(columns.step)
+        exists = (down < layers.steps) & (across < columns.steps)
+        links = follow(layers, down), follow(rows, turn[1]), follow(columns, across)
+        if variant.tile.sideways:
+            exists = exists & (links[2].cell >= 0) & (links[2].cell < shape[3])
+        yield links, column_of(shape, top, variant.tile.span, aside, exists)
+
+
+def tile_steps(variant: WalkVariant, whole: Tile | None = None) -> tuple[Callable[..., Any], ...]:
+    """Return the steps that take a kernel from its arguments to a tile and what it reads.
+
+    The variant's tile may be a part of a `whole` one, of which it skips some rows.
+    """
+    tile, (fixed_layers, fixed_columns) = variant.tile, unrolled_steps(variant)
+    whole = whole or tile
+
+    def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
+        arrays = type(variant.formula.dtypes)(*addresses)
+        return Job(arrays, parameter, bind(variant.baked, numbers, variant.index))
+
+    def find_tile(
+        job: Job, number: Lanes, skipped: Lanes = 0
+    ) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
+        """Return a tile's first spot, its run along each axis, and the turns of each loop."""
+        grid = job.grid
+        counts = whole.counts(grid.cell_shape if tile.backward else grid.window_shape, ALONG)
+        plane, layer, row, column, chunk = position_of(counts, number.astype(variant.index))
+        row = (row * whole.length + skipped).astype(variant.index)
+        spot = Spot(plane, layer, row, column, chunk * tile.channels)
+        across = windows_over if tile.backward else cells_under
+        # Shifts count on every column being in its place, so then those in the padding stay.
+        width = grid.width._replace(overhangs=np.False_) if tile.sideways else grid.width
+        layers, columns = across(grid.depth, layer), across(width, column)
+        rows = tile.run(grid.height, spot.row)
+        once = variant.index.type(1)
+        # Whole warps may be in a layer that lies between a gradient's windows.
+        skips = tile.backward and (variant.baked.depth.common or 1) > 1
+        turns = (
+            (np.minimum(layers.steps, once) if skips else once) if fixed_layers else layers.steps,
+            rows.steps,
+            once if fixed_columns else columns.steps,
+        )
+        return spot, (layers, rows, columns), turns
+
+    return open_job, find_tile

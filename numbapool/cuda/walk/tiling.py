@@ -1,0 +1,113 @@
+"""Chooses the shape of a GPU tile.
+
+A thread computes a tile of a few rows in one column, so neighbouring threads
+touch neighbouring memory, each has many loads in flight, and the rows that
+windows share are loaded once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from numbapool._formulas.base import Reduction
+from numbapool._formulas.extreme import Extreme
+from numbapool._geometry.grid import Grid, idle_axis
+from numbapool._kernels.task import Task
+from numbapool._kernels.walk.tile import Tile
+from numbapool._kernels.walk.variant import fold_of
+from numbapool.cuda.runtime.driver import WARP
+from numbapool.cuda.runtime.memory import WIDEST_ACCESS
+
+#: The axis that tiles run along, among the five.
+ALONG = 2
+#: The lanes that a thread should load or store, and the most that it has registers for.
+_WANTED_LANES, _MOST_LANES = 13, 48
+#: The second is for formulas that take many registers to lift a cell.
+_MOST_CHANNELS, _DEAR_CHANNELS = 8, 2
+#: A strip should be this many times as long as the part of it that the next one loads again.
+_HALOS = 3
+#: Two windows of this many rows that share none would push each other's lines out of the cache.
+_TALL_FROM = 8
+#: The bytes in a row of a window above which slabs beat a walk sooner.
+_LONG_ROW = 100
+
+
+def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
+    """Return the greatest overlap, which counts twice where a window's rows are long."""
+    row = task.grid.width.taps * task.formula.dtypes[0].size
+    return max(overlaps) * (2 if task.grid.inner == 1 and row > _LONG_ROW else 1)
+
+
+def upright(task: Task) -> Task:
+    """Make a lone pooled axis the height, along which tiles run, if warps can go across it."""
+    grid = task.grid
+    if not (grid.depth.idle and grid.height.idle and grid.inner >= WARP // 2):
+        return task
+    outer, one = grid.outer * grid.depth.cells * grid.height.cells, idle_axis(1)
+    footprint = None if task.footprint is None else task.footprint.swapaxes(1, 2)
+    return replace(task, grid=Grid(outer, one, grid.width, one, grid.inner), footprint=footprint)
+
+
+def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:
+    """Treat neighbours in a row as channels, so that small elements are loaded several at a time.
+
+    Return the task on these groups and the tile's `sideways` shifts, if that can be done.
+    """
+    formula, grid, width = task.formula, task.grid, task.grid.width
+    cells, windows = width.cells * grid.inner, width.windows * grid.inner
+    group = math.gcd(cells, windows, _MOST_CHANNELS)
+    before = -(-width.before * grid.inner // group)
+    first, step = before * group - width.before * grid.inner, width.dilation * grid.inner
+    shifts = range(first, first + width.taps * step, step)
+    taps = -(-shifts[-1] // group) + 1
+    if not (
+        type(formula) is Extreme
+        and formula.source.size <= 2
+        and task.worth_specialising
+        and width.stride == 1
+        and group > max(2, math.gcd(grid.inner, group))
+        and taps <= 3
+        and fold_of(width)
+    ):
+        return task, ()
+    groups = idle_axis(cells // group)._replace(
+        windows=windows // group, taps=taps, before=before, overhangs=1
+    )
+    return replace(task, grid=grid._replace(width=groups, inner=group)), tuple(shifts)
+
+
+def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Tile:
+    """Return the tile for a task. `aligned` says that its arrays allow the widest accesses."""
+    if not task.worth_specialising:
+        return Tile(task.backward, 1, 1)
+    widest = min(_MOST_CHANNELS, WIDEST_ACCESS // task.formula.dtypes[0].size)
+    if isinstance(task.formula, Reduction) and task.formula.lifts_dearly:
+        widest = min(widest, _DEAR_CHANNELS)
+    channels = math.gcd(task.grid.inner, widest) if aligned else 1
+    height, rows = task.grid.height, task.result_shape[ALONG]
+    fold = fold_of(height)
+    step = height.stride if fold and task.backward else 1
+    single = Tile(task.backward, 1, channels, sideways=sideways)
+    if not fold and height.stride > 1:
+        return single
+    tall = not task.backward and _TALL_FROM <= height.taps <= height.stride
+    # A gradient that reads the input holds it in registers too.
+    wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.dtypes.x else _WANTED_LANES
+    if fold and not task.backward:
+        wanted = max(wanted, _HALOS * (height.taps - height.stride))
+    wanted, chosen = _MOST_LANES if sideways else wanted, single
+    for length in range(step, rows + step, step):
+        tile = replace(single, length=length, fold=fold)
+        if tile.most_lanes > _MOST_LANES:
+            break
+        chosen = tile
+        if tall or (tile.most_lanes >= wanted and length > 1):
+            break
+    # On a short axis, rather lengthen or shorten the tiles than leave the last one nearly empty.
+    tiles = max(1, round(rows / chosen.length))
+    if chosen is single or tiles > 4:
+        return chosen
+    even = replace(chosen, length=math.ceil(rows / tiles / step) * step)
+    return even if even.most_lanes <= _MOST_LANES else chosen

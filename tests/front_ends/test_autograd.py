@@ -1,0 +1,271 @@
+"""Tensors that require a gradient, in eager PyTorch and under `torch.func`."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import numbapool
+from tests.helpers.torch_calls import CALLS, FOOTPRINT, NCHW, SHAPE, WEIGHTS, inputs, saved_by
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_first_and_second_derivatives(torch, device, name):
+    call, leaves = CALLS[name], inputs(torch, name, device)
+    assert torch.equal(call(*leaves), call(*(leaf.detach() for leaf in leaves)))
+    assert torch.autograd.gradcheck(call, leaves, fast_mode=True, check_batched_grad=True)
+    if name == "lp_pool":
+        with pytest.raises(NotImplementedError, match="lp_pool has no second derivative"):
+            torch.autograd.gradgradcheck(call, leaves, fast_mode=True)
+    else:
+        # PyTorch's own gradient of indexing adds in any order on a GPU.
+        assert torch.autograd.gradgradcheck(call, leaves, fast_mode=True, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_vmap_and_a_gradient_for_each_item(torch, device, name):
+    call, (xs, *weights) = CALLS[name], inputs(torch, name, device, (3,))
+    loss = torch.func.grad(lambda *a: call(*a).square().sum(), tuple(range(1 + len(weights))))
+    shared, dims = [one[0] for one in weights], (2, *[None] * len(weights))
+    with torch.no_grad():
+        batched = torch.vmap(call, dims)(xs.movedim(0, 2), *shared)
+        assert torch.equal(batched, torch.stack([call(x, *shared) for x in xs]))
+    for at, gradients in enumerate(torch.vmap(loss, dims)(xs.movedim(0, 2), *shared)):
+        for x, gradient in zip(xs, gradients, strict=True):
+            leaves = x, *shared
+            expected = torch.autograd.grad(call(*leaves).square().sum(), leaves[at])[0]
+            torch.testing.assert_close(gradient, expected)
+    # Autograd outside of vmap, and an element for each item.
+    whole = torch.vmap(call)(xs, *weights)
+    each = torch.stack([call(*item) for item in zip(xs, *weights, strict=True)])
+    assert torch.equal(whole, each)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), [xs, *weights]) for y in (whole, each))
+    )
+
+
+@pytest.mark.parametrize("name", ["max_pool", "space_to_batch", "depth_to_space", "dilate"])
+def test_vmap_over_no_items(torch, name):
+    batch, call = inputs(torch, name, "cpu", (1,)), torch.vmap(CALLS[name])
+    result = call(*(items[:0] for items in batch))
+    assert result.shape == (0, *call(*batch).shape[1:])
+    assert not any(one.any() for one in torch.autograd.grad(result.sum(), batch))
+
+
+def test_vmap_of_labels_and_of_arrays_without_a_batch(torch):
+    (xs,) = inputs(torch, "max_pool", "cpu", (3,))
+    for call, items in (
+        (partial(CALLS["max_pool"], return_indices=True, return_offsets=True), xs.detach()),
+        (lambda x: [numbapool.depth_to_space(x, 2, layout="CHW")], xs[:, 0]),
+        (lambda x: [numbapool.depth_to_space(x, 2, layout="HCNW")], xs),
+        (lambda x: [numbapool.max_pool(x, 2)], xs[:, 0, 0]),
+    ):
+        for at, results in enumerate(torch.vmap(call)(items)):
+            assert torch.equal(results, torch.stack([call(item)[at] for item in items]))
+
+
+def test_a_plain_tensor_inside_a_transform(torch):
+    x, one = torch.arange(4.0), torch.tensor(1.0)
+
+    def scaled(factor):
+        return numbapool.max_pool(x, 2).sum() * factor
+
+    for transform in torch.func.grad, torch.func.functionalize:
+        assert transform(scaled)(one) == 4
+    assert torch.vmap(scaled)(one[None]).tolist() == [4]
+    with pytest.raises(TypeError, match="must be a dense tensor"):
+        torch.func.functionalize(lambda _: numbapool.max_pool(x, 2, out=np.empty(4, "f")[::2]))(one)
+
+
+def test_a_jacobian_and_a_hessian(torch):
+    x = inputs(torch, "max_pool", "cpu")[0][:1, :2].detach()
+    ours = partial(numbapool.max_pool, window=3, stride=2, padding=1, **NCHW)
+    theirs = partial(torch.nn.functional.max_pool2d, kernel_size=3, stride=2, padding=1)
+    jacrev = torch.func.jacrev
+    for transform in jacrev, lambda f: jacrev(jacrev(lambda x: f(x).pow(3).sum())):
+        torch.testing.assert_close(transform(ours)(x), transform(theirs)(x))
+
+
+@pytest.mark.parametrize("labels", ["indices", "offsets", None])
+def test_the_gradient_functions_are_differentiable_whatever_the_labels(torch, labels):
+    (x,) = inputs(torch, "max_pool", "cpu")
+    geometry = {"window": (2, 3), "stride": 1, "padding": 2, "dilation": (1, 2), **NCHW}
+    y, indices, offsets = numbapool.max_pool(
+        x.detach(), **geometry, return_indices=True, return_offsets=True
+    )
+    # Some of these name no cell of their windows.
+    saved = {"indices": indices.roll(1, 3) - 1, "offsets": offsets.roll(1, 3) + 1}
+    saved = {labels: saved[labels]} if labels else {}
+    backward = partial(numbapool.max_pool_backward, **geometry, **saved)
+    assert torch.autograd.gradcheck(
+        backward, [torch.ones_like(y).requires_grad_(), x], fast_mode=True
+    )
+
+
+def test_missing_cells_get_no_gradient(torch, device):
+    x = torch.tensor([1.0, torch.nan, 3.0, 5.0], device=device, requires_grad=True)
+    for pool, expected in (
+        (numbapool.avg_pool, [1, 0, 0.5, 0.5]),
+        (numbapool.max_pool, [1, 0, 0, 1]),
+    ):
+        y = pool(x, 2, nan_policy="omit")
+        assert torch.autograd.grad(y.sum(), x)[0].tolist() == expected
+    (dx,) = torch.autograd.grad(
+        numbapool.avg_pool(x, 2, nan_policy="omit").square().sum(), x, create_graph=True
+    )
+    with pytest.raises(NotImplementedError, match="avg_pool under nan_policy='omit' has no second"):
+        dx.sum().backward()
+
+
+def test_what_is_saved(torch):
+    x, weights = inputs(torch, "erode", "cpu")
+    assert saved_by(torch, CALLS["max_pool"], x) == [((2, 4, 3, 4), torch.uint8)]
+    for name in "avg_pool", "adaptive_avg_pool", "space_to_batch":
+        assert saved_by(torch, CALLS[name], x) == []
+    assert (SHAPE, torch.float64) not in saved_by(torch, CALLS["opening"], x, weights)
+
+
+def test_results_and_inputs_may_be_changed_in_place(torch):
+    (x,) = inputs(torch, "max_pool", "cpu")
+    for name in "max_pool", "avg_pool", "depth_to_space":
+        expected = torch.autograd.grad(CALLS[name](x).relu().sum(), x)
+        copy = x.clone()
+        y = CALLS[name](copy).relu_()
+        copy.zero_()
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x), expected)
+
+
+def test_arguments_may_be_changed_before_the_backward_pass(torch):
+    for before in 1, np.array(1), torch.tensor(1):
+        x, padding = torch.arange(4.0, requires_grad=True), [[before, 0]]
+        y = numbapool.sum_pool(x, 2, 2, padding)
+        padding[0][0] -= 1
+        padding[0][1] += 1
+        y.sum().backward()
+        assert x.grad.tolist() == [1, 1, 1, 0]
+
+
+def test_labels_come_with_a_gradient(torch):
+    (x,) = inputs(torch, "max_pool", "cpu")
+    expected = torch.autograd.grad(CALLS["max_pool"](x).sum(), x)
+    for flags in ["return_indices"], ["return_offsets"], ["return_offsets", "return_indices"]:
+        call = partial(CALLS["max_pool"], **dict.fromkeys(flags, True))
+        y, *labels = call(x)
+        torch.testing.assert_close(labels, list(call(x.detach())[1:]))
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), x), expected)
+
+
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool", "global"])
+def test_a_gradient_has_the_memory_format_of_its_input(torch, device, name):
+    call = CALLS.get(name, partial(numbapool.adaptive_avg_pool, output_size=1, **NCHW))
+    x = torch.randn(SHAPE, device=device).to(memory_format=torch.channels_last).requires_grad_()
+    plain = x.contiguous()
+    dx, expected = (torch.autograd.grad(call(one).sum(), one)[0] for one in (x, plain))
+    assert (dx.stride(), expected.stride()) == (x.stride(), plain.stride())
+    torch.testing.assert_close(dx, expected)
+
+
+def test_autocast_keeps_the_dtype_of_x_and_the_range_of_the_weights(torch, device):
+    x = torch.zeros(70_000, dtype=torch.float16, device=device)
+    weights = torch.zeros(1, requires_grad=True)  # On the host, wherever x is.
+    with torch.autocast(device, torch.float16):
+        y = numbapool.dilate(x, weights=weights)
+    y.backward(torch.ones_like(y))
+    assert (y.dtype, weights.grad.item()) == (torch.float16, 70_000)
+
+
+def test_weights_of_any_library_and_images_of_integers(torch):
+    x, weights = inputs(torch, "erode", "cpu")
+    image = (x * 20).to(torch.int8)
+    y = CALLS["white_tophat"](image, weights)
+    assert torch.equal(y, CALLS["white_tophat"](image, weights.detach()))
+    assert torch.autograd.grad(y.sum(), weights)[0].shape == WEIGHTS
+    for other in weights.detach().numpy()[::-1], weights[0].tolist():
+        y = numbapool.closing(x, np.array(FOOTPRINT), weights=other, **NCHW)
+        assert y.requires_grad
+        assert torch.equal(y, numbapool.closing(x.detach(), FOOTPRINT, weights=other, **NCHW))
+
+
+def test_deterministic_algorithms(torch, device):
+    def gradients():
+        for name in "max_pool", "adaptive_avg_pool", "adaptive_max_pool", "max_unpool", "opening":
+            leaves = inputs(torch, name, device)
+            yield torch.autograd.grad(CALLS[name](*leaves).square().sum(), leaves)
+
+    expected = list(gradients())
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.testing.assert_close(list(gradients()), expected, rtol=0, atol=0)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: numbapool.dilate(x, size=2, mode="wrap"), ValueError, "mode must be 'ignore'"),
+        (lambda x: numbapool.opening(x, size=2, mode="mirror"), ValueError, "not 'mirror'"),
+        (lambda x: numbapool.avg_pool(x, 2, dtype="int32"), ValueError, "int32 cannot carry"),
+        (lambda x: numbapool.dilate(x.detach(), x), TypeError, "footprint requires a gradient"),
+        (lambda x: numbapool.lp_pool(x.detach(), 2, p=x[0]), TypeError, "p requires a gradient"),
+        (lambda x: numbapool.dilate([1.0], weights=x), TypeError, "x must be a tensor, not list"),
+        (lambda x: numbapool.sum_pool(x, 1, out=x.detach()), TypeError, "when x requires"),
+        (lambda x: numbapool.sum_pool(x.detach(), 1, out=x), TypeError, "when out requires"),
+        (lambda x: numbapool.opening(x, 3), TypeError, "for a box, give size=3"),
+        (lambda x: numbapool.max_pool(x, 5), ValueError, "does not fit axis 0"),
+        (lambda x: numbapool.max_pool(x, 2, return_indices=2), TypeError, "return_indices must"),
+        (lambda x: numbapool.max_pool(x), TypeError, r"max_pool\(\) missing .* 'window'"),
+        (lambda x: numbapool.max_pool(x.to_sparse(), 2), TypeError, "x must be a dense tensor"),
+    ],
+)
+def test_a_call_without_a_gradient_is_refused(torch, call, error, message):
+    with pytest.raises(error, match=message):
+        call(torch.ones(4, requires_grad=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's forward mode uses it.
+def test_forward_mode_is_refused(torch):
+    x, forward_ad = torch.ones(4), torch.autograd.forward_ad
+    pool = partial(numbapool.sum_pool, window=2)
+    for leaf in x, x.clone().requires_grad_():
+        with forward_ad.dual_level(), pytest.raises(TypeError, match="forward-mode gradient"):
+            pool(forward_ad.make_dual(leaf, x))
+    for transform in torch.func.jacfwd, torch.func.hessian:
+        with pytest.raises(TypeError, match="forward-mode gradient"):
+            transform(pool)(x)
+
+
+def test_without_grad_mode_everything_is_allowed(torch):
+    x = torch.ones(4, requires_grad=True)
+    for mode in torch.no_grad, torch.inference_mode:
+        with mode():
+            y = numbapool.erode(x, size=3, mode="constant", out=torch.empty(4))
+        assert (y.tolist(), y.requires_grad) == ([0, 1, 1, 0], False)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_pytorchs_zero_tensors_are_gradients_of_zeros(torch, device, name):
+    leaves = inputs(torch, name, device)
+    for grad in torch.autograd.grad(CALLS[name](*leaves).sgn().sum(), leaves):
+        assert torch.equal(grad, torch.zeros_like(grad))
+
+
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_a_gradient_penalty_through_abs(torch, device, name):
+    def penalty(pool):
+        (grad,) = torch.autograd.grad((pool(x, 2).abs() * x[:, ::2]).sum(), x, create_graph=True)
+        return torch.autograd.grad(grad.abs().sum(), x)
+
+    x = torch.tensor([[1.0, -5.0, 4.0, 2.0]], device=device, requires_grad=True)
+    expected = penalty(getattr(torch.nn.functional, f"{name}1d"))
+    torch.testing.assert_close(penalty(partial(getattr(numbapool, name), axes=1)), expected)
+
+
+def test_an_inference_tensor_is_written_only_in_inference_mode(torch, device):
+    x = torch.tensor([1.0, 5.0], device=device)
+    with torch.inference_mode():
+        out = torch.zeros(1, device=device)
+        assert numbapool.max_pool(x, 2, out=out).item() == 5
+    with pytest.raises(RuntimeError, match="out is an inference tensor"):
+        numbapool.max_pool(-x, 2, out=out)
+    assert out.item() == 5

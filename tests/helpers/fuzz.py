@@ -1,0 +1,343 @@
+"""Calls every public function with hostile arguments, and judges each outcome by the oracle.
+
+`python -m tests.helpers.fuzz BACKEND SEED CALLS` runs more of it than the tests do.
+"""
+
+import dis
+import inspect
+import math
+import re
+import sys
+import traceback
+import warnings
+from collections import Counter
+from contextlib import suppress
+from fractions import Fraction
+from unittest import mock
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+import numbapool
+from numbapool._kernels import walk as _variant
+from tests.helpers import fences, oracle
+from tests.helpers.backends import BACKENDS, forget_plans
+
+FUNCTIONS = sorted(set(numbapool.__all__) - {"__version__", "show_config"})
+ARRAYS = ("grad", "x", "y", "indices", "offsets", "out")
+LIMIT = 2**31 - 1
+#: No machine has the memory for so many cells.
+IMPOSSIBLE = 2**48
+
+SELF_CONTAINING = []
+SELF_CONTAINING.append(SELF_CONTAINING)
+#: Any of them may replace any argument.
+JUNK = [
+    *(None, True, False, ..., object(), len, int, slice(2), {}, {2: 2}, {2}, iter([2, 2])),
+    *("", "2", "same", "\0", "NCHW", "ß", "float32", "i4,(", "x" * 10**6, b"\2\2", bytearray(2)),
+    *(0, 1, -1, -2, LIMIT, 2**31, 2**32 + 2, 2**63, -(2**63), 2**64 + 2, 10**400, -(10**5000)),
+    *(0.0, 2.0, 2.5, -0.5, 1e300, 1e-300, 5e-324, math.inf, -math.inf, math.nan, 2j),
+    *(Fraction(5, 2), np.uint8(255), np.int8(-128), np.uint64(2**64 - 1), np.float16(2), np.True_),
+    *(np.timedelta64(1, "ns"), np.datetime64("2020"), np.str_("wrap"), np.ma.masked),
+    *((), [], [[]], [None], [2, None], ["2", "2"], [2] * 65, [[2, 2], [2]], [2.0, 2.0], (-1, -1)),
+    *(range(1, 3), range(10**12), range(10**30), SELF_CONTAINING, [10**5000] * 2, [[[[2]]]]),
+    *(np.array(2), np.array([2, 2]), np.ones((2, 2), int), np.zeros(0), np.zeros((0, 2), int)),
+    *(np.array([2, 2], object), np.array(["a"]), np.zeros(2, "c8"), np.zeros(2, "i4,i4")),
+    *(np.zeros(2, "M8[s]"), np.zeros(2, np.longdouble), np.zeros(2, "V0"), np.ones((1,) * 32)),
+]
+LENGTHS = [1, 1, 2, 2, 3, 7, 46341, 2**16, 10**9, 2**30, LIMIT - 1, LIMIT]
+#: Values that an argument may well take.
+EXTREMES = {
+    "ceil_mode": [True],
+    "count_include_pad": [True],
+    "return_indices": [True],
+    "return_offsets": [True],
+    "nan_policy": ["omit"],
+    "mode": ["constant", "nearest", "reflect", "mirror", "wrap"],
+    "cval": [math.nan, -math.inf, 1e300, 2**70, 0.5],
+    "divisor": [3, -1e30, 1e-30, 1e300],
+    "min_count": [2, 2**31, 2**70],
+    "p": [1, 3, math.inf, 1e4, 1e300, 0.01, 1e-30, 5e-324],
+    "order": ["crd"],
+    "radius": [0, 0.99, 5, 2**0.5],
+    "output_size": [1, 5, 11, (None, 2), LIMIT],
+}
+
+
+def _pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def _numbers(rng, shape):
+    return (rng.integers(-20, 21, shape) / 4).astype(np.float32)
+
+
+def _geometry(rng, parameters):
+    """Draw a window, a stride and a padding that may be huge, but that mostly give few results."""
+    spans = []
+    for _ in "HW":
+        taps, gap = _pick(rng, LENGTHS), _pick(rng, LENGTHS[: _pick(rng, [2, 6, None])])
+        taps = 2 if "weights" in parameters else min(taps, (LIMIT - 1) // gap + 1)
+        extent = (taps - 1) * gap + 1
+        before = _pick(rng, [0, extent // 2, extent - 1, max(extent - 3, 0), _pick(rng, LENGTHS)])
+        after = _pick(rng, [max(extent - before - 1, 0), extent - 1, _pick(rng, LENGTHS)])
+        room = before + after + 5 - extent
+        stride = min(max(_pick(rng, LENGTHS), room // 3), LIMIT)
+        spans.append((taps, stride, gap, (before, after)))
+    window, stride, dilation, padding = zip(*spans, strict=True)
+    padding = _pick(rng, [padding] * 4 + ["same", "same_lower", "causal"])
+    drawn = {"window": window, "size": window, "stride": stride, "dilation": dilation}
+    drawn["padding"] = padding
+    if "block" in parameters:  # Few huge blocks fit, and those that do have huge results.
+        edges = _pick(rng, [0, 0, 1, ((0, 2), (3, 3)), ((1, 1), 0), (2**30, LIMIT - 2), padding])
+        block = _pick(rng, [1, 2, (2, 1), (1, 2), (1, 3), stride])
+        drawn = {"block": block, "padding": edges, "crops": edges}
+    return {name: value for name, value in drawn.items() if name in parameters}
+
+
+def _ordinary(rng, name):
+    """Return the arguments of a call that works, but for those with a value per window."""
+    sliding = "unpool" not in name and "to_" not in name
+    shapes = [(2, 3, 4), (2, 3, 4), (3, 12, 1), (1, 2, 20)] if sliding else [(2, 4, 6)]
+    x = _numbers(rng, _pick(rng, shapes))
+    x = np.where(x == 0, np.float32(np.nan), x) if rng.integers(2) and sliding else x
+    where = _pick(rng, [{"layout": "NHW"}, {"axes": (2, 1)}, {"axes": (1, 2)}])
+    if name in ("disk", "ball"):
+        return {"radius": 2}
+    if "depth" in name:
+        array = {"x": x} if name == "space_to_depth" else {"y": x}
+        return array | {"block": 2, "layout": "HWC" if "x" in array else "HCW"}
+    if "batch" in name:
+        return where | {"block": (2, 1), "x" if name == "space_to_batch" else "y": x}
+    if name in ("output_shape", "block_padding"):
+        return where | {"shape": x.shape, "window" if name == "output_shape" else "block": 2}
+    if "unpool" in name:
+        indices = rng.integers(-1, 24, (2, 2, 3))
+        if "backward" in name:
+            return where | {"grad": x, "indices": indices}
+        return where | {"y": _numbers(rng, indices.shape), "indices": indices, "shape": x.shape}
+    where = _pick(rng, [where, where, {"layout": "HWC"}])
+    if "pool" in name:
+        size = {"output_size": 2} if "adaptive" in name else {"window": 2}
+        return where | {"x": x} | size | ({"p": 2} if "lp" in name else {})
+    elements = [{"weights": _numbers(rng, (2, 2))}, {"size": 2}, {"footprint": np.tri(2, k=0)}]
+    return where | {"x": x} | (elements[0] if "weights" in name else _pick(rng, elements))
+
+
+def _labels(rng, shape, hostile):
+    dtype = np.dtype(_pick(rng, ["i8", "i8", "u8", "u1", "i4"]) if hostile else "i8")
+    wild = [-1, -2, -(2**63), 2**63 - 1, 2**31, 2**32, 2**32 + 1, 255, 256, 12, 24, 10**9 // 2]
+    labels = np.where(rng.random(shape) < 0.5, rng.choice(wild, shape), rng.integers(0, 5, shape))
+    return (labels if hostile else rng.integers(0, 4, shape)).astype(dtype)
+
+
+def _add_per_window(rng, name, arguments, parameters):
+    """Give a gradient the arrays that suit its other arguments."""
+    arguments["grad"], shape = None, (2, 1, 2)
+    with suppress(oracle.Unreadable, oracle.TooLarge):
+        shape = oracle.pooled_shape(name, arguments)
+    arguments["grad"] = _numbers(rng, shape)
+    kinds = [kind for kind in ("indices", "offsets") if kind in parameters]
+    if kinds and rng.integers(2):
+        arguments[_pick(rng, kinds)] = _labels(rng, shape, hostile=True)
+        if rng.integers(2) and type(arguments["x"]) is np.ndarray:
+            arguments["x"] = arguments["x"].shape
+
+
+def _read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+MANGLERS = [
+    _read_only,
+    np.ravel,
+    np.transpose,
+    lambda array: array[:0],
+    lambda array: array[..., :0],
+    lambda array: array[..., 1:],
+    lambda array: array[None],
+    lambda array: array[..., ::-1],
+    lambda array: array.astype(complex),
+    lambda array: array.astype(array.dtype.newbyteorder()),
+    lambda array: np.repeat(array, 2, -1)[..., ::2],
+    lambda array: as_strided(array, strides=[0] * array.ndim),
+    lambda array: as_strided(array, strides=[array.itemsize] * array.ndim),
+    lambda array: as_strided(array, strides=[one // 2 for one in array.strides]),
+]
+
+
+def draw(rng, name, junk=None):
+    """Return hostile arguments. `junk` is one of them and its value, which is then the only one."""
+    parameters = dict(inspect.signature(getattr(numbapool, name)).parameters)
+    arguments = _ordinary(rng, name)
+    if junk is None:
+        usable = set(parameters) - ({"size", "weights"} - set(arguments))
+        arguments |= _geometry(rng, usable) if rng.integers(4) else {}
+        for extreme in sorted(EXTREMES.keys() & parameters):
+            arguments |= {extreme: _pick(rng, EXTREMES[extreme])} if rng.integers(3) == 0 else {}
+    if "grad" in parameters and "x" in parameters:
+        _add_per_window(rng, name, arguments, parameters)
+    if junk is not None:
+        # Without that mode, any number but 0 would be refused unread.
+        return arguments | dict([junk]) | ({"mode": "constant"} if junk[0] == "cval" else {})
+    if "unpool" in name and rng.integers(2):
+        arguments["indices"] = _labels(rng, arguments["indices"].shape, rng.integers(2))
+    if "out" in parameters and rng.integers(3) == 0:
+        with suppress(oracle.Unreadable, oracle.TooLarge):
+            result = oracle.answer(name, arguments)
+            arguments["out"] = np.full_like(result[0] if type(result) is tuple else result, 7)
+    arrays = [one for one, value in arguments.items() if type(value) is np.ndarray and value.ndim]
+    if arrays and rng.integers(3) == 0:
+        chosen = "out" if "out" in arrays and rng.integers(2) else _pick(rng, arrays)
+        arguments[chosen] = _pick(rng, MANGLERS)(arguments[chosen])
+    return arguments
+
+
+def _assert_clear(error, name):
+    """An error is clear if numbapool raised it on purpose, and it names an argument or an axis."""
+    *_, (frame, _) = traceback.walk_tb(last := error.__traceback__)
+    while last.tb_next:
+        last = last.tb_next
+    assert frame.f_globals["__name__"].startswith("numbapool"), "it is another library's error"
+    assert dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS", "it is an accident"
+    words = [*inspect.signature(getattr(numbapool, name)).parameters, "axis", "result"]
+    assert re.search(rf"\b({'|'.join(words)})\b", str(error)), "it names no argument"
+    assert len(str(error)) < 500, "it is too long to read"
+
+
+def _magnification(name, arguments):
+    """Return by how much the manual says that `p` magnifies rounding error."""
+    p = float(arguments.get("p", 1))
+    return max(1 / p, p if "backward" in name and p < math.inf else 1)
+
+
+def _assert_equal(actual, expected, magnified):
+    if type(expected) is tuple:
+        assert type(actual) is tuple
+        for pair in zip(actual, expected, strict=True):
+            _assert_equal(*pair, magnified)
+    elif type(expected) is np.ndarray and expected.dtype.kind == "f":
+        finite = abs(expected[np.isfinite(expected)])
+        error = 64 * magnified * float(np.finfo(expected.dtype).eps)
+        scale = max(error * float(finite.max(initial=0)), float(np.finfo(expected.dtype).tiny))
+        np.testing.assert_allclose(actual, expected, error, scale, strict=True)
+    else:
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def _fits_a_gpu(array):
+    return array.dtype.kind in "biufc" and array.dtype.isnative and array.ndim
+
+
+def _can_take(out, expected):
+    expected = np.asarray(expected[0] if type(expected) is tuple else expected)
+    if (out.shape, out.dtype) != (expected.shape, expected.dtype) or not out.flags.writeable:
+        return False
+    starts = sorted(np.dot(place, out.strides) for place in np.ndindex(out.shape))
+    return all(np.diff(starts) >= out.itemsize)
+
+
+def judge(backend, name, arguments, overlap, may_refuse):
+    """Make a call, and return "answered", "unchecked", "refused" or "too large", if that is right.
+
+    With `overlap`, `out` is the first input if it can be. `may_refuse` allows the refusal of
+    a call that the oracle answers.
+    """
+    arrays = {key: value for key, value in arguments.items() if key in (*ARRAYS, "weights")}
+    if not all(_fits_a_gpu(one) for one in arrays.values() if isinstance(one, np.ndarray)):
+        backend = BACKENDS["cpu"]
+    moved = {key: backend.put(one) for key, one in arrays.items() if type(one) is np.ndarray}
+    lead = next((key for key in ARRAYS if key in moved), None)
+    if overlap and "out" in moved and arguments["out"].shape == arguments[lead].shape:
+        moved["out"] = moved[lead]
+    expected = None
+    try:
+        expected = oracle.answer(name, arguments)
+    except oracle.TooLarge as large:
+        if large.cells < IMPOSSIBLE:
+            return "too large"
+    except oracle.Unreadable:
+        pass
+    before = {key: backend.get(array).tobytes() for key, array in moved.items()}
+    try:
+        result, outcome = getattr(numbapool, name)(**arguments | moved), "answered"
+    except (TypeError, ValueError) as error:
+        _assert_clear(error, name)
+        out = arguments.get("out" if moved.get("out") is not moved.get(lead) else lead)
+        bad_out = "out" in moved and not _can_take(out, expected)
+        assert may_refuse or expected is None or bad_out, "it is valid"
+        outcome = "refused"
+    except Exception as error:
+        if expected is not None or not re.search("Memory|MEMORY", repr(error)):
+            raise
+        outcome = "too large"
+    for key, array in moved.items():
+        if outcome != "answered" or array is not moved.get("out"):
+            assert backend.get(array).tobytes() == before[key], f"{key} has changed"
+    if outcome == "answered":
+        assert expected is not None, "the arguments have no meaning"
+        results = result if type(result) is tuple else (result,)
+        assert arguments.get("out") is None or results[0] is moved["out"]
+        results = [backend.get(one) if hasattr(one, "copy_to_host") else one for one in results]
+        result = tuple(results) if type(result) is tuple else results[0]
+        if (magnified := _magnification(name, arguments)) > 2**17:  # Any value is within rounding.
+            assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+            return "unchecked"
+        _assert_equal(result, expected, magnified)
+    return outcome
+
+
+def _judge_all(backend, calls, may_refuse=False):
+    """Return how many calls had each outcome. Report all that go wrong."""
+    outcomes, failures = Counter(), []
+    with fences.around_allocations(), warnings.catch_warnings(), np.printoptions(threshold=30):
+        warnings.simplefilter("error")
+        for name, arguments, overlap in calls:
+            try:
+                outcomes[judge(BACKENDS[backend], name, arguments, overlap, may_refuse)] += 1
+            except Exception as error:
+                failures.append(_report(name, arguments, error))
+    assert not failures, f"{len(failures)} calls went wrong:\n" + "\n".join(failures[:2000])
+    return outcomes
+
+
+def _report(name, arguments, error):
+    def brief(value):
+        if isinstance(value, np.ndarray):
+            return f"<{value.dtype} {value.shape} {value.strides}>"
+        with suppress(ValueError):  # Python does not print an integer of thousands of digits.
+            return repr(value)[:80]
+
+    listed = ", ".join(f"{key}={brief(value)}" for key, value in arguments.items())
+    cause = " ".join(f"{error!r} {error.__context__ or ''}".split())
+    return f"{name}({listed}): {cause[:400]}"
+
+
+def junk_in_every_argument(backend, functions=FUNCTIONS):
+    rng = np.random.default_rng(0)
+    calls = (
+        (name, draw(rng, name, (parameter, value)), False)
+        for name in functions
+        for parameter in inspect.signature(getattr(numbapool, name)).parameters
+        for value in JUNK
+    )
+    return _judge_all(backend, calls, may_refuse=True)
+
+
+def extreme_calls(backend, seed, count, functions=FUNCTIONS, specialised=False):
+    """With `specialised`, small arrays get the kernels that large ones would."""
+    rng = np.random.default_rng(seed)
+    names = (functions[at % len(functions)] for at in range(count))
+    calls = ((name, draw(rng, name), rng.integers(2) == 0) for name in names)
+    with mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62):
+        forget_plans()
+        try:
+            return _judge_all(backend, calls)
+        finally:
+            forget_plans()
+
+
+if __name__ == "__main__":
+    print(extreme_calls(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))

@@ -1,0 +1,63 @@
+"""Compiles CUDA kernels without a GPU: the simulator accepts code that the compiler refuses."""
+
+import copyreg
+import pickle
+import re
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from numba import cuda
+
+from numbapool._base.dtypes import DTYPES, DType
+from numbapool.cuda.runtime import driver
+from tests.helpers.processes import run_python
+
+
+def _dtype(name):
+    return DTYPES[name]
+
+
+# Dtypes are compared by identity, which pickling must keep.
+copyreg.pickle(DType, lambda dtype: (_dtype, (dtype.name,)))
+
+
+def compile_saved(path):
+    """Return how many kernels were compiled. GPUs before 8.0 find extremes differently."""
+    sources = pickle.loads(Path(path).read_bytes())
+    older = {
+        repr(one.identity.formula): one
+        for one in sources
+        if re.search("=(Paired)?Extreme", repr(one))
+    }
+    for source, capability in [(one, (8, 0)) for one in sources] + [
+        (one, (7, 5)) for one in older.values()
+    ]:
+        device = SimpleNamespace(compute_capability=capability)
+        with (
+            driver.numpy_for_compiler(),
+            mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
+        ):
+            ptx, _ = cuda.compile_ptx(
+                source.build(source.identity, capability),
+                source.signature,
+                cc=capability,
+                launch_bounds=source.launch_bounds,
+            )
+        # Only a maximum of integers is the same in any order.
+        atomics = set(re.findall(r"\s((?:atom|red)\.\S+)", ptx))
+        assert all(re.search(r"\.max\.s(32|64)$", one) for one in atomics), source
+        assert atomics or "st.global" in ptx, source
+    return len(sources)
+
+
+def assert_compiles(sources, folder):
+    """Compile what the simulator ran, in a process without it. A real GPU has done so already."""
+    if not driver.SIMULATED:
+        return
+    pytest.importorskip("numba_cuda")
+    distinct, path = list(dict.fromkeys(sources)), folder / "sources.pickle"
+    path.write_bytes(pickle.dumps(distinct))
+    done = run_python(f"from tests.helpers import ptx; print(ptx.compile_saved({str(path)!r}))")
+    assert int(done.stdout) == len(distinct) > 0

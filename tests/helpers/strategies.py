@@ -1,0 +1,222 @@
+"""Hypothesis strategies for shapes, geometries and arrays."""
+
+import math
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+from hypothesis import assume, settings
+from hypothesis import strategies as st
+
+from tests.helpers import morphology_reference, reference
+from tests.helpers.backends import Simulator
+from tests.helpers.reference import Geometry
+
+FLOATS = [np.dtype(one) for one in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)]
+INTEGERS = [np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui"]
+DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
+
+floats = st.sampled_from(FLOATS)
+ALL_DTYPES = dtypes = floats | st.sampled_from(DTYPES)
+
+
+def examples(share):
+    return settings(max_examples=max(1, int(settings.default.max_examples * share)))
+
+
+def is_costly(backend):
+    """Tell whether each kind of call costs a compile, and there is no time for all of them."""
+    return not isinstance(backend, Simulator) and settings.default.derandomize
+
+
+def affordable(backend, *few, every=ALL_DTYPES):
+    """Draw a few dtypes where that saves compiles. The simulator and the long profile have all."""
+    return st.sampled_from(few or [np.float32, np.uint8]) if is_costly(backend) else every
+
+
+def directions(backend):
+    """Draw whether to take the largest. The two differ by a comparison, but each needs kernels."""
+    return st.just(True) if is_costly(backend) else st.booleans()
+
+
+@st.composite
+def shapes_and_geometries(draw):
+    rank = draw(st.integers(1, 5))
+    axes = draw(st.permutations(range(rank)))[: draw(st.integers(1, min(rank, 4)))]
+    # One axis may be long enough for several tiles or several vectors of channels.
+    shape, long_axis = [], draw(st.integers(0, rank - 1))
+    for axis in range(rank):
+        lengths = (
+            st.sampled_from([2, 3, 4, 8, 9, 16, 23, 40, 70])
+            if axis == long_axis
+            else st.integers(1, 6 if axis in axes else 3)
+        )
+        shape.append(draw(lengths))
+    assume(math.prod(shape) <= 700)
+
+    window, stride, dilation, pairs = [], [], [], []
+    for at, axis in enumerate(axes):
+        idle = at == 3 or draw(st.integers(0, 7)) == 7
+        window.append(
+            1
+            if idle
+            else draw(st.sampled_from([2, 3, 1, 2, 3, 4, 5, 9 if axis == long_axis else 2]))
+        )
+        stride.append(1 if idle else draw(st.sampled_from([1, 2, 1, 2, 3, 4, 6, 35, 65])))
+        dilation.append(draw(st.sampled_from([1, 1, 1, 2, 3, 4, 9])))
+        before, after = (0 if idle else draw(st.sampled_from([0, 0, 1, 2, 5])) for _ in "ab")
+        missing = max(0, dilation[-1] * (window[-1] - 1) + 1 - shape[axis] - before - after)
+        pairs.append((before + missing // 2, after + missing - missing // 2))
+    padding = draw(st.sampled_from([tuple(pairs)] * 5 + ["same", "same_lower", "causal", "valid"]))
+    axes = tuple(axis - rank * draw(st.booleans()) for axis in axes)
+    geometry = Geometry(
+        axes, tuple(window), tuple(stride), padding, tuple(dilation), draw(st.booleans())
+    )
+    assume(0 < math.prod(reference.output_shape(shape, geometry)) * math.prod(window) <= 6000)
+    return tuple(shape), geometry
+
+
+def values(rng, shape, dtype, flavour):
+    """Fill an array: "plain" is spread out, "ties" repeats, "extreme" adds limits, NaN and inf."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.4
+    if reference.is_float(dtype):
+        plain, specials = (
+            10 * rng.standard_normal(shape),
+            [np.nan, -np.nan, np.inf, -np.inf, -np.inf, 0.0, -0.0],
+        )
+    else:
+        info = np.iinfo(dtype)
+        plain, specials = (
+            rng.integers(info.min, info.max, shape, dtype, True),
+            [info.min, info.max, info.max - 1, 0],
+        )
+    array = (
+        plain if flavour == "plain" else rng.integers(-2 * (dtype.kind != "u"), 3, shape)
+    ).astype(dtype)
+    if flavour == "extreme":
+        chosen = rng.random(shape) < rng.choice([0.05, 0.3, 1])
+        array[chosen] = rng.choice(np.array(specials, dtype), chosen.sum())
+    return array
+
+
+def in_memory_order(array, order):
+    return np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))
+
+
+@st.composite
+def arrays(draw, shape, dtypes=dtypes):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    array = values(rng, shape, draw(dtypes), draw(st.sampled_from(["plain", "ties", "extreme"])))
+    order = draw(st.permutations(range(len(shape))))
+    step = draw(st.sampled_from([1, 1, 1, 1, 2, -1]))
+    spread = np.repeat(array, 2, -1) if step == 2 else array[..., ::step]
+    return in_memory_order(spread, order)[..., ::step]
+
+
+@st.composite
+def cases(draw, dtypes=dtypes):
+    """Return an array, a geometry, and a gradient for the pooled array."""
+    shape, geometry = draw(shapes_and_geometries())
+    x = draw(arrays(shape, dtypes))
+    usual = st.just(x.dtype if x.dtype in FLOATS else FLOATS[1])
+    others = floats if dtypes is ALL_DTYPES else usual
+    return (
+        x,
+        geometry,
+        draw(arrays(reference.output_shape(shape, geometry), usual | usual.map(np.dtype) | others)),
+    )
+
+
+@st.composite
+def adaptive_cases(draw, dtypes=dtypes):
+    """Do as `cases`. Sizes shrink, grow, divide, stay or are 1, and one axis may be long."""
+    rank = draw(st.integers(1, 5))
+    axes = draw(st.permutations(range(rank)))[: draw(st.integers(1, min(rank, 3)))]
+    shape = [draw(st.integers(1, 7 if axis in axes else 4)) for axis in range(rank)]
+    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([8, 3, 9, 16, 23, 40, 70]))
+    sizes = tuple(draw(st.sampled_from([1, 2, 3, 1, 5, 7, 11, None])) for _ in axes)
+    geometry = reference.Adaptive(tuple(axis - rank * draw(st.booleans()) for axis in axes), sizes)
+    pooled = reference.output_shape(shape, geometry)
+    assume(math.prod(shape) <= 600 and math.prod(pooled) <= 300)
+    x = draw(arrays(tuple(shape), dtypes))
+    return x, geometry, draw(arrays(pooled, st.just(x.dtype if x.dtype in FLOATS else FLOATS[0])))
+
+
+@st.composite
+def with_holes(draw, x, masked):
+    """Return an array that has NaN if it can, and what a call is to take for missing."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+
+    def some():
+        return rng.random(x.shape) < rng.choice([0.1, 0.5, 0.9])
+
+    if reference.is_float(x.dtype):
+        x = x.copy("K")
+        x[some()] = np.nan
+    if masked:
+        return x, reference.Holes(draw(st.booleans()), some())
+    return x, reference.Holes(omit=True)
+
+
+divisions = st.sampled_from(
+    [{}, {}, {"count_include_pad": True}, {"divisor": 4}, {"divisor": -3}, {"divisor": 0.1}]
+)
+powers = st.sampled_from([2, 1, math.inf, 3, 1.5, 0.5, 40])
+
+
+MODES = ["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
+
+
+@st.composite
+def _weights(draw, shape, axes, taps, dtype):
+    """Draw weights that are shared, or that line up with trailing axes and may vary along one."""
+    pooled = [axis % len(shape) for axis in axes]
+    unpooled = [axis for axis in range(len(shape)) if axis not in pooled]
+    if unpooled and draw(st.integers(0, 2)):
+        channel = draw(st.sampled_from(unpooled))
+        lengths = [shape[axis] if axis == channel else 1 for axis in range(len(shape))]
+        for axis, length in zip(pooled, taps, strict=True):
+            lengths[axis] = length
+        taps = tuple(lengths[draw(st.integers(0, min(channel, *pooled))) :])
+    kinds = [np.dtype(np.int64), FLOATS[1]] + [dtype] * 3 * (dtype.kind != "b")
+    return draw(arrays(taps, st.sampled_from(kinds) | st.sampled_from(FLOATS + INTEGERS)))
+
+
+@st.composite
+def morphology_cases(draw, kind, modes=MODES, geometry=True, dtypes=dtypes):
+    """Return an array and a "box", "footprint" or "weights", which may be even, hollow or huge."""
+    rank = draw(st.sampled_from([2, 3, 1, 3, 4, 4, 5]))
+    axes = draw(st.permutations(range(rank)))[: draw(st.sampled_from([2, 1, 2, 3]))]
+    shape = [draw(st.integers(1, 6 if axis in axes else 4)) for axis in range(rank)]
+    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([9, 2, 3, 8, 12, 17, 35, 70]))
+    taps = [draw(st.integers(1, 5 if len(axes) < 3 else 3)) for _ in axes]
+    taps[draw(st.integers(0, len(axes) - 1))] = draw(st.sampled_from([3, 1, 2, 4, 7, 12, 21]))
+    dilation = tuple(draw(st.sampled_from([1, 1, 1, 1, 2, 3])) for _ in axes)
+    placing = {}
+    if geometry and draw(st.booleans()):
+        pairs = []
+        for axis, count, spread in zip(axes, taps, dilation, strict=True):
+            before, after = (draw(st.sampled_from([0, 1, 2, 7])) for _ in "ab")
+            missing = max(0, spread * (count - 1) + 1 - shape[axis] - before - after)
+            pairs.append((before + missing // 2, after + missing - missing // 2))
+        placing = {
+            "stride": tuple(draw(st.sampled_from([1, 2, 1, 3, 4, 11])) for _ in axes),
+            "padding": draw(st.sampled_from([tuple(pairs)] * 3 + ["same", "causal"])),
+        }
+    axes = tuple(axis - rank * draw(st.booleans()) for axis in axes)
+    element = morphology_reference.Element(axes, tuple(taps), dilation, **placing)
+    windows = math.prod(morphology_reference.output_shape(shape, element))
+    assume(max(windows, math.prod(shape)) <= 500 and windows * math.prod(taps) <= 6000)
+
+    x, footprint, weights = draw(arrays(tuple(shape), dtypes)), None, None
+    if kind == "footprint" or (kind == "weights" and draw(st.booleans())):
+        rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+        footprint = rng.random(taps) < draw(st.sampled_from([0.85, 0.5, 0.15]))
+        footprint.flat[rng.integers(footprint.size)] = True
+    if kind == "weights":
+        weights = draw(_weights(shape, axes, tuple(taps), x.dtype))
+    cvals = [1.5, -2, np.nan, np.inf] if reference.is_float(x.dtype) else [1, 0]
+    border = {"mode": draw(st.sampled_from(modes)), "cval": draw(st.sampled_from(cvals))}
+    return x, replace(element, footprint=footprint, weights=weights, **border)

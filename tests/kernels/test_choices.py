@@ -1,0 +1,74 @@
+"""The CPU picks the kind of kernel that was measured to be faster, for any size of register."""
+
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from numbapool import avg_pool, avg_pool_backward, lp_pool_backward, max_pool, output_shape
+from numbapool._kernels.segmented.frame import SegmentVariant
+from numbapool._kernels.slabs.frame import SlabVariant
+from numbapool.cpu.runtime import driver
+from numbapool.cpu.walk import tiling
+from tests.helpers.backends import forget_plans
+
+PIXELS, VOLUMES = (8, 56, 56, 64), (8, 32, 32, 32, 1)
+ODD_ROWS, ALIGNED_ROWS = (1, 256, 1001, 1), (1, 256, 4096, 1)
+
+
+def last_kernel(call):
+    """Plan a call without compiling or running it, and return the type of its last variant."""
+    with mock.patch.object(driver, "launcher") as launcher:
+        forget_plans()
+        try:
+            call()
+        finally:
+            forget_plans()
+    return type(launcher.call_args.args[1])
+
+
+@pytest.mark.parametrize(
+    ("pool", "dtype", "shape", "geometry", "registers"),
+    [
+        (max_pool, "f4", PIXELS, (3, 2, 1), ()),
+        (max_pool, "f4", PIXELS, (3, 1, 1), (16, 32)),
+        (max_pool, "f4", PIXELS, (5, 1, 2), (16, 32, 64)),
+        (max_pool, "f4", PIXELS, (3, 1, 2, 2), ()),
+        (max_pool, "u1", PIXELS, (3, 1, 1), ()),
+        (partial(max_pool, return_indices=True), "f4", PIXELS, (3, 1, 1), ()),
+        (max_pool, "f4", (64, 7, 7, 64), (3, 1, 0), ()),
+        (avg_pool, "f4", PIXELS, (3, 1, 1), ()),
+        (avg_pool, "f4", PIXELS, (7, 1, 3), (16, 32, 64)),
+        (avg_pool, "f4", VOLUMES, (3, 1, 1), ()),
+        (avg_pool, "f4", VOLUMES, (7, 1, 3), (16, 32, 64)),
+        (avg_pool, "f4", VOLUMES, (13, 3, 6), ()),
+        (max_pool, "f4", ODD_ROWS, (7, 1, 3), ()),
+        (max_pool, "f4", ALIGNED_ROWS, (7, 1, 3), (16, 32)),
+        (max_pool, "f4", ALIGNED_ROWS, (5, 1, 2), ()),
+        (avg_pool, "f4", ALIGNED_ROWS, (7, 1, 3), ()),
+        (avg_pool, "f4", (64, 4001, 1), (9, 1, 4), (16, 32, 64)),
+    ],
+)
+def test_slabs_take_what_a_walk_would_read_too_often(pool, dtype, shape, geometry, registers):
+    call = partial(pool, np.zeros(shape, dtype), *geometry, axes=tuple(range(1, len(shape) - 1)))
+    for size in 16, 32, 64:
+        with mock.patch.object(tiling, "REGISTER_BYTES", size):
+            assert (last_kernel(call) is SlabVariant) == (size in registers), size
+
+
+@pytest.mark.parametrize(
+    ("backward", "window", "stride", "in_bins"),
+    [
+        (avg_pool_backward, 24, 8, True),
+        (avg_pool_backward, 9, 3, False),
+        (avg_pool_backward, (3, 24), (1, 8), False),
+        (partial(lp_pool_backward, p=2), 24, 8, False),
+        (partial(lp_pool_backward, p=2), 101, 25, True),
+    ],
+)
+def test_bins_take_the_gradient_of_a_few_long_windows(backward, window, stride, in_bins):
+    x = np.zeros((4, 224, 224), np.float32)
+    grad = np.zeros(output_shape(x.shape, window, stride, axes=(1, 2)), np.float32)
+    call = partial(backward, grad, x, window, stride, axes=(1, 2))
+    assert (last_kernel(call) is SegmentVariant) == in_bins

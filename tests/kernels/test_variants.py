@@ -1,0 +1,194 @@
+"""Every kind of kernel gives the reference's result, and every CUDA kernel compiles."""
+
+import dataclasses
+import inspect
+import itertools
+
+import numpy as np
+import pytest
+
+from numbapool._base.dtypes import FLOAT32
+from numbapool._formulas.base import Gradient, Reduction
+from numbapool._formulas.extreme import (
+    Extreme,
+    Furthest,
+    MaskedWinner,
+    RankedExtreme,
+    SlidingWinner,
+)
+from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
+from numbapool._formulas.norm_gradient import NormShares, NormSlopes
+from numbapool._formulas.pairwise import Cleared, Divided, Fallback, Pairwise
+from numbapool._formulas.total import ScaledTotal
+from numbapool._formulas.weighted import Weighted, WeightedWinner
+from numbapool._kernels.scatter import ScatterVariant
+from numbapool._kernels.segmented.frame import SegmentVariant
+from numbapool._kernels.slabs.frame import SlabVariant
+from numbapool._kernels.walk.variant import GENERAL, WalkVariant
+from numbapool.cpu.moves import kernel as cpu_moves
+from numbapool.cuda import moves as cuda_moves
+from numbapool.cuda import unpool as cuda_unpool
+from numbapool.cuda.walk.formulas import PairedExtreme
+from tests.helpers import ptx, variants
+from tests.helpers.backends import BACKENDS
+from tests.helpers.processes import run_python
+
+pytestmark = pytest.mark.slow
+
+SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
+MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
+
+
+def _descendants(kind):
+    return {one for child in kind.__subclasses__() for one in {child} | _descendants(child)}
+
+
+def _tile_kind(variant):
+    tile = variant.tile
+    if variant.baked == GENERAL:
+        return "general"
+    return "folded" if tile.fold else "sliding" if tile.length > 1 else "single"
+
+
+@pytest.fixture
+def launch(backend, tmp_path):
+    """Run some cases, compile the CUDA kernels that they reach, and return what those are."""
+
+    def run(cases):
+        with variants.recorded(backend) as (seen, sources):
+            for case in cases:
+                case(backend)
+        if backend is BACKENDS["cuda"]:
+            ptx.assert_compiles(sources, tmp_path)
+        return seen
+
+    return run
+
+
+def test_every_field_of_a_formula_names_its_kernel():
+    for kind in _descendants(Reduction) | _descendants(Gradient) | _descendants(Pairwise):
+        declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+        assert {field.name for field in dataclasses.fields(kind)} == declared, kind
+
+
+def test_formulas_with_equal_fields_are_told_apart():
+    plain, ranked = (kind(FLOAT32, FLOAT32, True) for kind in (Extreme, RankedExtreme))
+    assert plain != ranked
+    assert repr(plain) != repr(ranked)
+
+
+def test_every_kind_of_walk_is_right(backend, launch):
+    seen = [
+        one
+        for one in launch(variants.CASES + variants.FOOTPRINT_CASES)
+        if isinstance(one, WalkVariant)
+    ]
+    on_cpu = backend is BACKENDS["cpu"]
+    other_backend = "numbapool.cuda" if on_cpu else "numbapool.cpu"
+    formulas = _descendants(Reduction) | _descendants(Gradient)
+    formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
+    formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | {Furthest}
+    # The CPU's walk takes scaled sums only after an overflow, or for an integer result.
+    formulas -= {ScaledTotal} if on_cpu else {RankedExtreme}
+    assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
+    # A general GPU kernel has no channels to pair.
+    assert {type(one.formula) for one in seen if one.baked == GENERAL} == formulas - {PairedExtreme}
+    for backward in False, True:
+        chosen = [one for one in seen if one.tile.backward == backward]
+        assert set(map(_tile_kind, chosen)) == {"general", "folded", "sliding", "single"}
+        assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
+        assert {one.tile.channels > 1 for one in chosen} == {False, True}
+        assert {one.tile.whole for one in chosen} == {False, on_cpu}
+    assert {one.tile.fold is None for one in seen if one.tile.footprint} == {False, on_cpu}
+    assert {one.tile.channels for one in seen if one.tile.sideways} == (set() if on_cpu else {4, 8})
+
+
+def test_every_kind_of_slab_kernel_is_right(backend, launch):
+    launched, on_cpu = launch(variants.SLAB_CASES), backend is BACKENDS["cpu"]
+    seen = [one for one in launched if isinstance(one, SlabVariant)]
+    rescued = {(one.lifts, one.finishes) for one in seen if one.rescue}
+    assert rescued >= (set() if on_cpu else {(True, False), (False, True)})
+    assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | {RankedExtreme}
+    assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
+    assert {one.group for one in seen} >= (
+        {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
+    )
+    assert {NormShares, NormSlopes} <= set(map(type, launched))
+    routers = [getattr(one, "router", one) for one in launched]
+    assert {one.by_indices for one in routers if isinstance(one, ScatterVariant)} == {False, True}
+    flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
+    for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
+        assert {getattr(one, flag) for one in seen} == {False, True}, flag
+
+
+def test_every_way_to_leave_cells_out_is_right(backend, launch):
+    on_cpu = backend is BACKENDS["cpu"]
+    seen = launch(variants.MISSING_CASES + variants.MASKED_CASES * on_cpu)
+    formulas = {type(getattr(one, "formula", one)) for one in seen}
+    assert formulas >= MISSING_FORMULAS | {
+        Divided,
+        Cleared,
+        Fallback,
+        RankedExtreme,
+        WeightedWinner,
+    }
+    assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
+
+
+def test_every_kind_of_bin_kernel_is_right(backend, launch):
+    seen = [one for one in launch(variants.BIN_CASES) if isinstance(one, SegmentVariant)]
+    for kind in Reduction, Gradient:
+        chosen = [one for one in seen if isinstance(one.formula, kind)]
+        assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
+        assert {one.planes > 1 for one in chosen} == {False, True}
+    forward = [one for one in seen if isinstance(one.formula, Reduction)]
+    assert {(one.lifts, one.finishes) for one in forward} == {(1, 1), (1, 0), (0, 1)}
+    for flag in ("in_row", "short") if backend is BACKENDS["cpu"] else ("down",):
+        assert {getattr(one.layout, flag) for one in forward} == {False, True}, flag
+
+
+def test_every_kind_of_move_is_right(backend, launch):
+    launched, on_cpu = launch(variants.MOVING_CASES), backend is BACKENDS["cpu"]
+    assert Furthest in {type(one.formula) for one in launched if isinstance(one, WalkVariant)}
+    seen = [one for one in launched if isinstance(one, (cpu_moves if on_cpu else cuda_moves).Kind)]
+    assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
+    assert {one.strands > 1 for one in seen} == {False, True}
+    if on_cpu:
+        kinds = {(one.pads, one.strands > 1) for one in seen}
+        assert kinds == {(pads, woven) for pads in (False, True) for woven in (False, True)}
+    else:
+        assert {one.shifts for one in seen} == {False, True}
+        assert {one.source.itemsize for one in seen} == {1, 2, 4, 8}
+        steps = {(one.step, one.shared) for one in launched if isinstance(one, cuda_unpool.Kind)}
+        assert steps == {("bid", False), *itertools.product(("place", "fetch"), (False, True))}
+
+
+@pytest.mark.parametrize(
+    "setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_DISABLE_JIT": 1}], ids=str
+)
+def test_the_cpu_tiles_with_other_targets(setting):
+    code = """
+        from tests.helpers import backends
+        from tests.helpers import variants
+        walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[5::5]
+        for case in walks + others + variants.BIN_CASES[:1] + variants.MOVING_CASES[:1]:
+            case(backends.Fenced())
+    """
+    run_python(code, **setting)
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize(
+    "setting",
+    [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": 0}, {"NUMBA_DISABLE_JIT": 1}],
+    ids=str,
+)
+def test_every_cpu_kernel_with_other_targets(setting):
+    code = """
+        from tests.helpers import backends
+        from tests.helpers import variants
+        for name, cases in vars(variants).items():
+            for case in cases if name.endswith("CASES") else ():
+                case(backends.Fenced())
+    """
+    run_python(code, timeout=3000, **setting)

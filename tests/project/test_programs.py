@@ -1,0 +1,188 @@
+"""Docstrings are complete, and the examples, the demo and the benchmark run as they are written."""
+
+import doctest
+import inspect
+import json
+import re
+import runpy
+from unittest import mock
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import numbapool
+from tests.helpers.processes import ROOT, run_python
+from tests.project.test_interface import TORCH_SIGNATURES
+
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if ">>>" in text])
+def test_the_examples_in_the_docs(page):
+    text = PAGES[page].replace("```", "\n")
+    outcome = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
+    )
+    assert outcome.attempted
+    assert not outcome.failed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_in_the_docs(page):
+    assert page == "README.md" or f"]({page})" in PAGES["README.md"]
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+            ]
+
+
+def public_names(module):
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+@pytest.fixture(
+    params=[
+        *(f"numbapool.{name}" for name, one in public_names(numbapool).items() if callable(one)),
+        # These names are pinned to `__all__`, and can be had without PyTorch.
+        *(f"numbapool.torch.{name}" for name in TORCH_SIGNATURES),
+    ]
+)
+def public(request):
+    """A public callable, and the names that `import *` gives beside it."""
+    module, _, name = request.param.rpartition(".")
+    names = public_names(pytest.importorskip(module))
+    return names[name], names
+
+
+def sections_of(function):
+    """Return the text under each heading of a docstring, and not of one that is inherited."""
+    _, *parts = re.split(r"^(.+)\n-{3,}\n", inspect.cleandoc(function.__doc__ or ""), flags=re.M)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def names_in(section):
+    """List the names that head the entries of a section, as in ``a, b : description``."""
+    heads = re.findall(r"^[^\s:][^:\n]*", section, flags=re.M)
+    return [name.strip() for head in heads for name in head.split(",")]
+
+
+def test_a_docstring_describes_the_call(public):
+    function, names = public
+    sections, signature = sections_of(function), inspect.signature(function)
+    assert sorted(names_in(sections.get("Parameters", ""))) == sorted(signature.parameters)
+    assert ("Returns" in sections) == (signature.return_annotation != "None")
+    assert set(names_in(sections.get("See Also", ""))) <= set(names)
+
+
+def test_the_examples_in_a_docstring(public):
+    function, names = public
+    name, parser = function.__name__, doctest.DocTestParser()
+    examples = parser.get_examples(sections_of(function).get("Examples", ""))
+    assert any(re.search(rf"\b{name}\(", one.source) for one in examples), "no example calls it"
+    test = parser.get_doctest(function.__doc__, names, name, None, 0)
+    assert doctest.DocTestRunner().run(test) == (0, len(test.examples))
+
+
+def run_module(name, *arguments):
+    argv = [name, *map(str, arguments)]
+    return run_python(
+        f"import runpy, sys; sys.argv = {argv!r}; runpy.run_module({name!r}, run_name='__main__')"
+    ).stdout
+
+
+@pytest.mark.slow
+def test_the_demo(tmp_path):
+    pytest.importorskip("skimage")
+    printed = run_module("examples.demo", "--output", tmp_path / "demo.png")
+    assert [line.split()[0] for line in printed.splitlines() if " ms" in line] == [
+        "max",
+        "min",
+        "mean",
+        "top-hat",
+    ]
+    with Image.open(tmp_path / "demo.png") as picture:
+        assert np.asarray(picture).std() > 30
+
+
+@pytest.mark.slow
+def test_the_picture_in_the_readme(tmp_path):
+    pytest.importorskip("matplotlib")
+    runpy.run_module("examples.picture")["main"](tmp_path / "picture.png")
+    with Image.open(tmp_path / "picture.png") as new, Image.open(ROOT / "docs/picture.png") as old:
+        # The fonts and the margins vary a little with Matplotlib's version.
+        assert abs(np.asarray(new.reduce(20), int) - np.asarray(old.reduce(20))).mean() < 5
+
+
+@pytest.mark.slow
+def test_a_network_learns_an_element(torch, capsys):
+    runpy.run_module("examples.learn_element", run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) < 0.02
+
+
+@pytest.mark.slow
+def test_the_pyramid(tmp_path, capsys, monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    volume = np.random.default_rng(0).random((9, 12, 20), np.float32)
+    zarr.create_array(tmp_path / "in", data=volume, chunks=(2, 3, 4))
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "in"), str(tmp_path / "out")])
+    runpy.run_module("examples.pyramid", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.startswith("This is for images, not labels")
+    assert "100% Completed" in printed
+    for level in "123":
+        volume = numbapool.avg_pool(volume, (2, 2, 2), ceil_mode=True)
+        np.testing.assert_allclose(zarr.open_array(tmp_path / "out" / level)[:], volume, 1e-6)
+    with pytest.raises(SystemExit):
+        runpy.run_module("examples.pyramid", run_name="__main__")
+    assert "exists already" in capsys.readouterr().err
+    monkeypatch.setattr("sys.argv", ["", "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_module("examples.pyramid", run_name="__main__")
+    assert "for images, not labels" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_xarray(capsys):
+    pytest.importorskip("xarray")
+    runpy.run_module("examples.labelled", run_name="__main__")  # It checks its own result.
+    assert "dask.array<avg_pool, shape=(12, 45, 90)" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_benchmark(torch, tmp_path):
+    rows, peers = ["video", "box3"], ["torch", "opencv"]
+    printed = run_module(
+        "benchmarks", "--rows", *rows, "--peers", *peers, "--json", tmp_path / "out.json"
+    )
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    for result, row, peer in zip(results, rows, peers, strict=True):
+        assert (result["row"], list(result["peers_ms"])) == (row, [peer])
+        assert f"| {result['floors']:.2f} " in printed
+    pytest.importorskip("matplotlib")
+    run_module("benchmarks.charts", tmp_path / "chart.svg", tmp_path / "out.json")
+    assert all(f">{name}<" in (tmp_path / "chart.svg").read_text() for name in rows + peers)
+
+
+@pytest.mark.slow
+def test_the_search_for_cliffs(torch):
+    from benchmarks import cliffs, draws
+
+    small, large = (draws.draws(300, 0, cells, cells * 2**10) for cells in (2**16, 2**26))
+    assert [one._replace(shape=()) for one in small] == [one._replace(shape=()) for one in large]
+    chosen = [
+        next(one for one in small if (one.operation, one.output, one.window) == kind)
+        for kind in [("max", "saved", 3), ("disk", "result", 3)]
+    ]
+    results = [cliffs.measure(one, gpu=False) for one in chosen]
+    assert all(cliffs.summary(results).count(one.name) == 2 for one in chosen)
+    wrong = mock.patch("numbapool.max_pool_backward", lambda grad, x, *_, **__: x)
+    with wrong, pytest.raises(AssertionError, match="max 3"):
+        cliffs.measure(chosen[0], gpu=False)
