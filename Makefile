@@ -25,6 +25,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmark: .venv/has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -19,9 +19,9 @@ def _version_of(package: str) -> str:
 
 def _gpu() -> str:
     try:
-        from numbapool.cuda.runtime import driver
+        from numbapool._arrays import gpu
 
-        return driver.describe()
+        return gpu.describe()
     except Exception as error:  # Each layer of a broken CUDA setup has its own kind of error.
         return f"none ({' '.join(str(error).split())})"
 

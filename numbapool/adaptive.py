@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from numbapool._entry import hands_off
-from numbapool._geometry.parsing import Adaptive, PerAxis
-from numbapool._ops import gradients as _gradients
-from numbapool._ops import passes as _passes
+from numbapool._entry import public
+from numbapool._geometry.parsing import PerAxis
+from numbapool._ops import extremes, totals
 from numbapool.pooling import Array
 
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
 
 
-@hands_off
+@public(totals.ADAPTIVE_AVG_POOL)
 def adaptive_avg_pool(
     x: Array,
     output_size: OutputSize,
@@ -57,11 +56,9 @@ def adaptive_avg_pool(
     >>> adaptive_avg_pool([1, 2, 6, 4, 8], 2)
     array([3., 6.])
     """
-    geometry = Adaptive(output_size, axes, layout)
-    return _passes.total_forward(_passes.Mean(), x, geometry, False, dtype, out)
 
 
-@hands_off
+@public(extremes.ADAPTIVE_MAX_POOL)
 def adaptive_max_pool(
     x: Array,
     output_size: OutputSize,
@@ -101,11 +98,9 @@ def adaptive_max_pool(
     >>> adaptive_max_pool([1, 2, 6, 4, 8], 2, return_indices=True)
     (array([6, 8]), array([2, 4]))
     """
-    geometry = Adaptive(output_size, axes, layout)
-    return _passes.extreme_forward(True, x, geometry, False, return_indices, False, out)
 
 
-@hands_off
+@public(totals.ADAPTIVE_AVG_POOL_BACKWARD)
 def adaptive_avg_pool_backward(
     grad: Array,
     x: Array,
@@ -145,11 +140,9 @@ def adaptive_avg_pool_backward(
     >>> adaptive_avg_pool_backward([3.0, 6.0], (5,), 2)
     array([1., 1., 3., 2., 2.])
     """
-    geometry = Adaptive(output_size, axes, layout)
-    return _gradients.total_backward(_passes.Mean(), grad, x, geometry, False, dtype, out)
 
 
-@hands_off
+@public(extremes.ADAPTIVE_MAX_POOL_BACKWARD)
 def adaptive_max_pool_backward(
     grad: Array,
     x: Array,
@@ -191,5 +184,3 @@ def adaptive_max_pool_backward(
     >>> adaptive_max_pool_backward([1.0, 2.0], (5,), 2, indices=indices)
     array([0., 0., 3., 0., 0.])
     """
-    geometry = Adaptive(output_size, axes, layout)
-    return _gradients.extreme_backward(True, grad, x, geometry, False, indices, None, out)

@@ -9,15 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._base import checks
-from numbapool._entry import hands_off
+from numbapool._entry import public
 from numbapool._geometry.parsing import Padding, PerAxis
-from numbapool._ops import morphology as _morphing
-from numbapool._ops.element import Shaping
-from numbapool._ops.missing import omits_nan
+from numbapool._ops import morphology
 from numbapool.pooling import Array
 
 
-@hands_off
+@public(morphology.DILATE)
 def dilate(
     x: Array,
     footprint: Array | None = None,
@@ -105,12 +103,9 @@ def dilate(
     >>> dilate([0, 0, 7, 0, 0], weights=[-2, 0, -1])
     array([0, 6, 7, 5, 0])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.forward(True, x, shaping, omit, mode, cval, return_offsets, out)
 
 
-@hands_off
+@public(morphology.ERODE)
 def erode(
     x: Array,
     footprint: Array | None = None,
@@ -169,12 +164,9 @@ def erode(
     >>> erode([0, 7, 7, 7, 0, 7, 7], size=3)
     array([0, 0, 7, 0, 0, 0, 7])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.forward(False, x, shaping, omit, mode, cval, return_offsets, out)
 
 
-@hands_off
+@public(morphology.OPENING)
 def opening(
     x: Array,
     footprint: Array | None = None,
@@ -218,12 +210,9 @@ def opening(
     >>> opening([0, 5, 0, 9, 9, 9, 0], size=3)
     array([0, 0, 0, 9, 9, 9, 0])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("opening", x, shaping, omit, mode, cval, out)
 
 
-@hands_off
+@public(morphology.CLOSING)
 def closing(
     x: Array,
     footprint: Array | None = None,
@@ -267,12 +256,9 @@ def closing(
     >>> closing([9, 4, 9, 0, 0, 0, 9], size=3)
     array([9, 9, 9, 0, 0, 0, 9])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("closing", x, shaping, omit, mode, cval, out)
 
 
-@hands_off
+@public(morphology.WHITE_TOPHAT)
 def white_tophat(
     x: Array,
     footprint: Array | None = None,
@@ -315,12 +301,9 @@ def white_tophat(
     >>> white_tophat([1, 1, 8, 1, 3, 3, 3], size=3)
     array([0, 0, 7, 0, 0, 0, 0])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("white_tophat", x, shaping, omit, mode, cval, out)
 
 
-@hands_off
+@public(morphology.BLACK_TOPHAT)
 def black_tophat(
     x: Array,
     footprint: Array | None = None,
@@ -363,12 +346,9 @@ def black_tophat(
     >>> black_tophat([9, 9, 2, 9, 6, 6, 6], size=3)
     array([0, 0, 7, 0, 0, 0, 0])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("black_tophat", x, shaping, omit, mode, cval, out)
 
 
-@hands_off
+@public(morphology.MORPHOLOGICAL_GRADIENT)
 def morphological_gradient(
     x: Array,
     footprint: Array | None = None,
@@ -411,12 +391,9 @@ def morphological_gradient(
     >>> morphological_gradient([1, 1, 1, 6, 6, 6], size=3)
     array([0, 0, 5, 5, 0, 0])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout)
-    return _morphing.compound("gradient", x, shaping, omit, mode, cval, out)
 
 
-@hands_off
+@public(morphology.DILATE_BACKWARD)
 def dilate_backward(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -466,12 +443,9 @@ def dilate_backward(
     >>> dilate_backward([1.0, 2.0, 4.0], [5, 0, 3], size=3)
     array([3., 0., 4.])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward(True, grad, x, shaping, omit, offsets, out)
 
 
-@hands_off
+@public(morphology.ERODE_BACKWARD)
 def erode_backward(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -521,12 +495,9 @@ def erode_backward(
     >>> erode_backward([1.0, 2.0, 4.0], [5, 0, 3], size=3)
     array([0., 7., 0.])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward(False, grad, x, shaping, omit, offsets, out)
 
 
-@hands_off
+@public(morphology.DILATE_BACKWARD_WEIGHTS)
 def dilate_backward_weights(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -575,12 +546,9 @@ def dilate_backward_weights(
     >>> dilate_backward_weights([1.0, 2.0, 4.0], [5, 0, 3], weights=[0, 0, 0])
     array([2., 5., 0.])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward_weights(True, grad, x, shaping, omit, offsets, out)
 
 
-@hands_off
+@public(morphology.ERODE_BACKWARD_WEIGHTS)
 def erode_backward_weights(
     grad: Array,
     x: Array | tuple[int, ...],
@@ -629,9 +597,6 @@ def erode_backward_weights(
     >>> erode_backward_weights([1.0, 2.0, 4.0], [5, 0, 3], weights=[0, 0, 0])
     array([-4., -2., -1.])
     """
-    omit = omits_nan(nan_policy)
-    shaping = Shaping(footprint, size, weights, dilation, axes, layout, stride, padding)
-    return _morphing.backward_weights(False, grad, x, shaping, omit, offsets, out)
 
 
 def _within(radius: Any, rank: int) -> NDArray[np.bool_]:

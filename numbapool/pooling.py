@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from numbapool._base import checks
-from numbapool._entry import hands_off
-from numbapool._geometry.parsing import Padding, PerAxis, Sliding
-from numbapool._ops import gradients as _gradients
-from numbapool._ops import passes as _passes
-from numbapool._ops.missing import omits_nan
+from numbapool._entry import public
+from numbapool._geometry.parsing import Padding, PerAxis, sliding_window
+from numbapool._ops import extremes, norms, totals
 
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any
 
 
-@hands_off
+@public(extremes.MAX_POOL)
 def max_pool(
     x: Array,
     window: PerAxis,
@@ -93,12 +91,9 @@ def max_pool(
     >>> max_pool([[1, 5, 2, 2], [4, 3, 2, 7]], 2, return_indices=True)
     (array([[5, 7]]), array([[1, 7]]))
     """
-    omit = omits_nan(nan_policy)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _passes.extreme_forward(True, x, geometry, omit, return_indices, return_offsets, out)
 
 
-@hands_off
+@public(extremes.MIN_POOL)
 def min_pool(
     x: Array,
     window: PerAxis,
@@ -145,12 +140,9 @@ def min_pool(
     >>> min_pool([3, 5, 2, 4, 6], 2, stride=1, padding="causal")
     array([3, 3, 2, 2, 4])
     """
-    omit = omits_nan(nan_policy)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _passes.extreme_forward(False, x, geometry, omit, return_indices, return_offsets, out)
 
 
-@hands_off
+@public(totals.AVG_POOL)
 def avg_pool(
     x: Array,
     window: PerAxis,
@@ -208,13 +200,9 @@ def avg_pool(
     >>> avg_pool([3, 6, 9, 6], 3, stride=1, padding="same", count_include_pad=True)
     array([3., 6., 7., 5.])
     """
-    omit = omits_nan(nan_policy)
-    mean = _passes.Mean.checked(count_include_pad, divisor, min_count)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _passes.total_forward(mean, x, geometry, omit, dtype, out)
 
 
-@hands_off
+@public(totals.SUM_POOL)
 def sum_pool(
     x: Array,
     window: PerAxis,
@@ -260,12 +248,9 @@ def sum_pool(
     >>> sum_pool([1, 2, 3, 4, 5], 2, ceil_mode=True)
     array([3, 7, 5])
     """
-    omit = omits_nan(nan_policy)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _passes.total_forward(None, x, geometry, omit, dtype, out)
 
 
-@hands_off
+@public(norms.LP_POOL)
 def lp_pool(
     x: Array,
     window: PerAxis,
@@ -308,11 +293,9 @@ def lp_pool(
     >>> lp_pool([3.0, -4.0, 0.0, -2.0], 2, p=2)
     array([5., 2.])
     """
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _passes.norm_forward(x, geometry, p, out)
 
 
-@hands_off
+@public(extremes.MAX_POOL_BACKWARD)
 def max_pool_backward(
     grad: Array,
     x: Array,
@@ -363,12 +346,9 @@ def max_pool_backward(
     >>> max_pool_backward([10.0, 20.0], (4,), 2, offsets=offsets)
     array([ 0., 10., 20.,  0.])
     """
-    omit = omits_nan(nan_policy)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _gradients.extreme_backward(True, grad, x, geometry, omit, indices, offsets, out)
 
 
-@hands_off
+@public(extremes.MIN_POOL_BACKWARD)
 def min_pool_backward(
     grad: Array,
     x: Array,
@@ -412,12 +392,9 @@ def min_pool_backward(
     >>> min_pool_backward([10.0, 20.0], [5, 1, 4, 4], 2)
     array([ 0., 10., 20.,  0.])
     """
-    omit = omits_nan(nan_policy)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _gradients.extreme_backward(False, grad, x, geometry, omit, indices, offsets, out)
 
 
-@hands_off
+@public(totals.AVG_POOL_BACKWARD)
 def avg_pool_backward(
     grad: Array,
     x: Array,
@@ -467,13 +444,9 @@ def avg_pool_backward(
     >>> avg_pool_backward([6.0, 6.0], (3,), 2, ceil_mode=True)
     array([3., 3., 6.])
     """
-    omit = omits_nan(nan_policy)
-    mean = _passes.Mean.checked(count_include_pad, divisor, min_count)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _gradients.total_backward(mean, grad, x, geometry, omit, dtype, out)
 
 
-@hands_off
+@public(totals.SUM_POOL_BACKWARD)
 def sum_pool_backward(
     grad: Array,
     x: Array,
@@ -518,12 +491,9 @@ def sum_pool_backward(
     >>> sum_pool_backward([1.0, 2.0], (3,), 2, stride=1)
     array([1., 3., 2.])
     """
-    omit = omits_nan(nan_policy)
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _gradients.total_backward(None, grad, x, geometry, omit, dtype, out)
 
 
-@hands_off
+@public(norms.LP_POOL_BACKWARD)
 def lp_pool_backward(
     grad: Array,
     x: Array,
@@ -569,8 +539,6 @@ def lp_pool_backward(
     >>> lp_pool_backward([1.0], [3.0, -4.0], 2, p=2)
     array([ 0.6, -0.8])
     """
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return _gradients.norm_backward(grad, x, geometry, p, y, out)
 
 
 def output_shape(
@@ -605,5 +573,7 @@ def output_shape(
     >>> output_shape((7, 7), 2), output_shape((7, 7), 2, ceil_mode=True)
     ((3, 3), (4, 4))
     """
-    geometry = Sliding(window, stride, padding, dilation, axes, layout, ceil_mode)
-    return geometry.result_shape(checks.shape_of(shape, "shape"))
+    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
+    # `torch.compile` traces this, and refuses the cache in `result_shape`.
+    spans = sliding_window(checks.shape_of(shape, "shape"), *geometry).spans
+    return tuple(span.windows for span in spans)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numbapool._base import checks
-from numbapool._entry import hands_off
-from numbapool._geometry import blocks as _blocks
+from numbapool._entry import public
+from numbapool._geometry.blocks import padding_for
 from numbapool._geometry.parsing import PerAxis
-from numbapool._ops.rearrange import rearrange
+from numbapool._ops import rearrange
 from numbapool.pooling import Array
 
 
-@hands_off
+@public(rearrange.SPACE_TO_BATCH)
 def space_to_batch(
     x: Array,
     block: PerAxis,
@@ -58,10 +58,9 @@ def space_to_batch(
     array([[1, 3, 5],
            [2, 4, 0]])
     """
-    return rearrange(True, x, out, _blocks.batch_blocking, block, padding, axes, layout)
 
 
-@hands_off
+@public(rearrange.BATCH_TO_SPACE)
 def batch_to_space(
     y: Array,
     block: PerAxis,
@@ -98,7 +97,6 @@ def batch_to_space(
     >>> batch_to_space([[1, 3, 5], [2, 4, 0]], 2, (0, 1), axes=1)
     array([[1, 2, 3, 4, 5]])
     """
-    return rearrange(False, y, out, _blocks.batch_blocking, block, crops, axes, layout)
 
 
 def block_padding(
@@ -132,10 +130,10 @@ def block_padding(
     >>> block_padding((8, 3, 30, 31), 4, layout="NCHW")
     ((0, 2), (0, 1))
     """
-    return _blocks.padding_for(checks.shape_of(shape, "shape"), block, axes, layout)
+    return padding_for(checks.shape_of(shape, "shape"), block, axes, layout)
 
 
-@hands_off
+@public(rearrange.SPACE_TO_DEPTH)
 def space_to_depth(
     x: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
 ) -> Array:
@@ -179,10 +177,9 @@ def space_to_depth(
            [5, 7],
            [6, 8]])
     """
-    return rearrange(True, x, out, _blocks.depth_blocking, block, layout, order)
 
 
-@hands_off
+@public(rearrange.DEPTH_TO_SPACE)
 def depth_to_space(
     y: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
 ) -> Array:
@@ -213,4 +210,3 @@ def depth_to_space(
     array([[1, 2, 3, 4],
            [5, 6, 7, 8]])
     """
-    return rearrange(False, y, out, _blocks.depth_blocking, block, layout, order)

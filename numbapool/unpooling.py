@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbapool._entry import hands_off
+from numbapool._entry import public
 from numbapool._geometry.parsing import PerAxis
-from numbapool._ops import unpool as _unpooling
+from numbapool._ops import unpool
 from numbapool.pooling import Array
 
 
-@hands_off
+@public(unpool.MAX_UNPOOL)
 def max_unpool(
     y: Array,
     indices: Array,
@@ -54,10 +54,9 @@ def max_unpool(
     >>> max_unpool(y, indices, (5,))
     array([0, 5, 0, 4, 0])
     """
-    return _unpooling.forward(y, indices, shape, axes, layout, out)
 
 
-@hands_off
+@public(unpool.MAX_UNPOOL_BACKWARD)
 def max_unpool_backward(
     grad: Array,
     indices: Array,
@@ -92,4 +91,3 @@ def max_unpool_backward(
     >>> max_unpool_backward([1.0, 2.0, 3.0, 4.0, 5.0], [1, 1, -1])
     array([0., 2., 0.])
     """
-    return _unpooling.backward(grad, indices, axes, layout, out)

@@ -9,19 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from numbapool._arrays import torch_internals
 from numbapool._arrays.masks import mask_error
 from numbapool._arrays.operand import SIMULATOR, Library, Operand, address_of, byte_span
 from numbapool._arrays.overlap import mapping_of
 from numbapool._base.checks import is_instance
 from numbapool._base.dtypes import BFLOAT16, DType, dtype_of
 from numbapool._geometry.layout import Order, Shape, dense_strides
+from numbapool._jit import internals
 from numbapool._jit.first_use import imported
 
 #: On a GPU, an element must be aligned to its size, which is at most this.
 _ALIGNMENT = 8
 
 
-def _numpy_dtype(dtype: DType) -> Any:
+def numpy_dtype(dtype: DType) -> Any:
+    """Return what NumPy takes for a dtype."""
     if dtype is not BFLOAT16:
         return dtype.name
     try:
@@ -39,7 +42,7 @@ def _dtype(dtype: np.dtype[Any], name: str) -> DType:
 
 
 def _in_order(empty: Any, shape: Shape, dtype: DType, order: Order) -> Callable[[], Any]:
-    allocate = partial(empty, tuple(shape[axis] for axis in order), np.dtype(_numpy_dtype(dtype)))
+    allocate = partial(empty, tuple(shape[axis] for axis in order), np.dtype(numpy_dtype(dtype)))
     if order == tuple(range(len(order))):
         return allocate
     axes = [order.index(axis) for axis in range(len(order))]
@@ -99,14 +102,11 @@ def tangent_error(name: str) -> TypeError:
     )
 
 
-def is_watching(torch: Any) -> bool:
-    """Tell whether PyTorch is in a mode in which even a plain tensor has a result that is not."""
-    core = torch._C
-    return bool(
-        core._are_functorch_transforms_active()
-        or core._len_torch_dispatch_stack()
-        or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
-        or core._is_tracing()
+def dense_error(name: str) -> TypeError:
+    """Return the error for a tensor that is more, or less, than strided memory."""
+    return TypeError(
+        f"{name} must be a dense tensor with its own memory, "
+        "not a sparse, nested, masked or freed one"
     )
 
 
@@ -137,14 +137,11 @@ class _PyTorch(Library):
                 "torch.inference_mode(); call inside that mode, or pass out.clone()"
             )
         dtype = dtype_of(array.dtype, f"the dtype of {name}")
-        if array._is_zerotensor():  # Autograd passes these on, and they have no memory.
+        if torch_internals.is_zeros(array):
             array = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
         array = array.resolve_neg()
         if not (self._is_strided(array) and (self._place(array) or not array.numel())):
-            raise TypeError(
-                f"{name} must be a dense tensor with its own memory, "
-                "not a sparse, nested, masked or freed one"
-            )
+            raise dense_error(name)
         device = array.get_device() if array.is_cuda else None
         strides = tuple([stride * dtype.size for stride in array.stride()])
         return Operand(array, self, device, array.data_ptr(), tuple(array.shape), strides, dtype)
@@ -153,8 +150,7 @@ class _PyTorch(Library):
         torch = sys.modules["torch"]
         if (
             (array.requires_grad and torch.is_grad_enabled())
-            or torch.autograd.forward_ad._current_level >= 0
-            or is_watching(torch)
+            or torch_internals.is_watching(torch, True)
             or array.is_neg()
             or (as_out and _is_frozen(torch, array))
             # A meta tensor has none, and nor has one that a transform has wrapped.
@@ -192,9 +188,7 @@ class _PyTorch(Library):
         strides, own = dense_strides(shape, order, 1), getattr(torch, dtype.name)
         return partial(torch.empty_strided, shape, strides, dtype=own, device=like.array.device)
 
-    def stream(self, array: Any, device: int) -> int | None:
-        # The public `current_stream` takes as long as a launch.
-        return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+    stream = staticmethod(torch_internals.current_stream)
 
     def mapping(self, array: Any) -> Any:
         # Only memory from PyTorch's own allocator can be resized.
@@ -255,7 +249,7 @@ class _CudaInterface(Library):
         return array.__cuda_array_interface__
 
     def read(self, array: Any, name: str) -> Operand:
-        driver = imported("numbapool.cuda.runtime.driver")
+        gpu = imported("numbapool._arrays.gpu")
         if hasattr(array, "block_until_ready"):  # JAX neither waits nor names a stream.
             array.block_until_ready()
         interface = self._interface(array)
@@ -269,9 +263,7 @@ class _CudaInterface(Library):
             shape, tuple(range(len(shape))), dtype.size
         )
         address = interface["data"][0] or 0
-        return Operand(
-            array, self, driver.device_of(address), address, shape, tuple(strides), dtype
-        )
+        return Operand(array, self, gpu.device_of(address), address, shape, tuple(strides), dtype)
 
     def address(self, array: Any) -> int:
         return self._interface(array)["data"][0] or 0
@@ -279,9 +271,9 @@ class _CudaInterface(Library):
     def allocator(
         self, like: Operand, shape: Shape, dtype: DType, order: Order
     ) -> Callable[[], Any]:
-        driver = imported("numbapool.cuda.runtime.driver")
+        gpu = imported("numbapool._arrays.gpu")
         strides = dense_strides(shape, order, dtype.size)
-        return partial(driver.device_array, like, shape, _numpy_dtype(dtype), strides)
+        return partial(gpu.device_array, like, shape, numpy_dtype(dtype), strides)
 
     def stream(self, array: Any, device: int) -> int | None:
         stream: int | None = self._interface(array).get("stream")
@@ -296,7 +288,7 @@ def _shared_with_gpu(array: Any) -> Any:
     """Return the managed or mapped array of Numba's that an ndarray is, or is a slice of."""
     # What NumPy computes from one has its class too, but is in ordinary memory.
     while isinstance(array, np.ndarray) and hasattr(array, "__cuda_ndarray__"):
-        if hasattr(array, "gpu_data"):
+        if internals.owns_gpu_memory(array):
             return array
         array = array.base
     return None

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._base.dtypes import DType
+from numbapool._geometry.layout import memory_order
 
 #: The `device` of arrays in Numba's CUDA simulator. Host memory has None, and a GPU its number.
 SIMULATOR = -1
@@ -94,6 +95,16 @@ def from_lowest(launch: Launch, *forms: Form) -> Launch:
     return shifted(launch, [form.span[0] for form in forms])
 
 
+class Spec(NamedTuple):
+    """What is known of an array without its memory."""
+
+    shape: tuple[int, ...]
+    #: A `DType`, or None for a shape that stands in for an array. That may lack an order too.
+    dtype: Any = None
+    order: tuple[int, ...] = ()
+    masked: bool = False
+
+
 class Operand(NamedTuple):
     """Where an array's elements are."""
 
@@ -110,6 +121,8 @@ class Operand(NamedTuple):
     mask: Operand | None = None
     #: The masked array that the caller gave, even if `array` is a copy of it.
     given: Any = None
+    #: Of an array whose contents decide which kernels run: those, on the host.
+    values: Any = None
     #: Where a recording keeps an array that the call allocated.
     slot: int = 0
     #: The bytes from the first element of `array` to `address`.
@@ -119,6 +132,12 @@ class Operand(NamedTuple):
     def form(self) -> Form:
         """How it lies in memory."""
         return Form(self.shape, self.strides, self.dtype)
+
+    @property
+    def spec(self) -> Spec:
+        """What it is, wherever it lies."""
+        order = memory_order(self.shape, self.strides, self.dtype.size)
+        return Spec(self.shape, self.dtype, order, self.given is not None)
 
     def stretch(self, first: int, shape: tuple[int, ...]) -> Operand:
         """Return the elements of a dense array from some flat position on, for a kernel."""

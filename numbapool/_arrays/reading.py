@@ -14,11 +14,6 @@ from numbapool._base.carried import carried_by, unit_error
 from numbapool._base.dtypes import DType
 from numbapool._geometry.layout import Shape, overlaps_itself
 
-ELEMENT = ("footprint", "weights")
-LABELS = ("indices", "offsets")
-#: The parameters that take arrays, but for `out`.
-ARRAYS = ("grad", "x", "y", *ELEMENT, *LABELS)
-
 
 def read_array(
     value: Any, name: str, masks: Literal["refuse", "keep", "zero"] = "refuse"

@@ -115,3 +115,8 @@ def shape_of(value: Any, name: str) -> tuple[int, ...]:
     if not is_sequence(value) or len(value) > MOST_AXES or getattr(value, "ndim", 1) > 1:
         raise TypeError(f"{name} must be a tuple of at most {MOST_AXES} lengths, not {show(value)}")
     return tuple(integer(length, f"each length in {name}", 0, 2**63 - 1) for length in value)
+
+
+def is_lazy(value: Any) -> bool:
+    """Tell whether a value is a Dask array."""
+    return is_instance(value, "dask.array.core", "Array")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numbapool._base import checks
 from numbapool._base.memo import cached_property
 
 
@@ -112,3 +113,16 @@ def dtype_of(dtype: Any, argument: str) -> DType:
             f"not {dtype}"
         )
     return found
+
+
+def result_dtype(dtype: Any) -> DType | None:
+    """Validate the `dtype` that a caller asks for."""
+    if dtype is None:
+        return None
+    if (found := dtype_named(dtype)) and found.kind != "b":
+        return found
+    named = isinstance(dtype, np.dtype) or checks.is_instance(dtype, "torch", "dtype")
+    given = dtype if named else getattr(dtype, "__name__", checks.show(dtype))
+    raise TypeError(
+        f"dtype must be an integer type, float16, bfloat16, float32 or float64, not {given}"
+    )

@@ -40,49 +40,39 @@ def _wrapped(low: int, high: int, cells: int) -> tuple[Run, ...]:
     return tuple((max(low - start, 0), min(high - start, cells)) for start in starts)
 
 
-def sliding(span: Span, chunks: Sequence[int], wraps: bool = False) -> list[Part]:
-    """Give each chunk the windows whose place is in it.
+def sliding_parts(
+    span: Span, chunks: Sequence[int], wraps: bool = False, steps: int = 0
+) -> list[Part]:
+    """Give each chunk the windows whose place is in it. `wraps` and `steps` are as in `Local`.
 
     Chunks shorter than the padding or the overlap of windows are joined. Then only
     a few blocks read a chunk, however wide the window, so the graph stays linear.
     """
-    (cells, windows, _, stride, _, before, after, _), extent = span, span.extent
+    cells, windows, _, stride, _, before, after, _ = span
     cuts = [-(-end // stride) for end in accumulate(chunks) if max(end, before, after) < cells]
-    shares = ranges(cuts, windows, -(-max(extent - stride, before, after, 1) // stride))
-
-    def reach(first: int, stop: int) -> Run:
-        return span.start(first), span.start(stop - 1) + extent
+    shares = ranges(cuts, windows, -(-max(span.extent - stride, before, after, 1) // stride))
+    if len(shares) == 1:
+        return [Part(((0, cells),), windows, 0, (before, after))]
+    if halo := steps * max(before, after):
+        span = Span(cells, cells, 2 * halo + 1, before=halo, after=halo)
 
     def part(first: int, stop: int) -> Part:
-        low, high = reach(first, stop)
-        if wraps and len(shares) > 1:
-            return Part(_wrapped(low, high, cells), stop - first)
+        low, high = span.covered(first, stop)
+        if wraps:
+            return Part(_wrapped(low, high, cells), stop - first, halo)
         # A border mirrors as many cells as it overhangs. More windows bring those into the block.
-        start = first - max(-(-(low - (2 * cells - 1 - high)) // stride), 0) * (high > cells)
+        start = max(first - max(-(-(low + high + 1 - 2 * cells) // stride), 0) * (high > cells), 0)
         end = stop + max(-(-(1 - low - high) // stride), 0) * (low < 0)
-        low, high = reach(max(start, 0), end)
-        to_the_end = end >= windows or high >= cells
-        run = max(low, 0), cells if to_the_end else high
-        edges = max(-low, 0), after if to_the_end else 0
-        return Part((run,), stop - first, first - max(start, 0), edges)
+        own, low = span.cut(start, end, *span.covered(start, end))
+        skipped = first - (low if halo else start)
+        return Part(((low, low + own.cells),), stop - first, skipped, (own.before, own.after))
 
     return [part(*share) for share in shares]
 
 
-def twice_sliding(span: Span, chunks: Sequence[int], wraps: bool) -> list[Part]:
-    """Give each chunk the cells around it that two steps of morphology can reach."""
-    cells, halo = span.cells, 2 * max(span.before, span.after)
-    shares = ranges(accumulate(chunks), cells, max(halo, 1))
-    if wraps and len(shares) > 1:
-        return [Part(_wrapped(a - halo, b + halo, cells), b - a, halo) for a, b in shares]
-    return [
-        Part(((max(a - halo, 0), min(b + halo, cells)),), b - a, min(a, halo)) for a, b in shares
-    ]
-
-
-def adaptive(span: Span, chunks: Sequence[int]) -> list[Part]:
+def adaptive_parts(span: Span, chunks: Sequence[int]) -> list[Part]:
     """Cut uneven bins only where their pattern starts again."""
     periods = math.gcd(span.cells, span.windows)
     period, bins = span.cells // periods, span.windows // periods
-    parts = sliding(Span(span.cells, periods, period, period), chunks)
+    parts = sliding_parts(Span(span.cells, periods, period, period), chunks)
     return [part._replace(length=part.length * bins) for part in parts]

@@ -1,16 +1,16 @@
-"""Picks the backend from where the arrays live, and hands it dense arrays to work on."""
+"""Gives kernels dense arrays to work on, and turns what they wrote into a call's results."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._arrays.masks import check_out, set_mask, with_mask
-from numbapool._arrays.operand import SIMULATOR, Launch, Operand, SumOverflowError
+from numbapool._arrays.operand import SIMULATOR, Launch, Operand, Spec, SumOverflowError
 from numbapool._arrays.overlap import may_overlap
 from numbapool._arrays.reading import read_array, read_out
 from numbapool._base.dtypes import BOOL, DTYPES, INT64, DType
@@ -24,13 +24,11 @@ from numbapool._geometry.grid import ceil_divide
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.layout import (
     Order,
-    OrderedShape,
     Shape,
     channel_of,
     dense_strides,
     grid_of,
     is_dense,
-    joined_order,
     memory_order,
     places_of,
     working_order,
@@ -75,66 +73,32 @@ def host_values(operand: Operand) -> NDArray[Any]:
 class Call:
     """The work of one public call: a context in which to run passes and return their results.
 
-    Results come from the library, device and stream of the first of `inputs`,
-    and have the memory order of `like`, or of `x`, or else of the last input: what
-    a forward pass saved has the order that `x` had. They are masked if that array
-    is, unless the call is `maskless`. `weights` may be on the host in any call.
-    An `OrderedShape` brings its own order. Axes that are to stay `together` follow
-    each other in the arrays of kernels.
+    Results come from the library, device and stream of the first of `inputs`, and the main one is
+    as `spec` says. Other inputs may be on the host, and those that are only shapes are left out.
     """
 
     def __init__(
-        self,
-        window: Window,
-        inputs: dict[str, Operand],
-        out: Any,
-        shape: Shape,
-        dtype: DType,
-        weights: Operand | None = None,
-        like: Operand | None = None,
-        maskless: bool = False,
-        together: tuple[int, ...] = (),
+        self, window: Window, inputs: Mapping[str, Operand | Spec], spec: Spec, out: Any
     ) -> None:
-        self.window, self._weights = window, weights
-        self._inputs = list(inputs.values())
-        self._lead = lead = self._inputs[0]
-        self._shape, self._dtype = tuple(shape), dtype
-        model = like or inputs.get("x") or self._inputs[-1]
-        masked = model.mask and not maskless and isinstance(lead.array, np.ndarray)
-        self._masked = model if masked else None
-        self._out = None if out is None else read_out(out, shape, dtype)
-        if out is not None:
-            check_out(out, bool(masked), (one.given for one in self._inputs))
-        if model.mask:
-            self._inputs.append(model.mask)
-        self._everything = dict(inputs)
-        if weights and (weights.device is not None or lead.device is None):
-            self._everything["weights"] = weights
-            self._inputs.append(weights)
-        if self._out is not None:
-            self._everything["out"] = self._out
-        lead_name = next(iter(inputs))
-        for name, operand in self._everything.items():
-            check_place(name, operand, lead_name, lead)
-        self._order = (
-            shape.order
-            if isinstance(shape, OrderedShape)
-            else memory_order(model.shape, model.strides, model.dtype.size)
-        )
-        self._idle = 0 in window.shape
-        self._working_order = (
-            joined_order(window.shape, together, self._order)
-            if together
-            else working_order(window, self._order)
-        )
+        self.window, self.spec, self._idle = window, spec, 0 in window.shape
+        self.inputs = {name: one for name, one in inputs.items() if isinstance(one, Operand)}
+        lead_name, self._lead = next(iter(self.inputs.items()))
+        self._masked = spec.masked and isinstance(self._lead.array, np.ndarray)
+        self._out = None if out is None else read_out(out, spec.shape, spec.dtype)
+        if self._out:
+            check_out(out, self._masked, (one.given for one in self.inputs.values()))
+            check_place("out", self._out, lead_name, self._lead)
         self.stream: int | None = None
         self._recording = recording.get()
         self._watching = self._overflowed = False
         self._other_streams: set[int | None] = set()
 
     def __enter__(self) -> Call:
-        if (device := self._lead.device) is not None and 0 not in self._shape:
-            streams = [one.library.stream(one.array, device) for one in self._everything.values()]
+        if (device := self._lead.device) is not None and 0 not in self.spec.shape:
+            here = (
+                one for one in (*self.inputs.values(), self._out) if one and one.device is not None
+            )
+            streams = [one.library.stream(one.array, device) for one in here]
             self.stream = streams[0] or 0
             self._other_streams = set(streams) - {self.stream}
             for other in self._other_streams - {None}:
@@ -146,15 +110,16 @@ class Call:
         for other in self._other_streams:
             backend(self._lead.device).wait(self._lead.device, other, self.stream)
 
+    @cached_property
+    def order(self) -> Order:
+        """The memory order of the arrays of kernels. An operation may set another, at its start."""
+        return working_order(self.window, self.spec.order)
+
     @property
     def in_c_order(self) -> bool:
         """Whether kernels find the axes that are pooled in the array's own order."""
-        active = [axis for axis in self._working_order if self.window.spans[axis].taps > 1]
+        active = [axis for axis in self.order if self.window.spans[axis].taps > 1]
         return active == sorted(active)
-
-    def axes_after(self, axis: int) -> Order:
-        """Return the axes that come after one in the arrays of kernels."""
-        return self._working_order[self._working_order.index(axis) + 1 :]
 
     def _allocate(self, shape: Shape, dtype: DType, order: Order) -> Operand:
         # Some libraries would let the size wrap around, and allocate too little.
@@ -193,7 +158,7 @@ class Call:
     def _suits_kernels(self, operand: Operand) -> bool:
         size = operand.dtype.size
         aligned = operand.device is None or operand.address % size == 0
-        return aligned and is_dense(operand.shape, operand.strides, self._working_order, size)
+        return aligned and is_dense(operand.shape, operand.strides, self.order, size)
 
     def dense(self, operand: Operand) -> Operand:
         """Return an input as a kernel needs it, copying only if it must."""
@@ -206,7 +171,7 @@ class Call:
 
     def allocate(self, shape: Shape, dtype: DType) -> Operand:
         """Allocate an array that suits kernels."""
-        return self._allocate(shape, dtype, self._working_order)
+        return self._allocate(shape, dtype, self.order)
 
     def dense_labels(self, labels: Operand, labelling: Labelling) -> Operand:
         """Return saved labels as a kernel needs them."""
@@ -224,14 +189,12 @@ class Call:
 
     def target(self) -> Operand:
         """Return where a kernel should write the main result: straight into `out` if it can."""
-        out = self._out
-        if (
-            out
-            and self._suits_kernels(out)
-            and not any(may_overlap(out, one) for one in self._inputs)
-        ):
-            return out
-        return self.allocate(self._shape, self._dtype)
+        out, inputs = self._out, self.inputs.values()
+        if out and self._suits_kernels(out):
+            read = (one for array in inputs for one in (array, array.mask) if one)
+            if not any(one.device == out.device and may_overlap(out, one) for one in read):
+                return out
+        return self.allocate(self.spec.shape, self.spec.dtype)
 
     def temporary(self, count: int, dtype: np.dtype[Any]) -> Operand:
         """Allocate a flat array for kernels to hand values on in."""
@@ -255,11 +218,12 @@ class Call:
     @cached_property
     def weights(self) -> Operand | None:
         """The weights as a kernel needs them, if there are any."""
-        return self._weights and (self._weights if self._idle else self._brought(self._weights))
+        weights = self.inputs.get("weights")
+        return weights and (weights if self._idle else self._brought(weights))
 
     def plan(self, work: Pass) -> Plan:
         """Return the way to run a pass."""
-        return plan(self._lead.device, self._working_order, work)
+        return plan(self._lead.device, self.order, work)
 
     def portion_count(
         self, window: Window, view: View, spare: Callable[[Window], int], least: int = 1
@@ -278,7 +242,7 @@ class Call:
 
     def portions(self, window: Window, view: View, count: int) -> Sequence[Portion]:
         """Cut the arrays of kernels into about so many portions."""
-        return portions(window, self._working_order, count, view)
+        return portions(window, self.order, count, view)
 
     def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
         """Run one pass, on the dense arrays that its formula's `dtypes` lists."""
@@ -311,10 +275,7 @@ class Call:
 
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
-        return (
-            not self._idle
-            and family_for(self._lead.device, self._working_order, work)[0].name == "slabs"
-        )
+        return not self._idle and family_for(self._lead.device, self.order, work)[0].name == "slabs"
 
     def pairwise(
         self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any
@@ -334,24 +295,29 @@ class Call:
         """Sum dense gradients by their offsets, into a flat array with a row for each channel."""
         window, dtype = self.window, grad.dtype
         if self._idle:
-            zeros = np.zeros(math.prod(self._shape), dtype.stored)
+            zeros = np.zeros(math.prod(self.spec.shape), dtype.stored)
             return self._brought(read_array(zeros, "zeros"))._replace(dtype=dtype)
-        places = places_of(window, self._working_order, channel_axis)
+        places = places_of(window, self.order, channel_axis)
         grid = grid_of(window, places, False, Labelling("offsets", window))
         task = HistogramTask(
             dtype, offsets.dtype, sign, grid, channel_of(window, places, channel_axis)
         )
-        count, launch = prepared("tally", grad.device, task)
+        count, launch = prepared("histogram", grad.device, task)
         sums, buckets = self.temporary(count, SUMS), self._allocate((task.buckets,), dtype, (0,))
         self.launch(launch, [grad, offsets, sums, buckets])
         return buckets
 
     def _returned(self, operand: Operand, shift: Shape | None = None) -> Any:
-        if shift or self._working_order != self._order:
+        if shift or self.order != self.spec.order:
             operand = self._copy(
-                operand, self._allocate(operand.shape, operand.dtype, self._order), shift
+                operand, self._allocate(operand.shape, operand.dtype, self.spec.order), shift
             )
         return operand.array
+
+    @property
+    def _data(self) -> Operand:
+        """The input whose mask the result has."""
+        return next(one for one in self.inputs.values() if one.mask)
 
     def result(self, target: Operand) -> Any:
         """Return the caller's array for what was written to `target()`."""
@@ -359,19 +325,19 @@ class Call:
         if out is None:
             data = self._returned(target)
             if self._masked and target.mask:
-                return with_mask(data, self._returned(target.mask), self._masked.given)
+                return with_mask(data, self._returned(target.mask), self._data.given)
             return data
         if target.array is not out.array:
             self._copy(target, out)
         if self._masked and target.mask:
-            set_mask(out.array, target.mask.array, (one.given for one in self._inputs))
+            set_mask(out.array, target.mask.array, (one.given for one in self.inputs.values()))
         out.library.written(out.array)
         return out.array
 
     def gradient(self, target: Operand) -> Any:
         """Do as `result`, for a gradient that is masked where `x` is."""
-        if self._masked and self._masked.mask:
-            mask = self._copy(self._masked.mask, self.allocate(self._shape, BOOL))
+        if self._masked and self._data.mask:
+            mask = self._copy(self._data.mask, self.allocate(self.spec.shape, BOOL))
             target = target._replace(mask=mask)
         return self.result(target)
 
@@ -379,9 +345,7 @@ class Call:
         """Return a copy as the caller's array, for a result that has neither cells nor windows."""
         if self._out is not None:
             return self.result(source)
-        return self._copy(
-            source, self._allocate(self._shape, self._dtype, tuple(range(len(self._shape))))
-        ).array
+        return self._copy(source, self._allocate(*self.spec[:3])).array
 
     def labels(self, labels: Operand, labelling: Labelling) -> Any:
         """Return the caller's array for labels that a kernel wrote."""

@@ -42,39 +42,24 @@ class Portion(NamedTuple):
         return array.stretch(self.first_window, self.window.result_shape)
 
 
-class _Cut(NamedTuple):
-    """A portion along one axis."""
-
-    span: Span
-    first_cell: int = 0
-    first_window: int = 0
-
-
-def _cut(span: Span, first: int, stop: int, view: View) -> _Cut:
-    """Return the portion whose own windows are a range."""
+def _cut(span: Span, first: int, stop: int, view: View) -> tuple[Span, int, int]:
+    """Return the span, the first cell and the first window of a portion, given its own windows."""
     lowest = first
     if view in ("backward", "shares"):
         lowest = max(first - (span.extent - 1) // span.stride, 0)
-    low, high = span.start(lowest), span.start(stop - 1) + span.extent
+    low, high = span.covered(lowest, stop)
     if view == "backward":
         low, high = span.start(first), span.start(stop) if stop < span.windows else span.cells
     elif view == "anchored" and span.active:
         low, high = 0, span.cells
-    low, high = max(low, 0), min(high, span.cells)
-    part = span._replace(
-        cells=high - low,
-        windows=stop - lowest,
-        before=low - span.start(lowest),
-        after=span.after * (high == span.cells),
-    )
-    return _Cut(part, low, lowest)
+    return *span.cut(lowest, stop, low, high), lowest
 
 
-def _cuts(span: Span, count: int, view: View) -> list[_Cut]:
+def _cuts(span: Span, count: int, view: View) -> list[tuple[Span, int, int]]:
     """Cut an axis into `count` portions or more, if they can be that short."""
     in_padding = span.before >= span.extent or span.start(span.windows - 1) >= span.cells
     if span.adaptive or in_padding:
-        return [_Cut(span)]
+        return [(span, 0, 0)]
     halo = max(span.extent - span.stride, 0)
     cells = max(span.cells // count - halo, HALOS * halo, span.stride)
     step = ceil_divide(span.windows, ceil_divide(span.windows, cells // span.stride))
@@ -91,14 +76,14 @@ def portions(window: Window, order: Order, count: int, view: View) -> Sequence[P
     """Cut dense arrays in some order into about `count` portions, along their slowest axes."""
     if count == 1:
         return [Portion(window)]
-    cuts = [[_Cut(span)] for span in window.spans]
+    cuts = [[(span, 0, 0)] for span in window.spans]
     for axis in order:
         span = window.spans[axis]
         cuts[axis] = _cuts(span, count, view)
         if span.active or span.cells >= count:
             break
         count = ceil_divide(count, span.cells)
-    # Portions that are alike share a window, and so a plan.
+    # Portions that are alike share a window, with all that it has worked out.
     window_of = cache(lambda spans: Window(spans, window.named))
     pitches = [dense_strides(shape, order, 1) for shape in (window.shape, window.result_shape)]
     found = []

@@ -6,29 +6,15 @@ their other arguments are equal. The first has passed every check, so the second
 
 from __future__ import annotations
 
-import functools
-import inspect
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from numbapool._arrays.libraries import plain_library
-from numbapool._arrays.operand import Launch, Library, Operand, SumOverflowError, shifted
+from numbapool._arrays.operand import Launch, Library, Operand, shifted
 from numbapool._arrays.overlap import may_alias
-from numbapool._arrays.reading import ARRAYS, read_array
-from numbapool._base.fingerprint import MOST_BYTES, fingerprint
-
-#: The parameters whose arrays kernels read or write. The contents of any other shape the work.
-_IN_MEMORY = {*ARRAYS, "out"} - {"footprint"}
-_MOST_SCRIPTS = 1024
-_INTEGERS = frozenset({int})
-_SMALL = (tuple, list, np.generic, np.dtype, type)
-#: Makes a call, given its `args` and `kwargs`.
-Caller: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+from numbapool._arrays.reading import read_array
+from numbapool._engine.keys import remember
 
 
 class _Step(NamedTuple):
@@ -79,7 +65,7 @@ class _Script(NamedTuple):
         return arrays[results] if isinstance(results, int) else tuple([arrays[n] for n in results])
 
 
-class Recording:
+class _Recording:
     """A script in the making. It is `spoilt` by any work that the script would not repeat."""
 
     def __init__(self, arguments: Sequence[Any]) -> None:
@@ -141,107 +127,19 @@ class Recording:
 
 
 #: That of the call which this thread is in, if it is being recorded.
-recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+recording: ContextVar[_Recording | None] = ContextVar("recording", default=None)
 scripts: dict[Any, _Script] = {}
 
 
-def _by_contents(array: Any) -> Any:
-    small = array.nbytes <= MOST_BYTES and not array.dtype.hasobject
-    return (array.dtype, array.shape, array.tobytes()) if small else None
-
-
-def _by_entries(value: Any) -> Any:
-    """Describe a tuple or a list. Most hold only integers, which is quick to tell."""
-    return tuple(value) if _INTEGERS.issuperset(map(type, value)) else fingerprint(value)
-
-
-def _as_shape(value: Any) -> Any:
-    if not (0 < len(value) <= 64 and type(value[0]) is int):
-        return None
-    return _by_entries(value) if type(value) is tuple else fingerprint(value)
-
-
-def _describer(name: str, kind: type) -> Callable[[Any], Any] | None:
-    """Return a function that describes an argument fully, or gives None where it cannot."""
-    if name in _IN_MEMORY:
-        return _as_shape if issubclass(kind, tuple) else None
-    if kind is float:
-        return repr  # For `==`, 0.0 is -0.0.
-    if kind is tuple or kind is list:
-        return _by_entries
-    if kind is np.ndarray:
-        return _by_contents
-    torch_dtype = getattr(sys.modules.get("torch"), "dtype", ())
-    return fingerprint if issubclass(kind, (*_SMALL, torch_dtype)) else None
-
-
-class _Comparison:
-    """How to compare the calls of a function whose arguments have the same names and types."""
-
-    def __init__(self, names: Sequence[str], kinds: Sequence[type]) -> None:
-        #: The positions of the arguments that cannot stand for themselves, and what can.
-        self.arrays: list[tuple[int, Callable[[Any, bool], tuple[Any, int]], bool]] = []
-        self.others: list[tuple[int, Callable[[Any], Any]]] = []
-        self.possible = len(names) == len(kinds)
-        for at, (name, kind) in enumerate(zip(names, kinds, strict=False)):
-            if name in _IN_MEMORY and (library := plain_library(kind)):
-                self.arrays.append((at, library.glance, name == "out"))
-            elif describe := _describer(name, kind):
-                self.others.append((at, describe))
-            else:
-                self.possible &= kind in (int, bool, str, type(None))
-
-    def key(self, values: list[Any], arrays: list[Any], addresses: list[int]) -> Any:
-        """Return what is equal only for calls that are alike, or None. Also list the arrays."""
-        for at, glance, as_out in self.arrays:
-            arrays.append(values[at])
-            values[at], address = glance(values[at], as_out)
-            if values[at] is None:
-                return None
-            addresses.append(address)
-        for at, describe in self.others:
-            values[at] = describe(values[at])
-            if values[at] is None:
-                return None
-        return self, *values
-
-
-def replaying(
-    function: Callable[..., Any], taker: Callable[[Iterable[Any]], Caller | None]
-) -> Caller:
-    """Let a function that takes arrays repeat its earlier calls.
-
-    For any other call, `taker` may name something else to make it, given the arguments' values.
-    """
-    names = tuple(inspect.signature(function).parameters)
-
-    @functools.lru_cache(maxsize=256)
-    def comparison_of(keywords: tuple[str, ...], *kinds: type) -> _Comparison:
-        return _Comparison(names[: len(kinds) - len(keywords)] + keywords, kinds)
-
-    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        values, arrays, addresses = [*args, *kwargs.values()], [None], [0]
-        comparison = comparison_of(tuple(kwargs), *map(type, values))
-        key = comparison.key(values, arrays, addresses) if comparison.possible else None
-        script = scripts.get(key)
-        if script and (not script.out or script.fits(arrays, addresses)):
-            try:
-                return script.play(arrays, addresses)
-            except SumOverflowError:  # The inputs are as they were.
-                key = None
-        if other := taker((*args, *kwargs.values())):
-            return other(args, kwargs)
-        if key is None:
-            return function(*args, **kwargs)
-        # In a context of its own, not even an interrupt can leave the recording switched on.
-        context, made = copy_context(), Recording(arrays)
-        context.run(recording.set, made)
-        result = context.run(function, *args, **kwargs)
-        script = made.script(result, kwargs.get("out"))
-        if script and (not script.out or script.fits(arrays, addresses)):
-            if len(scripts) >= _MOST_SCRIPTS:
-                scripts.clear()
-            scripts[key] = script
-        return result
-
-    return call
+def recorded(
+    run: Callable[[], Any], key: Any, arrays: list[Any], addresses: list[int], out: Any
+) -> Any:
+    """Make a call, and keep its script under a key if it can have one."""
+    # In a context of its own, not even an interrupt can leave the recording switched on.
+    context, made = copy_context(), _Recording(arrays)
+    context.run(recording.set, made)
+    result = context.run(run)
+    script = made.script(result, out)
+    if script and (not script.out or script.fits(arrays, addresses)):
+        remember(scripts, key, script)
+    return result

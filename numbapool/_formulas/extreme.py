@@ -224,7 +224,7 @@ class SlidingWinner(Winner):
 class Routed(Gradient):
     """A window's gradient goes to the cell that its label names.
 
-    A walk only compares labels, so a wrong one is harmless. A scatter asks `ScatterVariant.winners`.
+    A walk only compares labels, so a wrong one is harmless. A scatter checks each one.
     """
 
     labels: DType

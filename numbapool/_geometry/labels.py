@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from numbapool._base.dtypes import INT64, UNSIGNED, DType
 from numbapool._geometry.window import Window
+
+Kind: TypeAlias = Literal["indices", "offsets"]
+#: In the order in which a call returns them.
+KINDS: tuple[Kind, ...] = ("indices", "offsets")
 
 
 def _smallest_unsigned(count: int) -> DType:
@@ -19,7 +23,7 @@ def _smallest_unsigned(count: int) -> DType:
 class Labelling(NamedTuple):
     """Numbers the cells of the pooled axes (`indices`) or the taps of a window (`offsets`)."""
 
-    name: Literal["indices", "offsets"]
+    name: Kind
     window: Window
 
     @classmethod

@@ -18,12 +18,6 @@ Order: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int, ...]
 
 
-class OrderedShape(tuple[int, ...]):
-    """A shape that stands in for `x` in a gradient, which then has the memory order of `x`."""
-
-    order: Order
-
-
 @lru_cache(maxsize=1024)
 def dense_strides(shape: Shape, order: Order, size: int) -> Shape:
     """Return the strides of an array without gaps, whose elements have `size`."""

@@ -6,18 +6,16 @@ Lengths may be the symbolic integers of a compiler, which lack `divmod`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
 
 from numbapool._base.checks import flag, integer, is_sequence, show
-from numbapool._base.fingerprint import fingerprint
 from numbapool._geometry.window import Span, Window
 
 #: One number for all pooled axes, or one for each.
 PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Padding: TypeAlias = SupportsIndex | str | Sequence[PerAxis]
 
-Parsed = TypeVar("Parsed")
 
 LIMIT = 2**31 - 1
 _PADDING_NAMES = ("valid", "same", "same_lower", "causal")
@@ -104,7 +102,7 @@ def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0)
 
 def check_not_empty(axis: int, cells: int) -> None:
     """Refuse a pooled axis without cells."""
-    if cells == 0:
+    if type(cells) is int and cells == 0:
         raise ValueError(
             f"pooled axis {axis} is empty; only axes that are not pooled may have length 0"
         )
@@ -189,7 +187,7 @@ def _span(
     return Span(cells, windows, taps, stride, dilation if taps > 1 else 1, before, after)
 
 
-def _parse(
+def sliding_window(
     shape: tuple[int, ...],
     window: Any,
     stride: Any,
@@ -200,6 +198,7 @@ def _parse(
     ceil_mode: Any,
     argument: str = "window",
 ) -> Window:
+    """Validate ordinary windows on a shape. `argument` is what errors call `window`."""
     if not is_sequence(window):
         integer(window, argument)
     pooled = pooled_axes(len(shape), window, axes, layout, argument)
@@ -229,6 +228,8 @@ def _window(spans: Sequence[Span], pooled: Sequence[int], cause: str) -> Window:
 
 
 def _bins(cells: int, windows: int) -> Span:
+    if type(cells) is not int:  # The bins would fix a symbol to one value. Their number does not.
+        return Span(cells, windows)
     if cells % windows == 0:
         return Span(cells, windows, cells // windows, cells // windows)
     common = math.gcd(cells, windows)
@@ -238,7 +239,8 @@ def _bins(cells: int, windows: int) -> Span:
     return Span(cells, windows, -(-(cells + windows - common) // windows), adaptive=True)
 
 
-def _parse_adaptive(shape: tuple[int, ...], output_size: Any, axes: Any, layout: Any) -> Window:
+def adaptive_window(shape: tuple[int, ...], output_size: Any, axes: Any, layout: Any) -> Window:
+    """Validate adaptive windows on a shape."""
     if not is_sequence(output_size):
         integer(output_size, "output_size")
     pooled = pooled_axes(len(shape), output_size, axes, layout, "output_size")
@@ -248,62 +250,3 @@ def _parse_adaptive(shape: tuple[int, ...], output_size: Any, axes: Any, layout:
         if size is not None:
             spans[axis] = _bins(shape[axis], integer(size, "output_size", 1, LIMIT))
     return _window(spans, pooled, "output_size acts")
-
-
-_parsed: dict[bytes, Any] = {}
-
-
-def remembered(parse: Callable[..., Parsed], *arguments: Any) -> Parsed:
-    """Call a function that validates arguments, unless it has passed these very ones."""
-    key = fingerprint((parse.__name__, arguments))
-    if key is None:
-        return parse(*arguments)
-    parsed: Parsed | None = _parsed.get(key)
-    if parsed is None:
-        if len(_parsed) >= 1024:
-            _parsed.clear()
-        parsed = _parsed[key] = parse(*arguments)
-    return parsed
-
-
-def window_on(shape: tuple[int, ...], *geometry: Any) -> Window:
-    """Validate window, stride, padding, dilation, axes, layout and ceil_mode for a shape.
-
-    They may be followed by what errors should call the window.
-    """
-    return remembered(_parse, shape, *geometry)
-
-
-class Sliding(NamedTuple):
-    """The geometry of ordinary pooling, as the caller gave it."""
-
-    window: Any
-    stride: Any
-    padding: Any
-    dilation: Any
-    axes: Any
-    layout: Any
-    ceil_mode: Any
-
-    def on(self, shape: tuple[int, ...]) -> Window:
-        """Validate it for a shape."""
-        return window_on(shape, *self)
-
-    def result_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Return the shape of the pooled array, without the caches that `torch.compile` refuses."""
-        return tuple(span.windows for span in _parse(shape, *self).spans)
-
-
-class Adaptive(NamedTuple):
-    """The geometry of adaptive pooling, as the caller gave it."""
-
-    output_size: Any
-    axes: Any
-    layout: Any
-
-    def on(self, shape: tuple[int, ...]) -> Window:
-        """Validate it for a shape."""
-        return remembered(_parse_adaptive, shape, *self)
-
-
-Geometry: TypeAlias = Sliding | Adaptive

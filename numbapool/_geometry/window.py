@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from numbapool._base.memo import cached_property
@@ -37,6 +36,18 @@ class Span(NamedTuple):
         """Return where a window starts, even if that is in the padding."""
         return window * self.stride - self.before
 
+    def covered(self, first: int, stop: int) -> tuple[int, int]:
+        """Return the range of cells from one window up to another, with their halo and padding."""
+        return self.start(first), self.start(stop - 1) + self.extent
+
+    def cut(self, first: int, stop: int, low: int, high: int) -> tuple[Span, int]:
+        """Return some windows on some cells as an axis of their own, and its first cell."""
+        low, high = max(low, 0), min(high, self.cells)
+        before, after = low - self.start(first), self.after * (high == self.cells)
+        return self._replace(
+            cells=high - low, windows=stop - first, before=before, after=after
+        ), low
+
     @property
     def most_windows(self) -> int:
         """A bound on the number of windows that hold one cell."""
@@ -57,7 +68,7 @@ class Span(NamedTuple):
         return low <= -self.before and stop <= high and not self.adaptive
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Window:
     """A window on an array of one shape."""
 
@@ -65,6 +76,13 @@ class Window:
     spans: tuple[Span, ...]
     #: The pooled axes in the caller's order, which per-axis arguments follow.
     named: tuple[int, ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.spans, self.named))
 
     @cached_property
     def pooled(self) -> tuple[int, ...]:
@@ -131,13 +149,11 @@ class Window:
         return Window(tuple(spans), self.named)
 
 
-@lru_cache(maxsize=256)
 def whole(cells: int) -> Window:
     """Return the window that covers a flat array."""
     return Window((Span(cells, 1, cells, cells),), (0,))
 
 
-@lru_cache(maxsize=256)
-def unpooled(shape: tuple[int, ...]) -> Window:
+def unpooled(shape: tuple[int, ...], named: tuple[int, ...] = ()) -> Window:
     """Return the window that does nothing."""
-    return Window(tuple(Span(length, length) for length in shape), ())
+    return Window(tuple(Span(length, length) for length in shape), named)

@@ -15,32 +15,19 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import llvmlite
 import numba
-from numba.core.caching import (
-    FunctionCache,
-    InTreeCacheLocator,
-    NullCache,
-    UserProvidedCacheLocator,
-    UserWideCacheLocator,
-)
-from numba.core.runtime import rtsys
+import numpy as np
 
-from numbapool._jit import source
+from numbapool._jit import internals, source
 
 _TOOLS = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
-#: What a Numba cache asks of its locator as it is made. It keeps nothing there.
-_NOWHERE = SimpleNamespace(get_cache_path=lambda: os.path.dirname(__file__), get_source_stamp=int)
 
 
 def _locators() -> list[Any]:
-    """Return Numba's places for the cache of this package, in the order that it tries them."""
-    kinds = [UserProvidedCacheLocator] * bool(numba.config.CACHE_DIR)
-    kinds += [InTreeCacheLocator, UserWideCacheLocator]
-    return [kind(_locators, __file__) for kind in kinds]
+    return internals.cache_locators(str(source.PACKAGE / "__init__.py"))
 
 
 def writable_folder() -> Path | None:
@@ -82,7 +69,9 @@ class _KernelFiles:
                     return pickle.loads(stored[size:])
         return None
 
-    def save(self, key: Any, contents: bytes, folder: Path) -> None:
+    def save(self, key: Any, contents: bytes) -> None:
+        if not (folder := writable_folder()):
+            return
         path = self._path(folder, key)
         draft = path.with_name(f"{uuid.uuid4().hex}.draft")
         try:
@@ -92,33 +81,18 @@ class _KernelFiles:
             draft.unlink(missing_ok=True)
 
 
-def disk_cache(base: Any, function: Callable[..., Any]) -> Any:
-    """Return a Numba cache of class `base` for a named kernel. No fault of it fails a call."""
-    files = _KernelFiles(function.__qualname__)
+def cached(compiler: Any, function: Callable[..., Any], gpu: bool = False) -> Any:
+    """Give the disk cache to what will compile a function that `name_kernel` has named."""
+    if source.is_known():
+        internals.set_cache(compiler, function, _KernelFiles(function.__qualname__), gpu)
+    return compiler
 
-    class Packer(base._impl_class):  # type: ignore[misc]
-        """Turns kernels into data and back. Numba's own insists on a folder that it can write."""
 
-        def __init__(self, function: Callable[..., Any]) -> None:
-            self._locator, self._filename_base = _NOWHERE, function.__qualname__
+def name_kernel(function: Callable[..., Any], identity: object) -> None:
+    """Name a function after everything that its code depends on.
 
-    class ForgivingCache(base):  # type: ignore[misc]
-        _impl_class = Packer
-
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            with suppress(Exception):
-                # Numba's method first imports all that the compiler needs, for up to a second.
-                # Compiled code needs only the runtime, and only on the CPU.
-                if base is FunctionCache:
-                    rtsys.initialize(context)
-                # The name says the rest. Numba would hash the closure, which differs on every run.
-                data = files.load((signature, context.codegen().magic_tuple()))
-                return data and self._impl.rebuild(context, data)
-
-        def save_overload(self, signature: Any, compiled: Any) -> None:
-            with suppress(Exception):
-                if (folder := writable_folder()) and self._impl.check_cachable(compiled):
-                    key = signature, compiled.codegen.magic_tuple()
-                    files.save(key, self._cache_file._dump(self._impl.reduce(compiled)), folder)
-
-    return ForgivingCache(function) if source.is_known() else NullCache()
+    Kernels from one factory would otherwise share a cache file and a symbol,
+    and could run each other's code.
+    """
+    digest = hashlib.sha256(repr((source.AT_IMPORT, np.__version__, identity)).encode()).hexdigest()
+    function.__qualname__ = f"{function.__name__}_{digest[:24]}"

@@ -1,24 +1,17 @@
-"""What happens on first use: importing a part of the package, and naming a kernel to compile."""
+"""What happens on first use: importing a part of the package, or loading a kernel."""
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
-
-from numbapool._jit import source
-
-#: Held while a kernel is built, so that threads share one compile.
-compile_lock = global_compiler_lock
+from numbapool._jit.internals import compile_lock
 
 if hasattr(os, "register_at_fork"):
     # A child forked in the middle of another thread's compile would wait for the lock for ever.
@@ -60,13 +53,3 @@ def imported(name: str) -> Any:
     """Import a module on first use. A fork waits for that too, or its child would hang on it."""
     with first_use():
         return importlib.import_module(name)
-
-
-def name_kernel(function: Callable[..., Any], identity: object) -> None:
-    """Name a function after everything that its code depends on.
-
-    Kernels from one factory would otherwise share a cache file and a symbol,
-    and could run each other's code.
-    """
-    digest = hashlib.sha256(repr((source.AT_IMPORT, np.__version__, identity)).encode()).hexdigest()
-    function.__qualname__ = f"{function.__name__}_{digest[:24]}"

@@ -1,20 +1,33 @@
-"""Identifies the package's source, for the disk cache. Imported first, to see what gets loaded."""
+"""Identifies the code that kernels are compiled from. Imported first, to see what gets loaded."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import re
 from pathlib import Path
+
+PACKAGE = Path(__file__).parent.parent
+#: The backends, and all layers that they can import.
+LAYERS = ("cpu", "cuda", "_kernels", "_formulas", "_arrays", "_geometry", "_jit", "_base")
+#: In those, no other text stands in triple quotes.
+_DOCSTRING = re.compile(rb'"""[^"]*(?:"(?!"")[^"]*)*"""')
+
+
+def code_of(path: Path) -> bytes:
+    """Return a file without its docstrings."""
+    return _DOCSTRING.sub(b"", path.read_bytes())
 
 
 def _digest() -> bytes | None:
-    """Hash every file: Numba watches only the one that holds a kernel's loops."""
+    """Hash every such file: Numba watches only the one that holds a kernel's loops."""
     files = []
-    for folder, inner, names in os.walk(os.path.dirname(__file__)):
-        inner[:] = set(inner) - {"__pycache__"}  # It may hold thousands of kernels.
-        files += [os.path.join(folder, name) for name in names if name.endswith(".py")]
+    for layer in LAYERS:
+        for folder, inner, names in os.walk(PACKAGE / layer):
+            inner[:] = set(inner) - {"__pycache__"}
+            files += [os.path.join(folder, name) for name in names if name.endswith(".py")]
     try:
-        contents = b"".join(Path(path).read_bytes() for path in sorted(files))
+        contents = b"".join(code_of(Path(path)) for path in sorted(files))
     except OSError:  # The package is being replaced.
         return None
     # A package in a zip file, or one that is only bytecode, shows no source.

@@ -50,7 +50,7 @@ class HistogramTask:
         return leaves((self.grid, self.channel))
 
     def chunks(self, most: int) -> int:
-        """Return a number of chunks whose buckets take less memory than the gradients, if any does."""
+        """Return a number of chunks whose buckets are smaller than the gradients, if any does."""
         room = self.windows * self.grad.size // SUMS.itemsize
         return max(1, min(most, room // (2 * self.buckets)))
 

@@ -1,89 +1,27 @@
-"""A structuring element: `size`, `footprint` and `weights` in, one validated `Structure` out."""
+"""Checks the arguments of morphology: a structuring element, and a border."""
 
 from __future__ import annotations
 
-import math
 import numbers
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Operand
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
 from numbapool._base.carried import check_bare
-from numbapool._base.dtypes import FLOAT64, DType
-from numbapool._engine.call import check_place, host_values
-from numbapool._geometry.layout import Shape
-from numbapool._geometry.parsing import pooled_axes, window_on
-from numbapool._geometry.stencil import MODES, Border, Stencil, Weights
+from numbapool._base.dtypes import DType
+from numbapool._engine.call import host_values
+from numbapool._geometry.parsing import pooled_axes, sliding_window
+from numbapool._geometry.stencil import MODES, Border
 from numbapool._geometry.window import Window
+from numbapool._ops.extremes import Extremes, extreme_dtype
+from numbapool._ops.record import Arguments, Role
 
 
-class Shaping(NamedTuple):
-    """The arguments that describe an element and where it goes, as the caller gave them."""
-
-    footprint: Any
-    size: Any
-    weights: Any
-    dilation: Any
-    axes: Any
-    layout: Any
-    stride: Any = 1
-    padding: Any = "same_lower"
-
-
-def morphed_dtype(source: DType, weights: DType | None) -> DType:
-    """Return the type of a dilation or an erosion, given those of `x` and of any weights."""
-    return FLOAT64 if weights and weights.kind == "f" and source.kind != "f" else source
-
-
-def required(weights: Any) -> Any:
-    """Return the weights of a gradient for them."""
-    if weights is None:
-        raise TypeError("weights must be given, to have a gradient; for a flat element, give zeros")
-    return weights
-
-
-class Structure(NamedTuple):
-    """An element on an array of one shape."""
-
-    window: Window
-    #: As a `Stencil` has it.
-    footprint: bytes | None = None
-    weights: Operand | None = None
-    #: The axis of the array that each axis of the weights lies along.
-    weight_axes: tuple[int, ...] = ()
-    #: The unpooled axis along which the weights vary, if there is one.
-    channel_axis: int | None = None
-
-    def result_dtype(self, source: DType) -> DType:
-        """Return the type of a dilation or an erosion."""
-        return morphed_dtype(source, self.weights.dtype if self.weights else None)
-
-    def stencil(self, weights: Operand | None, border: Border, mirrored: bool = False) -> Stencil:
-        """Describe the taps to a kernel, which reads these dense `weights`."""
-        footprint = self.footprint and self.footprint[:: -1 if mirrored else 1]
-        if weights is None:
-            return Stencil(footprint, None, border)
-        strides, origin = [0] * len(self.window.shape), 0
-        for axis, length, stride in zip(
-            self.weight_axes, weights.shape, weights.strides, strict=True
-        ):
-            strides[axis] = stride // weights.dtype.size if length > 1 else 0
-            if mirrored and axis in self.window.pooled:
-                origin, strides[axis] = origin + (length - 1) * strides[axis], -strides[axis]
-        located = Weights(
-            weights.dtype, tuple(strides), origin, math.prod(weights.shape), self.channel_axis
-        )
-        return Stencil(footprint, located, border)
-
-
-def _read_footprint(footprint: Any, lead: Operand, lead_name: str) -> NDArray[np.bool_]:
-    operand = read_array(footprint, "footprint")
-    if operand.device is not None:
-        check_place("footprint", operand, lead_name, lead)
+def _read_footprint(footprint: Any, name: str) -> Operand:
+    operand = read_array(footprint, name)
     values = (
         operand.dtype.decode(host_values(operand))
         if operand.dtype.kind != "b"
@@ -102,11 +40,11 @@ def _read_footprint(footprint: Any, lead: Operand, lead_name: str) -> NDArray[np
             f"footprint must have a non-zero cell, but this one of shape {operand.shape} has none; "
             "for a box, give size="
         )
-    return values != 0  # type: ignore[no-any-return]
+    return operand._replace(values=values != 0)
 
 
-def _read_weights(weights: Any) -> Operand:
-    operand = read_array(weights, "weights")
+def _read_weights(weights: Any, name: str) -> Operand:
+    operand = read_array(weights, name)
     if operand.dtype.kind == "b":
         raise TypeError("weights must be numbers, not bool; give a mask as footprint=")
     if not operand.shape:
@@ -114,6 +52,14 @@ def _read_weights(weights: Any) -> Operand:
             f"weights must have an axis for each pooled axis, not be the number {weights}"
         )
     return operand
+
+
+ELEMENT = {
+    "footprint": Role(
+        _read_footprint, shared=True, by_value=True, instead="to learn one, give weights"
+    ),
+    "weights": Role(_read_weights, shared=True),
+}
 
 
 def _line_up(
@@ -140,59 +86,55 @@ def _line_up(
     return axes, next(iter(varying), None)
 
 
-def box_on(
-    shape: Shape, given: Shaping, footprint: Shape | None, weights: Shape | None
-) -> Structure:
-    """Validate what the shapes of an element decide. The result has neither cells nor weights."""
-    shaped = footprint is not None or weights is not None
-    if shaped == (given.size is not None):
-        raise (ValueError if shaped else TypeError)(
-            "give the element as size, or footprint, or weights, or footprint with weights"
-            + ("; size cannot be combined with the others" if shaped else "")
+class Morphology(Extremes):
+    """The arguments of morphology."""
+
+    def __init__(self, given: Arguments) -> None:
+        super().__init__(given, self._box)
+        dtype = given["x"].dtype and extreme_dtype(given["x"], given.get("weights"))
+        self.border = _border(given.get("mode", "ignore"), given.get("cval", 0), dtype)
+        if self.labels and self.border != Border():
+            raise ValueError(
+                f"return_offsets needs mode='ignore', not {self.border.mode!r}: "
+                "gradients know no other border"
+            )
+
+    def _box(self, given: Arguments) -> Window:
+        """Check all that the shapes of an element decide."""
+        shape, taps, name = given["x"].shape, given["size"], "size"
+        footprint, weights = (
+            tuple(map(int, given[key].shape)) if key in given else None for key in ELEMENT
         )
-    where = given.axes, given.layout
-    geometry = given.stride, given.padding, given.dilation, *where, False
-    weight_axes, channel_axis = tuple[int, ...](), None
-    if weights is not None:
-        name = "the shape of weights"
-        pooled = pooled_axes(len(shape), weights, *where, name)
-        weight_axes, channel_axis = _line_up(weights, shape, pooled)
-        taps = tuple(weights[weight_axes.index(axis)] for axis in pooled)
-    elif footprint is not None:
-        name, taps = "the shape of footprint", footprint
-        pooled = pooled_axes(len(shape), taps, *where, name)
-    else:
-        return Structure(window_on(shape, given.size, *geometry, "size"))
-    if footprint is not None and len(footprint) != len(pooled):
-        raise ValueError(
-            f"footprint must have one axis for each of the pooled axes {pooled}, "
-            f"not the shape {footprint}"
-        )
-    if footprint is not None and footprint != taps:
-        raise ValueError(
-            f"footprint must have the shape {taps} that weights have along the pooled axes, "
-            f"not {footprint}"
-        )
-    return Structure(window_on(shape, taps, *geometry, name), None, None, weight_axes, channel_axis)
+        box = footprint if weights is None else weights
+        if (box is None) == (taps is None):
+            raise (TypeError if box is None else ValueError)(
+                "give the element as size, or footprint, or weights, or footprint with weights"
+                + ("" if box is None else "; size cannot be combined with the others")
+            )
+        where = given["axes"], given["layout"]
+        if box is not None:
+            taps, name = box, f"the shape of {'footprint' if weights is None else 'weights'}"
+            pooled = pooled_axes(len(shape), box, *where, name)
+        if weights is not None:
+            self.weight_axes, self.channel_axis = _line_up(weights, shape, pooled)
+            taps = tuple(weights[self.weight_axes.index(axis)] for axis in pooled)
+        if footprint is not None and len(footprint) != len(pooled):
+            raise ValueError(
+                f"footprint must have one axis for each of the pooled axes {pooled}, "
+                f"not the shape {footprint}"
+            )
+        if footprint is not None and footprint != taps:
+            raise ValueError(
+                f"footprint must have the shape {taps} that weights have along the pooled axes, "
+                f"not {footprint}"
+            )
+        placing = given.get("stride", 1), given.get("padding", "same_lower"), given["dilation"]
+        return sliding_window(shape, taps, *placing, *where, False, name)
 
 
-def structure_on(shape: Shape, given: Shaping, lead: Operand, lead_name: str) -> Structure:
-    """Validate an element for a shape. `lead` is the array that picks the backend."""
-    footprint = (
-        None if given.footprint is None else _read_footprint(given.footprint, lead, lead_name)
-    )
-    weights = None if given.weights is None else _read_weights(given.weights)
-    box = box_on(shape, given, getattr(footprint, "shape", None), getattr(weights, "shape", None))
-    if footprint is None or footprint.all():
-        cells = b"\1" * box.window.taps if weights else None
-    else:
-        cells = footprint.transpose(np.argsort(box.window.named)).tobytes()
-    return box._replace(footprint=cells, weights=weights)
-
-
-def checked_cval(mode: Any, cval: Any) -> float:
-    """Validate `mode` and `cval`, and return that number. A whole one stays exact."""
-    checks.choice(mode, "mode", MODES)
+def _border(mode: Any, cval: Any, dtype: DType) -> Border:
+    """Check `mode` and `cval`, for a result of some dtype."""
+    mode = checks.choice(mode, "mode", MODES)
     check_bare(cval, "cval")
     if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0 and cval.dtype.kind not in "mM":
         cval = cval.item()
@@ -203,12 +145,6 @@ def checked_cval(mode: Any, cval: Any) -> float:
             f"cval={checks.show(cval)} has no effect under mode='ignore', which reads nothing "
             "beyond the border; give mode='constant' with it, or leave it out"
         )
-    return number
-
-
-def border_of(mode: Any, cval: Any, dtype: DType) -> Border:
-    """Validate `mode` and `cval` for a result of some type."""
-    number = checked_cval(mode, cval)
     if mode != "constant":
         return Border(mode)
     low, high = dtype.limits

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import itertools
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from numbapool._arrays.operand import Operand
 from numbapool._arrays.reading import read_array
-from numbapool._base import checks
 from numbapool._base.dtypes import BOOL, DType
 from numbapool._engine.call import Call
 from numbapool._formulas.base import NONE_MISSING, ForwardArrays, Missing
@@ -21,22 +19,15 @@ from numbapool._geometry.stencil import BOX, Border, Stencil
 from numbapool._geometry.window import Span, Window
 from numbapool._kernels.task import Pass
 
-_POLICIES = ("propagate", "omit")
 
-
-def omits_nan(nan_policy: Any) -> bool:
-    """Validate a `nan_policy`, and tell whether NaN is missing."""
-    return checks.choice(nan_policy, "nan_policy", _POLICIES) == "omit"
-
-
-def read_cells(x: Any, omit: bool) -> Operand:
-    """Describe the input `x`. If it has a mask, that marks all of its missing cells."""
-    source = read_array(x, "x", masks="keep")
-    if source.mask and omit and source.dtype.kind == "f":
-        marks = np.isnan(source.array)
-        marks |= source.mask.array
-        return source._replace(mask=read_array(marks, "the mask of x"))
-    return source
+def cells_of(call: Call, omit: bool) -> Operand:
+    """Return the input `x`. If it has a mask, that marks all of its missing cells from now on."""
+    x = call.inputs["x"]
+    if x.mask and omit and x.dtype.kind == "f":
+        marks = np.isnan(x.array)
+        marks |= x.mask.array
+        x = call.inputs["x"] = x._replace(mask=read_array(marks, "the mask of x"))
+    return x
 
 
 def missing_in(x: Operand, omit: bool, compared: DType | None = None) -> Missing:

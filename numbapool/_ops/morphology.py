@@ -1,176 +1,128 @@
-"""Each morphological operation as passes over arrays."""
+"""Dilation, erosion, and the operations that are made of them."""
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
 
 from numbapool._arrays.operand import Operand
-from numbapool._base import checks
 from numbapool._engine.call import Call
-from numbapool._formulas.base import ForwardArrays
-from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.pairwise import Difference
-from numbapool._geometry.labels import Labelling
-from numbapool._geometry.layout import Shape
-from numbapool._geometry.stencil import Border
-from numbapool._kernels.task import Pass
-from numbapool._ops.element import Shaping, Structure, border_of, required, structure_on
-from numbapool._ops.gradients import check_per_window, read_grad, read_gradient, route
-from numbapool._ops.missing import missing_in, read_cells, settled
-from numbapool._ops.passes import find_winners
-
-Compound = Literal["opening", "closing", "white_tophat", "black_tophat", "gradient"]
+from numbapool._ops.element import ELEMENT, Morphology
+from numbapool._ops.extremes import Extremes, extreme_ops, extremes, results
+from numbapool._ops.missing import cells_of
+from numbapool._ops.record import Arguments, Chain, Local, Op, Saved, Schema, Tape
+from numbapool._ops.roles import DATA
 
 
-class _Morphing(NamedTuple):
-    """What the steps of one call have in common. They take dense arrays."""
-
-    call: Call
-    structure: Structure
-    omit: bool
-    border: Border = Border()
-
-    def _formula(self, largest: bool, x: Operand, y: Operand) -> Extreme:
-        return Extreme(x.dtype, y.dtype, largest, missing=missing_in(x, self.omit, y.dtype))
-
-    def extreme(self, largest: bool, x: Operand, y: Operand, mirror: bool = False) -> Operand:
-        """Dilate or erode an array into another, and return that."""
-        call, formula = self.call, self._formula(largest, x, y)
-        window = (mirror and call.window.transposed) or call.window
-        stencil = self.structure.stencil(call.weights, self.border, mirror)
-        call.run(Pass(formula, window, stencil=stencil), ForwardArrays(x, y, mask=x.mask))
-        return settled(call, formula, x, y, window, stencil)
-
-    def winners(self, largest: bool, x: Operand, y: Operand, labelling: Labelling) -> Operand:
-        """Write the extremes, which are not `settled` yet, and return their labels."""
-        stencil = self.structure.stencil(self.call.weights, self.border)
-        return find_winners(self.call, self._formula(largest, x, y), x, y, labelling, stencil)
-
-    def with_offsets(self, largest: bool, x: Operand, y: Operand) -> tuple[Any, Any]:
-        """Return the caller's arrays for the extremes and their offsets."""
-        call, formula = self.call, self._formula(largest, x, y)
-        labelling = Labelling("offsets", call.window)
-        stencil = self.structure.stencil(call.weights, self.border)
-        labels = self.winners(largest, x, y, labelling)
-        y = settled(call, formula, x, y, call.window, stencil)
-        return call.result(y), call.labels(labels, labelling)
-
-    def subtract(self, a: Operand, b: Operand, result: Operand) -> Operand:
-        """Subtract into one of two arrays, which is then masked where either of them is."""
-        self.call.pairwise(Difference, a, b, result)
-        if a.mask and b.mask and result.mask:
-            result.mask.array[...] = a.mask.array | b.mask.array
-        return result
+def _reach(parsed: Extremes, steps: int = 0) -> Local:
+    varying = None if parsed.channel_axis is None else ("weights", parsed.channel_axis)
+    return Local(None if steps else "padding", None, steps, parsed.border.mode == "wrap", varying)
 
 
-def _forward_call(
-    x: Any, shaping: Shaping, omit: bool, mode: Any, cval: Any, out: Any
-) -> tuple[_Morphing, Operand]:
-    source = read_cells(x, omit)
-    structure = structure_on(source.shape, shaping, source, "x")
-    window, dtype = structure.window, structure.result_dtype(source.dtype)
-    border = border_of(mode, cval, dtype)
-    call = Call(window, {"x": source}, out, window.result_shape, dtype, structure.weights)
-    return _Morphing(call, structure, omit, border), source
+def _without_idle_cval(given: Arguments) -> Arguments:
+    """Version 0.1.0 took any `cval` under the mode "ignore"."""
+    return given | {"cval": 0} if given.get("mode", "ignore") == "ignore" else given
 
 
-def forward(
-    largest: bool,
-    x: Any,
-    shaping: Shaping,
-    omit: bool,
-    mode: Any,
-    cval: Any,
-    offsets: Any,
-    out: Any,
-) -> Any:
-    """Dilation or erosion."""
-    steps, source = _forward_call(x, shaping, omit, mode, cval, out)
-    labelled = checks.flag(offsets, "return_offsets")
-    if labelled and mode != "ignore":
-        raise ValueError(
-            f"return_offsets needs mode='ignore', not {mode!r}: gradients know no other border"
-        )
-    with steps.call as call:
-        source, y = call.dense(source), call.target()
-        if labelled:
-            return steps.with_offsets(largest, source, y)
-        return call.result(steps.extreme(largest, source, y))
+_SCHEMA = Schema(
+    "Tensor x, Tensor? footprint, Tensor? weights, str options", migrate=_without_idle_cval
+)
+_SCHEMAS = (
+    _SCHEMA._replace(with_winners=True),
+    Schema(
+        "Tensor grad, Tensor? x, Tensor? footprint, Tensor? weights, Tensor? offsets, "
+        "SymInt[]? shape, int[]? order, str options"
+    ),
+)
+DILATE, DILATE_BACKWARD, DILATE_BACKWARD_WEIGHTS = extreme_ops(
+    "dilate", True, Morphology, _reach, ("offsets",), ELEMENT, _SCHEMAS
+)
+ERODE, ERODE_BACKWARD, ERODE_BACKWARD_WEIGHTS = extreme_ops(
+    "erode", False, Morphology, _reach, ("offsets",), ELEMENT, _SCHEMAS
+)
 
 
-def compound(
-    name: Compound, x: Any, shaping: Shaping, omit: bool, mode: Any, cval: Any, out: Any
-) -> Any:
-    """An operation of several steps, which need one array besides the result."""
-    steps, source = _forward_call(x, shaping, omit, mode, cval, out)
-    with steps.call as call:
-        source, y = call.dense(source), call.target()
-        spare = call.per_window(y.dtype)
-        if name == "gradient":
-            y = steps.extreme(True, source, y)
-            return call.result(steps.subtract(y, steps.extreme(False, source, spare), y))
-        dilates_first = name in ("closing", "black_tophat")
-        spare = steps.extreme(dilates_first, source, spare)
-        y = steps.extreme(not dilates_first, spare, y, mirror=True)
-        if name == "white_tophat":
-            steps.subtract(source, y, y)
-        elif name == "black_tophat":
-            steps.subtract(y, source, y)
-        return call.result(y)
+class _Steps(Protocol):
+    """What a compound operation is written in."""
+
+    def extreme(self, largest: bool, x: Any, mirrored: bool = False) -> Any:
+        """Dilate, or erode."""
+
+    def subtract(self, a: Any, b: Any) -> Any:
+        """Subtract, as the last step."""
 
 
-def _backward_inputs(
-    grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any
-) -> tuple[dict[str, Operand], Shape, Structure]:
-    needs = "without offsets, its values tell which cells won" if offsets is None else ""
-    inputs, shape = read_gradient(read_grad(grad), x, omit, needs)
-    structure = structure_on(tuple(shape), shaping, inputs["grad"], "grad")
-    inputs = check_per_window(structure.window, inputs, x, offsets=offsets)
-    if offsets is not None:
-        Labelling("offsets", structure.window).check(inputs["offsets"].dtype)
-    return inputs, shape, structure
+class _InMemory:
+    """Steps on dense arrays. Of two extremes, the first needs an array besides the result."""
+
+    def __init__(self, parsed: Extremes, call: Call) -> None:
+        self._parsed, self._call, self._y = parsed, call, call.target()
+        self._free = [self._y, call.per_window(self._y.dtype)]
+
+    def extreme(self, largest: bool, x: Operand, mirrored: bool = False) -> Operand:
+        self._y = extremes(largest, self._parsed, self._call, x, self._free.pop(), mirrored)
+        return self._y
+
+    def subtract(self, a: Operand, b: Operand) -> Operand:
+        self._call.pairwise(Difference, a, b, self._y)
+        if a.mask and b.mask and self._y.mask:
+            self._y.mask.array[...] = a.mask.array | b.mask.array
+        return self._y
 
 
-def _winners(
-    steps: _Morphing, inputs: dict[str, Operand], largest: bool, dx: Operand | None = None
-) -> tuple[Operand, Labelling]:
-    """Return the saved offsets, or else find the winners again."""
-    call = steps.call
-    if "offsets" in inputs:
-        return call.dense(inputs["offsets"]), Labelling("offsets", call.window)
-    labelling, x = Labelling.compact(call.window), call.dense(inputs["x"])
-    y = call.per_window(steps.structure.result_dtype(x.dtype), unused=dx)
-    return steps.winners(largest, x, y, labelling), labelling
+class _OnTape:
+    """Steps that a front end records."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape, self.subtract = tape, tape.subtract
+
+    def extreme(self, largest: bool, x: Any, mirrored: bool = False) -> Any:
+        tape, op = self._tape, DILATE if largest else ERODE
+        if not mirrored:
+            return tape.apply(op, x)
+        pooled, weight_axes = tape.parsed.window.pooled, tape.parsed.weight_axes
+        axes = {
+            "footprint": range(len(pooled)),
+            "weights": [at for at, axis in enumerate(weight_axes) if axis in pooled],
+        }
+        element = {
+            key: tape.flip(tape.arrays[key], axes[key]) for key in axes if key in tape.arrays
+        }
+        return tape.call(op, x, padding="same", **element)
 
 
-def backward(
-    largest: bool, grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any, out: Any
-) -> Any:
-    """The gradient of a dilation or an erosion for its input."""
-    inputs, shape, structure = _backward_inputs(grad, x, shaping, omit, offsets)
-    window, dtype = structure.window, inputs["grad"].dtype
-    with Call(window, inputs, out, shape, dtype, structure.weights) as call:
-        dx = call.target()
-        winners = _winners(_Morphing(call, structure, omit), inputs, largest, dx)
-        return route(call, inputs["grad"], *winners, dx)
+def _opening(steps: _Steps, x: Any) -> Any:
+    return steps.extreme(True, steps.extreme(False, x), mirrored=True)
 
 
-def backward_weights(
-    largest: bool, grad: Any, x: Any, shaping: Shaping, omit: bool, offsets: Any, out: Any
-) -> Any:
-    """The gradient of a dilation or an erosion for its weights."""
-    inputs, _, structure = _backward_inputs(grad, x, shaping, omit, offsets)
-    window, dtype, weights = structure.window, inputs["grad"].dtype, required(structure.weights)
-    with Call(window, inputs, out, weights.shape, dtype, weights, maskless=True) as call:
-        labels, labelling = _winners(_Morphing(call, structure, omit), inputs, largest)
-        bins = call.histogram(
-            call.dense(inputs["grad"]), labels, 1.0 if largest else -1.0, structure.channel_axis
-        )
-        strides = [
-            labelling.weights(axis)[0] if axis in window.pooled else window.taps
-            for axis in structure.weight_axes
-        ]
-        view = bins._replace(
-            shape=weights.shape, strides=tuple(dtype.size * one for one in strides)
-        )
-        return call.copied_result(view)
+def _closing(steps: _Steps, x: Any) -> Any:
+    return steps.extreme(False, steps.extreme(True, x), mirrored=True)
+
+
+def _compound(name: str, compute: Callable[[Any, Any], Any]) -> Op[Extremes]:
+    def run(parsed: Extremes, call: Call) -> Any:
+        x = call.dense(cells_of(call, parsed.omit))
+        return call.result(compute(_InMemory(parsed, call), x))
+
+    return Op(
+        name=name,
+        arrays={"x": DATA, **ELEMENT},
+        parse=Morphology,
+        results=results,
+        run=run,
+        saves=lambda parsed: Saved(),
+        gradient=Chain(lambda tape: compute(_OnTape(tape), tape.arrays["x"])),
+        reach=partial(_reach, steps=2),
+        schema=_SCHEMA,
+    )
+
+
+OPENING, CLOSING = _compound("opening", _opening), _compound("closing", _closing)
+WHITE_TOPHAT = _compound("white_tophat", lambda steps, x: steps.subtract(x, _opening(steps, x)))
+BLACK_TOPHAT = _compound("black_tophat", lambda steps, x: steps.subtract(_closing(steps, x), x))
+MORPHOLOGICAL_GRADIENT = _compound(
+    "morphological_gradient",
+    lambda steps, x: steps.subtract(steps.extreme(True, x), steps.extreme(False, x)),
+)

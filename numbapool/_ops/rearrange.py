@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from numbapool._arrays.operand import Operand, byte_span, from_lowest
-from numbapool._arrays.reading import read_array
+from numbapool._arrays.operand import Operand, Spec, byte_span, from_lowest
+from numbapool._base.dtypes import BOOL
 from numbapool._engine.call import Call
 from numbapool._engine.dispatch import prepared
-from numbapool._geometry.blocks import Blocking
+from numbapool._geometry.blocks import Blocking, batch_blocking, depth_blocking
 from numbapool._geometry.grid import ceil_divide
 from numbapool._geometry.layout import Shape
-from numbapool._geometry.parsing import remembered
 from numbapool._geometry.window import unpooled
 from numbapool._kernels.moves import Digit, Move, simplified
+from numbapool._ops.record import Arguments, Op, Parsed, Restacked, Saved, Schema, Specs, Tape
+from numbapool._ops.roles import DATA
 
 
 @lru_cache(maxsize=256)
@@ -68,25 +69,73 @@ def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, siz
     )
 
 
-def rearrange(
-    packs: bool, array: Any, out: Any, parse: Callable[..., Blocking], *arguments: Any
-) -> Any:
+class _Rearranging(Parsed):
+    """The arguments of a rearrangement, which are those of its inverse as well."""
+
+    def __init__(self, given: Arguments, packs: bool, edges: str | None) -> None:
+        shape, block, layout = given["x" if packs else "y"].shape, given["block"], given["layout"]
+        self.blocking = (
+            batch_blocking(packs, shape, block, given[edges], given["axes"], layout)
+            if edges
+            else depth_blocking(packs, shape, block, layout, given["order"])
+        )
+        super().__init__(unpooled(self.blocking.spatial))
+
+
+def _run(packs: bool, parsed: _Rearranging, call: Call) -> Any:
     """Move a spatial array into a packed one, or back."""
-    name = "x" if packs else "y"
-    source = read_array(array, name, masks="keep")
-    blocking = remembered(parse, packs, source.shape, *arguments)
-    shape = blocking.packed if packs else blocking.spatial
-    with Call(unpooled(shape), {name: source}, out, shape, source.dtype) as call:
+    (array,), shape = call.inputs.values(), call.spec.shape
 
-        def move(source: Operand, target: Operand) -> Operand:
-            if 0 not in shape:
-                spatial, packed = (source, target) if packs else (target, source)
-                task = _move_of(packs, blocking, spatial.strides, packed.strides, source.dtype.size)
-                launch = from_lowest(
-                    prepared("move", source.device, task), source.form, target.form
-                )
-                call.launch(launch, [source, target])
-            return target
+    def move(source: Operand, target: Operand) -> Operand:
+        if 0 not in shape:
+            spatial, packed = (source, target) if packs else (target, source)
+            task = _move_of(
+                packs, parsed.blocking, spatial.strides, packed.strides, source.dtype.size
+            )
+            launch = from_lowest(prepared("move", source.device, task), source.form, target.form)
+            call.launch(launch, [source, target])
+        return target
 
-        mask = source.mask and move(source.mask, call.allocate(shape, source.mask.dtype))
-        return call.result(move(source, call.target())._replace(mask=mask))
+    mask = array.mask and move(array.mask, call.allocate(shape, BOOL))
+    return call.result(move(array, call.target())._replace(mask=mask))
+
+
+def _op(
+    name: str, packs: bool, edges: str | None, gradient: Callable[[Tape, str, Any], Any]
+) -> Op[_Rearranging]:
+    """`edges` is the parameter for the cells that are added or dropped at the ends of an axis."""
+    lead = "x" if packs else "y"
+
+    def results(parsed: _Rearranging, specs: Specs) -> list[Spec]:
+        blocking = parsed.blocking
+        return [specs[lead]._replace(shape=blocking.packed if packs else blocking.spatial)]
+
+    return Op(
+        name=name,
+        arrays={lead: DATA},
+        parse=partial(_Rearranging, packs=packs, edges=edges),
+        results=results,
+        run=partial(_run, packs),
+        saves=lambda parsed: Saved(),
+        gradient=gradient,
+        reach=lambda parsed: Restacked(parsed.blocking, packs, edges),
+        schema=Schema("Tensor x, str options" if packs else "Tensor y, str options"),
+    )
+
+
+def _cropped(tape: Tape, key: str, grad: Any) -> Any:
+    return tape.apply(BATCH_TO_SPACE, grad, crops=tape.options.get("padding", 0))
+
+
+def _padded(tape: Tape, key: str, grad: Any) -> Any:
+    return tape.apply(SPACE_TO_BATCH, grad, padding=tape.options.get("crops", 0))
+
+
+SPACE_TO_BATCH = _op("space_to_batch", True, "padding", _cropped)
+BATCH_TO_SPACE = _op("batch_to_space", False, "crops", _padded)
+SPACE_TO_DEPTH: Op[_Rearranging] = _op(
+    "space_to_depth", True, None, lambda tape, key, grad: tape.apply(DEPTH_TO_SPACE, grad)
+)
+DEPTH_TO_SPACE: Op[_Rearranging] = _op(
+    "depth_to_space", False, None, lambda tape, key, grad: tape.apply(SPACE_TO_DEPTH, grad)
+)

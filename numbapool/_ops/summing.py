@@ -7,7 +7,7 @@ them if there is a stride. In slabs, its cost hardly grows with the window.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import numpy as np
@@ -34,7 +34,7 @@ def summing_pass(
     return Pass(formula, window.transposed, by or 1.0) if window.transposed else None
 
 
-def pays_in_slabs(call: Call, summing: Pass) -> bool:
+def _pays(call: Call, summing: Pass) -> bool:
     """Tell whether `summing_pass` beats a walk."""
     window, starts = call.window, call.window.spacing.shape
     if starts != window.result_shape:
@@ -51,8 +51,8 @@ def _for_portion(summing: Pass, window: Window) -> Pass:
     return summing._replace(window=cast(Window, window.transposed))
 
 
-def summed_portions(
-    call: Call, summing: Pass, per_window: int, per_cell: int = 0
+def _portions(
+    call: Call, summing: Pass, per_window: int, per_cell: int
 ) -> Iterable[tuple[Portion, Portion]]:
     """Cut up a gradient that needs some bytes for each window and cell, besides the sum's own.
 
@@ -71,7 +71,7 @@ def summed_portions(
     return zip(shares, own, strict=True)
 
 
-def sum_shares(call: Call, summing: Pass, window: Window, shares: Operand, dx: Operand) -> None:
+def _add_up(call: Call, summing: Pass, window: Window, shares: Operand, dx: Operand) -> None:
     """Add up a portion's shares, after putting zeros between them if there is a stride."""
     spacing, dtype = window.spacing, shares.dtype
     if spacing.shape != shares.shape:
@@ -80,3 +80,32 @@ def sum_shares(call: Call, summing: Pass, window: Window, shares: Operand, dx: O
         call.run(work, BackwardArrays(shares, None, None, spaced))
         shares = spaced
     call.run(_for_portion(summing, window), ForwardArrays(shares, dx))
+
+
+def sum_in_slabs(
+    call: Call,
+    summing: Pass | None,
+    grad: Operand,
+    dx: Operand,
+    divide: Callable[[Portion, Operand], None] | None,
+    finish: Callable[[Portion, Operand], None] | None = None,
+) -> bool:
+    """Compute a gradient by way of a `summing_pass`, a portion at a time. Tell whether that paid.
+
+    `divide` writes a portion's shares, and `finish` turns their sums into its gradient.
+    Without them, the shares are `grad`, and the sums are `dx`.
+    """
+    if not (summing and _pays(call, summing)):
+        return False
+    source, result = summing.formula.dtypes[:2]
+    sizes = source.size if divide else 0, result.size if finish else 0
+    for whole, own in _portions(call, summing, *sizes):
+        shares, sums = own.windows(grad), own.cells(dx)
+        if divide:
+            shares = call.allocate(shares.shape, source)
+            divide(whole, shares)
+        sums = call.allocate(sums.shape, result) if finish else sums
+        _add_up(call, summing, own.window, shares, sums)
+        if finish:
+            finish(own, sums)
+    return True

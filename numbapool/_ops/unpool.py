@@ -1,27 +1,28 @@
-"""Max unpooling and its gradient as passes over arrays."""
+"""Max unpooling, and its gradient."""
 
 from __future__ import annotations
 
+import itertools
 import math
+from functools import partial
 from typing import Any
 
 from numbapool._arrays.operand import Operand
-from numbapool._arrays.reading import read_array
-from numbapool._base import checks
-from numbapool._base.dtypes import UINT64, UNSIGNED, DType
+from numbapool._base.dtypes import BOOL, UINT64, UNSIGNED, DType, dtype_named
 from numbapool._engine.call import Call, host_values
 from numbapool._engine.dispatch import backend, plan, prepared
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.extreme import Furthest
-from numbapool._geometry.layout import Shape
+from numbapool._geometry.layout import joined_order
 from numbapool._geometry.parsing import check_not_empty, named_axes
 from numbapool._geometry.window import unpooled, whole
 from numbapool._kernels.task import Pass
 from numbapool._kernels.unpool import UnpoolTask
-from numbapool._ops.gradients import read_grad
+from numbapool._ops.record import Arguments, Op, Parsed, Role, Saved, Schema
+from numbapool._ops.roles import DATA, GRAD, LABELS, differ, read_shape
 
 
-def check_indices(dtype: DType) -> None:
+def _check_indices(dtype: DType) -> None:
     """Refuse the types that `indices` to unpool do not have."""
     if dtype.kind not in "iu":
         raise TypeError(f"indices must have an integer dtype, not {dtype}")
@@ -34,26 +35,28 @@ def check_indices(dtype: DType) -> None:
         )
 
 
-def _read_indices(indices: Any) -> Operand:
-    operand = read_array(indices, "indices")
-    check_indices(operand.dtype)
-    return operand
+class _Unpooling(Parsed):
+    """The axes that were pooled, in ascending order, on the shape that was."""
 
-
-def axes_of(name: str, shape: Shape, indices: Shape, axes: Any, layout: Any) -> tuple[int, ...]:
-    """Return the pooled axes in ascending order, if `indices` suit the `shape` that was pooled."""
-    if len(indices) == 1 and axes is None and layout is None:
-        axes = 0
-    pooled = tuple(sorted(named_axes(len(indices), axes, layout, "unpooling")))
-    others = [axis for axis in range(len(indices)) if axis not in pooled]
-    if len(shape) != len(indices) or any(shape[axis] != indices[axis] for axis in others):
-        raise ValueError(
-            f"{name} must be the whole shape that was pooled, which differs from the shape "
-            f"{indices} of indices only along the axes {pooled}, not {shape}"
-        )
-    for axis in pooled:
-        check_not_empty(axis, min(shape[axis], indices[axis]))
-    return pooled
+    def __init__(self, given: Arguments, whole: str, name: str) -> None:
+        """`whole` is the parameter that has that shape, and `name` what errors call it."""
+        shape, indices = given[whole].shape, given["indices"].shape
+        _check_indices(given["indices"].dtype)
+        if "y" in given and differ(indices, given["y"].shape):
+            raise ValueError(f"indices must have the shape {given['y'].shape} of y, not {indices}")
+        axes, layout = given["axes"], given["layout"]
+        axes = 0 if len(indices) == 1 and axes is None and layout is None else axes
+        pooled = tuple(sorted(named_axes(len(indices), axes, layout, "unpooling")))
+        if differ(
+            *([0 if at in pooled else n for at, n in enumerate(one)] for one in (shape, indices))
+        ):
+            raise ValueError(
+                f"{name} must be the whole shape that was pooled, which differs from the shape "
+                f"{indices} of indices only along the axes {pooled}, not {shape}"
+            )
+        for axis, one in itertools.product(pooled, (shape, indices)):
+            check_not_empty(axis, one[axis])
+        super().__init__(unpooled(shape, pooled))
 
 
 def _check_range(call: Call, indices: Operand, cells: int) -> None:
@@ -74,48 +77,57 @@ def _check_range(call: Call, indices: Operand, cells: int) -> None:
         )
 
 
-def _unpool(
-    backward: bool,
-    inputs: dict[str, Operand],
-    shape: Shape,
-    pooled: tuple[int, ...],
-    out: Any,
-) -> Any:
-    source, indices = inputs.values()
-    result = indices.shape if backward else shape
-    call = Call(unpooled(result), inputs, out, result, source.dtype, like=source, together=pooled)
-    cells, entries = (math.prod(one[axis] for axis in pooled) for one in (shape, indices.shape))
-    with call:
-        source, indices, target = call.dense(source), call.dense(indices), call.target()
-        target = target._replace(mask=source.mask and call.allocate(result, source.mask.dtype))
-        if 0 in result:
-            return call.result(target)
-        _check_range(call, indices, cells)
-        inner = math.prod(shape[axis] for axis in call.axes_after(pooled[-1]))
-        outer = math.prod(shape) // (cells * inner)
-        for values, placed in (source, target), (source.mask, target.mask):
-            if values and placed:
-                task = UnpoolTask(
-                    backward, values.dtype.size, indices.dtype, outer, cells, entries, inner
-                )
-                dtype, launch = prepared("unpool", source.device, task)
-                marks = dtype and call.temporary(math.prod(shape), dtype)
-                call.launch(launch, [values, indices, placed, marks])
+def _unpool(backward: bool, parsed: _Unpooling, call: Call) -> Any:
+    shape, pooled, result = call.window.shape, call.window.named, call.spec.shape
+    call.order = order = joined_order(shape, pooled, call.spec.order)
+    source, indices = (
+        call.dense(call.inputs[key]) for key in ("grad" if backward else "y", "indices")
+    )
+    target = call.target()._replace(mask=source.mask and call.allocate(result, BOOL))
+    if 0 in result:
         return call.result(target)
+    cells, entries = (math.prod(one[axis] for axis in pooled) for one in (shape, indices.shape))
+    _check_range(call, indices, cells)
+    inner = math.prod(shape[axis] for axis in order[order.index(pooled[-1]) + 1 :])
+    sizes = math.prod(shape) // (cells * inner), cells, entries, inner
+    for values, placed in (source, target), (source.mask, target.mask):
+        if values and placed:
+            task = UnpoolTask(backward, values.dtype.size, indices.dtype, *sizes)
+            dtype, launch = prepared("unpool", source.device, task)
+            marks = dtype and call.temporary(math.prod(shape), dtype)
+            call.launch(launch, [values, indices, placed, marks])
+    return call.result(target)
 
 
-def forward(y: Any, indices: Any, shape: Any, axes: Any, layout: Any, out: Any) -> Any:
-    """Max unpooling."""
-    source, labels = read_array(y, "y", masks="keep"), _read_indices(indices)
-    if labels.shape != source.shape:
-        raise ValueError(f"indices must have the shape {source.shape} of y, not {labels.shape}")
-    shape = checks.shape_of(shape, "shape")
-    pooled = axes_of("shape", shape, labels.shape, axes, layout)
-    return _unpool(False, {"y": source, "indices": labels}, shape, pooled, out)
+def _widened(given: Arguments) -> Arguments:
+    """Version 0.1.0 took a tensor of uint8 for indices."""
+    narrow = dtype_named(given["indices"].dtype) is UNSIGNED[0]
+    return given | {"indices": given["indices"].long()} if narrow else given
 
 
-def backward(grad: Any, indices: Any, axes: Any, layout: Any, out: Any) -> Any:
-    """The gradient of max unpooling."""
-    source, labels = read_grad(grad), _read_indices(indices)
-    pooled = axes_of("the shape of grad", source.shape, labels.shape, axes, layout)
-    return _unpool(True, {"grad": source, "indices": labels}, source.shape, pooled, out)
+MAX_UNPOOL: Op[_Unpooling] = Op(
+    name="max_unpool",
+    arrays={"y": DATA, "indices": LABELS, "shape": Role(read_shape, takes_shape=True)},
+    parse=partial(_Unpooling, whole="shape", name="shape"),
+    results=lambda parsed, specs: [specs["y"]._replace(shape=specs["shape"].shape)],
+    run=partial(_unpool, False),
+    saves=lambda parsed: Saved(("indices",)),
+    gradient=lambda tape, key, grad: tape.apply(MAX_UNPOOL_BACKWARD, grad),
+    reach="plane",
+    schema=Schema(
+        "Tensor y, Tensor? indices, SymInt[]? shape, int[]? order, str options", migrate=_widened
+    ),
+)
+MAX_UNPOOL_BACKWARD: Op[_Unpooling] = Op(
+    name="max_unpool_backward",
+    arrays={"grad": GRAD, "indices": LABELS},
+    parse=partial(_Unpooling, whole="grad", name="the shape of grad"),
+    results=lambda parsed, specs: [
+        specs["grad"]._replace(shape=specs["indices"].shape, masked=False)
+    ],
+    run=partial(_unpool, True),
+    saves=lambda parsed: Saved(("indices",)),
+    gradient=lambda tape, key, grad: tape.apply(MAX_UNPOOL, grad, shape=tape.arrays["grad"]),
+    reach="plane",
+    schema=Schema("Tensor grad, Tensor? indices, str options", migrate=_widened),
+)

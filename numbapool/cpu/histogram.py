@@ -52,7 +52,7 @@ def histogram_kernel(dtypes: tuple[DType, DType]) -> Callable[..., None]:
 
     @inline
     def start_row(job: _Job, chunk: Lanes, pixel: Lanes) -> tuple[Spot, Lanes, Lanes]:
-        """Return a pixel's spot, the pixels from there to the end of its row or chunk, and buckets."""
+        """Return a pixel's spot, the pixels left in its row or chunk, and its first bucket."""
         grid, shape = job.grid, job.grid.window_shape
         spot = Spot(*position_of((*shape[:4], 1), pixel))
         left = np.minimum(shape[3] - spot.column, (chunk + 1) * job.chunk - pixel)
@@ -105,7 +105,7 @@ def histogram_kernel(dtypes: tuple[DType, DType]) -> Callable[..., None]:
 
 
 def prepare_histogram(task: HistogramTask, device: object) -> tuple[int, Launch]:
-    """Return the partial sums to allocate, and a function of gradients, labels, those and buckets."""
+    """Return the partial sums to allocate, and a launch on grad, labels, those and buckets."""
     pixels, buckets, dtype = task.windows // task.grid.inner, task.buckets, task.grad
     chunks = min(pixels, task.chunks(_MOST_CHUNKS))
     extents = [(task.windows, one.stored) for one in (dtype, task.labels)]

@@ -1,4 +1,4 @@
-"""The gradient for weights on a GPU. Each thread has buckets of its own, so there are no atomics."""
+"""The gradient for weights on a GPU. Each thread has its own buckets, and needs no atomics."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ def histogram_kernel(kind: Kind, capability: driver.Capability) -> Callable[...,
 
 
 def merge_kernel(result: DType, capability: driver.Capability) -> Callable[..., None]:
-    """Return the kernel that adds up the buckets of some chunks, and scales them by the parameter."""
+    """Return the kernel that adds up the buckets of some chunks, times the parameter."""
     inline = inliner_for(capability)
 
     @inline
@@ -195,7 +195,7 @@ def kind_of(task: HistogramTask) -> Kind:
 
 
 def prepare_histogram(task: HistogramTask, device: int) -> tuple[int, Launch]:
-    """Return the partial sums to allocate, and a function of gradients, labels, those and buckets."""
+    """Return the partial sums to allocate, and a launch on grad, labels, those and buckets."""
     deal, buckets = _deal(task), task.buckets
     extents = [(task.windows, one.stored) for one in (task.grad, task.labels)]
     partial = deal.chunks * buckets, SUMS

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from numbapool._arrays.gpu import SIMULATED
 from numbapool._geometry.grid import ceil_divide, offset_of, position_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
@@ -197,7 +198,7 @@ def _team(own: ScatterTask, turns: int) -> int:
     """Return the threads in a team, given the most turns that a leader takes."""
     wanted = max(turns // _TURNS, _ENOUGH_THREADS * WARP // own.windows, 1)
     # The simulator has no shuffles.
-    return 1 if driver.SIMULATED else min(1 << wanted.bit_length() - 1, WARP)
+    return 1 if SIMULATED else min(1 << wanted.bit_length() - 1, WARP)
 
 
 def _tests(own: ScatterTask) -> float:

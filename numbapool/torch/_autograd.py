@@ -1,84 +1,89 @@
-"""Records a call for autograd. Both of its passes are calls of public functions."""
+"""Makes a call, and records it for autograd if one of its tensors needs a gradient."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-import numbapool
+from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import tangent_error
-from numbapool._arrays.reading import ARRAYS
-from numbapool._base import checks
-from numbapool._entry import uncompiled
-from numbapool._geometry.parsing import remembered
-from numbapool._geometry.stencil import MODES
-from numbapool._ops.outline import COMPOUNDS, Arguments, box_of, labels_asked, smallest_labels
-from numbapool._ops.passes import result_dtype
-from numbapool.torch import _derivatives
-from numbapool.torch._tensors import is_concrete, lengths, needs_gradient, shape_and_order
+from numbapool._arrays.operand import Spec
+from numbapool._geometry.labels import Kind
+from numbapool._ops.function import FUNCTIONS, Function, uncompiled
+from numbapool._ops.record import Arguments, Chain, Op, Saved
+from numbapool.torch._requests import Request, request_for, with_operators
+from numbapool.torch._tensors import needs_gradient, spec_of
+from numbapool.torch._winners import winners_of
 
 
-@dataclass(frozen=True)
-class _Request:
-    """A call without its tensors, which autograd must be given one by one."""
-
-    name: str
-    arrays: tuple[str, ...]
-    options: Arguments
-    #: The kind of labels that come last among the results, if any do. They are the smallest.
-    labels: str | None
-    #: Whether the caller asked for none.
-    hides_labels: bool
-    #: The array of which the gradients need only the shape, if there is one.
-    unsaved: str | None
+def make(request: Request, arrays: Arguments) -> Any:
+    """Make a call by the shortest way that PyTorch can follow."""
+    tensors = [array for array in arrays.values() if type(array) is not Spec]
+    if not any(map(torch_internals.must_see, tensors)):
+        return uncompiled(request.function.call)((), arrays, None, request.parsed)
+    # A TorchScript trace can hold an operator, but not a Python function.
+    if any(map(needs_gradient, tensors)) and not torch_internals.in_trace():
+        return record(request, arrays)
+    return with_operators(request, arrays)
 
 
-def _copied(value: Any) -> Any:
-    """Copy an argument that the caller could change before the backward pass."""
-    if isinstance(value, list):
-        return [_copied(entry) for entry in value]
-    if type(value) is tuple:
-        return tuple(map(_copied, value))
-    if isinstance(value, torch.Tensor):
-        return value.clone()
-    return value.copy() if isinstance(value, np.ndarray) else value
+class _Tape:
+    """The `Tape` that an operation's gradient is given."""
+
+    def __init__(self, request: Request, arrays: Arguments) -> None:
+        self.arrays, self.options, self.parsed = arrays, request.options, request.parsed
+
+    def _split(self, op: Op[Any], lead: Any, more: Arguments) -> tuple[Function, Any, Any]:
+        function = FUNCTIONS[op.name]
+        return function, *function.split({**self.options, **self.arrays, **more, op.lead: lead})[:2]
+
+    def apply(self, op: Op[Any], lead: Any, **more: Any) -> Any:
+        function, arrays, options = self._split(op, lead, more)
+        return make(Request(function, self.parsed.returning(()), options), arrays)
+
+    def call(self, op: Op[Any], lead: Any, **changes: Any) -> Any:
+        function, arrays, options = self._split(op, lead, changes)
+        return make(request_for(function, arrays, options), arrays)
+
+    def at_winners(self, values: Any, kind: Kind, labels: Any, taps: Mapping[int, bool]) -> Any:
+        cell, tap, found = winners_of(self.parsed.window, kind, labels)
+        index = tuple((tap if by_tap else cell)[axis] for axis, by_tap in taps.items())
+        return torch.where(found, values[index], 0)
+
+    def flip(self, array: Any, axes: Sequence[int]) -> Any:
+        return array.flip(tuple(axes))
+
+    def subtract(self, a: Any, b: Any) -> Any:
+        dtype = a.dtype if a.is_floating_point() else b.dtype
+        return a.to(dtype) - b.to(dtype)
 
 
-def _request(name: str, arrays: tuple[str, ...], options: Arguments) -> _Request:
-    """Describe a call, unless its result could not carry a gradient."""
-    if checks.choice(options.get("mode", "ignore"), "mode", MODES) != "ignore":
-        raise ValueError(
-            f"mode must be 'ignore' for a gradient, not {options['mode']!r}; pad x with "
-            "torch.nn.functional.pad first, or call under torch.no_grad()"
-        )
-    dtype = result_dtype(options.get("dtype"))
-    if dtype and dtype.kind != "f" and "grad" not in arrays:
-        raise ValueError(
-            f"a result of dtype {dtype} cannot carry the gradient that x requires; "
-            "give a floating dtype, or pass x.detach()"
-        )
-    options, asked = {key: _copied(value) for key, value in options.items()}, labels_asked(options)
-    labels = asked[-1] if asked else smallest_labels(name)
-    if labels:
-        options[f"return_{labels}"] = True
-    unsaved = _derivatives.unsaved(name, options)
-    return _Request(name, arrays, options, labels, bool(labels and not asked), unsaved)
+@dataclass
+class _Recorded:
+    """A call, with the names of the tensors that autograd must be given one by one."""
+
+    request: Request
+    saved: Saved
+    names: tuple[str, ...]
+    #: The arrays that are only shapes.
+    specs: Arguments
 
 
 def _backward(ctx: Any, grad: torch.Tensor) -> list[torch.Tensor | None]:
-    request = ctx.request
-    known = request.options | ctx.shapes | dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+    request, names = ctx.recorded.request, ctx.recorded.names
+    tape = _Tape(request, ctx.specs | dict(zip(ctx.kept, ctx.saved_tensors, strict=True)))
 
-    def gradient(key: str, dtype: torch.dtype) -> Any:
+    def gradient(name: str, dtype: torch.dtype) -> Any:
         # A float32 input must not get a gradient that overflowed in the halves of its result.
         wide = grad if dtype is grad.dtype else grad.to(torch.promote_types(grad.dtype, dtype))
-        return _derivatives.gradient(request.name, key, wide, known)
+        return request.function.op.gradient(tape, name, wide)
 
-    inputs = zip(request.arrays, ctx.dtypes, ctx.needs_input_grad[1:], strict=True)
-    return [gradient(key, dtype) if wanted else None for key, dtype, wanted in inputs]
+    inputs = zip(names, ctx.dtypes, ctx.needs_input_grad[1:], strict=True)
+    return [gradient(name, dtype) if wanted else None for name, dtype, wanted in inputs]
 
 
 class Numbapool(torch.autograd.Function):
@@ -87,21 +92,27 @@ class Numbapool(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(request: _Request, *tensors: torch.Tensor) -> Any:
-        arrays = dict(zip(request.arrays, tensors, strict=True))
-        return getattr(numbapool, request.name)(**arrays, **request.options)
+    def forward(recorded: _Recorded, *tensors: torch.Tensor) -> Any:
+        arrays = dict(zip(recorded.names, tensors, strict=True))
+        return make(recorded.request, arrays | recorded.specs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        request, *tensors = inputs
-        arrays = dict(zip(request.arrays, tensors, strict=True))
-        ctx.request, ctx.dtypes, ctx.shapes = request, [tensor.dtype for tensor in tensors], {}
-        if request.unsaved:
-            ctx.shapes[request.unsaved] = shape_and_order(arrays.pop(request.unsaved))
-        if request.labels:
-            arrays[request.labels] = output[-1]
-        ctx.kept = tuple(arrays)
-        ctx.save_for_backward(*arrays.values())
+        recorded, *tensors = inputs
+        kept, specs = {}, dict(recorded.specs)
+        for name, tensor in zip(recorded.names, tensors, strict=True):
+            if name in recorded.saved.arrays:
+                kept[name] = tensor
+            else:
+                specs[name] = spec_of(tensor, name)
+        if recorded.saved.labels:
+            kept[recorded.saved.labels] = output[-1]
+        ctx.recorded, ctx.dtypes = recorded, [tensor.dtype for tensor in tensors]
+        ctx.kept, ctx.specs = (
+            tuple(kept),
+            {key: one._replace(dtype=None) for key, one in specs.items()},
+        )
+        ctx.save_for_backward(*kept.values())
         ctx.set_materialize_grads(False)
 
     @staticmethod
@@ -115,48 +126,29 @@ class Numbapool(torch.autograd.Function):
         raise tangent_error("an input")
 
 
-def _apply(request: _Request, *tensors: torch.Tensor) -> Any:
-    if torch._C._are_functorch_transforms_active():
-        return Numbapool.apply(request, *tensors)  # type: ignore[no-untyped-call]
-    # That would first look for defaults of the arguments, which takes as long as a small kernel.
-    live = map(torch._C._functorch.unwrap_if_dead, tensors)
-    return super(torch.autograd.Function, Numbapool).apply(request, *live)  # type: ignore[no-untyped-call]
+def _copied(value: Any) -> Any:
+    """Copy an argument that the caller could change before the backward pass."""
+    if isinstance(value, list | tuple):
+        return [_copied(entry) for entry in value]
+    return value.tolist() if isinstance(value, np.ndarray | torch.Tensor) else value
 
 
-def _compound(name: str, given: Arguments) -> Any:
-    """Do in recorded steps what the function of this name does."""
-    x, weights = given["x"], given.get("weights")
-    if name == "morphological_gradient":
-        return numbapool.dilate(**given) - numbapool.erode(**given)
-    opens = name in ("opening", "white_tophat")
-    first = numbapool.erode if opens else numbapool.dilate
-    second = numbapool.dilate if opens else numbapool.erode
-    mirrored: Arguments = given | {"x": first(**given), "padding": "same"}
-    if (footprint := given.get("footprint")) is not None:
-        mirrored["footprint"] = footprint.flip(tuple(range(footprint.ndim)))
-    if weights is not None:
-        box = box_of(name, lengths(x.shape), given)
-        pooled = [box.weight_axes.index(axis) for axis in box.window.pooled]
-        mirrored["weights"] = weights.flip(pooled)
-    y = second(**mirrored)
-    if not name.endswith("tophat"):
-        return y
-    return x.to(y.dtype) - y if opens else y - x.to(y.dtype)
-
-
-def record(name: str, given: Arguments) -> Any:
-    """Do what a public function does, so that its result carries a gradient."""
-    if name in COMPOUNDS:
-        return _compound(name, given)
-    options = dict(given)
-    arrays = {key: options.pop(key) for key in ARRAYS if isinstance(given.get(key), torch.Tensor)}
-    lead = next(iter(arrays.values()))
-    if "footprint" in arrays and needs_gradient(arrays["footprint"]):
-        raise TypeError("footprint requires a gradient, but has none; to learn one, give weights")
-    if "weights" in arrays and arrays["weights"].is_cpu and needs_gradient(arrays["weights"]):
-        # Their gradient is computed where x is, and autograd must bring it back.
-        arrays["weights"] = arrays["weights"].to(lead.device)
-    call = name, tuple(arrays), options
-    request = remembered(_request, *call) if is_concrete(lead) else _request(*call)
-    result = _apply(request, *arrays.values())
-    return result[0] if request.hides_labels else result
+def record(request: Request, arrays: Arguments) -> Any:
+    """Make a call so that its result carries a gradient."""
+    op, parsed, tensors, specs = request.function.op, request.parsed, Arguments(), Arguments()
+    if isinstance(op.gradient, Chain):
+        return op.gradient.run(_Tape(request, arrays))
+    for name, array in arrays.items():
+        role = op.arrays[name]
+        if role.instead and needs_gradient(array):
+            raise TypeError(f"{name} requires a gradient, but has none; {role.instead}")
+        if role.shared and array.is_cpu and needs_gradient(array):
+            # Its gradient is computed where the lead is, and autograd must bring it back.
+            array = array.to(arrays[op.lead].device)
+        (specs if type(array) is Spec else tensors)[name] = array
+    saved, options = op.saves(parsed), {key: _copied(one) for key, one in request.options.items()}
+    hides_labels = saved.labels and not parsed.labels
+    labelled = parsed.returning((saved.labels,)) if saved.labels and hides_labels else parsed
+    recorded = _Recorded(Request(request.function, labelled, options), saved, tuple(tensors), specs)
+    result = torch_internals.apply(Numbapool, recorded, *tensors.values())
+    return result[0] if hides_labels else result

@@ -6,41 +6,44 @@ from typing import Any
 
 import torch
 
-from numbapool._arrays.reading import ARRAYS, read_array
+from numbapool._arrays.masks import mask_error
+from numbapool._arrays.operand import Spec
 from numbapool._engine.call import host_values
-from numbapool._entry import DIRECT
-from numbapool._ops.outline import Arguments, bound, lead_of
-from numbapool.torch import _autograd, _operators
+from numbapool._ops.function import Function
+from numbapool._ops.record import Arguments, Role
+from numbapool.torch._autograd import make
+from numbapool.torch._requests import request_for
 from numbapool.torch._tensors import needs_gradient
 
 
-def _as_tensor(value: Any, name: str) -> torch.Tensor:
+def _as_tensor(value: Any, name: str, role: Role) -> torch.Tensor | Spec:
     """Return a tensor for an array of another library, such as a footprint from `disk`."""
-    operand = read_array(value, name)
+    if role.takes_shape and isinstance(value, tuple | list) and torch.SymInt in map(type, value):
+        return Spec(tuple(value))
+    operand = role.read(value, name)
+    if isinstance(operand, Spec):
+        return operand
+    if operand.mask:
+        raise mask_error(name)
     if operand.device is not None:
         return torch.as_tensor(value, device=f"cuda:{operand.device}")
     tensor = torch.from_numpy(host_values(operand).copy())
     return tensor.view(getattr(torch, operand.dtype.name))
 
 
-def _is_other_array(key: str, value: Any) -> bool:
-    is_shape = key == "x" and isinstance(value, tuple)
-    return not (value is None or is_shape or isinstance(value, torch.Tensor))
-
-
-def _check(given: Arguments, lead: str, wanting: list[str], out: Any) -> None:
-    """Refuse a call that would drop the gradient of one of the tensors that are `wanting` one."""
+def _check(arrays: Arguments, options: Arguments, lead: str, out: Any) -> None:
+    """Refuse a call that would drop a gradient."""
+    wanting = [name for name, value in (arrays | options).items() if needs_gradient(value)]
     if out is not None and (wanting or needs_gradient(out)):
         raise TypeError(
             f"out cannot be used when {[*wanting, 'out'][0]} requires a gradient; "
             "leave it out, or call under torch.no_grad()"
         )
-    for key in wanting:
-        if key not in ARRAYS:
-            raise TypeError(f"{key} requires a gradient, but has none; pass a number")
-    if wanting and not isinstance(given[lead], torch.Tensor):
+    if wanting and wanting[-1] in options:
+        raise TypeError(f"{wanting[-1]} requires a gradient, but has none; pass a number")
+    if wanting and not isinstance(arrays[lead], torch.Tensor):
         raise TypeError(
-            f"{lead} must be a tensor, not {type(given[lead]).__name__}, "
+            f"{lead} must be a tensor, not {type(arrays[lead]).__name__}, "
             f"as {wanting[0]} requires a gradient"
         )
 
@@ -58,22 +61,16 @@ def _write(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     return out.copy_(result)
 
 
-def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-    """Do what the public function `name` does."""
-    given, lead = bound(name, args, kwargs), lead_of(name)
-    out = given.pop("out", None)
-    wanting = [key for key, value in given.items() if needs_gradient(value)]
-    _check(given, lead, wanting, out)
-    if not (isinstance(given[lead], torch.Tensor) and isinstance(out, torch.Tensor | None)):
-        # The result is no tensor, so PyTorch has no part in it.
-        return DIRECT[name](*args, **kwargs)
-    for key in ARRAYS:
-        if _is_other_array(key, given.get(key)):
-            given[key] = _as_tensor(given[key], key)
-    # A TorchScript trace can hold an operator, but not a Python function.
-    if wanting and not torch._C._is_tracing():
-        return _autograd.record(name, given)
-    result = _operators.run(name, given)
+def call(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+    """Do what a public function does."""
+    op, (arrays, options, out) = function.op, function.bind(args, kwargs)
+    _check(arrays, options, op.lead, out)
+    if not (isinstance(arrays[op.lead], torch.Tensor) and isinstance(out, torch.Tensor | None)):
+        return function.call(args, kwargs)  # PyTorch has no part in such a result.
+    for name, value in arrays.items():
+        if not isinstance(value, torch.Tensor):
+            arrays[name] = _as_tensor(value, name, op.arrays[name])
+    result = make(request_for(function, arrays, options), arrays)
     if out is None:
         return result
     return (_write(out, result[0]), *result[1:]) if type(result) is tuple else _write(out, result)

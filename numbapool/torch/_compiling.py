@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from numbapool._entry import CALLERS
-from numbapool._ops.outline import Arguments
+from numbapool._ops.function import FUNCTIONS
+from numbapool._ops.record import Arguments
 from numbapool.torch import _calls
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def numbapool_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Keep a call whole as the bytecode is traced. The next stage finds the operators in it."""
-    return _calls.call(name, args, kwargs)
+    return _calls.call(FUNCTIONS[name], args, kwargs)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _outside_the_graph(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
-    return CALLERS[name](args, kwargs)
+    return FUNCTIONS[name].public(*args, **kwargs)
 
 
 def _is_subclass(value: Any) -> bool:
@@ -31,9 +31,9 @@ def _traceable(value: Any) -> Any:
     return torch.as_tensor(value) if isinstance(value, np.ndarray) else value
 
 
-def call(name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+def call(name: str, lead_name: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     """Put a call into the graph, if its result is a tensor."""
-    lead = args[0] if args else kwargs.get("grad", kwargs.get("x", kwargs.get("y")))
+    lead = args[0] if args else kwargs.get(lead_name)
     # A tensor made of a subclass would lose any mask or unit.
     carries = any(_is_subclass(value) for value in (*args, *kwargs.values()))
     if carries or not isinstance(lead, torch.Tensor) or isinstance(kwargs.get("out"), np.ndarray):

@@ -3,68 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from numbapool._geometry.layout import Order, OrderedShape, Shape, memory_order
-
-#: Stands in for a size that depends on a tensor's values.
-_SOME_LENGTH = 64
-
-
-class _SymbolicShape(tuple[int, ...]):
-    """Keeps `remembered`, which pickles its key, from caching what holds for one trace only."""
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a symbolic shape cannot be pickled")
+from numbapool._arrays import torch_internals
+from numbapool._arrays.libraries import dense_error
+from numbapool._arrays.operand import Spec
+from numbapool._base.dtypes import dtype_of
+from numbapool._geometry.layout import Shape, memory_order
 
 
 def needs_gradient(value: Any) -> bool:
     """Tell whether a value is a tensor that autograd follows, at any level of `torch.func`."""
     if not (isinstance(value, torch.Tensor) and torch.is_grad_enabled()):
         return False
-    while not value.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(value):
+    while not value.requires_grad and torch_internals.is_wrapped(value):
         value = torch.func.debug_unwrap(value, recurse=False)
     return bool(value.requires_grad)
 
 
-def _example(size: Any) -> int:
-    if not isinstance(size, torch.SymInt):
-        return int(size)
-    if size.node.hint is not None:
-        return int(size.node.hint)
-    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _SOME_LENGTH)))
-
-
 def examples(sizes: Iterable[Any]) -> Shape:
     """Return the values that sizes have in the call being traced, without fixing them to these."""
-    return tuple([size if type(size) is int else _example(size) for size in sizes])
+    return tuple([one if type(one) is int else torch_internals.example_of(one) for one in sizes])
 
 
 def lengths(sizes: Iterable[Any]) -> Shape:
-    """Return sizes as a shape that the geometry can work with."""
+    """Return sizes as ints or symbols. In a TorchScript trace, they are tensors."""
     shape = tuple(sizes)
-    return _SymbolicShape(shape) if torch.SymInt in map(type, shape) else examples(shape)
+    return shape if torch.SymInt in map(type, shape) else examples(shape)
 
 
-def is_concrete(tensor: torch.Tensor) -> bool:
-    """Tell whether a tensor is surely not one of a compiler's, whose sizes may be symbols."""
-    return type(tensor) is torch.Tensor and not torch._C._len_torch_dispatch_stack()
-
-
-def order_of(tensor: torch.Tensor) -> Order:
-    """Return a tensor's memory order."""
-    return memory_order(examples(tensor.shape), examples(tensor.stride()), 1)
-
-
-def ordered(sizes: Iterable[Any], order: Iterable[int]) -> OrderedShape:
-    """Return a shape with a memory order."""
-    shape = OrderedShape(sizes)
-    shape.order = tuple(order)
-    return shape
-
-
-def shape_and_order(tensor: torch.Tensor) -> OrderedShape:
-    """Return what stands in for a tensor whose values are not needed."""
-    return ordered(tensor.shape, order_of(tensor))
+def spec_of(array: torch.Tensor | Spec, name: str, ordered: bool = True) -> Spec:
+    """Describe a tensor. Parsing does not need it `ordered`."""
+    if isinstance(array, Spec):
+        return array
+    if array.layout is not torch.strided or array.is_nested:
+        raise dense_error(name)
+    order = memory_order(examples(array.shape), examples(array.stride()), 1) if ordered else ()
+    return Spec(lengths(array.shape), dtype_of(array.dtype, f"the dtype of {name}"), order)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from numbapool._base import checks
-from numbapool._geometry.parsing import LIMIT, Padding, PerAxis, sizes_of, window_on
+from numbapool._geometry.parsing import LIMIT, Padding, PerAxis, sizes_of, sliding_window
 from numbapool.morphology import dilate, erode
 
 
@@ -27,7 +27,7 @@ class _Morphology2d(torch.nn.Module):
         self.channels = checks.integer(channels, "channels", 1)
         self.size = tuple(sizes_of(size, "size", 2))
         # On the largest image, only a bad argument fails.
-        window = window_on(
+        window = sliding_window(
             (LIMIT, LIMIT), self.size, stride, padding, dilation, None, None, False, "size"
         )
         # As plain numbers, which is what torch.compile can hold constant.

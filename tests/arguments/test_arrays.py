@@ -224,7 +224,7 @@ def test_a_scatter_takes_any_label_as_a_gather_does(backend, name):
         labels = rng.integers(-2, 200 if name == "indices" else 15, grad.shape)
         labels += rng.choice([0, 0, 0, 0, 2**31, 2**32], grad.shape)
         for large in False, True:
-            with kernels(slabs=large):
+            with kernels(*["slabs", "scatter"] * large):
                 results.append(backend.max_pool_backward(grad, shape, **geometry, **{name: labels}))
     assert np.any(results)
     assert_array_equal(results[::2], results[1::2])
@@ -242,7 +242,7 @@ def test_each_way_that_a_scatter_keeps_its_sums_on_the_cpu(dtype, window, stride
     grad = rng.integers(-3, 4, indices.shape).astype(dtype)
     expected, out = np.zeros((2, 45 * 23), dtype), np.full(x.shape, np.nan, dtype)
     np.add.at(expected, (np.arange(2)[:, None, None], indices), grad)
-    with kernels(slabs=True):
+    with kernels("slabs", "scatter"):
         numbapool.max_pool_backward(grad, x.shape, *geometry, axes=(1, 2), indices=indices, out=out)
     assert_array_equal(out, expected.reshape(x.shape))
 
@@ -264,7 +264,7 @@ def test_ties_go_to_the_first_cell_in_every_memory_order(backend, specialised):
     # Each window has ties on its three far corners, and nothing as large on its first cell.
     x = np.tile(np.float32([[[0, 0], [0, 1]], [[0, 1], [1, 0]]]), (1, 2, 2))
     for order in itertools.permutations(range(3)):
-        with kernels(specialised):
+        with kernels(specialised=specialised):
             _, offsets = backend.max_pool(in_memory_order(x, order), (2, 2, 2), return_offsets=True)
         assert_array_equal(offsets, np.full((1, 2, 2), 3))
 

@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 
 import numbapool
 from numbapool.cpu.runtime import driver as cpu_driver
+from numbapool.cpu.runtime.threads import thread_count
+from numbapool.cpu.slabs.tiling import SCRATCH_BYTES
 from numbapool.cuda.runtime import driver as cuda_driver
 from tests.arguments.test_arrays import VIEWS
 from tests.helpers import morphology_reference
@@ -92,11 +94,7 @@ def test_the_memory_of_a_gradient_does_not_grow_with_the_window(name):
             getattr(numbapool, name)(x, x, weights=np.zeros((size, size)))
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-        peaks.append(
-            peak
-            - numbapool.cpu.runtime.threads.thread_count()
-            * numbapool.cpu.slabs.tiling.SCRATCH_BYTES
-        )
+        peaks.append(peak - thread_count() * SCRATCH_BYTES)
     assert max(peaks) < 2.5 * x.nbytes
 
 

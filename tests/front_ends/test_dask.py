@@ -13,11 +13,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numbapool
-from numbapool._ops.outline import COMPOUNDS
 from numbapool.cpu.runtime import pacing, threads
 from tests.helpers import strategies
 from tests.helpers.backends import always_in_threads
 from tests.helpers.checks import assert_same
+from tests.helpers.oracle import COMPOUND as COMPOUNDS
 from tests.helpers.strategies import examples
 from tests.operations.test_rearrange import blocked
 

@@ -1,7 +1,7 @@
 """Calls numbapool on either backend with NumPy arrays in and out, and forces kernel variants."""
 
 import math
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from unittest import mock
 
@@ -12,22 +12,17 @@ from numpy.lib.array_utils import byte_bounds
 import numbapool
 from numbapool import cpu as cpu_backend
 from numbapool import cuda as cuda_backend
-from numbapool._engine import dispatch as _plans
-from numbapool._engine import portions as _portions
-from numbapool._engine import replay as _replay
-from numbapool._kernels import walk as _variant
-from numbapool._kernels.segmented import task as bin_task
+from numbapool._engine import dispatch, portions, replay
+from numbapool._kernels import task
 from numbapool._kernels.slabs import drafts
-from numbapool._kernels.slabs import task as slab_task
-from numbapool._ops import gradients as _gradients
-from numbapool._ops import summing as _summing
+from numbapool._ops import norms, summing
 from numbapool.cpu import moves as cpu_moves
-from numbapool.cpu import scatter
-from numbapool.cpu import segmented as cpu_bins
-from numbapool.cpu import slabs as slab_launch
+from numbapool.cpu import scatter as cpu_scatter
+from numbapool.cpu import segmented as cpu_segmented
+from numbapool.cpu import slabs as cpu_slabs
 from numbapool.cpu.runtime import pacing, threads
-from numbapool.cuda import scatter as cuda_scatter
-from numbapool.cuda import segmented as cuda_bins
+from numbapool.cuda import segmented as cuda_segmented
+from numbapool.cuda import slabs as cuda_slabs
 from numbapool.cuda import unpool as cuda_unpool
 from numbapool.cuda.runtime import driver
 from tests.helpers import fences
@@ -114,11 +109,9 @@ BACKENDS = {"cpu": Fenced(), "cuda": Simulator() if config.ENABLE_CUDASIM else G
 
 
 def forget_plans():
-    _plans.plan.cache_clear()
-    _plans.takes_slabs.cache_clear()
-    _plans.prepared.cache_clear()
-    _portions.portions.cache_clear()
-    _replay.scripts.clear()
+    for cached in dispatch.plan, dispatch.family_for, dispatch.prepared, portions.portions:
+        cached.cache_clear()
+    replay.scripts.clear()
 
 
 @contextmanager
@@ -149,7 +142,7 @@ def _planned_at_random(seed):
     with (
         mock.patch.object(drafts, "choose_tile", any_tile),
         mock.patch.object(drafts, "cut_window", any_cut),
-        mock.patch.object(slab_launch, "LONG_ROW_STRIPS", 4 * (seed % 2)),
+        mock.patch.object(cpu_slabs, "LONG_ROW_STRIPS", 4 * (seed % 2)),
     ):
         yield
 
@@ -157,29 +150,34 @@ def _planned_at_random(seed):
 @contextmanager
 def _cut_finely():
     with (
-        mock.patch.object(cpu_bins, "PART_ELEMENTS", 3),
-        mock.patch.object(cuda_bins, "PART_CELLS", 1),
-        mock.patch.object(cuda_bins, "THREADS", 2),
+        mock.patch.object(cpu_segmented, "PART_ELEMENTS", 3),
+        mock.patch.object(cuda_segmented, "PART_CELLS", 1),
+        mock.patch.object(cuda_segmented, "THREADS", 2),
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
     ):
         yield
 
 
 @contextmanager
-def _scattering(always):
-    """Force or forbid the gradients that suit large windows, or leave the choice with None."""
-    with ExitStack() as patches:
-        patches.enter_context(mock.patch.object(scatter, "CHUNK", scatter.LANES))
-        limits = (
-            (scatter, "WINDOW_COST"),
-            (cuda_scatter, "WINDOW_COST"),
-            (_summing, "SPACED_FROM"),
-            (_gradients, "FACTORS_FROM"),
-        )
-        for module, name in () if always is None else limits:
-            patches.enter_context(
-                mock.patch.object(module, name, -math.inf if always else math.inf)
-            )
+def forced(*names):
+    """Give the named kernel families all that they can do, and the others only what is left."""
+
+    def choosing(backend):
+        assert set(names) <= {family.name for family in backend.FAMILIES}
+        families = [
+            family._replace(pays=lambda task, pays=family.name in names: pays)
+            for family in backend.FAMILIES
+        ]
+        return mock.patch.object(backend, "FAMILIES", families)
+
+    # Gradients are restated as sums for the sake of slabs.
+    windows = -math.inf if "slabs" in names else math.inf
+    with (
+        choosing(cpu_backend),
+        choosing(cuda_backend),
+        mock.patch.object(summing, "SPACED_FROM", windows),
+        mock.patch.object(norms, "FACTORS_FROM", windows),
+    ):
         yield
 
 
@@ -189,36 +187,24 @@ def always_in_threads():
 
 
 @contextmanager
-def kernels(
-    specialised=False, wide=False, slabs=None, plan=None, one_by_one=False, bins=False, parts=False
-):
+def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False, parts=False):
     """Run small arrays as large ones are run: in threads, with baked windows, or 64-bit indices.
 
-    `slabs` takes every window for a large one, or none. `plan` seeds random slab plans,
-    and `one_by_one` gives each axis of a box a launch of its own. `bins` takes every window
-    that hardly overlaps for a long one, as well as any in a CPU's gradient, and `parts` cuts
-    those and long rows up. What a call allocates on the host is fenced.
+    `families` are `forced`, if any are named, and then kernels are `specialised` by default.
+    `plan` seeds random slab plans, and `one_by_one` gives each axis of a box a launch of its own.
+    `parts` cuts large windows and long rows up. What a call allocates on the host is fenced.
     """
-    overlap = {None: slab_task.OVERLAP_FROM, True: -1, False: math.inf}[slabs]
-    long = 0 if bins else math.inf
+    specialised = bool(families) if specialised is None else specialised
     with (
-        mock.patch.object(
-            _variant, "SPECIALISE_FROM", 0 if specialised or slabs or bins else 2**62
-        ),
-        mock.patch.object(_variant, "NARROW_BELOW", 0 if wide else _variant.NARROW_BELOW),
-        mock.patch.object(slab_task, "OVERLAP_FROM", overlap),
-        _scattering(False if bins else slabs),
+        forced(*families) if families else nullcontext(),
+        mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62),
+        mock.patch.object(task, "NARROW_BELOW", 0 if wide else task.NARROW_BELOW),
+        mock.patch.object(cpu_scatter, "CHUNK", cpu_scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(pacing, "TERMS_PER_THREAD", 1),
         always_in_threads(),
         mock.patch.object(drafts, "_GROUPINGS", drafts._GROUPINGS[-1 if one_by_one else 0 :]),
-        mock.patch.object(bin_task, "WHOLE_FROM", long),
-        mock.patch.object(cpu_backend, "long_from", return_value=long),
-        mock.patch.object(cuda_backend, "long_from", return_value=long),
-        mock.patch.object(
-            cpu_backend, "overlapping_from", lambda task: long if task.backward else math.inf
-        ),
-        _cut_finely() if parts else mock.patch.object(cuda_bins, "FULL_THREADS", 0),
+        _cut_finely() if parts else mock.patch.object(cuda_segmented, "FULL_THREADS", 0),
         nullcontext() if plan is None else _planned_at_random(plan),
         fences.around_allocations(),
     ):
@@ -233,17 +219,18 @@ def kernels(
 def in_portions(share, cells=2**26, one_by_one=True):
     """Run in slabs, with room for only a share of the input between launches.
 
-    No launch of a slab kernel gets many more than some `cells`.
+    On a GPU, no launch gets many more than some `cells`.
     """
 
     def room_for(size):
         return math.ceil(size * share)
 
     with (
-        kernels(slabs=True, one_by_one=one_by_one),
-        mock.patch.object(_portions, "HALOS", 0),
-        mock.patch.multiple(cpu_backend, room_for=room_for, SLAB_CELLS=cells),
-        mock.patch.multiple(cuda_backend, room_for=room_for, SLAB_CELLS=cells),
+        kernels("slabs", "scatter", one_by_one=one_by_one),
+        mock.patch.object(portions, "HALOS", 0),
+        mock.patch.object(cpu_backend, "room_for", room_for),
+        mock.patch.object(cuda_backend, "room_for", room_for),
+        mock.patch.object(cuda_slabs, "MOST_CELLS", cells),
     ):
         yield
 

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from numbapool._arrays import libraries as _libraries
+from numbapool._arrays import libraries
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import CACHE_LINE
 
@@ -64,13 +64,13 @@ class _Scratch:
 @contextmanager
 def around_allocations():
     """Fence the results, the temporary arrays and the scratch memory of calls on ndarrays."""
-    in_order = _libraries._in_order
+    in_order = libraries._in_order
 
     def fenced_in_order(allocate, *arguments):
         return in_order(empty if allocate is np.empty else allocate, *arguments)
 
     with (
-        mock.patch.object(_libraries, "_in_order", fenced_in_order),
+        mock.patch.object(libraries, "_in_order", fenced_in_order),
         mock.patch.multiple(driver, _Scratch=_Scratch, _KEPT_BYTES=0),
     ):
         yield

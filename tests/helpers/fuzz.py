@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 import numbapool
-from numbapool._kernels import walk as _variant
+from numbapool._kernels import task
 from tests.helpers import fences, oracle
 from tests.helpers.backends import BACKENDS, forget_plans
 
@@ -331,7 +331,7 @@ def extreme_calls(backend, seed, count, functions=FUNCTIONS, specialised=False):
     rng = np.random.default_rng(seed)
     names = (functions[at % len(functions)] for at in range(count))
     calls = ((name, draw(rng, name), rng.integers(2) == 0) for name in names)
-    with mock.patch.object(_variant, "SPECIALISE_FROM", 0 if specialised else 2**62):
+    with mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62):
         forget_plans()
         try:
             return _judge_all(backend, calls)

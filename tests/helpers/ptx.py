@@ -11,6 +11,7 @@ import pytest
 from numba import cuda
 
 from numbapool._base.dtypes import DTYPES, DType
+from numbapool._jit import internals
 from numbapool.cuda.runtime import driver
 from tests.helpers.processes import run_python
 
@@ -36,7 +37,7 @@ def compile_saved(path):
     ]:
         device = SimpleNamespace(compute_capability=capability)
         with (
-            driver.numpy_for_compiler(),
+            internals.numpy_for_compiler(),
             mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
         ):
             ptx, _ = cuda.compile_ptx(

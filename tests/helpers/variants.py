@@ -15,6 +15,7 @@ from tests.helpers.morphology_reference import Element
 from tests.helpers.reference import Geometry
 
 F32, F64, F16, BF16 = strategies.FLOATS
+SLABS, SEGMENTED = ("slabs", "scatter"), ("segmented",)
 
 
 def _image(width, channels, taps, stride, padding="same", dilation=1):
@@ -64,7 +65,7 @@ def _holes(rng, x, missing):
     return {"holes": reference.Holes(omit=True)}
 
 
-def _case(shape, operation, missing=None, **kind):
+def _case(shape, operation, missing=None, families=("walk",), specialised=None, **kind):
     """`missing` is "nan" or "mask"."""
 
     def run(backend):
@@ -78,7 +79,7 @@ def _case(shape, operation, missing=None, **kind):
             "plain",
         )
         holes = _holes(rng, x, missing)
-        with kernels(**{"slabs": False} | kind):
+        with kernels(*families, specialised=specialised or families != ("walk",), **kind):
             check(backend, x, geometry, grad, **holes)
 
     return run
@@ -138,11 +139,11 @@ _FLAT, _GRADIENTS = checks.check_morphology, checks.check_morphology_gradients
 _PLANES, _GROUPS = (2, 11, 5, 1), (1, 9, 3, 4)
 SLAB_CASES = [
     *(
-        _case(_image(12, 1, 5, 1), OPERATIONS[at], slabs=True, one_by_one=True)
+        _case(_image(12, 1, 5, 1), OPERATIONS[at], families=SLABS, one_by_one=True)
         for at in (0, 3, 5, 8)
     ),
-    _case(_image(6, 2, 5, 2), OPERATIONS[12], slabs=True, wide=True),
-    _case(_image(5, 2, 4, 3, dilation=2), OPERATIONS[4], slabs=True, wide=True),
+    _case(_image(6, 2, 5, 2), OPERATIONS[12], families=SLABS, wide=True),
+    _case(_image(5, 2, 4, 3, dilation=2), OPERATIONS[4], families=SLABS, wide=True),
     _morphology((4, 11, 5, 1), F16, _FLAT, True, mode="reflect", plan=3),
     _morphology(_GROUPS, np.uint8, _FLAT, False, skew=1, plan=1),
     _morphology(_GROUPS, F16, _FLAT, True, weights=F64, mode="wrap", wide=True),
@@ -173,7 +174,7 @@ MISSING_CASES = [
     _case(
         _SMALL, (F32, partial(checks.check_total, mean=True, min_count=2)), "nan", specialised=True
     ),
-    _case(_image(6, 1, 5, 1), _MEAN, "nan", slabs=True),
+    _case(_image(6, 1, 5, 1), _MEAN, "nan", families=SLABS),
     _morphology(_PLANES, BF16, _FLAT, False, missing="nan"),
     _morphology(_PLANES, F32, _GRADIENTS, True, True, weights=F32, missing="nan"),
 ]
@@ -181,22 +182,22 @@ MISSING_CASES = [
 MASKED_CASES = [
     _case(_SMALL, OPERATIONS[4], "mask", specialised=True),
     _case(_SMALL, (np.int64, partial(checks.check_total, mean=True, min_count=2)), "mask"),
-    _case(_image(6, 1, 5, 1), OPERATIONS[4], "mask", slabs=True),
+    _case(_image(6, 1, 5, 1), OPERATIONS[4], "mask", families=SLABS),
     _case(_adaptive((1, 9, 11, 1), 2, 3), _INDICES, "mask", parts=True),
     _morphology(_PLANES, np.int8, _FLAT, True, weights=np.int8, missing="mask"),
     _morphology(_PLANES, np.int8, _FLAT, False, mode="mirror", missing="mask"),
 ]
-BIN_CASES = [
-    _case(_adaptive((8, 9, 11, 1), 2, 3), _MEAN, bins=True),
-    _case(_adaptive((8, 7, 7, 1), 1, 1), _MEAN, bins=True),
-    _case(_adaptive((1, 5, 3, 35), 2, 4), OPERATIONS[1], bins=True),
-    _case(_adaptive((2, 9, 40, 1), 2, 1), _INDICES, bins=True, parts=True, wide=True),
-    _case(_adaptive((33, 2, 3, 3), 1, 2), OPERATIONS[8], bins=True),
-    _case(_adaptive((1, 3, 75, 3), 2, 2), _INDICES, bins=True),
-    _case(_adaptive((2, 3, 19, 6), 2, 7), _MEAN, bins=True),
-    _case(_adaptive((1, 1, 35, 16), 1, 2), _MEAN, bins=True),
-    _case(_adaptive((1, 1, 530, 2), 1, 1), _MEAN, bins=True),
-    _case(_image(9, 1, 6, 4), OPERATIONS[11], bins=True),
+SEGMENTED_CASES = [
+    _case(_adaptive((8, 9, 11, 1), 2, 3), _MEAN, families=SEGMENTED),
+    _case(_adaptive((8, 7, 7, 1), 1, 1), _MEAN, families=SEGMENTED),
+    _case(_adaptive((1, 5, 3, 35), 2, 4), OPERATIONS[1], families=SEGMENTED),
+    _case(_adaptive((2, 9, 40, 1), 2, 1), _INDICES, families=SEGMENTED, parts=True, wide=True),
+    _case(_adaptive((33, 2, 3, 3), 1, 2), OPERATIONS[8], families=SEGMENTED),
+    _case(_adaptive((1, 3, 75, 3), 2, 2), _INDICES, families=SEGMENTED),
+    _case(_adaptive((2, 3, 19, 6), 2, 7), _MEAN, families=SEGMENTED),
+    _case(_adaptive((1, 1, 35, 16), 1, 2), _MEAN, families=SEGMENTED),
+    _case(_adaptive((1, 1, 530, 2), 1, 1), _MEAN, families=SEGMENTED),
+    _case(_image(9, 1, 6, 4), OPERATIONS[11], families=SEGMENTED),
 ]
 
 

@@ -314,7 +314,7 @@ def test_teams_of_any_size_sum_a_winners_gradient(torch, team, dtype):
     grad = torch.randint_like(y, 9, dtype=getattr(torch, dtype))
     expected = torch.zeros_like(x, dtype=grad.dtype).flatten(1)
     expected.scatter_add_(1, indices.flatten(1), grad.flatten(1))
-    with kernels(slabs=True), mock.patch("numbapool.cuda.scatter._team", return_value=team):
+    with kernels("slabs", "scatter"), mock.patch("numbapool.cuda.scatter._team", return_value=team):
         dx = numbapool.max_pool_backward(grad, x, **geometry)
     assert torch.equal(dx.flatten(1), expected)
 

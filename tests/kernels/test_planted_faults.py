@@ -20,7 +20,10 @@ class Fault(NamedTuple):
 
 
 WALKS, SLABS = "kind_of_walk", "kind_of_slab_kernel"
-BINS, MOVES = "kind_of_bin_kernel or test_adaptive", "kind_of_move or test_unpool or test_rearrange"
+BINS, MOVES = (
+    "kind_of_segmented_kernel or test_adaptive",
+    "kind_of_move or test_unpool or test_rearrange",
+)
 MORPHOLOGY, SCATTERS = "test_morphology", "scatter or kind_of_slab_kernel or test_max_and_min"
 FAULTS = {
     "a strip that ends one past its row is not trimmed": Fault(

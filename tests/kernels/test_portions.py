@@ -11,10 +11,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import numbapool as nb
-from numbapool._engine import replay as _replay
+from numbapool._engine import replay
 from numbapool._engine.portions import portions
-from numbapool._geometry import parsing as _geometry
-from numbapool._kernels import walk as _variant
+from numbapool._geometry.parsing import sliding_window
+from numbapool._kernels import task
 from tests.helpers import checks, morphology_reference, reference, strategies
 from tests.helpers.backends import BACKENDS, in_portions
 from tests.helpers.reference import Geometry, Holes
@@ -59,7 +59,7 @@ def _held(window):
 
 @given(cases(), st.integers(2, 12), st.sampled_from(["forward", "anchored", "backward"]))
 def test_each_cell_meets_each_of_its_windows_in_one_portion(case, count, view):
-    window = _geometry.Sliding(**vars(case[1]), layout=None).on(case[0].shape)
+    window = sliding_window(case[0].shape, **vars(case[1]), layout=None)
     with in_portions(1):
         found = [
             (one.first_window + number, one.first_cell + cell)
@@ -108,7 +108,7 @@ def test_elements_on_many_cells(backend, weights):
     element = morphology_reference.Element((1, 2), (3, 2), (1, 1), footprint, weights)
     with (
         in_portions(100, cells=20, one_by_one=False),
-        mock.patch.object(_variant, "SPECIALISE_FROM", 2**62),
+        mock.patch.object(task, "SPECIALISE_FROM", 2**62),
     ):
         checks.check_morphology_gradients(backend, TALL, element, TALL, True, True)
 
@@ -130,7 +130,7 @@ def test_a_replay_finds_each_portion():
     call = partial(nb.avg_pool_backward, x=TALL.shape, **vars(GEOMETRY))
     with in_portions(0.5):
         expected = call(TALL)
-        (script,) = _replay.scripts.values()
+        (script,) = replay.scripts.values()
         np.testing.assert_array_equal(call(2 * TALL), 2 * expected)
     assert len(script.steps) > 6
 

@@ -114,7 +114,7 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
     )
     assert {NormShares, NormSlopes} <= set(map(type, launched))
-    routers = [getattr(one, "router", one) for one in launched]
+    routers = [getattr(one, "variant", one) for one in launched]
     assert {one.by_indices for one in routers if isinstance(one, ScatterVariant)} == {False, True}
     flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
@@ -135,8 +135,8 @@ def test_every_way_to_leave_cells_out_is_right(backend, launch):
     assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
 
 
-def test_every_kind_of_bin_kernel_is_right(backend, launch):
-    seen = [one for one in launch(variants.BIN_CASES) if isinstance(one, SegmentVariant)]
+def test_every_kind_of_segmented_kernel_is_right(backend, launch):
+    seen = [one for one in launch(variants.SEGMENTED_CASES) if isinstance(one, SegmentVariant)]
     for kind in Reduction, Gradient:
         chosen = [one for one in seen if isinstance(one.formula, kind)]
         assert {one.index for one in chosen} == {np.dtype(np.int32), np.dtype(np.int64)}
@@ -168,10 +168,9 @@ def test_every_kind_of_move_is_right(backend, launch):
 )
 def test_the_cpu_tiles_with_other_targets(setting):
     code = """
-        from tests.helpers import backends
-        from tests.helpers import variants
+        from tests.helpers import backends, variants
         walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[5::5]
-        for case in walks + others + variants.BIN_CASES[:1] + variants.MOVING_CASES[:1]:
+        for case in walks + others + variants.SEGMENTED_CASES[:1] + variants.MOVING_CASES[:1]:
             case(backends.Fenced())
     """
     run_python(code, **setting)
@@ -185,8 +184,7 @@ def test_the_cpu_tiles_with_other_targets(setting):
 )
 def test_every_cpu_kernel_with_other_targets(setting):
     code = """
-        from tests.helpers import backends
-        from tests.helpers import variants
+        from tests.helpers import backends, variants
         for name, cases in vars(variants).items():
             for case in cases if name.endswith("CASES") else ():
                 case(backends.Fenced())

@@ -13,15 +13,15 @@ from tests.helpers.strategies import affordable, examples
 
 KINDS = {
     "general": {},
-    "specialised": {"bins": True},
+    "specialised": {"specialised": True},
     "parts": {"parts": True},
-    "wide": {"bins": True, "parts": True, "wide": True},
+    "wide": {"specialised": True, "parts": True, "wide": True},
 }
 
 
 def share(backend, kind):
     """Where each case costs a compile, there are fewer."""
-    return 0.15 if isinstance(backend, Simulator) or "bins" not in KINDS[kind] else 0.04
+    return 0.15 if isinstance(backend, Simulator) or "specialised" not in KINDS[kind] else 0.04
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -49,7 +49,7 @@ def test_maxima(backend, kind):
     run()
 
 
-def test_ordinary_windows_as_bins(backend):
+def test_ordinary_windows_in_segmented_kernels(backend):
     operations = st.sampled_from(
         [
             (checks.check_extreme, {"largest": False, "saved": "offsets"}),
@@ -64,9 +64,8 @@ def test_ordinary_windows_as_bins(backend):
     @given(strategies.cases(affordable(backend)), operations, st.booleans())
     def run(case, operation, parts):
         (x, geometry, grad), (check, options) = case, operation
-        triples = zip(geometry.window, geometry.stride, geometry.dilation, strict=True)
-        assume(all(taps == 1 or (taps <= 2 * stride and gap == 1) for taps, stride, gap in triples))
-        with kernels(bins=True, slabs=False, parts=parts):
+        assume(max(geometry.dilation) == 1)
+        with kernels("segmented", parts=parts):
             check(backend, x, geometry, grad, **options)
 
     run()
@@ -81,12 +80,12 @@ def test_ordinary_windows_as_bins(backend):
         (checks.check_norm, {"p": 2}),
     ],
 )
-def test_gradients_of_overlapping_windows_in_bins(check, options, channels):
+def test_gradients_of_overlapping_windows_in_segmented_kernels(check, options, channels):
     geometry = reference.Geometry((1, 2), (9, 12), (2, 5), ((4, 1), (13, 2)), (1, 1), True)
     rng = np.random.default_rng(0)
     x = strategies.values(rng, (3, 14, 23, channels), np.float32, "plain")
     grad = strategies.values(rng, (3, 6, 7, channels), np.float32, "plain")
-    with kernels(bins=True, slabs=False):
+    with kernels("segmented"):
         check(BACKENDS["cpu"], x, geometry, grad, **options)
 
 

@@ -1,6 +1,7 @@
 """Missing cells: NaN under ``nan_policy="omit"`` on both backends, and masks on the host."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +17,12 @@ from tests.helpers.backends import BACKENDS, Simulator, kernels
 from tests.helpers.strategies import affordable, directions, examples, is_costly
 from tests.operations.test_morphology import COMPOUNDS, PLANS
 
-KINDS = [{}, {"specialised": True}, {"slabs": True}, {"bins": True, "slabs": False, "parts": True}]
+KINDS = [
+    kernels,
+    partial(kernels, "walk"),
+    partial(kernels, "slabs", "scatter"),
+    partial(kernels, "segmented", parts=True),
+]
 
 
 class Source:
@@ -30,7 +36,7 @@ class Source:
     def kernels(self, data):
         """Where a case of another kind costs a compile, only the long profile draws them."""
         kinds = KINDS if self.free else KINDS[:1]
-        return kernels(**data.draw(st.sampled_from(kinds)), plan=data.draw(PLANS))
+        return data.draw(st.sampled_from(kinds))(plan=data.draw(PLANS))
 
 
 @pytest.fixture(params=["cpu", "cuda", "masked"])

@@ -167,7 +167,7 @@ def test_the_cost_follows_the_cells_and_not_the_box(backend, mode):
 def test_a_spike_or_a_nan_stays_in_its_own_large_windows(backend):
     x = np.ones((2, 120))
     x[:, 50] = 1e17, nan
-    with kernels(slabs=True):
+    with kernels("slabs", "scatter"):
         y = backend.sum_pool(x, 31, 1, axes=1)
     assert_array_equal(np.delete(y, np.s_[20:51], 1), np.full((2, 59), 31))
     assert_array_equal(y[1, 20:51], nan)

@@ -88,7 +88,7 @@ def test_sums_of_every_size_pass_between_three_launches(backend, dtype):
     x = rng.uniform(-0.5, 1, (len(sizes), 3, 3, 4)) * sizes[:, None, None, None]
     x[0, ..., 0], x[1, 0, 0, :2] = -inf, (inf, nan)
     x = x.astype(dtype)
-    with kernels(slabs=True, one_by_one=True):
+    with kernels("slabs", "scatter", one_by_one=True):
         y = backend.avg_pool(x, 3, 1, layout="NDHW")
     with np.errstate(invalid="ignore"):
         expected = np.lib.stride_tricks.sliding_window_view(x / 32, 3, 3).sum((1, 2, 4)) * (32 / 27)

@@ -31,12 +31,9 @@ def check_many(backend, kind, check, **options):
         st.fixed_dictionaries(options),
     )
     def run(case, baked, plan, drawn):
-        with kernels(
-            specialised=kind == "specialised" or (kind == "wide" and baked),
-            wide=kind == "wide",
-            slabs=kind == "slabs",
-            plan=plan,
-        ):
+        families = ("slabs", "scatter") if kind == "slabs" else ("walk",)
+        specialised = baked if kind == "wide" else kind != "general"
+        with kernels(*families, specialised=specialised, wide=kind == "wide", plan=plan):
             check(backend, *case, **drawn.pop("division", {}), **drawn)
 
     run()

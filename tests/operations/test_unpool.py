@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import numbapool
 from numbapool._base.dtypes import INT64
 from numbapool._kernels.unpool import UnpoolTask
-from numbapool._ops import unpool as _unpooling
+from numbapool._ops import unpool
 from numbapool.cuda import prepare_unpool
 from numbapool.cuda.runtime import driver
 from tests.helpers import checks, strategies
@@ -65,7 +65,7 @@ def test_an_index_out_of_range_is_named_and_nothing_is_written(backend, index):
 @pytest.mark.parametrize("band_bytes", [0, 16])
 def test_kernels_skip_the_bad_indices_that_a_cuda_graph_cannot_check(backend, band_bytes):
     y, indices = np.float32([[1, 2, 3], [4, 5, 6]]), np.array([[1, 0, 4], [-2, 2, 2**32]])
-    with in_bands(band_bytes), mock.patch.object(_unpooling, "_check_range"):
+    with in_bands(band_bytes), mock.patch.object(unpool, "_check_range"):
         x = backend.max_unpool(y, indices, (2, 4), axes=1)
         grad = backend.max_unpool_backward(np.ones_like(x), indices, axes=1)
     assert_array_equal(x, [[2, 1, 0, 0], [0, 0, 5, 0]])

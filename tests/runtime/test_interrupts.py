@@ -20,7 +20,7 @@ def test_interrupts_all_through_compiling_and_loading(tmp_path, calls):
     """Each child gets the signal at another function call of its first large one."""
     code = f"""
         import itertools, os, signal, sys, numpy as np
-        from numbapool._base import fork as _fork
+        from numbapool._base import fork
         from numbapool import max_pool
         from numbapool.cpu.runtime import threads
         threads.is_fork, x = lambda: False, np.arange(2.0**20).reshape(1024, -1)

@@ -81,7 +81,7 @@ def test_running_out_of_gpu_memory(library):
     code = f"""
         import gc, numpy as np, pytest, numbapool
         from numba import cuda
-        from numbapool.cuda.runtime.driver import api, on_device
+        from numbapool._arrays.gpu import api, on_device
         import {library}
         x = np.random.default_rng(0).random((1500, 1500), np.float32)
         put, get = {{

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import numbapool as nb
-from numbapool._engine import call as _dispatch
-from numbapool._engine import replay as _replay
+from numbapool._engine import keys, replay
+from numbapool._engine.call import Call
 from tests.helpers.backends import BACKENDS, Simulator, forget_plans, kernels
 
 SHAPE = (6, 8)
@@ -26,7 +26,7 @@ CALLS = {
     "omitted": lambda x, grad: nb.avg_pool_backward(grad, x, 3, 1, 1, nan_policy="omit"),
     "compound": lambda x, weights: nb.white_tophat(x, weights=weights[:2, :3]),
     "host weights": lambda x, _: nb.dilate(x, weights=np.float32([[0, 1], [2, 0]])),
-    "tally": lambda x, grad: nb.dilate_backward_weights(grad, x, weights=x[:2, :2]),
+    "histogram": lambda x, grad: nb.dilate_backward_weights(grad, x, weights=x[:2, :2]),
     "moved": lambda x, _: nb.space_to_batch(x, 2, 1, axes=1),
     "out": lambda x, out: nb.max_pool(x, 3, 1, 1, out=out),
 }
@@ -69,7 +69,7 @@ def arrays(request):
 
 def replayed(call, *arguments):
     """Make a call that must not be planned again."""
-    with mock.patch.object(_dispatch.Call, "__init__", side_effect=AssertionError("planned")):
+    with mock.patch.object(Call, "__init__", side_effect=AssertionError("planned")):
         return call(*arguments)
 
 
@@ -86,10 +86,10 @@ def test_a_replay_on_other_arrays(arrays, name):
 
 def test_launches_that_hand_states_on(arrays):
     call = partial(nb.sum_pool, window=5, stride=1)
-    with kernels(slabs=True, one_by_one=True):
+    with kernels("slabs", "scatter", one_by_one=True):
         call(arrays.random(0)[0])
         result = replayed(call, arrays.put(np.ones(SHAPE, np.float32)))
-        (script,) = _replay.scripts.values()
+        (script,) = replay.scripts.values()
     assert len(script.steps) == 2
     assert arrays.get(result) == [[25] * 4] * 2
 
@@ -125,7 +125,7 @@ def test_a_script_keeps_no_array_alive(arrays):
     references = [weakref.ref(x), weakref.ref(nb.dilate(x, size=3))]
     del x
     gc.collect()
-    assert _replay.scripts
+    assert replay.scripts
     assert [reference() for reference in references] == [None, None]
 
 
@@ -168,7 +168,7 @@ def test_large_arguments_are_not_copied_into_a_key():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < window.nbytes / 10
-    with mock.patch.object(_replay, "Recording", side_effect=AssertionError("recorded")):
+    with mock.patch.object(replay, "_Recording", side_effect=AssertionError("recorded")):
         assert nb.max_pool((np.ones(2), np.zeros(2)), 2) == 1
 
 
@@ -213,6 +213,6 @@ def test_threads_record_and_replay_at_once():
         x = np.arange(2 * (length % 7 + 1), dtype=np.float32) + length
         return np.array_equal(nb.max_pool(x, 2), x[1::2])
 
-    with mock.patch.object(_replay, "_MOST_SCRIPTS", 4), ThreadPoolExecutor(4) as pool:
+    with mock.patch.object(keys, "MOST_ENTRIES", 4), ThreadPoolExecutor(4) as pool:
         assert all(pool.map(right, range(2000)))
-    assert 0 < len(_replay.scripts) <= 4 + 4
+    assert 0 < len(replay.scripts) <= 4 + 4

@@ -71,14 +71,14 @@ def test_every_kind_of_kernel_from_eight_threads_during_its_first_compile(layer,
 def test_the_same_bits_on_1_2_and_16_threads_and_in_any_slices():
     code = """
         from unittest import mock
-        from numbapool._engine import dispatch as _plans
-        from numbapool._engine import replay as _replay
+        from numbapool._engine import dispatch
+        from numbapool._engine import replay
         from numbapool.cpu.runtime import pacing
         from numbapool.cpu.runtime import threads
         threads.crowding.threads_pay = lambda seconds: True
         def bits(call, count, first_terms=2**62):
             numba.set_num_threads(count)
-            _replay.scripts.clear(), _plans.plan.cache_clear(), _plans.prepared.cache_clear()
+            replay.scripts.clear(), dispatch.plan.cache_clear(), dispatch.prepared.cache_clear()
             loop.reset_mock()
             with (
                 mock.patch.object(threads, "parallel_loop", return_value=loop),
@@ -164,7 +164,7 @@ def test_forks_while_other_threads_import_plan_and_run(forks):
 def test_imports_on_first_use_hold_the_lock_that_a_fork_waits_for():
     code = """
         import sys
-        from numbapool._jit.first_use import compile_lock
+        from numbapool._jit.internals import compile_lock
         x, unguarded = planes()[:1, :80, :80], []
         def watch(event, arguments):
             if event == "import" and not compile_lock.is_locked():

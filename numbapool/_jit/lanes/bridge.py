@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.np.numpy_support import as_dtype, from_dtype
 
+from numbapool._jit.internals import cgutils
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
 from numbapool._jit.lanes.symbol import Symbol
 

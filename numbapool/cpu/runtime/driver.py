@@ -15,13 +15,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.core import config, types
-from numba.core.caching import FunctionCache
-from numba.core.ccallback import CFunc
+from numba import config, types
 
 from numbapool._arrays.operand import Extent, Launch, address_of, host_arrays
-from numbapool._jit.cache import disk_cache
-from numbapool._jit.first_use import first_use, name_kernel
+from numbapool._jit import internals
+from numbapool._jit.cache import cached, name_kernel
+from numbapool._jit.first_use import first_use
 from numbapool._jit.lanes import Lanes, Symbol
 from numbapool.cpu.runtime.instructions import CACHE_LINE, INTERPRETED
 from numbapool.cpu.runtime.memory import peek
@@ -31,7 +30,7 @@ from numbapool.cpu.runtime.threads import Runner, thread_count
 #: Returns the kernel for whatever tells it from others of its kind.
 Build = Callable[[Any], Callable[..., None]]
 
-_SIGNATURE = (types.uintp, types.int64, types.int64, types.int64), types.void
+_ARGUMENTS = types.uintp, types.int64, types.int64, types.int64
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 _kernels: dict[tuple[Build, Any], Any] = {}
 #: A thread keeps this much scratch memory, as allocating it would take as long as a small kernel.
@@ -57,8 +56,7 @@ def _compile(build: Build, identity: Any) -> Any:
     kernel: Any = build(identity)
     if not INTERPRETED:
         name_kernel(kernel, (identity, config.OPT))
-        kernel = CFunc(kernel, _SIGNATURE, {}, {"error_model": "numpy", "_nrt": False})
-        kernel._cache = disk_cache(FunctionCache, kernel.__wrapped__)
+        kernel = cached(internals.c_function(kernel, _ARGUMENTS), kernel)
         kernel.compile()
     return kernel
 

@@ -7,18 +7,17 @@ from functools import partial
 
 import llvmlite.binding
 import numba.extending
-from numba.core import config
-from numba.core.codegen import get_host_cpu_features
+from numba import config
 
+from numbapool._jit import internals
 from numbapool._jit.lanes import Emitter, Lanes, Step, Symbol, inliner
 from numbapool.cpu.runtime.emitters import X86, SoftwareHalves
 
 INTERPRETED = bool(config.DISABLE_JIT)
 
 _ARM = llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64"))
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(
-    ","
-)
+_FEATURES = internals.cpu_features()
+
 #: The size and the number of the vector registers that Numba compiles for.
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-import llvmlite.binding as llvm
 import numba
 
+from numbapool._jit import internals
 from numbapool.cpu.runtime import openmp
 
 #: The files that hold a control group's quota and period, in versions 2 and 1.
@@ -78,7 +78,9 @@ class Limits:
 
     def __init__(self) -> None:
         # `numba.get_num_threads` calls this, after taking two locks.
-        self._numbas = ctypes.PYFUNCTYPE(ctypes.c_int)(llvm.address_of_symbol("get_num_threads"))
+        self._numbas = ctypes.PYFUNCTYPE(ctypes.c_int)(
+            internals.threading_symbol("get_num_threads")
+        )
         self._openmps = getattr(openmp.runtime(), "get_max_threads", self._numbas)
         self._early = _EarlyLimit()
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
+from numbapool._jit.internals import cgutils
 from numbapool._jit.lanes import Emitter, Lanes, Symbol, llvm_type
 from numbapool.cpu.runtime.instructions import AMD, CACHE_LINE
 

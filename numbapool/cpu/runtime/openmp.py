@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import sys
 from functools import cache
 from typing import Any, NamedTuple
+
+from numbapool._jit import internals
 
 
 class Runtime(NamedTuple):
@@ -24,10 +25,10 @@ def runtime() -> Runtime | None:
     if sys.platform != "linux":
         return None
     try:
-        layer = importlib.import_module("numba.np.ufunc.omppool")
+        layer = internals.openmp_layer()
     except ImportError:
         return None
     # There may be two copies. This is the order in which Numba's layer looks.
-    libraries = ctypes.PyDLL(None), ctypes.PyDLL(layer.__file__)
+    libraries = ctypes.PyDLL(None), layer
     found = ([getattr(one, f"omp_{name}", None) for one in libraries] for name in Runtime._fields)
     return Runtime(*(first or second for first, second in found))

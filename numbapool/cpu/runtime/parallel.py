@@ -16,12 +16,13 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.caching import FunctionCache
+from numba import types
 from numba.extending import intrinsic
 
-from numbapool._jit.cache import disk_cache
-from numbapool._jit.first_use import first_use, name_kernel
+from numbapool._jit import internals
+from numbapool._jit.cache import cached, name_kernel
+from numbapool._jit.first_use import first_use
+from numbapool._jit.internals import cgutils
 from numbapool.cpu.runtime import openmp
 from numbapool.cpu.runtime.floats import OVERFLOW, C
 
@@ -46,7 +47,7 @@ def _link() -> None:
         exported = "_timespec64_get" if (name, os.name) == ("timespec_get", "nt") else name
         llvm.add_symbol(f"numbapool_{name}", ctypes.cast(C[exported], ctypes.c_void_p).value)
     for name in "get_num_threads", "set_num_threads":
-        llvm.add_symbol(f"numbapool_{name}", llvm.address_of_symbol(name))
+        llvm.add_symbol(f"numbapool_{name}", internals.threading_symbol(name))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -163,5 +164,4 @@ def parallel_loop() -> Callable[..., tuple[float, float]]:
         _link()
         name_kernel(_run_bands, OVERFLOW)
         loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
-        loop._cache = disk_cache(FunctionCache, _run_bands)
-        return loop.compile((types.int64,) * 6)  # type: ignore[no-any-return]
+        return cached(loop, _run_bands).compile((types.int64,) * 6)  # type: ignore[no-any-return]

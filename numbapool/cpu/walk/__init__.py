@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-from numbapool._arrays.operand import Launch
-from numbapool._formulas.total import Spread
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked

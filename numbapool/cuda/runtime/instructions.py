@@ -11,9 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba import cuda
 
+from numbapool._arrays.gpu import SIMULATED
 from numbapool._base.dtypes import BFLOAT16, FLOAT16, DType
 from numbapool._jit.lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
-from numbapool.cuda.runtime.driver import SIMULATED, Capability
+from numbapool.cuda.runtime.driver import Capability
 
 
 class _Ptx(Emitter):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool._arrays.gpu import api, checked, on_device
 from numbapool._arrays.operand import SIMULATOR, Form, Launch, host_array
-from numbapool.cuda.runtime.driver import api, checked, on_device
 
 _BYTE = np.dtype(np.uint8)
 

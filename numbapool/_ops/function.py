@@ -1,0 +1,118 @@
+"""Joins an operation to its public signature, and makes its calls: a replay, or else a run."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
+from typing import Any
+
+from numbapool._arrays.operand import SumOverflowError
+from numbapool._engine.call import Call
+from numbapool._engine.keys import Comparison, key_of, remember
+from numbapool._engine.replay import recorded, scripts
+from numbapool._ops.record import Arguments, Op, Parsed, Specs, specs_of
+
+#: By the names of their operations.
+FUNCTIONS: dict[str, Function] = {}
+parses: dict[Any, Parsed] = {}
+
+# torch.compile warns if it meets a `functools.cache`.
+_disabled: dict[Callable[..., Any], Any] = {}
+
+
+def uncompiled(function: Callable[..., Any]) -> Any:
+    """Keep `torch.compile` out of a function that compiled code calls, if there can be any."""
+    if "torch._dynamo" not in sys.modules:
+        return function
+    if function not in _disabled:
+        # Waiting for another thread to finish that import would hang a forked child.
+        if getattr(sys.modules["torch._dynamo"].__spec__, "_initializing", False):
+            return function
+        _disabled[function] = sys.modules["torch"].compiler.disable(function)
+    return _disabled[function]
+
+
+class Function:
+    """An operation, with the signature that it has in public."""
+
+    def __init__(
+        self, op: Op[Any], public: Callable[..., Any], declared: Callable[..., Any]
+    ) -> None:
+        self.op, self.public, self._declared = op, public, declared
+        parameters = inspect.signature(declared).parameters
+        self._names = names = tuple(parameters)
+        #: Of the parameters that are not arrays.
+        self.defaults = {
+            name: one.default for name, one in parameters.items() if name not in (*op.arrays, "out")
+        }
+        self._optional = {name for name in op.arrays if parameters[name].default is None}
+        in_memory = {"out", *(name for name, role in op.arrays.items() if not role.by_value)}
+
+        @lru_cache(maxsize=256)
+        def comparison_of(keywords: tuple[str, ...], *kinds: type) -> Comparison:
+            return Comparison(names[: len(kinds) - len(keywords)] + keywords, kinds, in_memory)
+
+        self._comparison_of = comparison_of
+
+    def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Arguments, Arguments, Any]:
+        """Return the arrays that a call was given, its other arguments, and `out`."""
+        self._declared(*args, **kwargs)  # It does nothing but refuse what does not fit.
+        return self.split(dict(zip(self._names, args, strict=False)) | kwargs)
+
+    def split(self, given: Arguments) -> tuple[Arguments, Arguments, Any]:
+        """Do as `bind`, with the arguments by their names. Those of other functions are dropped."""
+        arrays = {
+            name: given[name]
+            for name in self.op.arrays
+            if name in given and not (given[name] is None and name in self._optional)
+        }
+        options = {name: value for name, value in given.items() if name in self.defaults}
+        return arrays, options, given.get("out")
+
+    def parse(self, specs: Specs, options: Arguments, symbolic: bool = False) -> Any:
+        """Check a call's arguments, unless these very ones have passed."""
+        keys = [None] if symbolic else [*map(key_of, options.values())]
+        key = None if None in keys else (self, *specs.items(), *options, *keys)
+        if (parsed := parses.get(key)) is None:
+            parsed = self.op.parse({**self.defaults, **options, **specs})
+            if key:
+                remember(parses, key, parsed)
+        return parsed
+
+    def _run(self, args: tuple[Any, ...], kwargs: Arguments, parsed: Parsed | None) -> Any:
+        arrays, options, out = self.split(kwargs) if parsed else self.bind(args, kwargs)
+        op = self.op
+        inputs = op.read(arrays)
+        specs = specs_of(inputs)
+        parsed = parsed or self.parse(specs, options)
+        with Call(parsed.window, inputs, op.results(parsed, specs)[0], out) as call:
+            return op.run(parsed, call)
+
+    def call(
+        self,
+        args: tuple[Any, ...],
+        kwargs: Arguments,
+        front_end_for: Callable[[Iterable[Any]], Any] | None = None,
+        parsed: Parsed | None = None,
+    ) -> Any:
+        """Make a call, unless it is not replayed and a front end takes it.
+
+        With `parsed`, only the arrays are given, by their names.
+        """
+        values, arrays, addresses = [*args, *kwargs.values()], [None], [0]
+        comparison = self._comparison_of(tuple(kwargs), *map(type, values))
+        key = comparison.key(values, arrays, addresses, parsed) if comparison.possible else None
+        script = scripts.get(key)
+        if script and (not script.out or script.fits(arrays, addresses)):
+            try:
+                return script.play(arrays, addresses)
+            except SumOverflowError:  # The inputs are as they were.
+                key = None
+        if front_end_for and (front_end := front_end_for((*args, *kwargs.values()))):
+            return front_end(self, args, kwargs)
+        if key is None:
+            return self._run(args, kwargs, parsed)
+        run = partial(self._run, args, kwargs, parsed)
+        return recorded(run, key, arrays, addresses, kwargs.get("out"))

@@ -1,0 +1,41 @@
+"""The roles that arrays have in several operations, and what is asked of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from numbapool._arrays.operand import Operand, Spec
+from numbapool._arrays.reading import read_array
+from numbapool._base import checks
+from numbapool._ops.record import Role
+
+
+def _read_grad(grad: Any, name: str) -> Operand:
+    operand = read_array(grad, name, masks="zero")  # A masked entry passes no gradient.
+    if operand.dtype.kind != "f":
+        raise TypeError(f"{name} must have a floating dtype, not {operand.dtype}")
+    return operand
+
+
+def read_shape(shape: Any, name: str) -> Spec:
+    """Describe a shape. A front end gives a `Spec`, which may have a memory order as well."""
+    return shape if type(shape) is Spec else Spec(checks.shape_of(shape, name))
+
+
+def _read_data_or_shape(x: Any, name: str) -> Operand | Spec:
+    return read_shape(x, f"the shape {name}") if isinstance(x, tuple) else DATA.read(x, name)
+
+
+DATA = Role(partial(read_array, masks="keep"))
+GRAD = Role(_read_grad)
+#: The input of a forward pass, in its gradient.
+DATA_OR_SHAPE = Role(_read_data_or_shape, takes_shape=True)
+LABELS = Role(read_array)
+
+
+def differ(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    """Tell whether two shapes do. A compiler's symbols are checked when its program runs."""
+    pairs = zip(a, b, strict=False)
+    return len(a) != len(b) or any(type(m) is type(n) is int and m != n for m, n in pairs)
