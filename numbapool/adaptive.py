@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, overload
 
 from numbapool._entry import public
-from numbapool._geometry.parsing import PerAxis
 from numbapool._ops import extremes, totals
-from numbapool.pooling import Array
+from numbapool._typing import A, Array, Data, OutputSize, PerAxis
 
-OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from numbapool._typing import AdaptiveKeywords, No, Yes
 
 
 @public(totals.ADAPTIVE_AVG_POOL)
 def adaptive_avg_pool(
-    x: Array,
+    x: Data[A],
     output_size: OutputSize,
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
     dtype: Any = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the means of bins that are chosen to give a result of `output_size`.
 
     Bin ``i`` of ``m`` over ``n`` cells is ``[floor(i * n / m), ceil((i + 1) * n / m))``,
@@ -58,16 +59,27 @@ def adaptive_avg_pool(
     """
 
 
+# fmt: off
+@overload
+def adaptive_max_pool(x: Data[A], output_size: OutputSize,
+                      **more: Unpack[AdaptiveKeywords[No]]) -> A: ...
+@overload
+def adaptive_max_pool(x: Data[A], output_size: OutputSize,
+                      **more: Unpack[AdaptiveKeywords[Yes]]) -> tuple[A, A]: ...
+@overload
+def adaptive_max_pool(x: Data[A], output_size: OutputSize,
+                      **more: Unpack[AdaptiveKeywords[bool]]) -> Any: ...
+# fmt: on
 @public(extremes.ADAPTIVE_MAX_POOL)
 def adaptive_max_pool(
-    x: Array,
+    x: Data[A],
     output_size: OutputSize,
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
     return_indices: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Return the largest values of bins that are chosen to give a result of `output_size`.
 
     The bins are those of `adaptive_avg_pool`. Ties and NaN are as in `max_pool`.
@@ -102,7 +114,7 @@ def adaptive_max_pool(
 
 @public(totals.ADAPTIVE_AVG_POOL_BACKWARD)
 def adaptive_avg_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     output_size: OutputSize,
     *,
@@ -110,7 +122,7 @@ def adaptive_avg_pool_backward(
     layout: str | None = None,
     dtype: Any = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `adaptive_avg_pool`.
 
     Each bin's gradient is shared equally among its cells.
@@ -144,7 +156,7 @@ def adaptive_avg_pool_backward(
 
 @public(extremes.ADAPTIVE_MAX_POOL_BACKWARD)
 def adaptive_max_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     output_size: OutputSize,
     *,
@@ -152,7 +164,7 @@ def adaptive_max_pool_backward(
     layout: str | None = None,
     indices: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `adaptive_max_pool`.
 
     Each bin's gradient goes to its winner. A cell that wins several gets their sum.

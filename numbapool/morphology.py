@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._base import checks
 from numbapool._entry import public
-from numbapool._geometry.parsing import Padding, PerAxis
 from numbapool._ops import morphology
-from numbapool.pooling import Array
+from numbapool._typing import A, Array, Data, Mode, NanPolicy, Padding, PerAxis
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from numbapool._typing import MorphologyKeywords, No, Yes
 
 
+# fmt: off
+@overload
+def dilate(x: Data[A], footprint: Array | None = None,
+           **more: Unpack[MorphologyKeywords[No]]) -> A: ...
+@overload
+def dilate(x: Data[A], footprint: Array | None = None,
+           **more: Unpack[MorphologyKeywords[Yes]]) -> tuple[A, A]: ...
+@overload
+def dilate(x: Data[A], footprint: Array | None = None,
+           **more: Unpack[MorphologyKeywords[bool]]) -> Any: ...
+# fmt: on
 @public(morphology.DILATE)
 def dilate(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -27,12 +42,12 @@ def dilate(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     return_offsets: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Return ``max(x[i + k] + weights[k])`` over the cells ``k`` of an element.
 
     Bright regions grow. The element is laid on the array as it is, without mirroring.
@@ -105,9 +120,20 @@ def dilate(
     """
 
 
+# fmt: off
+@overload
+def erode(x: Data[A], footprint: Array | None = None,
+          **more: Unpack[MorphologyKeywords[No]]) -> A: ...
+@overload
+def erode(x: Data[A], footprint: Array | None = None,
+          **more: Unpack[MorphologyKeywords[Yes]]) -> tuple[A, A]: ...
+@overload
+def erode(x: Data[A], footprint: Array | None = None,
+          **more: Unpack[MorphologyKeywords[bool]]) -> Any: ...
+# fmt: on
 @public(morphology.ERODE)
 def erode(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -117,12 +143,12 @@ def erode(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     return_offsets: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Return ``min(x[i + k] - weights[k])`` over the cells ``k`` of an element.
 
     Bright regions shrink. The element is laid on the array as it is, without mirroring.
@@ -168,7 +194,7 @@ def erode(
 
 @public(morphology.OPENING)
 def opening(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -176,11 +202,11 @@ def opening(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Remove the bright details that an element does not fit in.
 
     It is an erosion, and then a dilation by the mirrored element.
@@ -214,7 +240,7 @@ def opening(
 
 @public(morphology.CLOSING)
 def closing(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -222,11 +248,11 @@ def closing(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Fill the dark details that an element does not fit in.
 
     It is a dilation, and then an erosion by the mirrored element.
@@ -260,7 +286,7 @@ def closing(
 
 @public(morphology.WHITE_TOPHAT)
 def white_tophat(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -268,11 +294,11 @@ def white_tophat(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return `x` minus its `opening`: the bright details, without their background.
 
     Parameters
@@ -305,7 +331,7 @@ def white_tophat(
 
 @public(morphology.BLACK_TOPHAT)
 def black_tophat(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -313,11 +339,11 @@ def black_tophat(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the `closing` of `x` minus `x`: the depth of the dark details.
 
     Parameters
@@ -350,7 +376,7 @@ def black_tophat(
 
 @public(morphology.MORPHOLOGICAL_GRADIENT)
 def morphological_gradient(
-    x: Array,
+    x: Data[A],
     footprint: Array | None = None,
     *,
     size: PerAxis | None = None,
@@ -358,11 +384,11 @@ def morphological_gradient(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: str = "ignore",
+    mode: Mode = "ignore",
     cval: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the dilation of `x` minus its erosion: the edges.
 
     Parameters
@@ -395,7 +421,7 @@ def morphological_gradient(
 
 @public(morphology.DILATE_BACKWARD)
 def dilate_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array | tuple[int, ...],
     footprint: Array | None = None,
     *,
@@ -406,10 +432,10 @@ def dilate_backward(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     offsets: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `dilate`, whose mode must be ``"ignore"``.
 
     Each window's gradient goes to its winner. A cell that wins several gets their sum.
@@ -447,7 +473,7 @@ def dilate_backward(
 
 @public(morphology.ERODE_BACKWARD)
 def erode_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array | tuple[int, ...],
     footprint: Array | None = None,
     *,
@@ -458,10 +484,10 @@ def erode_backward(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     offsets: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `erode`, whose mode must be ``"ignore"``.
 
     Each window's gradient goes to its winner. A cell that wins several gets their sum.
@@ -499,7 +525,7 @@ def erode_backward(
 
 @public(morphology.DILATE_BACKWARD_WEIGHTS)
 def dilate_backward_weights(
-    grad: Array,
+    grad: Data[A],
     x: Array | tuple[int, ...],
     footprint: Array | None = None,
     *,
@@ -510,10 +536,10 @@ def dilate_backward_weights(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     offsets: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `weights` of `dilate`, whose mode must be ``"ignore"``.
 
     Each window's gradient goes to the weight that was added to its winner. The sums
@@ -550,7 +576,7 @@ def dilate_backward_weights(
 
 @public(morphology.ERODE_BACKWARD_WEIGHTS)
 def erode_backward_weights(
-    grad: Array,
+    grad: Data[A],
     x: Array | tuple[int, ...],
     footprint: Array | None = None,
     *,
@@ -561,10 +587,10 @@ def erode_backward_weights(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     offsets: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `weights` of `erode`, whose mode must be ``"ignore"``.
 
     Each window's gradient goes, negated, to the weight that was subtracted from its

@@ -3,20 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, overload
 
 from numbapool._base import checks
 from numbapool._entry import public
-from numbapool._geometry.parsing import Padding, PerAxis, sliding_window
+from numbapool._geometry.parsing import sliding_window
 from numbapool._ops import extremes, norms, totals
+from numbapool._typing import A, Array, Data, NanPolicy, Padding, PerAxis
 
-#: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
-Array: TypeAlias = Any
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from numbapool._typing import No, PoolKeywords, Yes
 
 
+# fmt: off
+@overload
+def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, No]]) -> A: ...
+@overload
+def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, No]]) -> tuple[A, A]: ...
+@overload
+def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, Yes]]) -> tuple[A, A]: ...
+@overload
+def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, Yes]]) -> tuple[A, A, A]: ...
+@overload
+def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[bool, bool]]) -> Any: ...
+# fmt: on
 @public(extremes.MAX_POOL)
 def max_pool(
-    x: Array,
+    x: Data[A],
     window: PerAxis,
     stride: PerAxis | None = None,
     padding: Padding = 0,
@@ -25,11 +45,11 @@ def max_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     return_indices: bool = False,
     return_offsets: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Return the largest value in each window of `x`.
 
     Padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
@@ -93,9 +113,26 @@ def max_pool(
     """
 
 
+# fmt: off
+@overload
+def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, No]]) -> A: ...
+@overload
+def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, No]]) -> tuple[A, A]: ...
+@overload
+def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, Yes]]) -> tuple[A, A]: ...
+@overload
+def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, Yes]]) -> tuple[A, A, A]: ...
+@overload
+def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+             dilation: PerAxis = 1, **more: Unpack[PoolKeywords[bool, bool]]) -> Any: ...
+# fmt: on
 @public(extremes.MIN_POOL)
 def min_pool(
-    x: Array,
+    x: Data[A],
     window: PerAxis,
     stride: PerAxis | None = None,
     padding: Padding = 0,
@@ -104,11 +141,11 @@ def min_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     return_indices: bool = False,
     return_offsets: bool = False,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """Return the smallest value in each window of `x`.
 
     Padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
@@ -144,7 +181,7 @@ def min_pool(
 
 @public(totals.AVG_POOL)
 def avg_pool(
-    x: Array,
+    x: Data[A],
     window: PerAxis,
     stride: PerAxis | None = None,
     padding: Padding = 0,
@@ -155,11 +192,11 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     divisor: float | None = None,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     min_count: int = 1,
     dtype: Any = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the mean of each window of `x`.
 
     By default it divides by the cells that the window holds, and not by its padding.
@@ -204,7 +241,7 @@ def avg_pool(
 
 @public(totals.SUM_POOL)
 def sum_pool(
-    x: Array,
+    x: Data[A],
     window: PerAxis,
     stride: PerAxis | None = None,
     padding: Padding = 0,
@@ -213,10 +250,10 @@ def sum_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     dtype: Any = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the sum of each window of `x`.
 
     Parameters
@@ -252,7 +289,7 @@ def sum_pool(
 
 @public(norms.LP_POOL)
 def lp_pool(
-    x: Array,
+    x: Data[A],
     window: PerAxis,
     stride: PerAxis | None = None,
     padding: Padding = 0,
@@ -263,7 +300,7 @@ def lp_pool(
     ceil_mode: bool = False,
     p: float,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return ``sum(abs(x) ** p) ** (1 / p)`` for each window of `x`.
 
     The powers neither overflow nor underflow where the result is representable.
@@ -297,7 +334,7 @@ def lp_pool(
 
 @public(extremes.MAX_POOL_BACKWARD)
 def max_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     window: PerAxis,
     stride: PerAxis | None = None,
@@ -307,11 +344,11 @@ def max_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     indices: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `max_pool`.
 
     Each window's gradient goes to its winner. A cell that wins several gets their sum.
@@ -350,7 +387,7 @@ def max_pool_backward(
 
 @public(extremes.MIN_POOL_BACKWARD)
 def min_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     window: PerAxis,
     stride: PerAxis | None = None,
@@ -360,11 +397,11 @@ def min_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     indices: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `min_pool`.
 
     Each window's gradient goes to its winner. A cell that wins several gets their sum.
@@ -396,7 +433,7 @@ def min_pool_backward(
 
 @public(totals.AVG_POOL_BACKWARD)
 def avg_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     window: PerAxis,
     stride: PerAxis | None = None,
@@ -408,11 +445,11 @@ def avg_pool_backward(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     divisor: float | None = None,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     min_count: int = 1,
     dtype: Any = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `avg_pool`.
 
     Each window's gradient is divided as its sum was, and goes to each of its cells.
@@ -448,7 +485,7 @@ def avg_pool_backward(
 
 @public(totals.SUM_POOL_BACKWARD)
 def sum_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     window: PerAxis,
     stride: PerAxis | None = None,
@@ -458,10 +495,10 @@ def sum_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     dtype: Any = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `sum_pool`.
 
     Each cell gets the sum of the gradients of the windows that hold it.
@@ -495,7 +532,7 @@ def sum_pool_backward(
 
 @public(norms.LP_POOL_BACKWARD)
 def lp_pool_backward(
-    grad: Array,
+    grad: Data[A],
     x: Array,
     window: PerAxis,
     stride: PerAxis | None = None,
@@ -508,7 +545,7 @@ def lp_pool_backward(
     p: float,
     y: Array | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `x` of `lp_pool`.
 
     It is 0 where `x` is 0. With ``p=inf`` it goes to the first cell of the largest magnitude.

@@ -7,21 +7,20 @@ from collections.abc import Sequence
 from numbapool._base import checks
 from numbapool._entry import public
 from numbapool._geometry.blocks import padding_for
-from numbapool._geometry.parsing import PerAxis
 from numbapool._ops import rearrange
-from numbapool.pooling import Array
+from numbapool._typing import A, Array, Data, DepthOrder, PerAxis
 
 
 @public(rearrange.SPACE_TO_BATCH)
 def space_to_batch(
-    x: Array,
+    x: Data[A],
     block: PerAxis,
     padding: PerAxis | Sequence[PerAxis] = 0,
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Pad with zeros, cut into blocks, and make a batch item of each place within a block.
 
     The batch is axis 0. With ``N`` items in `x`, item ``b * N + n`` of the result holds
@@ -62,14 +61,14 @@ def space_to_batch(
 
 @public(rearrange.BATCH_TO_SPACE)
 def batch_to_space(
-    y: Array,
+    y: Data[A],
     block: PerAxis,
     crops: PerAxis | Sequence[PerAxis] = 0,
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Interleave batch items into blocks, and crop: the inverse of `space_to_batch`.
 
     Parameters
@@ -135,8 +134,8 @@ def block_padding(
 
 @public(rearrange.SPACE_TO_DEPTH)
 def space_to_depth(
-    x: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
-) -> Array:
+    x: Data[A], block: PerAxis, *, layout: str, order: DepthOrder = "dcr", out: Array | None = None
+) -> A:
     """Cut into blocks, and make channels of the places within a block.
 
     Parameters
@@ -181,8 +180,8 @@ def space_to_depth(
 
 @public(rearrange.DEPTH_TO_SPACE)
 def depth_to_space(
-    y: Array, block: PerAxis, *, layout: str, order: str = "dcr", out: Array | None = None
-) -> Array:
+    y: Data[A], block: PerAxis, *, layout: str, order: DepthOrder = "dcr", out: Array | None = None
+) -> A:
     """Interleave channels into blocks: the inverse of `space_to_depth`.
 
     Parameters

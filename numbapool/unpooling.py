@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numbapool._entry import public
-from numbapool._geometry.parsing import PerAxis
 from numbapool._ops import unpool
-from numbapool.pooling import Array
+from numbapool._typing import A, Array, Data, PerAxis
 
 
 @public(unpool.MAX_UNPOOL)
 def max_unpool(
-    y: Array,
+    y: Data[A],
     indices: Array,
     shape: Sequence[int],
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return zeros of `shape`, with each value of `y` at its index.
 
     Of equal indices, the last in C order wins. An index of -1 is skipped, and any
@@ -58,13 +57,13 @@ def max_unpool(
 
 @public(unpool.MAX_UNPOOL_BACKWARD)
 def max_unpool_backward(
-    grad: Array,
+    grad: Data[A],
     indices: Array,
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
     out: Array | None = None,
-) -> Array:
+) -> A:
     """Return the gradient for the `y` of `max_unpool`.
 
     Each entry gets the value of `grad` at its index. Of equal indices only the last

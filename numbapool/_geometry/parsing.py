@@ -7,15 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any
 
 from numbapool._base.checks import flag, integer, is_sequence, show
 from numbapool._geometry.window import Span, Window
-
-#: One number for all pooled axes, or one for each.
-PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-Padding: TypeAlias = SupportsIndex | str | Sequence[PerAxis]
-
 
 LIMIT = 2**31 - 1
 _PADDING_NAMES = ("valid", "same", "same_lower", "causal")

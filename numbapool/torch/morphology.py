@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from numbapool._base import checks
-from numbapool._geometry.parsing import LIMIT, Padding, PerAxis, sizes_of, sliding_window
+from numbapool._geometry.parsing import LIMIT, sizes_of, sliding_window
+from numbapool._typing import Padding, PerAxis
 from numbapool.morphology import dilate, erode
 
 

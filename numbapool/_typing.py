@@ -1,0 +1,77 @@
+"""The types in public signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
+
+#: One number for all pooled axes, or one for each.
+PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
+Padding: TypeAlias = (
+    SupportsIndex
+    | Sequence[PerAxis]
+    | Literal["valid", "same", "same_lower", "causal", "VALID", "SAME", "SAME_LOWER", "CAUSAL"]
+)
+NanPolicy: TypeAlias = Literal["propagate", "omit"]
+Mode: TypeAlias = Literal["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
+DepthOrder: TypeAlias = Literal["dcr", "crd", "DCR", "CRD"]
+#: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
+Array: TypeAlias = Any
+
+
+class _Image(Protocol):
+    @property
+    def __array_interface__(self) -> Any: ...
+
+
+class _Frame(Protocol):
+    def to_numpy(self) -> Any: ...
+
+
+class _Store(Protocol):
+    @property
+    def oindex(self) -> Any: ...
+
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    A = typing_extensions.TypeVar("A", default=NDArray[Any])
+    Yes: TypeAlias = Literal[True]
+    No: TypeAlias = Literal[False]
+    _Indices = TypeVar("_Indices")
+    _Offsets = TypeVar("_Offsets")
+
+    # The keywords of the functions whose flags make their result a tuple, for their overloads.
+    class _Placed(typing_extensions.TypedDict, total=False):
+        axes: PerAxis | None
+        layout: str | None
+        out: Array | None
+
+    class AdaptiveKeywords(_Placed, Generic[_Indices], total=False):
+        return_indices: _Indices
+
+    class PoolKeywords(AdaptiveKeywords[_Indices], Generic[_Indices, _Offsets], total=False):
+        ceil_mode: bool
+        nan_policy: NanPolicy
+        return_offsets: _Offsets
+
+    class MorphologyKeywords(_Placed, Generic[_Offsets], total=False):
+        size: PerAxis | None
+        weights: Array | None
+        dilation: PerAxis
+        stride: PerAxis | None
+        padding: Padding
+        mode: Mode
+        cval: float
+        nan_policy: NanPolicy
+        return_offsets: _Offsets
+
+else:
+    A = TypeVar("A")
+
+#: The array that a result is of a kind with. All but `A` give an ndarray.
+Data: TypeAlias = A | Sequence[Any] | _Image | _Frame | _Store
