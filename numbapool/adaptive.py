@@ -32,7 +32,7 @@ def adaptive_avg_pool(
     Parameters
     ----------
     x
-        The array, on the CPU or on a GPU.
+        The array, on the CPU or on a GPU. A tensor gives a tensor, which autograd follows.
     output_size
         One length, or one per pooled axis. 1 is global pooling, and an entry None
         keeps that axis as it is. A length may exceed that of `x`.
@@ -56,6 +56,10 @@ def adaptive_avg_pool(
 
     >>> adaptive_avg_pool([1, 2, 6, 4, 8], 2)
     array([3., 6.])
+
+    >>> import numpy as np
+    >>> adaptive_avg_pool(np.ones((8, 3, 32, 32)), 1, layout="NCHW").shape
+    (8, 3, 1, 1)
     """
 
 

@@ -58,7 +58,7 @@ def dilate(
     ----------
     x
         The array. It is processed where it lives, on the CPU or on its GPU, and
-        the result is of the same kind and memory order.
+        the result is of the same kind and memory order. Autograd follows a tensor.
     footprint
         An array with one axis per pooled axis, whose non-zero cells belong to the
         element. It may be on the host wherever `x` is, and so may `weights`.
@@ -117,6 +117,10 @@ def dilate(
 
     >>> dilate([0, 0, 7, 0, 0], weights=[-2, 0, -1])
     array([0, 6, 7, 5, 0])
+
+    >>> import numpy as np
+    >>> dilate(np.ones((8, 3, 32, 32)), disk(2), layout="NCHW").shape
+    (8, 3, 32, 32)
     """
 
 
@@ -157,7 +161,7 @@ def erode(
     Parameters
     ----------
     x
-        The array, on the CPU or on a GPU.
+        The array, on the CPU or on a GPU. A tensor gives a tensor, which autograd follows.
     footprint, size, weights
         The element, as for `dilate`: an array whose non-zero cells belong to it, or
         the lengths of a box, or a number for each cell. Give one of them, or
@@ -189,6 +193,10 @@ def erode(
 
     >>> erode([0, 7, 7, 7, 0, 7, 7], size=3)
     array([0, 0, 7, 0, 0, 0, 7])
+
+    >>> import numpy as np
+    >>> erode(np.ones((8, 3, 32, 32)), size=3, layout="NCHW").shape
+    (8, 3, 32, 32)
     """
 
 
@@ -259,12 +267,8 @@ def closing(
 
     Parameters
     ----------
-    x
-        The array, on the CPU or on a GPU.
-    footprint, size, weights
-        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
-    dilation, axes, layout, mode, cval, nan_policy, out
-        As for `dilate`. Both the dilation and the erosion use the mode.
+    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+        As for `opening`. Give the element as `size`, `footprint` or `weights`.
 
     Returns
     -------
@@ -303,12 +307,8 @@ def white_tophat(
 
     Parameters
     ----------
-    x
-        The array, on the CPU or on a GPU.
-    footprint, size, weights
-        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
-    dilation, axes, layout, mode, cval, nan_policy, out
-        As for `dilate`. Both the dilation and the erosion use the mode.
+    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+        As for `opening`. Give the element as `size`, `footprint` or `weights`.
 
     Returns
     -------
@@ -348,12 +348,8 @@ def black_tophat(
 
     Parameters
     ----------
-    x
-        The array, on the CPU or on a GPU.
-    footprint, size, weights
-        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
-    dilation, axes, layout, mode, cval, nan_policy, out
-        As for `dilate`. Both the dilation and the erosion use the mode.
+    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+        As for `opening`. Give the element as `size`, `footprint` or `weights`.
 
     Returns
     -------
@@ -393,12 +389,8 @@ def morphological_gradient(
 
     Parameters
     ----------
-    x
-        The array, on the CPU or on a GPU.
-    footprint, size, weights
-        The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
-    dilation, axes, layout, mode, cval, nan_policy, out
-        As for `dilate`. Both the dilation and the erosion use the mode.
+    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+        As for `opening`. Give the element as `size`, `footprint` or `weights`.
 
     Returns
     -------

@@ -58,7 +58,7 @@ def max_pool(
     ----------
     x
         The array. It is pooled where it lives, on the CPU or on its GPU, and the
-        result is of the same kind and memory order.
+        result is of the same kind and memory order. Autograd follows a tensor.
     window
         The number of cells in a window: one length, or one per pooled axis.
     stride
@@ -110,6 +110,10 @@ def max_pool(
     array([5, 4, 3])
     >>> max_pool([[1, 5, 2, 2], [4, 3, 2, 7]], 2, return_indices=True)
     (array([[5, 7]]), array([[1, 7]]))
+
+    >>> import numpy as np
+    >>> max_pool(np.ones((8, 3, 32, 32)), 3, 2, 1, layout="NCHW").shape
+    (8, 3, 16, 16)
     """
 
 
@@ -204,7 +208,7 @@ def avg_pool(
     Parameters
     ----------
     x
-        The array, on the CPU or on a GPU.
+        The array, on the CPU or on a GPU. A tensor gives a tensor, which autograd follows.
     window, stride, padding, dilation, axes, layout, ceil_mode
         The windows, as for `max_pool`. The stride defaults to the window.
     count_include_pad
@@ -236,6 +240,10 @@ def avg_pool(
     array([4.5, 6. , 7. , 7.5])
     >>> avg_pool([3, 6, 9, 6], 3, stride=1, padding="same", count_include_pad=True)
     array([3., 6., 7., 5.])
+
+    >>> import numpy as np
+    >>> avg_pool(np.ones((8, 3, 32, 32)), 2, layout="NCHW").shape
+    (8, 3, 16, 16)
     """
 
 

@@ -29,7 +29,7 @@ def space_to_batch(
     Parameters
     ----------
     x
-        The array, on the CPU or on a GPU.
+        The array, on the CPU or on a GPU. A tensor gives a tensor, which autograd follows.
     block
         One length, or one for each of the axes. It must divide the padded length.
     padding
@@ -56,6 +56,10 @@ def space_to_batch(
     >>> space_to_batch([[1, 2, 3, 4, 5]], 2, (0, 1), axes=1)
     array([[1, 3, 5],
            [2, 4, 0]])
+
+    >>> import numpy as np
+    >>> space_to_batch(np.ones((8, 3, 32, 32)), 2, layout="NCHW").shape
+    (32, 3, 16, 16)
     """
 
 
@@ -99,11 +103,7 @@ def batch_to_space(
 
 
 def block_padding(
-    shape: Sequence[int],
-    block: PerAxis,
-    *,
-    axes: PerAxis | None = None,
-    layout: str | None = None,
+    shape: Sequence[int], block: PerAxis, *, axes: PerAxis | None = None, layout: str | None = None
 ) -> tuple[tuple[int, int], ...]:
     """Return the least padding with which `block` divides the axes of a shape.
 

@@ -14,13 +14,13 @@ from numba import config, cuda
 
 from numbapool._arrays.operand import Operand
 from numbapool._jit import internals
-from numbapool._jit.first_use import first_use
+from numbapool._jit.first_use import once
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 ONLY_SIMULATED = "arrays on a real GPU cannot be used while NUMBA_ENABLE_CUDASIM is set"
 
 
-@cache
+@once
 def api() -> Any:
     """Return the bindings of CUDA's driver."""
     try:
@@ -31,9 +31,8 @@ def api() -> Any:
             "pip install 'numba-cuda[cu13]', or [cu12] for a GPU before Turing, a driver for "
             "CUDA 12, or a PyTorch or CuPy that is built for CUDA 12"
         ) from None
-    with first_use():
-        internals.start_cuda()
-        return importlib.import_module("cuda.bindings.driver")
+    internals.start_cuda()
+    return importlib.import_module("cuda.bindings.driver")
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
@@ -81,13 +80,8 @@ def device_of(address: int) -> int:
         raise TypeError(ONLY_SIMULATED)
     if not address:
         return int(cuda.get_current_device().id)
-    return int(
-        checked(
-            api().cuPointerGetAttribute(
-                api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
-            )
-        )
-    )
+    ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(checked(api().cuPointerGetAttribute(ordinal, address)))
 
 
 def device_array(

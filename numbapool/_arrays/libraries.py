@@ -212,14 +212,8 @@ class _CuPy(Library):
 
     def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
         address, device = array.data.ptr, array.data.device_id
-        return (
-            array.shape,
-            array.strides,
-            array.dtype,
-            self,
-            device,
-            address % _ALIGNMENT,
-        ), address
+        seen = array.shape, array.strides, array.dtype, self, device, address % _ALIGNMENT
+        return seen, address
 
     def address(self, array: Any) -> int:
         return array.data.ptr  # type: ignore[no-any-return]

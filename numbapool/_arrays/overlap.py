@@ -33,14 +33,11 @@ def _are_other_files(a: Any, b: Any) -> bool:
 
 def may_alias(mapping: Any, others: Iterable[Any]) -> bool:
     """Tell whether a mapping could show the memory of one of some others, at another address."""
-    return mapping is not None and any(
-        not (
-            other is None
-            or other is mapping
-            or (type(mapping) is type(other) is np.memmap and _are_other_files(mapping, other))
-        )
-        for other in others
-    )
+    for other in () if mapping is None else others:
+        files = type(mapping) is type(other) is np.memmap
+        if not (other is None or other is mapping or (files and _are_other_files(mapping, other))):
+            return True
+    return False
 
 
 def may_overlap(out: Operand, other: Operand) -> bool:

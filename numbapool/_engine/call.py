@@ -20,19 +20,10 @@ from numbapool._engine.portions import Portion, View, portions
 from numbapool._engine.replay import recording
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
+from numbapool._geometry import layout
 from numbapool._geometry.grid import ceil_divide
 from numbapool._geometry.labels import Labelling
-from numbapool._geometry.layout import (
-    Order,
-    Shape,
-    channel_of,
-    dense_strides,
-    grid_of,
-    is_dense,
-    memory_order,
-    places_of,
-    working_order,
-)
+from numbapool._geometry.layout import Order, Shape
 from numbapool._geometry.window import Window
 from numbapool._kernels.family import Plan
 from numbapool._kernels.histogram import SUMS, HistogramTask
@@ -40,12 +31,8 @@ from numbapool._kernels.task import Pass
 
 
 def _place(device: int | None) -> str:
-    return (
-        "in host memory"
-        if device is None
-        else "in the CUDA simulator"
-        if device == SIMULATOR
-        else f"on GPU {device}"
+    return {None: "in host memory", SIMULATOR: "in the CUDA simulator"}.get(
+        device, f"on GPU {device}"
     )
 
 
@@ -113,7 +100,7 @@ class Call:
     @cached_property
     def order(self) -> Order:
         """The memory order of the arrays of kernels. An operation may set another, at its start."""
-        return working_order(self.window, self.spec.order)
+        return layout.working_order(self.window, self.spec.order)
 
     @property
     def in_c_order(self) -> bool:
@@ -127,7 +114,7 @@ class Call:
             raise ValueError(f"the result would have the shape {shape}, which no array can have")
         library, device = self._lead.library, self._lead.device
         allocator = library.allocator(self._lead, shape, dtype, order)
-        array, strides = allocator(), dense_strides(shape, order, dtype.size)
+        array, strides = allocator(), layout.dense_strides(shape, order, dtype.size)
         operand = Operand(array, library, device, library.address(array), shape, strides, dtype)
         if not operand.address:  # It is empty, or else PyTorch has made it something to refuse.
             operand = library.read(array, "the result")
@@ -158,7 +145,7 @@ class Call:
     def _suits_kernels(self, operand: Operand) -> bool:
         size = operand.dtype.size
         aligned = operand.device is None or operand.address % size == 0
-        return aligned and is_dense(operand.shape, operand.strides, self.order, size)
+        return aligned and layout.is_dense(operand.shape, operand.strides, self.order, size)
 
     def dense(self, operand: Operand) -> Operand:
         """Return an input as a kernel needs it, copying only if it must."""
@@ -208,8 +195,8 @@ class Call:
             if 0 not in shape:
                 self.launch(prepared("upload", here.device, operand.form), [operand, here])
             return here
-        own_order = memory_order(shape, operand.strides, dtype.size)
-        if operand.address % dtype.size == 0 and is_dense(
+        own_order = layout.memory_order(shape, operand.strides, dtype.size)
+        if operand.address % dtype.size == 0 and layout.is_dense(
             shape, operand.strides, own_order, dtype.size
         ):
             return operand
@@ -297,10 +284,10 @@ class Call:
         if self._idle:
             zeros = np.zeros(math.prod(self.spec.shape), dtype.stored)
             return self._brought(read_array(zeros, "zeros"))._replace(dtype=dtype)
-        places = places_of(window, self.order, channel_axis)
-        grid = grid_of(window, places, False, Labelling("offsets", window))
+        places = layout.places_of(window, self.order, channel_axis)
+        grid = layout.grid_of(window, places, False, Labelling("offsets", window))
         task = HistogramTask(
-            dtype, offsets.dtype, sign, grid, channel_of(window, places, channel_axis)
+            dtype, offsets.dtype, sign, grid, layout.channel_of(window, places, channel_axis)
         )
         count, launch = prepared("histogram", grad.device, task)
         sums, buckets = self.temporary(count, SUMS), self._allocate((task.buckets,), dtype, (0,))

@@ -160,11 +160,9 @@ def norm(source: DType, result: DType, terms: int, p: float) -> Reduction:
     power = whole_power(p)
     if p not in (1, 2) and is_moderate(p):
         wide = norm_work(1, p, source, result) is FLOAT32 and (power or work == np.float64)
-        return (
-            WideNorm(source, result, FLOAT64.stored, power)
-            if wide
-            else RangedNorm(source, result, work, power)
-        )
+        if wide:
+            return WideNorm(source, result, FLOAT64.stored, power)
+        return RangedNorm(source, result, work, power)
     if p <= 1 or (p == 2 and source is FLOAT16):
         return Norm(source, result, work, power)
     if p == 2 and source is not FLOAT64:

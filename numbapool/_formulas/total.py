@@ -173,12 +173,8 @@ class Spread(Gradient):
         (value,) = super().weigh(grad, saved, windows, parameter)
         if self.divisor == "count":
             # One reciprocal per axis, because each of them serves many windows.
-            return (
-                value
-                * math.prod(
-                    quick_divide(1, counted_taps(*one).astype(self.work)) for one in windows
-                ),
-            )
+            shares = (quick_divide(1, counted_taps(*one).astype(self.work)) for one in windows)
+            return (value * math.prod(shares),)
         return (value * (1 / parameter.astype(self.work)) if self.divisor == "fixed" else value,)
 
 

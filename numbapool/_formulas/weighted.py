@@ -6,17 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numbapool._base.dtypes import FLOAT16, DType
+from numbapool._base.dtypes import DType
 from numbapool._formulas.base import Links, State
 from numbapool._formulas.extreme import Extreme, SlidingWinner
 from numbapool._jit.lanes import Lanes
-
-
-def _to_odd_single(values: Lanes) -> Lanes:
-    """Round float64 to float32 so that rounding again, to a half, is as good as rounding once."""
-    single = values.astype(np.float32)
-    toward_zero = single.view(np.uint32) - (abs(single) > abs(values)).astype(np.uint32)
-    return (toward_zero | (single != values).astype(np.uint32)).view(np.float32)
 
 
 @dataclass(frozen=True)
@@ -54,8 +47,6 @@ class Weighted(Extreme):
         """
         weight, result = self.weights.decode(stored), self.result
         if result.kind == "f":
-            if result is FLOAT16 and weight.dtype == np.float64:
-                weight = _to_odd_single(weight)
             weight = result.decode(result.encode(weight))
             return (weight if self.largest else -weight,)
         low, high = result.limits

@@ -124,17 +124,15 @@ def grid_of(
     window: Window, places: list[Order], count_padding: bool, labelling: Labelling | None
 ) -> Grid:
     """Describe a window to a kernel, for dense arrays with their axes in five places."""
+
+    def middle(axes: Order, length: int) -> Axis:
+        if not (axes and window.spans[axes[0]].active):
+            return idle_axis(length)
+        weights = labelling.weights(axes[0]) if labelling else (0, 0)
+        return _axis(window.spans[axes[0]], count_padding, weights)
+
     outer, *lengths, inner = (math.prod(window.shape[axis] for axis in axes) for axes in places)
-    depth, height, width = (
-        _axis(
-            window.spans[axes[0]],
-            count_padding,
-            labelling.weights(axes[0]) if labelling else (0, 0),
-        )
-        if axes and window.spans[axes[0]].active
-        else idle_axis(length)
-        for axes, length in zip(places[1:4], lengths, strict=True)
-    )
+    depth, height, width = map(middle, places[1:4], lengths)
     return Grid(outer, depth, height, width, inner)
 
 

@@ -199,10 +199,8 @@ def sliding_window(
     pooled = pooled_axes(len(shape), window, axes, layout, argument)
     taps = sizes_of(window, argument, len(pooled))
     strides = taps if stride is None else sizes_of(stride, "stride", len(pooled))
-    dilations, paddings = (
-        sizes_of(dilation, "dilation", len(pooled)),
-        _paddings(padding, len(pooled)),
-    )
+    dilations = sizes_of(dilation, "dilation", len(pooled))
+    paddings = _paddings(padding, len(pooled))
     round_up = flag(ceil_mode, "ceil_mode")
     noun = argument if argument in ("window", "size") else "an element of length"
     spans = [Span(length, length) for length in shape]

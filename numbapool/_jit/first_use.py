@@ -6,12 +6,14 @@ import importlib
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from numbapool._jit.internals import compile_lock
+
+Made = TypeVar("Made")
 
 if hasattr(os, "register_at_fork"):
     # A child forked in the middle of another thread's compile would wait for the lock for ever.
@@ -48,8 +50,16 @@ def first_use() -> Iterator[None]:
         yield
 
 
-@cache
-def imported(name: str) -> Any:
-    """Import a module on first use. A fork waits for that too, or its child would hang on it."""
-    with first_use():
-        return importlib.import_module(name)
+def once(make: Callable[..., Made]) -> Callable[..., Made]:
+    """Do as `functools.cache`, but make each thing under `first_use`, and so only once."""
+    made = cache(make)
+
+    def guarded(*arguments: Any) -> Made:
+        with first_use():
+            return made(*arguments)
+
+    return cache(guarded)
+
+
+#: Imports a module on first use. A fork waits for that too, or its child would hang on it.
+imported: Callable[[str], Any] = once(importlib.import_module)

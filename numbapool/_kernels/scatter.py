@@ -66,19 +66,15 @@ class ScatterVariant(NamedTuple):
         """Read the labels of the windows at some positions."""
         axes = refill(axes, (number.astype(POSITION) for number in leaves(axes)))
         cells = [window.astype(POSITION) for window in windows]
-        taps, wide = (
-            [cell * 0 for cell in cells],
-            labels.astype(f"u{max(labels.dtype.itemsize, 4)}"),
-        )
+        taps = [cell * 0 for cell in cells]
+        wide = labels.astype(f"u{max(labels.dtype.itemsize, 4)}")
         named, rest = wide < DIVIDES_BELOW, wide.astype(POSITION) % DIVIDES_BELOW
         for at in self.digits:
             axis, (digit, rest) = axes[at], axes[at].weight.split(rest)
             start = cells[at] * axis.stride - axis.before
             if self.by_indices:
-                cells[at], (taps[at], gap) = (
-                    digit,
-                    axis.dilation.split((digit - start) % DIVIDES_BELOW),
-                )
+                cells[at] = digit
+                (taps[at], gap) = axis.dilation.split((digit - start) % DIVIDES_BELOW)
                 named = named & (digit - start < axis.extent) & (gap == 0)
             else:
                 cells[at], taps[at] = start + digit * axis.dilation.divisor, digit

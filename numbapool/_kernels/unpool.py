@@ -35,9 +35,5 @@ class UnpoolTask(NamedTuple):
         """Return the size and the dtype of each array."""
         cells, entries = (self.outer * count * self.inner for count in (self.cells, self.entries))
         source, target = (cells, entries) if self.backward else (entries, cells)
-        return [
-            (source, self.bits),
-            (entries, self.indices.stored),
-            (target, self.bits),
-            None if marks is None else (cells, marks),
-        ]
+        arrays = (source, self.bits), (entries, self.indices.stored), (target, self.bits)
+        return [*arrays, None if marks is None else (cells, marks)]

@@ -22,11 +22,7 @@ from numbapool._ops.record import Arguments, Role
 
 def _read_footprint(footprint: Any, name: str) -> Operand:
     operand = read_array(footprint, name)
-    values = (
-        operand.dtype.decode(host_values(operand))
-        if operand.dtype.kind != "b"
-        else host_values(operand)
-    )
+    values = operand.dtype.decode(host_values(operand))
     if not operand.shape or (
         len(operand.shape) == 1 and operand.dtype.kind != "b" and (values > 1).any()
     ):
@@ -156,9 +152,5 @@ def _border(mode: Any, cval: Any, dtype: DType) -> Border:
             f"not {checks.show(number)}"
         )
     with np.errstate(over="ignore"):
-        value = (
-            np.array([number], np.float64)
-            if dtype.kind == "f"
-            else np.array([int(number)], dtype.stored)
-        )
+        value = np.array([number], np.float64 if dtype.kind == "f" else dtype.stored)
         return Border(mode, dtype.encode(value).tobytes())

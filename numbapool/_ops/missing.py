@@ -71,12 +71,7 @@ def mask_of_windows(call: Call, mask: Operand, window: Window, stencil: Stencil 
 
 
 def settled(
-    call: Call,
-    formula: Extreme,
-    x: Operand,
-    y: Operand,
-    window: Window,
-    stencil: Stencil = BOX,
+    call: Call, formula: Extreme, x: Operand, y: Operand, window: Window, stencil: Stencil = BOX
 ) -> Operand:
     """Finish the extremes `y` of an `x` that may have missing cells."""
     if x.mask and formula.missing.nan:  # Then NaN is where nothing was left, whatever the cause.

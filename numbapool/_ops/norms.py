@@ -27,16 +27,10 @@ from numbapool._formulas.norm_gradient import (
 from numbapool._formulas.total import float_work
 from numbapool._geometry.labels import Labelling
 from numbapool._kernels.task import Pass
+from numbapool._ops import pooling
 from numbapool._ops.extremes import find_winners
 from numbapool._ops.missing import missing_in
-from numbapool._ops.pooling import (
-    SLIDING,
-    Pooling,
-    no_second_derivative,
-    pooled,
-    reduce_windows,
-    unpooled_gradient,
-)
+from numbapool._ops.pooling import SLIDING, Pooling
 from numbapool._ops.record import Arguments, Op, Role, Saved, Schema, Specs
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
@@ -57,17 +51,17 @@ class Norms(Pooling):
 
 def _results(parsed: Norms, specs: Specs) -> list[Spec]:
     x = specs["x"]
-    return pooled(parsed, x, x.dtype if x.dtype.kind == "f" else FLOAT64)
+    return pooling.pooled(parsed, x, x.dtype if x.dtype.kind == "f" else FLOAT64)
 
 
 def _forward(parsed: Norms, call: Call) -> Any:
     x = call.dense(call.inputs["x"])
     formula = norm(x.dtype, call.spec.dtype, call.window.most_cells, parsed.p)
-    return reduce_windows(call, x, replace(formula, missing=missing_in(x, False)), parsed.p)
+    return pooling.reduce_windows(call, x, replace(formula, missing=missing_in(x, False)), parsed.p)
 
 
 def _gradient_spec(parsed: Norms, specs: Specs) -> list[Spec]:
-    result = unpooled_gradient(parsed, specs, "the gradient depends on its values")
+    result = pooling.unpooled_gradient(parsed, specs, "the gradient depends on its values")
     if "y" in specs and specs["y"].dtype.kind != "f":
         raise TypeError(
             f"y must be the floating result of lp_pool, not of dtype {specs['y'].dtype}"
@@ -127,7 +121,7 @@ LP_POOL_BACKWARD = Op(
     results=_gradient_spec,
     run=_backward,
     saves=lambda parsed: Saved(),
-    gradient=lambda tape, key, grad: no_second_derivative("lp_pool"),
+    gradient=lambda tape, key, grad: pooling.no_second_derivative("lp_pool"),
     reach="plane",
     schema=Schema("Tensor grad, Tensor? x, Tensor? y, SymInt[]? shape, int[]? order, str options"),
 )

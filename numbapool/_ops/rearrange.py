@@ -53,20 +53,12 @@ def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, siz
     others = set(range(len(spatial))) - {stack, *(cut.axis for cut in cuts)}
     digits += [digit(blocking.spatial[axis], axis, 1, packed[axis]) for axis in others]
 
-    (spatial_low, spatial_size), (packed_low, packed_size) = (
-        byte_span(blocking.spatial, spatial, size),
-        byte_span(blocking.packed, packed, size),
-    )
+    spatial_low, spatial_size = byte_span(blocking.spatial, spatial, size)
+    packed_low, packed_size = byte_span(blocking.packed, packed, size)
     corner = -spatial_low - sum(cut.before * spatial[cut.axis] for cut in cuts)
-    return Move(
-        *simplified(digits, size, lead=0 if packs else 1),
-        starts=(*in_turn(corner, skipped - packed_low), *(-cut.before for cut in padded)),
-        limits=(
-            *in_turn(spatial_size, packed_size),
-            *(blocking.spatial[cut.axis] for cut in padded),
-        ),
-        pads=packs,
-    )
+    starts = *in_turn(corner, skipped - packed_low), *(-cut.before for cut in padded)
+    limits = *in_turn(spatial_size, packed_size), *(blocking.spatial[cut.axis] for cut in padded)
+    return Move(*simplified(digits, size, lead=0 if packs else 1), starts, limits, pads=packs)
 
 
 class _Rearranging(Parsed):

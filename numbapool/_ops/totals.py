@@ -23,16 +23,9 @@ from numbapool._formulas.total import Divisor, Total, in_range, spread, total
 from numbapool._geometry.stencil import Stencil
 from numbapool._geometry.window import Window
 from numbapool._kernels.task import Pass
+from numbapool._ops import pooling
 from numbapool._ops.missing import cells_of, mask_of_windows, missing_in
-from numbapool._ops.pooling import (
-    ADAPTIVE,
-    SLIDING,
-    Geometry,
-    Pooling,
-    no_second_derivative,
-    pooled,
-    unpooled_gradient,
-)
+from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling
 from numbapool._ops.record import Arguments, Op, Saved, Schema, Specs, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
@@ -96,7 +89,7 @@ def _division(window: Window, mean: Mean | None) -> tuple[Divisor, float, bool]:
 
 def _results(parsed: Totals, specs: Specs) -> list[Spec]:
     formula = total(specs["x"].dtype, parsed.dtype, 1, "count" if parsed.mean else "none", 1.0)
-    return pooled(parsed, specs["x"], formula.result)
+    return pooling.pooled(parsed, specs["x"], formula.result)
 
 
 @lru_cache(maxsize=1024)
@@ -151,7 +144,7 @@ def _gradient_spec(parsed: Totals, specs: Specs) -> list[Spec]:
     masked = specs["grad"].masked
     cause = "under nan_policy='omit'" if parsed.omit else "as grad is masked" if masked else ""
     needs = cause and f"{cause}, it must tell which cells are missing"
-    return unpooled_gradient(parsed, specs, needs)
+    return pooling.unpooled_gradient(parsed, specs, needs)
 
 
 @lru_cache(maxsize=1024)
@@ -219,7 +212,7 @@ def _saves(parsed: Totals) -> Saved:
 def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Totals]]:
     def second(tape: Tape, key: str, grad: Any) -> Any:
         if tape.parsed.omit:
-            no_second_derivative(f"{name} under nan_policy='omit'")
+            pooling.no_second_derivative(f"{name} under nan_policy='omit'")
         return tape.call(forward, grad, dtype=None) if key == "grad" else None
 
     forward = Op(

@@ -109,14 +109,9 @@ def prepare_histogram(task: HistogramTask, device: object) -> tuple[int, Launch]
     pixels, buckets, dtype = task.windows // task.grid.inner, task.buckets, task.grad
     chunks = min(pixels, task.chunks(_MOST_CHUNKS))
     extents = [(task.windows, one.stored) for one in (dtype, task.labels)]
-    run = driver.launcher(
-        histogram_kernel,
-        (dtype, task.labels),
-        Workload(chunks, 8 * task.windows),
-        0.0,
-        [*task.numbers, -(-pixels // chunks)],
-        [*extents, (chunks * buckets, SUMS)],
-    )
+    work, numbers = Workload(chunks, 8 * task.windows), [*task.numbers, -(-pixels // chunks)]
+    extents.append((chunks * buckets, SUMS))
+    run = driver.launcher(histogram_kernel, (dtype, task.labels), work, 0.0, numbers, extents)
 
     @np.errstate(all="ignore")
     def launch(addresses: Sequence[int], stream: object) -> None:

@@ -80,11 +80,8 @@ def histogram_kernel(kind: Kind, capability: driver.Capability) -> Callable[...,
             (0, deal.channels, deal.abreast), thread.astype(kind.index)
         )
         chunk, taps = group * deal.abreast + member, taps_of(grid)
-        return (
-            _Share(arrays, grid, deal, channel, (chunk * deal.channels + channel) * taps),
-            taps,
-            chunk,
-        )
+        first_bucket = (chunk * deal.channels + channel) * taps
+        return _Share(arrays, grid, deal, channel, first_bucket), taps, chunk
 
     @inline
     def clear(share: _Share, tap: Lanes) -> None:
@@ -165,16 +162,6 @@ def merge_kernel(result: DType, capability: driver.Capability) -> Callable[..., 
     return merge
 
 
-def histogram_source(kind: Kind) -> driver.Source:
-    """Describe the kernel that fills buckets."""
-    return driver.Source(histogram_kernel, kind, 3, kind.index, len(leaves(_BLANK)))
-
-
-def merge_source(result: DType) -> driver.Source:
-    """Describe the kernel that adds buckets up."""
-    return driver.Source(merge_kernel, result, 2, np.dtype(np.int64), 1)
-
-
 def _deal(task: HistogramTask) -> _Deal:
     place, pitch, channels = task.channel
     windows = task.windows // channels
@@ -184,41 +171,31 @@ def _deal(task: HistogramTask) -> _Deal:
     return _Deal(channels, run, windows, chunks // abreast * abreast, abreast)
 
 
-def kind_of(task: HistogramTask) -> Kind:
-    """Choose the kernel for a task."""
-    reaches = [
-        axis.before + axis.windows * axis.stride + axis.taps * axis.dilation
-        for axis in task.grid.axes
-    ]
-    largest = max(task.windows * (1 + _LANES), task.buckets, *reaches, *task.numbers)
-    return Kind(task.grad, task.labels, index_dtype(largest))
-
-
 def prepare_histogram(task: HistogramTask, device: int) -> tuple[int, Launch]:
     """Return the partial sums to allocate, and a launch on grad, labels, those and buckets."""
     deal, buckets = _deal(task), task.buckets
     extents = [(task.windows, one.stored) for one in (task.grad, task.labels)]
     partial = deal.chunks * buckets, SUMS
     threads, numbers = deal.chunks * deal.channels, leaves((task.grid, deal))
-    fill = driver.launcher(
-        histogram_source(kind_of(task)), device, threads, 0.0, numbers, [*extents, partial]
+    reaches = (
+        axis.before + axis.windows * axis.stride + axis.taps * axis.dilation
+        for axis in task.grid.axes
     )
+    index = index_dtype(task.windows * (1 + _LANES), buckets, *reaches, *task.numbers)
+    source = driver.Source(histogram_kernel, Kind(task.grad, task.labels, index), index)
+    fill = driver.launcher(source, device, threads, 0.0, numbers, [*extents, partial])
+
+    def merging(result: DType, values: int, sums: int, sign: float) -> Launch:
+        source = driver.Source(merge_kernel, result, np.dtype(np.int64))
+        return driver.launcher(
+            source, device, sums, sign, [values], [partial, (sums, result.stored)]
+        )
+
     chunks, merges = deal.chunks, []
     while chunks > _FAN_IN:
         values, chunks = chunks * buckets, -(-chunks // _FAN_IN)
-        merges.append(
-            driver.launcher(
-                merge_source(FLOAT64), device, chunks * buckets, 1.0, [values], [partial] * 2
-            )
-        )
-    finish = driver.launcher(
-        merge_source(task.grad),
-        device,
-        buckets,
-        task.sign,
-        [chunks * buckets],
-        [partial, (buckets, task.grad.stored)],
-    )
+        merges.append(merging(FLOAT64, values, chunks * buckets, 1.0))
+    finish = merging(task.grad, chunks * buckets, buckets, task.sign)
 
     def launch(addresses: Sequence[int], stream: int) -> None:
         fill(addresses[:3], stream)

@@ -15,7 +15,7 @@ from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.moves import Digit, Move, in_units, sums_at, within
 from numbapool._kernels.task import index_dtype
-from numbapool._kernels.trees import bind, leaves, unbaked
+from numbapool._kernels.trees import bind, unbaked
 from numbapool.cuda.runtime import driver
 from numbapool.cuda.runtime.memory import gather, scatter
 from numbapool.cuda.runtime.sweep import sweep_kernel
@@ -166,17 +166,11 @@ def _launcher(move: Move, device: int, alignment: int) -> Launch:
     )
     ends = [digit.length + lanes * (at == shared) for at, digit in enumerate(digits)]
     sizes = [tuple(map(abs, own)) for own in (*numbers.steps, numbers.weave)]
-    largest = max(math.prod(ends), *sums_at(map(abs, starts), sizes, [*ends, weave.length]))
-    index = index_dtype(largest)
+    index = index_dtype(math.prod(ends), *sums_at(map(abs, starts), sizes, [*ends, weave.length]))
     kind = Kind(*dtypes, move.pads, bool(move.shifts), lanes, shared, weave.length, baked, index)
-    return driver.launcher(
-        driver.Source(move_kernel, kind, 2, index, leaves(baked).count(None)),
-        device,
-        math.prod(counts),
-        0.0,
-        unbaked(baked, numbers),
-        list(zip(limits, dtypes, strict=False)),
-    )
+    source = driver.Source(move_kernel, kind, index)
+    extents = list(zip(limits, dtypes, strict=False))
+    return driver.launcher(source, device, math.prod(counts), 0.0, unbaked(baked, numbers), extents)
 
 
 def prepare_move(move: Move, device: int) -> Launch:

@@ -32,6 +32,6 @@ def pairwise_kernel(formula: Pairwise, capability: driver.Capability) -> Callabl
 
 def prepare_pairwise(formula: Pairwise, count: int, device: int) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
-    source = driver.Source(pairwise_kernel, formula, 3, np.dtype(np.int64), 1)
+    source = driver.Source(pairwise_kernel, formula, np.dtype(np.int64))
     extents = [(count, dtype.stored) for dtype in formula.dtypes]
     return driver.launcher(source, device, strips_in(count), 0.0, [count], extents)

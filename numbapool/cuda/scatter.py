@@ -134,10 +134,8 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
         place = place_of(job, thread, bit)
         label, cell, _, chains = winner_of(job, place)
         for chain in chains:
-            place, label = (
-                place - chain.earlier * chain.place_step,
-                label + chain.earlier * chain.label_step,
-            )
+            place = place - chain.earlier * chain.place_step
+            label = label + chain.earlier * chain.label_step
         single = _Chain(*np.array([0, 1, 0, 0], index))
         layers, rows, columns = [single, single, *chains][-3:]
         turns = layers.count * rows.count * ceil_divide(columns.count, lanes)
@@ -220,17 +218,14 @@ def _prepare(task: Task, device: int) -> Plan:
     lanes = min(ceil_divide(last.taps, 4 * last.tap_step.divisor) * 4, _MOST_LANES)
     team = _team(own, ceil_divide(math.ceil(_tests(own)), lanes))
     # An idle lane may be a few steps beyond the last window, or the first tap.
+    pitches = (windows // own.planes // axis.windows.divisor for axis in own.axes)
     further = max(
-        max(
-            windows // own.planes // axis.windows.divisor * axis.window_step.divisor,
-            axis.tap_step.divisor * axis.weight.divisor,
-        )
-        for axis in own.axes
+        max(pitch * axis.window_step.divisor, axis.tap_step.divisor * axis.weight.divisor)
+        for pitch, axis in zip(pitches, own.axes, strict=True)
     )
-    largest = max(own.cells, windows + WARP * WARP) + lanes * further
-    index = index_dtype(largest)
+    index = index_dtype(max(own.cells, windows + WARP * WARP) + lanes * further)
     numbers = [windows, *Divider.of(team), *unbaked(variant.baked, own.axes)]
-    source = driver.Source(scatter_kernel, Kind(variant, lanes, index), 4, index, len(numbers))
+    source = driver.Source(scatter_kernel, Kind(variant, lanes, index), index)
     threads = ceil_divide(windows, WARP // team * WARP) * WARP
     run = driver.launcher(source, device, threads, 0.0, numbers, task.extents)
     size = own.cells * variant.formula.grad.size

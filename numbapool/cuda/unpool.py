@@ -209,14 +209,13 @@ def _sizes(task: UnpoolTask, most: int) -> tuple[_Sizes, bool]:
 def prepare_unpool(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None, Launch]:
     """Return the dtype of the bids if they need an array, and a function of the addresses."""
     cells, entries = (task.outer * count * task.inner for count in (task.cells, task.entries))
-    largest = max(cells, entries) + driver.WARP * LANES
-    index = index_dtype(largest)
+    index = index_dtype(max(cells, entries) + driver.WARP * LANES)
     sizes, shared = _sizes(task, BAND_BYTES // index.itemsize)
     numbers, extents = leaves(sizes), [*task.extents(None)[:3], (sizes.band, index)]
     moving = Kind("fetch" if task.backward else "place", task.bits, task.indices, index, shared)
 
     def launcher(kind: Kind, count: int, team: driver.Team | None = None) -> Launch:
-        source = driver.Source(band_kernel if team else step_kernel, kind, 4, index, len(numbers))
+        source = driver.Source(band_kernel if team else step_kernel, kind, index)
         return driver.launcher(source, device, count, 0.0, numbers, extents, team)
 
     if shared:
@@ -224,11 +223,8 @@ def prepare_unpool(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None,
         run = launcher(moving, ceil_divide(cells, sizes.stack) * sizes.parts.divisor, team)
         return None, lambda addresses, stream: run([*addresses[:3], 0], stream)
     bid = launcher(moving._replace(step="bid", bits=None), strips_in(entries))
-    move = (
-        launcher(moving, strips_in(entries))
-        if task.backward
-        else launcher(moving._replace(indices=None), strips_in(cells))
-    )
+    last = moving if task.backward else moving._replace(indices=None)
+    move = launcher(last, strips_in(entries if task.backward else cells))
 
     def launch(addresses: Sequence[int], stream: int) -> None:
         transfer.clear(addresses[3], cells * index.itemsize, device, stream)

@@ -108,10 +108,8 @@ class Numbapool(torch.autograd.Function):
         if recorded.saved.labels:
             kept[recorded.saved.labels] = output[-1]
         ctx.recorded, ctx.dtypes = recorded, [tensor.dtype for tensor in tensors]
-        ctx.kept, ctx.specs = (
-            tuple(kept),
-            {key: one._replace(dtype=None) for key, one in specs.items()},
-        )
+        ctx.kept = tuple(kept)
+        ctx.specs = {key: one._replace(dtype=None) for key, one in specs.items()}
         ctx.save_for_backward(*kept.values())
         ctx.set_materialize_grads(False)
 

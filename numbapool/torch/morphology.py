@@ -116,28 +116,12 @@ class Dilation2d(_Morphology2d):
 class Erosion2d(_Morphology2d):
     """A layer that applies `numbapool.erode`, with a learned element for each channel.
 
-    It takes ``(N, C, H, W)`` or ``(C, H, W)``, and by default returns the same shape.
+    Its `weight` starts as zeros, which makes it a minimum filter.
 
     Parameters
     ----------
-    channels
-        ``C``.
-    size
-        The element's height and width, or one number for both.
-    stride, padding, dilation
-        As for `numbapool.erode`.
-    device, dtype
-        Those of `weight`.
-
-    Attributes
-    ----------
-    weight
-        The elements, of shape ``(channels, height, width)``. They start as zeros,
-        which makes the layer a minimum filter.
-
-    See Also
-    --------
-    Dilation2d
+    channels, size, stride, padding, dilation, device, dtype
+        As for `Dilation2d`, whose shapes it has too.
 
     Examples
     --------

@@ -19,6 +19,7 @@ __all__ = ["replace_pooling"]
 Model = TypeVar("Model", bound=nn.Module)
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_REPLACEMENTS: dict[type, Any] = {}
 
 
 def _per_axis(value: Any) -> Any:
@@ -32,8 +33,13 @@ class _Pool:
     """What the modules share. It comes before PyTorch's own class among the bases of each."""
 
     _axes: ClassVar[tuple[int, ...]]
-    #: Whether PyTorch's own result is channels-last if its input is.
-    _keeps_channels_last: ClassVar[bool] = True
+    _keeps_channels_last: ClassVar[bool]
+
+    def __init_subclass__(cls, rank: int = 0, channels_last: bool = True) -> None:
+        """`channels_last` says whether PyTorch's own result is that, if its input is."""
+        if rank:
+            cls._axes, cls._keeps_channels_last = tuple(range(-rank, 0)), channels_last
+            _REPLACEMENTS[cls.__bases__[1]] = cls
 
     def _pool(self, x: torch.Tensor) -> Any:
         raise NotImplementedError
@@ -82,15 +88,9 @@ class _MaxPool(_Pool):
         return super()._autocasts_to_float32() and not self.return_indices
 
     def _pool(self: Any, x: torch.Tensor) -> Any:
+        sizes = map(_per_axis, (self.kernel_size, self.stride, self.padding, self.dilation))
         return max_pool(
-            x,
-            _per_axis(self.kernel_size),
-            _per_axis(self.stride),
-            _per_axis(self.padding),
-            _per_axis(self.dilation),
-            axes=self._axes,
-            ceil_mode=self.ceil_mode,
-            return_indices=self.return_indices,
+            x, *sizes, axes=self._axes, ceil_mode=self.ceil_mode, return_indices=self.return_indices
         )
 
 
@@ -127,87 +127,52 @@ class _AdaptiveAvgPool(_AdaptivePool):
         return adaptive_avg_pool(x, self.output_size, axes=self._axes)
 
 
-class MaxPool1d(_MaxPool, nn.MaxPool1d):
+class MaxPool1d(_MaxPool, nn.MaxPool1d, rank=1, channels_last=False):
     """`torch.nn.MaxPool1d`, after `replace_pooling`."""
 
-    _axes = (-1,)
-    _keeps_channels_last = False
 
-
-class MaxPool2d(_MaxPool, nn.MaxPool2d):
+class MaxPool2d(_MaxPool, nn.MaxPool2d, rank=2):
     """`torch.nn.MaxPool2d`, after `replace_pooling`."""
 
-    _axes = (-2, -1)
 
-
-class MaxPool3d(_MaxPool, nn.MaxPool3d):
+class MaxPool3d(_MaxPool, nn.MaxPool3d, rank=3):
     """`torch.nn.MaxPool3d`, after `replace_pooling`."""
 
-    _axes = (-3, -2, -1)
 
-
-class AvgPool1d(_AvgPool, nn.AvgPool1d):
+class AvgPool1d(_AvgPool, nn.AvgPool1d, rank=1):
     """`torch.nn.AvgPool1d`, after `replace_pooling`."""
 
-    _axes = (-1,)
 
-
-class AvgPool2d(_AvgPool, nn.AvgPool2d):
+class AvgPool2d(_AvgPool, nn.AvgPool2d, rank=2):
     """`torch.nn.AvgPool2d`, after `replace_pooling`."""
 
-    _axes = (-2, -1)
 
-
-class AvgPool3d(_AvgPool, nn.AvgPool3d):
+class AvgPool3d(_AvgPool, nn.AvgPool3d, rank=3, channels_last=False):
     """`torch.nn.AvgPool3d`, after `replace_pooling`."""
 
-    _axes = (-3, -2, -1)
-    _keeps_channels_last = False
 
-
-class AdaptiveMaxPool1d(_AdaptiveMaxPool, nn.AdaptiveMaxPool1d):
+class AdaptiveMaxPool1d(_AdaptiveMaxPool, nn.AdaptiveMaxPool1d, rank=1):
     """`torch.nn.AdaptiveMaxPool1d`, after `replace_pooling`."""
 
-    _axes = (-1,)
 
-
-class AdaptiveMaxPool2d(_AdaptiveMaxPool, nn.AdaptiveMaxPool2d):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool, nn.AdaptiveMaxPool2d, rank=2):
     """`torch.nn.AdaptiveMaxPool2d`, after `replace_pooling`."""
 
-    _axes = (-2, -1)
 
-
-class AdaptiveMaxPool3d(_AdaptiveMaxPool, nn.AdaptiveMaxPool3d):
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, nn.AdaptiveMaxPool3d, rank=3, channels_last=False):
     """`torch.nn.AdaptiveMaxPool3d`, after `replace_pooling`."""
 
-    _axes = (-3, -2, -1)
-    _keeps_channels_last = False
 
-
-class AdaptiveAvgPool1d(_AdaptiveAvgPool, nn.AdaptiveAvgPool1d):
+class AdaptiveAvgPool1d(_AdaptiveAvgPool, nn.AdaptiveAvgPool1d, rank=1):
     """`torch.nn.AdaptiveAvgPool1d`, after `replace_pooling`."""
 
-    _axes = (-1,)
 
-
-class AdaptiveAvgPool2d(_AdaptiveAvgPool, nn.AdaptiveAvgPool2d):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool, nn.AdaptiveAvgPool2d, rank=2):
     """`torch.nn.AdaptiveAvgPool2d`, after `replace_pooling`."""
 
-    _axes = (-2, -1)
 
-
-class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d):
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d, rank=3, channels_last=False):
     """`torch.nn.AdaptiveAvgPool3d`, after `replace_pooling`."""
-
-    _axes = (-3, -2, -1)
-    _keeps_channels_last = False
-
-
-_REPLACEMENTS: dict[type, Any] = {
-    ours.__bases__[1]: ours
-    for family in (_MaxPool, _AvgPool, _AdaptiveMaxPool, _AdaptiveAvgPool)
-    for ours in family.__subclasses__()
-}
 
 
 def replace_pooling(model: Model) -> Model:

@@ -10,9 +10,9 @@ from unittest import mock
 import pytest
 from numba import cuda
 
+from numbapool._arrays.gpu import SIMULATED
 from numbapool._base.dtypes import DTYPES, DType
 from numbapool._jit import internals
-from numbapool.cuda.runtime import driver
 from tests.helpers.processes import run_python
 
 
@@ -55,7 +55,7 @@ def compile_saved(path):
 
 def assert_compiles(sources, folder):
     """Compile what the simulator ran, in a process without it. A real GPU has done so already."""
-    if not driver.SIMULATED:
+    if not SIMULATED:
         return
     pytest.importorskip("numba_cuda")
     distinct, path = list(dict.fromkeys(sources)), folder / "sources.pickle"

@@ -239,13 +239,13 @@ def recorded(backend):
     """Collect the identity of every kernel that is launched, and on a GPU its source."""
     seen, sources = [], []
 
-    def launcher(source, *rest):
-        seen.append(rest[0] if on_cpu else source.identity)
+    def kernel(source, identity_or_device):
+        seen.append(identity_or_device if on_cpu else source.identity)
         sources.append(source)
-        return real(source, *rest)
+        return real(source, identity_or_device)
 
     on_cpu = backend is BACKENDS["cpu"]
     driver = cpu_driver if on_cpu else cuda_driver
-    real = driver.launcher
-    with mock.patch.object(driver, "launcher", launcher):
+    real = driver._kernel
+    with mock.patch.object(driver, "_kernel", kernel):
         yield seen, sources

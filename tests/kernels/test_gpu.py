@@ -11,8 +11,8 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import numbapool
+from numbapool._arrays import gpu
 from numbapool.cuda import unpool
-from numbapool.cuda.runtime import driver
 from tests.helpers.backends import forget_plans, kernels
 from tests.helpers.catalogue import CALLS, planes
 from tests.helpers.processes import run_python
@@ -104,8 +104,8 @@ def test_a_managed_or_mapped_array_is_read_after_its_stream_wrote_it(torch, unif
     cuda.synchronize()
     with torch.cuda.stream(delayed := torch.cuda.ExternalStream(int(stream))):
         torch.cuda._sleep(DELAY)
-    driver.checked(
-        driver.api().cuMemcpyAsync(
+    gpu.checked(
+        gpu.api().cuMemcpyAsync(
             *(one.__cuda_array_interface__["data"][0] for one in (whole, source)),
             X.nbytes,
             int(stream),
@@ -189,13 +189,13 @@ def test_a_jax_array_is_waited_for():
 
 
 def test_the_context_of_the_array_is_used_and_the_current_one_kept(cupy):
-    api, x = driver.api(), cupy.asarray(X)
+    api, x = gpu.api(), cupy.asarray(X)
     out = pool(cupy.zeros_like(x))
 
     def in_a_thread_without_a_context():
-        assert not int(driver.checked(api.cuCtxGetCurrent()))
+        assert not int(gpu.checked(api.cuCtxGetCurrent()))
         pool(x, out=out)
-        return int(driver.checked(api.cuCtxGetCurrent()))
+        return int(gpu.checked(api.cuCtxGetCurrent()))
 
     with ThreadPoolExecutor(1) as thread:
         assert not thread.submit(in_a_thread_without_a_context).result()
@@ -441,11 +441,13 @@ def test_kernels_come_from_the_disk_cache_and_numpy_is_left_as_it_was(tmp_path):
         import warnings, numba, numpy as np, numbapool
         from numba import cuda
         warnings.simplefilter("error", numba.NumbaWarning)
+        from numbapool.cuda.runtime import driver
+        kernels, real = [], driver._kernel
+        driver._kernel = lambda *arguments: kernels.append(real(*arguments)) or kernels[-1]
         x, before = cuda.to_device(np.float32([1, 2, 4, 3])), "row_stack" in vars(np)
         print(numbapool.max_pool(x, 2).copy_to_host(), numbapool.min_pool(x, 2).copy_to_host())
         assert ("row_stack" in vars(np)) == before
-        from numbapool.cuda.runtime.driver import _kernels
-        print(sum(sum(dispatcher.stats.cache_hits.values()) for _, dispatcher in _kernels.values()))
+        print(sum(sum(dispatcher.stats.cache_hits.values()) for _, dispatcher in kernels))
     """
     for hits in 0, 2, 1, 2:
         if hits == 1:

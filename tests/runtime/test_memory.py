@@ -41,7 +41,8 @@ MANY_SHAPES = """
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
         host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-        kernels = len(sys.modules[f"numbapool.{os.environ['DEVICE']}.driver"]._kernels)
+        driver = sys.modules[f"numbapool.{os.environ['DEVICE']}.runtime.driver"]
+        kernels = driver._kernel.cache_info().currsize
         if not on_gpu:
             return host, 0, kernels
         torch.cuda.empty_cache()

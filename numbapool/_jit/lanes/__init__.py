@@ -12,12 +12,4 @@ from numbapool._jit.lanes.bridge import Step, inliner
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
 from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide
 
-__all__ = [
-    "Emitter",
-    "Lanes",
-    "Step",
-    "Symbol",
-    "inliner",
-    "llvm_type",
-    "quick_divide",
-]
+__all__ = ["Emitter", "Lanes", "Step", "Symbol", "inliner", "llvm_type", "quick_divide"]

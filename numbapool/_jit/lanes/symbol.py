@@ -90,8 +90,6 @@ class Symbol(NDArrayOperatorsMixin):
 def quick_divide(a: Lanes, b: Lanes) -> Lanes:
     """Divide floats, faster for knowing that `b` is between 2**-100 and 2**100 in size."""
     symbol = a if isinstance(a, Symbol) else b
-    return (
-        symbol.emitter.quick_divide(*symbol.emitter.align([a, b]))
-        if isinstance(symbol, Symbol)
-        else a / b
-    )
+    if isinstance(symbol, Symbol):
+        return symbol.emitter.quick_divide(*symbol.emitter.align([a, b]))
+    return a / b

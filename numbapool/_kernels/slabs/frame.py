@@ -22,7 +22,6 @@ from numbapool._geometry.grid import (
 )
 from numbapool._geometry.stencil import source_cell
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.trees import leaves
 
 
 class SlabAxis(NamedTuple):
@@ -108,37 +107,6 @@ class Arrays(NamedTuple):
     scratch: tuple[Any, ...]
 
 
-class Command(NamedTuple):
-    """A step as a program's words hold it. The `Term`s of all steps follow the last one."""
-
-    kind: Lanes
-    #: Where the step writes in scratch memory, and 1 if it adds to what is there.
-    target: Lanes
-    resumes: Lanes
-    #: The words of its terms.
-    first: Lanes
-    stop: Lanes
-    #: For a load, the shift of the slab in cells. Else `Machine.region` says what to compute.
-    numbers: tuple[Lanes, Lanes, Lanes]
-
-
-class Term(NamedTuple):
-    """One shifted copy of a table."""
-
-    #: Where it starts in scratch memory.
-    start: Lanes
-    #: What the shift adds to a winner's label.
-    label: Lanes
-    #: Where the tap's weight is.
-    weight: Lanes
-    #: How many taps below each other it stands for: at most `Machine.joined_taps`.
-    taps: Lanes
-
-
-BLANK_COMMAND = Command(0, 0, 0, 0, 0, (0, 0, 0))
-COMMAND_WORDS, TERM_WORDS = len(leaves(BLANK_COMMAND)), len(Term._fields)
-
-
 class Group(NamedTuple):
     """Some elements that every tap shifts alike, and that a kernel takes for one cell."""
 
@@ -192,26 +160,17 @@ class SlabVariant:
     def dtypes(self) -> Arrays:
         """What each array holds."""
         state = tuple(part.dtype for part in self.formula.empty(1))
-        return Arrays(
-            *self.formula.stage_dtypes(self.lifts, self.finishes),
-            self.formula.weights.stored if isinstance(self.formula, Weighted) else None,
-            self.index,
-            state,
-            state,
-        )
+        weights = self.formula.weights.stored if isinstance(self.formula, Weighted) else None
+        source, target = self.formula.stage_dtypes(self.lifts, self.finishes)
+        return Arrays(source, target, weights, self.index, state, state)
 
     @cached_property
     def baked(self) -> Frame:
         """The frame's constants. None stands for a number that is passed at run time."""
         pooled = UNKNOWN_AXIS._replace(dilation=1 if self.undilated else None)
         axis, channels = UNKNOWN_SLAB_AXIS, 1 if self.one_channel else None
-        return Frame(
-            Grid(None, pooled, pooled, pooled, None),
-            (axis, axis, axis, SlabAxis(channels, channels, channels, channels, 1, 0, 0)),
-            None,
-            UNKNOWN_CHANNEL,
-            None,
-        )
+        axes = axis, axis, axis, SlabAxis(channels, channels, channels, channels, 1, 0, 0)
+        return Frame(Grid(None, pooled, pooled, pooled, None), axes, None, UNKNOWN_CHANNEL, None)
 
     def cell_at(self, axis: SlabAxis, position: Lanes) -> tuple[Lanes, Lanes]:
         """Return the cell that a position on a padded axis shows, and whether it shows one."""

@@ -12,17 +12,16 @@ from numpy.typing import NDArray
 from numbapool._formulas.base import State
 from numbapool._formulas.extreme import Extreme
 from numbapool._kernels.slabs.drafts import Batch, Draft, cheapest
-from numbapool._kernels.slabs.frame import (
+from numbapool._kernels.slabs.frame import Frame, SlabAxis, SlabVariant
+from numbapool._kernels.slabs.program import (
     BLANK_COMMAND,
     COMMAND_WORDS,
+    GATHER,
+    LOAD,
     TERM_WORDS,
     Command,
-    Frame,
-    SlabAxis,
-    SlabVariant,
     Term,
 )
-from numbapool._kernels.slabs.program import GATHER, LOAD
 from numbapool._kernels.slabs.task import SlabTask, label_steps
 from numbapool._kernels.slabs.tiling import Machine, spacing
 from numbapool._kernels.task import index_dtype
@@ -96,9 +95,8 @@ def _write_batch(
         kinds, words = np.full(len(first_taps), step.kind), len(step.terms) * TERM_WORDS
         command = Command(kinds, buffer * table, 0, 0, words, (depth, height, width))
         commands.append(np.stack(np.broadcast_arrays(*leaves(command)), -1))
-    return np.stack(commands, 1).reshape(-1, COMMAND_WORDS), np.concatenate(terms, 1).reshape(
-        -1, TERM_WORDS
-    )
+    rows = np.stack(commands, 1).reshape(-1, COMMAND_WORDS)
+    return rows, np.concatenate(terms, 1).reshape(-1, TERM_WORDS)
 
 
 def _write_program(task: SlabTask, draft: Draft) -> tuple[int, NDArray[np.int64]]:
@@ -139,13 +137,8 @@ def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
         )
         steps, words = _write_program(task, draft)
         group, outer = draft.view.machine.group, draft.view.axes[0].cells
-        frame = Frame(
-            grid._replace(outer=outer),
-            axes,
-            steps,
-            weights.channel,
-            weights.channel_pitch,
-        )
+        whole = grid._replace(outer=outer)
+        frame = Frame(whole, axes, steps, weights.channel, weights.channel_pitch)
         variant = SlabVariant(
             formula,
             lifts=draft is drafts[0],

@@ -16,6 +16,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.trees import leaves
+
 #: The kinds of step: fill buffer 0 from the array; make a longer table; add to the windows.
 LOAD, BUILD, GATHER = range(3)
 
@@ -174,3 +177,34 @@ def tap_steps(footprint: NDArray[np.bool_], joined: int) -> Iterator[Step]:
         taps.append(np.minimum(lengths[left] - skipped, joined))
     yield _LOADING
     yield Step(GATHER, np.concatenate(terms), footprint.shape, 0, np.concatenate(taps))
+
+
+class Command(NamedTuple):
+    """A step as a program's words hold it. The `Term`s of all steps follow the last one."""
+
+    kind: Lanes
+    #: Where the step writes in scratch memory, and 1 if it adds to what is there.
+    target: Lanes
+    resumes: Lanes
+    #: The words of its terms.
+    first: Lanes
+    stop: Lanes
+    #: For a load, the shift of the slab in cells. Else `Machine.region` says what to compute.
+    numbers: tuple[Lanes, Lanes, Lanes]
+
+
+class Term(NamedTuple):
+    """One shifted copy of a table."""
+
+    #: Where it starts in scratch memory.
+    start: Lanes
+    #: What the shift adds to a winner's label.
+    label: Lanes
+    #: Where the tap's weight is.
+    weight: Lanes
+    #: How many taps below each other it stands for: at most `Machine.joined_taps`.
+    taps: Lanes
+
+
+BLANK_COMMAND = Command(0, 0, 0, 0, 0, (0, 0, 0))
+COMMAND_WORDS, TERM_WORDS = len(leaves(BLANK_COMMAND)), len(Term._fields)

@@ -184,12 +184,8 @@ def choose_tile(
     cells = (share * (machine.capacity // work.tables - 2 * machine.strip)).astype(np.int64)
     columns = cells // ((depth + halo[0]) * (height + halo[1]) * channels) - halo[2]
     tile = np.broadcast_arrays(depth, height, _even(lengths[2], columns), channels)
-    slab = [
-        tile[0] + halo[0],
-        tile[1] + halo[1],
-        machine.width(tile[2] + halo[2], tile[3]),
-        tile[3],
-    ]
+    width = machine.width(tile[2] + halo[2], tile[3])
+    slab = [tile[0] + halo[0], tile[1] + halo[1], width, tile[3]]
     rated = [[one.astype(np.float64) for one in lengths] for lengths in (tile, slab)]
     tiles = outer * math.prod(np.ceil(n / one) for n, one in zip(lengths, rated[0], strict=True))
     costs = (tiles + machine.workers / 2) * machine.cost(rated[0], rated[1], lengths, work)

@@ -109,11 +109,8 @@ class Tile:
 
     def _positions(self, count: int) -> Lanes:
         # A scalar keeps the arithmetic on a single position out of the vector unit.
-        return (
-            np.arange(self._lanes(count), dtype=np.int32) // self.channels
-            if count > 1
-            else np.int32(0)
-        )
+        lanes = np.arange(self._lanes(count), dtype=np.int32)
+        return lanes // self.channels if count > 1 else np.int32(0)
 
     @cached_property
     def positions(self) -> Lanes:

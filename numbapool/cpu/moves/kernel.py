@@ -89,18 +89,13 @@ def _first_block(kind: Kind, job: _Job, turn: Lanes) -> Lanes:
 
 def _split_strands(kind: Kind, job: _Job, start: _Start, turn: Lanes, padded: bool) -> None:
     """Load some blocks, clear any padding, and store a register of each strand."""
-    limits, cells, block = (
-        job.numbers.limits,
-        kind.lanes * kind.strands,
-        _first_block(kind, job, turn),
-    )
+    limits, cells = job.numbers.limits, kind.lanes * kind.strands
+    block = _first_block(kind, job, turn)
     loaded = load(job.source, kind.unit, limits[0], start.source + block * kind.strands, cells)
     if padded:
         # Compared at the data's own width, the answer is in the form that a select needs.
-        narrow, first = (
-            f"u{max(kind.unit.itemsize, 1 + (cells > 255))}",
-            start.guard + block * kind.strands,
-        )
+        narrow = f"u{max(kind.unit.itemsize, 1 + (cells > 255))}"
+        first = start.guard + block * kind.strands
         low, high = (np.minimum(np.maximum(edge - first, 0), cells) for edge in (0, limits[2]))
         count = np.where(start.exists, high - low, 0).astype(narrow)
         loaded = np.where(np.arange(cells, dtype=narrow) - low.astype(narrow) < count, loaded, 0)
@@ -146,11 +141,8 @@ def move_kernel(kind: Kind) -> Callable[..., None]:
 
     The last register of a row or of a run overlaps the one before it, so nothing runs over.
     """
-    inline, sums, allotment = (
-        inliner_for(kind.lanes),
-        (None,) * (2 + kind.guards),
-        Allotment(None, None),
-    )
+    inline = inliner_for(kind.lanes)
+    sums, allotment = (None,) * (2 + kind.guards), Allotment(None, None)
     digits = (UNKNOWN_DIVIDER,) * kind.digits, (sums,) * kind.digits
     blank = Numbers(*digits, sums, sums, Row(None, sums[:3], None), allotment, allotment)
 
@@ -170,11 +162,8 @@ def move_kernel(kind: Kind) -> Callable[..., None]:
         found = split_up(item.astype(kind.index), numbers.counts)
         *digits, segment = (digit.astype(np.int64) for digit in found)
         rows, digits[kind.stacked] = numbers.rows.of(digits[kind.stacked]), 0
-        return (
-            tuple(sums_at(numbers.starts, numbers.steps, digits)),
-            rows,
-            numbers.turns.of(segment),
-        )
+        firsts = tuple(sums_at(numbers.starts, numbers.steps, digits))
+        return firsts, rows, numbers.turns.of(segment)
 
     @inline
     def start_row(job: _Job, sums: Any, row: Lanes) -> _Start:

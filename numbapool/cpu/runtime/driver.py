@@ -20,7 +20,7 @@ from numba import config, types
 from numbapool._arrays.operand import Extent, Launch, address_of, host_arrays
 from numbapool._jit import internals
 from numbapool._jit.cache import cached, name_kernel
-from numbapool._jit.first_use import first_use
+from numbapool._jit.first_use import once
 from numbapool._jit.lanes import Lanes, Symbol
 from numbapool.cpu.runtime.instructions import CACHE_LINE, INTERPRETED
 from numbapool.cpu.runtime.memory import peek
@@ -32,7 +32,7 @@ Build = Callable[[Any], Callable[..., None]]
 
 _ARGUMENTS = types.uintp, types.int64, types.int64, types.int64
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
-_kernels: dict[tuple[Build, Any], Any] = {}
+
 #: A thread keeps this much scratch memory, as allocating it would take as long as a small kernel.
 _KEPT_BYTES = 2**16
 
@@ -52,22 +52,15 @@ class _KeptScratch(_Scratch, threading.local):
 _kept = _KeptScratch(_KEPT_BYTES)
 
 
-def _compile(build: Build, identity: Any) -> Any:
+@once
+def _kernel(build: Build, identity: Any) -> Any:
+    """Return a kernel, from memory, from disk or from the compiler."""
     kernel: Any = build(identity)
     if not INTERPRETED:
         name_kernel(kernel, (identity, config.OPT))
         kernel = cached(internals.c_function(kernel, _ARGUMENTS), kernel)
         kernel.compile()
     return kernel
-
-
-def _kernel(build: Build, identity: Any) -> Any:
-    """Return a kernel, from memory, from disk or from the compiler."""
-    if (build, identity) not in _kernels:
-        with first_use():
-            if (build, identity) not in _kernels:  # Another thread may have made it meanwhile.
-                _kernels[build, identity] = _compile(build, identity)
-    return _kernels[build, identity]
 
 
 def unpack(packet: Any, arrays: int, numbers: int) -> tuple[list[Lanes], Lanes, list[Lanes]]:

@@ -189,12 +189,8 @@ def store_rows(
         for first, end, values in moved:
             array[first:end][: len(values)] = values[: end - first]
         return
-    emitter, builder, each, count = (
-        array.emitter,
-        array.emitter.builder,
-        rows[0].dtype.itemsize,
-        len(rows[0]),
-    )
+    emitter, builder = array.emitter, array.emitter.builder
+    each, count = rows[0].dtype.itemsize, len(rows[0])
     with builder.if_else((start <= stop - count).value, likely=True) as (whole, part):
         with whole:
             for first, _, values in moved:

@@ -10,7 +10,7 @@ import ctypes
 import multiprocessing
 import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 
 from numbapool._jit import internals
 from numbapool._jit.cache import cached, name_kernel
-from numbapool._jit.first_use import first_use
+from numbapool._jit.first_use import once
 from numbapool._jit.internals import cgutils
 from numbapool.cpu.runtime import openmp
 from numbapool.cpu.runtime.floats import OVERFLOW, C
@@ -156,12 +156,11 @@ def _start_threads() -> None:
         os.register_at_fork(before=partial(runtime.pause_resource_all, _PAUSE_SOFT))
 
 
-@cache
+@once
 def parallel_loop() -> Callable[..., tuple[float, float]]:
     """Return `_run_bands`, compiled. Only one thread at a time may call it."""
-    with first_use():
-        _start_threads()
-        _link()
-        name_kernel(_run_bands, OVERFLOW)
-        loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
-        return cached(loop, _run_bands).compile((types.int64,) * 6)  # type: ignore[no-any-return]
+    _start_threads()
+    _link()
+    name_kernel(_run_bands, OVERFLOW)
+    loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
+    return cached(loop, _run_bands).compile((types.int64,) * 6)  # type: ignore[no-any-return]

@@ -7,13 +7,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from time import perf_counter
 
 import numba
 
 from numbapool._base.fork import is_fork
-from numbapool._jit.first_use import first_use
+from numbapool._jit.first_use import once
 from numbapool.cpu.runtime.limits import Limits
 from numbapool.cpu.runtime.pacing import SLICE_SECONDS, Crowding, Workload, next_band
 from numbapool.cpu.runtime.parallel import parallel_loop
@@ -36,11 +35,10 @@ def on_this_thread() -> Iterator[None]:
         _alone.reset(token)
 
 
-@cache
+@once
 def _limits() -> Limits:
-    with first_use():
-        parallel_loop()
-        return Limits()
+    parallel_loop()
+    return Limits()
 
 
 def thread_count() -> int:

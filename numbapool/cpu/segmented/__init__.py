@@ -12,16 +12,8 @@ from numbapool._formulas.extreme import ranked
 from numbapool._formulas.total import Spread
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.family import Family, Plan, chained, single
-from numbapool._kernels.segmented.task import (
-    SegmentTask,
-    Share,
-    Stage,
-    can_segment,
-    cut_up,
-    planes_for,
-    segment_task,
-    segments_pay,
-)
+from numbapool._kernels.segmented.plan import Share, Stage, cut_up, planes_for
+from numbapool._kernels.segmented.task import SegmentTask, can_segment, segment_task, segments_pay
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.variant import LONGEST_FOLD
 from numbapool.cpu.runtime import driver

@@ -31,11 +31,8 @@ def spread_kernel(variant: SegmentVariant) -> Callable[..., None]:
         if repeated and layout.channels == 1:
             return [peek(array, dtype, start + plane * pitch) for plane in range(variant.planes)]
         planes = load_planes(variant, array, dtype, place)
-        return (
-            [one[np.arange(layout.lanes) % layout.channels] for one in planes]
-            if repeated
-            else planes
-        )
+        channels = np.arange(layout.lanes) % layout.channels
+        return [one[channels] for one in planes] if repeated else planes
 
     @inline
     def no_totals() -> tuple[Lanes, ...]:

@@ -16,8 +16,8 @@ from numbapool._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._formulas.weighted import Weighted
 from numbapool._kernels.family import Family, Plan, chained
-from numbapool._kernels.slabs.frame import Term
 from numbapool._kernels.slabs.plan import Stage, plan_stages
+from numbapool._kernels.slabs.program import Term
 from numbapool._kernels.slabs.task import SlabTask, can_slabs, slab_task, slabs_pay
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
@@ -87,11 +87,8 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     ]
     width, channels = frame.axes[2:]
     row = width.tile * channels.tile if channels.tile == channels.results else -1
-    numbers = [
-        *unbaked(variant.baked, frame),
-        stage.scratch,
-        row >= LONG_ROW_STRIPS * machine.strip,
-    ]
+    long_rows = row >= LONG_ROW_STRIPS * machine.strip
+    numbers = [*unbaked(variant.baked, frame), stage.scratch, long_rows]
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
     run = driver.launcher(

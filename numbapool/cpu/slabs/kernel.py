@@ -11,17 +11,15 @@ from numbapool._formulas.base import State
 from numbapool._formulas.weighted import Weighted
 from numbapool._geometry.grid import Spot, position_of
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.slabs.frame import (
+from numbapool._kernels.slabs.frame import Arrays, Job, SlabVariant
+from numbapool._kernels.slabs.program import (
     BLANK_COMMAND,
     COMMAND_WORDS,
+    LOAD,
     TERM_WORDS,
-    Arrays,
     Command,
-    Job,
-    SlabVariant,
     Term,
 )
-from numbapool._kernels.slabs.program import LOAD
 from numbapool._kernels.trees import bind, leaves, refill
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for, keep_loops_as_written, part_of_kernel
@@ -74,12 +72,8 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
         return corner.channel // channels.tile * (channels.tile + strip) + position % channels.tile
 
     def term_at(job: Job, position: Lanes, word: Lanes, column: Lanes) -> State:
-        term = Term(
-            *(
-                peek(job.arrays.program, dtypes.program, word + at).astype(np.int64)
-                for at in range(TERM_WORDS)
-            )
-        )
+        words = (peek(job.arrays.program, dtypes.program, word + at) for at in range(TERM_WORDS))
+        term = Term(*(one.astype(np.int64) for one in words))
         count = strip if variant.weights_in_lanes else None
         addend = tuple(
             peek(array, formula.result.exact, term.weight + column, count)

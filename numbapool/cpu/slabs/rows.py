@@ -175,13 +175,8 @@ def store_steps(variant: SlabVariant, machine: CpuMachine) -> tuple[Callable[...
     ) -> tuple[Lanes, ...]:
         """Return where a piece is in the slab and in the target, and how far a store may run."""
         frame, (layer, row, column) = job.frame, place
-        spot = (
-            corner.plane,
-            corner.layer + layer,
-            corner.row + row,
-            corner.column + column,
-            corner.channel,
-        )
+        plane, front, top, left, channel = corner
+        spot = plane, front + layer, top + row, left + column, channel
         there = offset_of(frame.target_shape, spot)
         whole_rows = length == math.prod(frame.target_shape[3:])
         stop = there + length * np.where(whole_rows, rows - row, 1)

@@ -136,12 +136,7 @@ def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
         layer = spot.layer + new_layer
         new_plane = layer >= layers
         zero = spot.row * 0
-        return Spot(
-            spot.plane + new_plane,
-            np.where(new_plane, 0, layer),
-            np.where(new_layer, 0, spot.row + 1),
-            zero,
-            zero,
-        )
+        layer, row = np.where(new_plane, 0, layer), np.where(new_layer, 0, spot.row + 1)
+        return Spot(spot.plane + new_plane, layer, row, zero, zero)
 
     return start_band, start_row, start_tile, position, next_in_row, next_row

@@ -14,18 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba import cuda, from_dtype, types
 
-from numbapool._arrays.gpu import (
-    ONLY_SIMULATED,
-    SIMULATED,
-    api,
-    checked,
-    on_device,
-    primary_context,
-)
+from numbapool._arrays import gpu
 from numbapool._arrays.operand import SIMULATOR, Extent, Launch, host_arrays
 from numbapool._jit import internals
 from numbapool._jit.cache import cached, name_kernel
-from numbapool._jit.first_use import first_use
+from numbapool._jit.first_use import once
 
 #: A GPU's compute capability, such as (8, 0).
 Capability: TypeAlias = tuple[int, int]
@@ -50,11 +43,12 @@ class Source(NamedTuple):
     build: Callable[[Any, Capability], Callable[..., None]]
     #: The first argument of `build`.
     identity: Any
-    addresses: int
     number_dtype: np.dtype[Any]
-    numbers: int
     #: The threads in a block, and the blocks that must fit in a multiprocessor's registers.
     launch_bounds: tuple[int, int] | None = None
+    #: How many it takes of each. `launcher` counts them.
+    addresses: int = 0
+    numbers: int = 0
 
     @property
     def signature(self) -> tuple[Any, ...]:
@@ -74,22 +68,12 @@ class Team(NamedTuple):
     shared_arrays: int
 
 
-_kernels: dict[tuple[Source, int | None], Any] = {}
-
-
+@once
 def _kernel(source: Source, device: int) -> Any:
     """Return a kernel for a device, from memory, from disk or from the compiler."""
-    if (source, device) not in _kernels:
-        with first_use():
-            if (source, device) not in _kernels:  # Another thread may have made it meanwhile.
-                _kernels[source, device] = _compile(source, device)
-    return _kernels[source, device]
-
-
-def _compile(source: Source, device: int) -> Any:
-    if SIMULATED:
+    if gpu.SIMULATED:
         return cuda.jit(source.build(source.identity, (0, 0)))
-    with on_device(device), internals.numpy_for_compiler():
+    with gpu.on_device(device), internals.numpy_for_compiler():
         capability = tuple(cuda.get_current_device().compute_capability)
         function = source.build(source.identity, capability)
         name_kernel(function, (source[1:], capability, metadata.version("numba-cuda")))
@@ -111,8 +95,9 @@ def launcher(
 
     The simulator needs the `extents` of the arrays.
     """
-    if device is None or (device == SIMULATOR) != SIMULATED:
-        raise TypeError(ONLY_SIMULATED)
+    if device is None or (device == SIMULATOR) != gpu.SIMULATED:
+        raise TypeError(gpu.ONLY_SIMULATED)
+    source = source._replace(addresses=len(extents), numbers=len(numbers))
     kernel = _kernel(source, device)
 
     def simulate(addresses: Sequence[int], stream: int) -> None:
@@ -124,7 +109,7 @@ def launcher(
             # Each thread costs more than many elements do. Two show a missing barrier.
             kernel[2, 2 if team else 1](arrays, count, np.float64(parameter), list(words))
 
-    if SIMULATED:
+    if gpu.SIMULATED:
         return simulate
     # Each argument gets eight bytes; being little-endian, an int32 is their first four.
     words: Any = (ctypes.c_uint64 * (source.addresses + 2 + len(numbers)))()
@@ -133,17 +118,20 @@ def launcher(
     )
     struct.pack_into(f"qd{len(numbers)}q", words, 8 * source.addresses, count, parameter, *numbers)
     in_use = threading.Lock()
-    function = api().CUfunction(int(kernel[0].handle))
+    function = gpu.api().CUfunction(int(kernel[0].handle))
     threads, shared_bytes = team[:2] if team else (_BLOCK, 0)
     blocks = min(count if team else -(-count // threads), _MOST_BLOCKS)
     shape = blocks, 1, 1, threads, 1, 1, shared_bytes
-    context, current_context = int(primary_context(device)), api().cuCtxGetCurrent
-    start = partial(api().cuLaunchKernel, function, *shape)
+    context, current_context = int(gpu.primary_context(device)), gpu.api().cuCtxGetCurrent
+    start = partial(gpu.api().cuLaunchKernel, function, *shape)
     set_addresses = partial(struct.Struct(f"{source.addresses}Q").pack_into, words, 0)
 
     def launch(addresses: Sequence[int], stream: int) -> None:
-        with in_use, _STAY if int(checked(current_context())) == context else on_device(device):
+        with (
+            in_use,
+            _STAY if int(gpu.checked(current_context())) == context else gpu.on_device(device),
+        ):
             set_addresses(*addresses)
-            checked(start(stream, ctypes.addressof(pointers), 0))
+            gpu.checked(start(stream, ctypes.addressof(pointers), 0))
 
     return launch

@@ -129,11 +129,8 @@ def store(
             builder = array.emitter.builder
             pointer, alignment = _pointer(array, start, values.dtype, channels)
             with builder.if_then(wanted.value):
-                builder.store(
-                    builder.bitcast(_vector(builder, part.registers), pointer.type.pointee),
-                    pointer,
-                    align=alignment,
-                )
+                words = builder.bitcast(_vector(builder, part.registers), pointer.type.pointee)
+                builder.store(words, pointer, align=alignment)
         elif wanted:
             _simulated_slice(array, start, channels)[:] = part
 
@@ -260,10 +257,8 @@ class Access(NamedTuple):
             self.scatter(array, (start + places) * self.group, values, wanted)
             return
         builder, size = array.emitter.builder, values.dtype.itemsize * self.group
-        (values,), flags = (
-            array.emitter.align([values]),
-            _scalars(array.emitter, wanted, len(places)),
-        )
+        (values,) = array.emitter.align([values])
+        flags = _scalars(array.emitter, wanted, len(places))
         for at, pointer in enumerate(
             _shared_pointers(array, values.dtype, self.group, start, places)
         ):

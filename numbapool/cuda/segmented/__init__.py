@@ -12,16 +12,8 @@ from numbapool._formulas.base import Reduction
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.family import Family, Plan, chained, single
-from numbapool._kernels.segmented.task import (
-    SegmentTask,
-    Share,
-    Stage,
-    can_segment,
-    cut_up,
-    planes_for,
-    segment_task,
-    segments_pay,
-)
+from numbapool._kernels.segmented.plan import Share, Stage, cut_up, planes_for
+from numbapool._kernels.segmented.task import SegmentTask, can_segment, segment_task, segments_pay
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import leaves
 from numbapool.cuda.runtime import driver
@@ -63,13 +55,9 @@ def _spreading(task: SegmentTask, device: int) -> Launch:
     line = _line(task, _SPREAD_LANES // planes)
     extent = (line.length, 1, 1) if line.axis == 1 else (1, line.length * line.gap, 1)
     stage = Stage.of(task, whole, True, True, Share(planes, _APART, extent, max(extent), line))
-    variant, extents = stage.variant, task.task.extents
-    source = driver.Source(
-        spread_kernel, variant, len(extents), variant.index, variant.number_count
-    )
-    return driver.launcher(
-        source, device, stage.items * line.gap, task.task.parameter, stage.numbers, extents
-    )
+    source, items = driver.Source(spread_kernel, stage.variant, stage.variant.index), stage.items
+    parameter, extents = task.task.parameter, task.task.extents
+    return driver.launcher(source, device, items * line.gap, parameter, stage.numbers, extents)
 
 
 def _results(task: SegmentTask) -> int:
@@ -109,17 +97,10 @@ def _reducing(
     shared = [(states, dtype) for dtype in state]
     *starts, size = itertools.accumulate((n * dtype.itemsize for n, dtype in shared), initial=0)
     extents, numbers = [*stage.extents, *shared], [*stage.numbers, *leaves(own)]
-    run = driver.launcher(
-        driver.Source(
-            reduce_kernel, stage.variant, len(extents), stage.variant.index, len(numbers)
-        ),
-        device,
-        ceil_divide(stage.items, per_block),
-        task.task.parameter,
-        numbers,
-        extents,
-        driver.Team(ceil_divide(per_block * members * channels, WARP) * WARP, size, len(starts)),
-    )
+    source = driver.Source(reduce_kernel, stage.variant, stage.variant.index)
+    team = driver.Team(ceil_divide(per_block * members * channels, WARP) * WARP, size, len(starts))
+    blocks = ceil_divide(stage.items, per_block)
+    run = driver.launcher(source, device, blocks, task.task.parameter, numbers, extents, team)
     return stage, lambda addresses, stream: run([*addresses, *starts], stream)
 
 

@@ -15,16 +15,10 @@ from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.segmented.frame import Frame, Job, SegmentVariant
 from numbapool._kernels.trees import bind, refill
+from numbapool.cuda.runtime import rescue
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.runtime.memory import Access, gather, load, scatter
-from numbapool.cuda.runtime.rescue import (
-    after_overflow,
-    first_try,
-    overflowed,
-    rescued,
-    scaled_down,
-)
 
 
 class Layout(NamedTuple):
@@ -77,7 +71,9 @@ def _block_runner(
     """Return the part of a kernel that reduces a block's windows."""
     (unrolled, down, retries), index = whole.layout, whole.index
     variant = (
-        replace(whole, formula=cast(Reduction, first_try(whole.reduction))) if retries else whole
+        replace(whole, formula=cast(Reduction, rescue.first_try(whole.reduction)))
+        if retries
+        else whole
     )
     reduction = variant.reduction
     inline, shared, nothing = inliner_for(capability), Access(1, False), reduction.empty(1)
@@ -142,7 +138,7 @@ def _block_runner(
             terms.append((sources, list(map(follow, seat.runs, steps))))
         for term in terms:  # Only now, so that no load waits for another.
             cells = variant.lift(job, *term)
-            state = variant.add(job, state, scaled_down(cells) if second_try else cells)
+            state = variant.add(job, state, rescue.scaled_down(cells) if second_try else cells)
         return state
 
     @inline
@@ -166,13 +162,13 @@ def _block_runner(
         places = in_planes(variant, job.frame, variant.target_shape(job.frame), spot)
         if second_try:
             first = gather(job.arrays[1][0], reduction.result.stored, places, exists, changes=True)
-            second = whole.finish(job, spot, after_overflow(state))
-            results: State = (rescued(reduction, first, *second),)
+            second = whole.finish(job, spot, rescue.after_overflow(state))
+            results: State = (rescue.rescued(reduction, first, *second),)
         else:
             results = variant.finish(job, spot, state)
         for array, values in zip(job.arrays[1], results, strict=True):
             scatter(array, places, values, exists)
-        return overflowed(state) if retries else np.False_
+        return rescue.overflowed(state) if retries else np.False_
 
     @part_of_kernel
     def run_blocks(addresses: Any, blocks: int, parameter: float, numbers: Any) -> bool:
@@ -182,10 +178,8 @@ def _block_runner(
         while block < blocks:
             thread = cuda.threadIdx.x
             while thread < threads:
-                (seat, (layers, rows, columns)), state = (
-                    take_seat(job, block, thread),
-                    empty_state(),
-                )
+                (seat, (layers, rows, columns)) = take_seat(job, block, thread)
+                state = empty_state()
                 for layer in range(layers):
                     for row in range(rows):
                         for column in range(columns):

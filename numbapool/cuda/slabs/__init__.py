@@ -12,11 +12,11 @@ from numbapool._arrays.operand import Launch
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.family import Family, Plan, chained
-from numbapool._kernels.slabs.frame import Frame, SlabVariant
+from numbapool._kernels.slabs.frame import Frame
 from numbapool._kernels.slabs.plan import Stage, plan_stages
 from numbapool._kernels.slabs.task import SlabTask, can_slabs, label_steps, slab_task, slabs_pay
 from numbapool._kernels.task import Task
-from numbapool._kernels.trees import leaves, unbaked
+from numbapool._kernels.trees import unbaked
 from numbapool.cuda.runtime import driver, transfer
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 from numbapool.cuda.runtime.rescue import first_try
@@ -30,19 +30,6 @@ from numbapool.cuda.walk.tiling import felt_overlap
 _BLOCKS_AT_ONCE = 4
 #: With more cells, a launch may need 64-bit positions, which take half as long again.
 MOST_CELLS = 2**26
-
-
-def slab_source(variant: SlabVariant) -> driver.Source:
-    """Describe the kernel of a variant."""
-    numbers = leaves((variant.baked, UNKNOWN_SHARES)).count(None)
-    return driver.Source(
-        slab_kernel,
-        variant,
-        len(leaves(variant.dtypes)),
-        variant.index,
-        numbers,
-        (THREADS, _BLOCKS_AT_ONCE),
-    )
 
 
 def _shares(task: SlabTask, machine: GpuMachine, frame: Frame) -> Shares:
@@ -83,17 +70,14 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
         *((stage.scratch * variant.group.size, dtype) for dtype in dtypes.scratch),
     ]
 
+    numbers = unbaked((variant.baked, UNKNOWN_SHARES), (frame, shares))
+    tiles, team = math.prod(frame.tile_counts), driver.Team(THREADS, size, len(starts))
+
     @cache
     def launcher(aligned: bool) -> Launch:
-        return driver.launcher(
-            slab_source(replace(variant, aligned=aligned)),
-            device,
-            math.prod(frame.tile_counts),
-            task.parameter,
-            unbaked((variant.baked, UNKNOWN_SHARES), (frame, shares)),
-            extents,
-            driver.Team(THREADS, size, len(starts)),
-        )
+        own = replace(variant, aligned=aligned)
+        source = driver.Source(slab_kernel, own, own.index, (THREADS, _BLOCKS_AT_ONCE))
+        return driver.launcher(source, device, tiles, task.parameter, numbers, extents, team)
 
     def launch(addresses: Sequence[int], stream: int) -> None:
         aligned = variant.group.neighbours == 1 or math.gcd(*addresses) % WIDEST_ACCESS == 0

@@ -11,8 +11,8 @@ from numba import cuda
 
 from numbapool._formulas.base import State
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.slabs.frame import TERM_WORDS, Job, SlabVariant, Term
-from numbapool._kernels.slabs.program import BUILD, LOAD
+from numbapool._kernels.slabs.frame import Job, SlabVariant
+from numbapool._kernels.slabs.program import BUILD, LOAD, TERM_WORDS, Term
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.slabs.steps import Shares, Steps

@@ -17,15 +17,8 @@ from numbapool._formulas.weighted import Weighted
 from numbapool._geometry.grid import Spot, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._kernels.slabs.frame import (
-    BLANK_COMMAND,
-    COMMAND_WORDS,
-    TERM_WORDS,
-    Command,
-    Job,
-    SlabVariant,
-    Term,
-)
+from numbapool._kernels.slabs.frame import Job, SlabVariant
+from numbapool._kernels.slabs.program import BLANK_COMMAND, COMMAND_WORDS, TERM_WORDS, Command, Term
 from numbapool._kernels.trees import bind, refill
 from numbapool.cuda.runtime.memory import Access, gather
 from numbapool.cuda.runtime.sweep import strip_of
@@ -149,20 +142,14 @@ class Steps:
         inside = inside & shown & (self.cells >= 0)
         pairs = zip(job.arrays.source, self.dtypes.source, strict=True)
         found = variant.lift(
-            job,
-            [self.access.gather(*pair, places, inside, apart) for pair in pairs],
+            job, [self.access.gather(*pair, places, inside, apart) for pair in pairs]
         )
         pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
         padding = [gather(*pair, origin.plane * 0) for pair in pairs]
         state, again = self.loaded(choose(inside[self.cell_of], found, tuple(padding)))
         wanted = self._along(columns, columns.pick(at)) < columns.axis.slab
-        self._write(
-            job,
-            offset_of(frame.slab_shape, at),
-            self._along(columns, 0, columns.slab_pitch),
-            state,
-            wanted,
-        )
+        first = offset_of(frame.slab_shape, at)
+        self._write(job, first, self._along(columns, 0, columns.slab_pitch), state, wanted)
         return again
 
     def start_strip(self, number: Lanes) -> tuple[State, Lanes]:

@@ -31,23 +31,16 @@ def variant_for(task: Task, aligned: bool) -> tuple[Task, WalkVariant]:
     return task, variant_of(task, tile, ALONG)
 
 
-def kernel_source(variant: WalkVariant) -> driver.Source:
-    """Describe the kernel of a variant."""
-    build = backward_kernel if variant.tile.backward else forward_kernel
-    return driver.Source(
-        build, variant, len(variant.formula.dtypes), variant.index, variant.number_count
-    )
-
-
 def _prepare(task: Task, device: int) -> Plan:
+    build = backward_kernel if task.backward else forward_kernel
+
     @cache
     def launcher(aligned: bool) -> Launch:
         own, variant = variant_for(task, aligned)
         tiles = math.prod(variant.tile.counts(own.result_shape, ALONG))
         numbers = unbaked(variant.baked, own.grid)
-        return driver.launcher(
-            kernel_source(variant), device, tiles, task.parameter, numbers, task.extents
-        )
+        source = driver.Source(build, variant, variant.index)
+        return driver.launcher(source, device, tiles, task.parameter, numbers, task.extents)
 
     def launch(addresses: Sequence[int], stream: int) -> None:
         launcher(math.gcd(*addresses) % WIDEST_ACCESS == 0)(addresses, stream)

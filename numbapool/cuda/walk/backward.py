@@ -40,10 +40,8 @@ def backward_kernel(variant: WalkVariant, capability: Capability) -> Callable[..
     ) -> Lanes:
         grid = job.grid
         for (layer, row, column), source in strips(variant, job, spot, runs, turn):
-            grad, saved = (
-                read(job.arrays.grad, dtypes.grad, source),
-                read(job.arrays.saved, dtypes.saved, source),
-            )
+            grad = read(job.arrays.grad, dtypes.grad, source)
+            saved = read(job.arrays.saved, dtypes.saved, source)
             windows = grid.along((layer.window, row.window + tile.strip_positions, column.window))
             strip = gradient.weigh(grad, saved, windows, job.parameter)
             links = [(grid.depth, layer), (grid.width, column), (grid.height, row)]

@@ -14,16 +14,10 @@ from numbapool._formulas.base import Reduction, State
 from numbapool._geometry.grid import Run, Spot, ceil_divide, first_cells, follow, is_within
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.walk.variant import WalkVariant
+from numbapool.cuda.runtime import rescue
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.runtime.memory import load, store
-from numbapool.cuda.runtime.rescue import (
-    after_overflow,
-    first_try,
-    overflowed,
-    rescued,
-    scaled_down,
-)
 from numbapool.cuda.walk.strips import Job, column_of, strips, tile_steps, unrolled_steps
 from numbapool.cuda.walk.tiling import ALONG
 
@@ -33,7 +27,7 @@ def _tile_runner(
 ) -> Callable[..., bool]:
     """Return the part of a kernel that computes a thread's tiles."""
     formula, whole = cast(Reduction, variant.formula), variant.tile
-    reduction, inline = first_try(formula) or formula, inliner_for(capability)
+    reduction, inline = rescue.first_try(formula) or formula, inliner_for(capability)
     # The second try takes half a tile at a time, so that it needs no more registers than the first.
     tile = replace(whole, length=ceil_divide(whole.length, 2)) if second_try else whole
     variant, last_part = replace(variant, tile=tile), whole.length - tile.length
@@ -55,7 +49,7 @@ def _tile_runner(
         for (layer, _, column), source in strips(variant, job, spot, runs, turn):
             cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
             term = reduction.lift(cells, [(grid.depth, layer), (grid.width, column)], job.parameter)
-            terms.append(scaled_down(term) if second_try else term)
+            terms.append(rescue.scaled_down(term) if second_try else term)
         terms = shifted(terms) if tile.sideways else terms
         terms = terms if layers and columns else [strip, *terms]
         return reduce(partial(reduction.append, parameter=job.parameter), terms)
@@ -75,13 +69,13 @@ def _tile_runner(
         if second_try:
             zero = formula.result.stored.type(0)
             first = load(job.arrays.y, *target, tile.channels, zero, changes=True)
-            second = formula.finish(after_overflow(state), windows, job.parameter)
-            results: State = (rescued(formula, first, *second),)
+            second = formula.finish(rescue.after_overflow(state), windows, job.parameter)
+            results: State = (rescue.rescued(formula, first, *second),)
         else:
             results = reduction.finish(state, windows, job.parameter)
         for array, values in zip(job.arrays[1:], results, strict=False):
             store(array, *target, tile.channels, values)
-        return np.False_ if reduction is formula else overflowed(state)
+        return np.False_ if reduction is formula else rescue.overflowed(state)
 
     @inline
     def reduce_footprint(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
@@ -144,7 +138,7 @@ def forward_kernel(variant: WalkVariant, capability: Capability) -> Callable[...
     def forward(addresses: Any, tiles: int, parameter: float, numbers: Any) -> None:
         run_tiles(addresses, tiles, parameter, numbers)
 
-    if not first_try(cast(Reduction, variant.formula)):
+    if not rescue.first_try(cast(Reduction, variant.formula)):
         return forward
     run_again = _tile_runner(variant, capability, second_try=True)
 
