@@ -3,9 +3,9 @@
 The names in `__all__` are the public interface; everything else may change.
 """
 
-from numbapool._base import fork  # noqa: F401
+from numbapool._base import fork as _fork  # noqa: F401
 from numbapool._config import __version__, show_config
-from numbapool._jit import source  # noqa: F401
+from numbapool._jit import source as _source  # noqa: F401
 from numbapool.adaptive import (
     adaptive_avg_pool,
     adaptive_avg_pool_backward,

@@ -133,16 +133,12 @@ def adaptive_avg_pool_backward(
 
     Parameters
     ----------
-    grad
-        The gradient for the pooled result. It must have that shape, and be floating.
+    grad, dtype, out
+        As for `avg_pool_backward`.
     x
         The array that was pooled. Unless it or `grad` is masked, its shape will do, as a tuple.
     output_size, axes, layout
         As they were given to `adaptive_avg_pool`.
-    dtype
-        The forward call's. It changes nothing here.
-    out
-        As for `max_pool`.
 
     Returns
     -------

@@ -486,16 +486,10 @@ def erode_backward(
 
     Parameters
     ----------
-    grad
-        The gradient for the result. It must have that shape, and be floating.
-    x
-        The array that was eroded. With `offsets`, its shape will do, as a tuple.
+    grad, x, offsets, out
+        As for `dilate_backward`, with the winners that `erode` returned.
     footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
         As they were given to `erode`.
-    offsets
-        What the forward call returned, which saves finding the winners again.
-    out
-        As for `max_pool`.
 
     Returns
     -------
@@ -592,12 +586,8 @@ def erode_backward_weights(
     ----------
     grad, x, offsets, out
         As for `erode_backward`.
-    weights
-        As they were given to `erode`. They are required: for a flat element, give zeros.
-    footprint, dilation, axes, layout, stride, padding, nan_policy
-        As they were given to `erode`.
-    size
-        It must be None, as it cannot be combined with `weights`.
+    footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
+        As they were given to `erode`. `weights` are required: for a flat element, give zeros.
 
     Returns
     -------

@@ -416,14 +416,10 @@ def min_pool_backward(
 
     Parameters
     ----------
-    grad
-        The gradient for the pooled result. It must have that shape, and be floating.
-    x
-        The array that was pooled. With `indices` or `offsets`, its shape will do, as a tuple.
+    grad, x, indices, offsets, out
+        As for `max_pool_backward`, with the winners that `min_pool` returned.
     window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
         As they were given to `min_pool`.
-    indices, offsets, out
-        As for `max_pool_backward`, with the winners that `min_pool` returned.
 
     Returns
     -------
@@ -513,16 +509,10 @@ def sum_pool_backward(
 
     Parameters
     ----------
-    grad
-        The gradient for the pooled result. It must have that shape, and be floating.
-    x
-        The array that was pooled. Unless cells can be missing, its shape will do, as a tuple.
+    grad, x, dtype, out
+        As for `avg_pool_backward`.
     window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
         As they were given to `sum_pool`.
-    dtype
-        The forward call's. It changes nothing here.
-    out
-        As for `max_pool`.
 
     Returns
     -------

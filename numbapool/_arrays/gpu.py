@@ -104,8 +104,6 @@ def describe() -> str:
     if SIMULATED:
         return "Numba's CUDA simulator"
     api()
-    names = [
-        gpu.name.decode() if isinstance(gpu.name, bytes) else gpu.name
-        for gpu in cuda.list_devices()
-    ]
+    names = [one.name for one in cuda.list_devices()]
+    names = [name.decode() if isinstance(name, bytes) else name for name in names]
     return ", ".join(names) or "none (the driver lists no device)"

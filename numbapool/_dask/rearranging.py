@@ -28,8 +28,9 @@ def _as_chunked(chunks: Sequence[int]) -> list[Part]:
 def _packed_parts(cut: Cut, blocking: Blocking, chunks: Sequence[int]) -> list[Part]:
     """Blocks are windows that do not overlap."""
     cells, blocks = blocking.spatial[cut.axis], blocking.packed[cut.axis]
-    after = blocks * cut.block - cut.before - cells
-    return sliding_parts(Span(cells, blocks, cut.block, cut.block, 1, cut.before, after), chunks)
+    return sliding_parts(
+        Span(cells, blocks, cut.block, cut.block, 1, cut.before, cut.after), chunks
+    )
 
 
 def _spatial_parts(cut: Cut, blocking: Blocking, chunks: Sequence[int]) -> list[Part]:

@@ -83,7 +83,7 @@ class Call:
     def __enter__(self) -> Call:
         if (device := self._lead.device) is not None and 0 not in self.spec.shape:
             here = (
-                one for one in (*self.inputs.values(), self._out) if one and one.device is not None
+                one for one in (*self.inputs.values(), self._out) if one and one.device == device
             )
             streams = [one.library.stream(one.array, device) for one in here]
             self.stream = streams[0] or 0
@@ -195,10 +195,8 @@ class Call:
             if 0 not in shape:
                 self.launch(prepared("upload", here.device, operand.form), [operand, here])
             return here
-        own_order = layout.memory_order(shape, operand.strides, dtype.size)
-        if operand.address % dtype.size == 0 and layout.is_dense(
-            shape, operand.strides, own_order, dtype.size
-        ):
+        dense = layout.is_dense(shape, operand.strides, operand.spec.order, dtype.size)
+        if dense and operand.address % dtype.size == 0:
             return operand
         return self._copy(operand, self._allocate(shape, dtype, order))
 
@@ -286,9 +284,8 @@ class Call:
             return self._brought(read_array(zeros, "zeros"))._replace(dtype=dtype)
         places = layout.places_of(window, self.order, channel_axis)
         grid = layout.grid_of(window, places, False, Labelling("offsets", window))
-        task = HistogramTask(
-            dtype, offsets.dtype, sign, grid, layout.channel_of(window, places, channel_axis)
-        )
+        channel = layout.channel_of(window, places, channel_axis)
+        task = HistogramTask(dtype, offsets.dtype, sign, grid, channel)
         count, launch = prepared("histogram", grad.device, task)
         sums, buckets = self.temporary(count, SUMS), self._allocate((task.buckets,), dtype, (0,))
         self.launch(launch, [grad, offsets, sums, buckets])
@@ -296,9 +293,8 @@ class Call:
 
     def _returned(self, operand: Operand, shift: Shape | None = None) -> Any:
         if shift or self.order != self.spec.order:
-            operand = self._copy(
-                operand, self._allocate(operand.shape, operand.dtype, self.spec.order), shift
-            )
+            target = self._allocate(operand.shape, operand.dtype, self.spec.order)
+            operand = self._copy(operand, target, shift)
         return operand.array
 
     @property

@@ -13,11 +13,12 @@ _ORDERS = ("dcr", "crd")
 
 
 class Cut(NamedTuple):
-    """An axis that is cut into blocks, after `before` cells of padding."""
+    """An axis that is cut into blocks, with its padding or its crops."""
 
     axis: int
     block: int
     before: int
+    after: int
 
 
 class Blocking(NamedTuple):
@@ -34,64 +35,48 @@ class Blocking(NamedTuple):
     named: tuple[int, ...]
 
 
-class _Given(NamedTuple):
-    """The axes, and each one's block and its padding or crops."""
+def _cuts(shape: Shape, axes: tuple[int, ...], block: Any, edges: Any, name: str) -> list[Cut]:
+    blocks, pairs = sizes_of(block, "block", len(axes)), pairs_of(edges, name, len(axes))
+    cuts = [Cut(axis, size, *pair) for axis, size, pair in zip(axes, blocks, pairs, strict=True)]
+    for axis in axes:
+        check_not_empty(axis, shape[axis])
+    if len(active := tuple(cut.axis for cut in cuts if sum(cut[1:]) > 1)) > 3:
+        raise ValueError(f"at most three axes can be cut into blocks in one call, not {active}")
+    return cuts
 
-    axes: tuple[int, ...]
-    blocks: list[int]
-    pairs: list[tuple[int, int]]
 
-    @classmethod
-    def checked(
-        cls, shape: Shape, axes: tuple[int, ...], block: Any, edges: Any, name: str
-    ) -> _Given:
-        given = cls(axes, sizes_of(block, "block", len(axes)), pairs_of(edges, name, len(axes)))
-        for axis in axes:
-            check_not_empty(axis, shape[axis])
-        active = tuple(
-            axis for axis, size, pair in zip(*given, strict=True) if size + sum(pair) > 1
-        )
-        if len(active) > 3:
-            raise ValueError(f"at most three axes can be cut into blocks in one call, not {active}")
-        return given
-
-    @property
-    def cuts(self) -> tuple[Cut, ...]:
-        return tuple(
-            sorted(Cut(axis, size, pair[0]) for axis, size, pair in zip(*self, strict=True))
-        )
-
-    def packed(self, shape: Shape, stack: int, way_out: str) -> Shape:
-        lengths = list(shape)
-        lengths[stack] *= math.prod(self.blocks)
-        for axis, block, pair in zip(*self, strict=True):
-            cells = shape[axis] + sum(pair)
-            lengths[axis] = cells // block
-            if left_over := cells % block:
-                padded = f", or {cells} with padding {pair}" if any(pair) else ""
-                raise ValueError(
-                    f"block {block} does not divide axis {axis}, which has length {shape[axis]}"
-                    f"{padded}; it needs {block - left_over} more. {way_out}"
-                )
-        return tuple(lengths)
-
-    def spatial(self, shape: Shape, stack: int, noun: str) -> Shape:
-        lengths, places = list(shape), math.prod(self.blocks)
-        lengths[stack] //= places
-        if shape[stack] % places:
+def _packed(shape: Shape, cuts: list[Cut], stack: int, way_out: str) -> Shape:
+    lengths = list(shape)
+    lengths[stack] *= math.prod(cut.block for cut in cuts)
+    for axis, block, before, after in cuts:
+        cells = shape[axis] + before + after
+        lengths[axis] = cells // block
+        if left_over := cells % block:
+            padded = f", or {cells} with padding {before, after}" if before or after else ""
             raise ValueError(
-                f"the {noun}, axis {stack}, must have a multiple of the {places} cells in a block "
-                f"of {tuple(self.blocks)}, not length {shape[stack]}; "
-                "give the block and the axes that the array was packed with"
+                f"block {block} does not divide axis {axis}, which has length {shape[axis]}"
+                f"{padded}; it needs {block - left_over} more. {way_out}"
             )
-        for axis, block, pair in zip(*self, strict=True):
-            lengths[axis] = shape[axis] * block - sum(pair)
-            if lengths[axis] < 1:
-                raise ValueError(
-                    f"crops {pair} leave nothing of axis {axis}, which has {shape[axis]} blocks "
-                    f"of {block}; together they must be below {shape[axis] * block}"
-                )
-        return tuple(lengths)
+    return tuple(lengths)
+
+
+def _spatial(shape: Shape, cuts: list[Cut], stack: int, noun: str) -> Shape:
+    lengths, blocks = list(shape), tuple(cut.block for cut in cuts)
+    lengths[stack] //= (places := math.prod(blocks))
+    if shape[stack] % places:
+        raise ValueError(
+            f"the {noun}, axis {stack}, must have a multiple of the {places} cells in a block "
+            f"of {blocks}, not length {shape[stack]}; "
+            "give the block and the axes that the array was packed with"
+        )
+    for axis, block, before, after in cuts:
+        lengths[axis] = shape[axis] * block - before - after
+        if lengths[axis] < 1:
+            raise ValueError(
+                f"crops {before, after} leave nothing of axis {axis}, which has {shape[axis]} "
+                f"blocks of {block}; together they must be below {shape[axis] * block}"
+            )
+    return tuple(lengths)
 
 
 def batch_blocking(
@@ -111,11 +96,11 @@ def batch_blocking(
             f"{name} must be numbers or (before, after) pairs, not {show(edges)}; "
             "block_padding gives those that fit"
         )
-    given = _Given.checked(shape, cut, block, edges, name)
-    if not packs:
-        return Blocking(given.spatial(shape, 0, "batch"), shape, given.cuts, 0, True, cut)
+    cuts = _cuts(shape, cut, block, edges, name)
     way_out = "block_padding(x.shape, block, ...) gives a padding that fits"
-    return Blocking(shape, given.packed(shape, 0, way_out), given.cuts, 0, True, cut)
+    spatial = shape if packs else _spatial(shape, cuts, 0, "batch")
+    packed = _packed(shape, cuts, 0, way_out) if packs else shape
+    return Blocking(spatial, packed, tuple(sorted(cuts)), 0, True, cut)
 
 
 def depth_blocking(packs: bool, shape: Shape, block: Any, layout: Any, order: Any) -> Blocking:
@@ -127,15 +112,11 @@ def depth_blocking(packs: bool, shape: Shape, block: Any, layout: Any, order: An
     if stack < 0:
         raise ValueError(f"layout must have a C, the axis that takes the blocks, not be {layout!r}")
     places_first = choice(order, "order", _ORDERS, any_case=True) == "dcr"
-    given = _Given.checked(shape, cut, block, 0, "padding")
-    if not packs:
-        return Blocking(
-            given.spatial(shape, stack, "channels"), shape, given.cuts, stack, places_first, cut
-        )
+    cuts = _cuts(shape, cut, block, 0, "padding")
     way_out = "Crop the array, or pad it by what block_padding(x.shape, block, layout=layout) gives"
-    return Blocking(
-        shape, given.packed(shape, stack, way_out), given.cuts, stack, places_first, cut
-    )
+    spatial = shape if packs else _spatial(shape, cuts, stack, "channels")
+    packed = _packed(shape, cuts, stack, way_out) if packs else shape
+    return Blocking(spatial, packed, tuple(sorted(cuts)), stack, places_first, cut)
 
 
 def padding_for(shape: Shape, block: Any, axes: Any, layout: Any) -> tuple[tuple[int, int], ...]:
@@ -143,5 +124,5 @@ def padding_for(shape: Shape, block: Any, axes: Any, layout: Any) -> tuple[tuple
     if not is_sequence(block):
         integer(block, "block")
     cut = pooled_axes(len(shape), block, axes, layout, "block")
-    given = _Given.checked(shape, cut, block, 0, "padding")
-    return tuple((0, -shape[axis] % size) for axis, size in zip(cut, given.blocks, strict=True))
+    cuts = _cuts(shape, cut, block, 0, "padding")
+    return tuple((0, -shape[one.axis] % one.block) for one in cuts)

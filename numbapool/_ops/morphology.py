@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 from numbapool._arrays.operand import Operand
 from numbapool._engine.call import Call
@@ -42,16 +42,6 @@ DILATE, DILATE_BACKWARD, DILATE_BACKWARD_WEIGHTS = extreme_ops(
 ERODE, ERODE_BACKWARD, ERODE_BACKWARD_WEIGHTS = extreme_ops(
     "erode", False, Morphology, _reach, ("offsets",), ELEMENT, _SCHEMAS
 )
-
-
-class _Steps(Protocol):
-    """What a compound operation is written in."""
-
-    def extreme(self, largest: bool, x: Any, mirrored: bool = False) -> Any:
-        """Dilate, or erode."""
-
-    def subtract(self, a: Any, b: Any) -> Any:
-        """Subtract, as the last step."""
 
 
 class _InMemory:
@@ -93,6 +83,10 @@ class _OnTape:
         return tape.call(op, x, padding="same", **element)
 
 
+#: What a compound operation is written in. It has two extremes, and then perhaps a difference.
+_Steps: TypeAlias = _InMemory | _OnTape
+
+
 def _opening(steps: _Steps, x: Any) -> Any:
     return steps.extreme(True, steps.extreme(False, x), mirrored=True)
 
@@ -101,7 +95,7 @@ def _closing(steps: _Steps, x: Any) -> Any:
     return steps.extreme(False, steps.extreme(True, x), mirrored=True)
 
 
-def _compound(name: str, compute: Callable[[Any, Any], Any]) -> Op[Extremes]:
+def _compound(name: str, compute: Callable[[_Steps, Any], Any]) -> Op[Extremes]:
     def run(parsed: Extremes, call: Call) -> Any:
         x = call.dense(cells_of(call, parsed.omit))
         return call.result(compute(_InMemory(parsed, call), x))

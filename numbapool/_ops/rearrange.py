@@ -24,7 +24,7 @@ from numbapool._ops.roles import DATA
 def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, size: int) -> Move:
     """Describe a rearrangement, given the strides of its two arrays."""
     stack, cuts, blocks, skipped = blocking.stack, list(blocking.cuts), list(blocking.packed), 0
-    for at, (axis, block, before) in enumerate(() if packs else blocking.cuts):
+    for at, (axis, block, before, _) in enumerate(() if packs else blocking.cuts):
         # Without the blocks that are wholly cropped, an axis may need no guard.
         cuts[at] = cuts[at]._replace(before=before % block)
         skipped += before // block * packed[axis]
@@ -46,7 +46,7 @@ def _move_of(packs: bool, blocking: Blocking, spatial: Shape, packed: Shape, siz
         digits, place_step = [digit(kept, stack, 1, place_step)], place_step * kept
     else:
         digits = [digit(kept, stack, 1, place_step * places)]
-    for axis, block, _ in cuts[::-1]:
+    for axis, block, *_ in cuts[::-1]:
         digits.append(digit(blocks[axis], axis, block, packed[axis]))
         digits.append(digit(block, axis, 1, place_step))
         place_step *= block

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from numbapool._arrays.operand import Operand
-from numbapool._base.dtypes import BOOL, UINT64, UNSIGNED, DType, dtype_named
+from numbapool._base.dtypes import BOOL, UINT64, UNSIGNED, dtype_named
 from numbapool._engine.call import Call, host_values
 from numbapool._engine.dispatch import backend, plan, prepared
 from numbapool._formulas.base import ForwardArrays
@@ -22,34 +22,28 @@ from numbapool._ops.record import Arguments, Op, Parsed, Role, Saved, Schema
 from numbapool._ops.roles import DATA, GRAD, LABELS, differ, read_shape
 
 
-def _check_indices(dtype: DType) -> None:
-    """Refuse the types that `indices` to unpool do not have."""
-    if dtype.kind not in "iu":
-        raise TypeError(f"indices must have an integer dtype, not {dtype}")
-    if dtype is UNSIGNED[0]:
-        raise TypeError(
-            "indices has the dtype uint8, as offsets do, which count within each window. Unpooling "
-            "needs the indices of return_indices=True; to place values by their offsets, use "
-            "max_pool_backward(y, shape, ..., offsets=offsets). If these are true indices, cast "
-            "them first: indices.astype(np.int64), or indices.long() for a tensor"
-        )
-
-
 class _Unpooling(Parsed):
     """The axes that were pooled, in ascending order, on the shape that was."""
 
     def __init__(self, given: Arguments, whole: str, name: str) -> None:
         """`whole` is the parameter that has that shape, and `name` what errors call it."""
         shape, indices = given[whole].shape, given["indices"].shape
-        _check_indices(given["indices"].dtype)
+        if (dtype := given["indices"].dtype).kind not in "iu":
+            raise TypeError(f"indices must have an integer dtype, not {dtype}")
+        if dtype is UNSIGNED[0]:
+            raise TypeError(
+                "indices has the dtype uint8, as offsets do, which count within each window. "
+                "Unpooling needs the indices of return_indices=True; to place values by their "
+                "offsets, use max_pool_backward(y, shape, ..., offsets=offsets). If these are true "
+                "indices, cast them first: indices.astype(np.int64), or indices.long() for a tensor"
+            )
         if "y" in given and differ(indices, given["y"].shape):
             raise ValueError(f"indices must have the shape {given['y'].shape} of y, not {indices}")
         axes, layout = given["axes"], given["layout"]
         axes = 0 if len(indices) == 1 and axes is None and layout is None else axes
         pooled = tuple(sorted(named_axes(len(indices), axes, layout, "unpooling")))
-        if differ(
-            *([0 if at in pooled else n for at, n in enumerate(one)] for one in (shape, indices))
-        ):
+        kept = ([n * (at not in pooled) for at, n in enumerate(one)] for one in (shape, indices))
+        if differ(*kept):
             raise ValueError(
                 f"{name} must be the whole shape that was pooled, which differs from the shape "
                 f"{indices} of indices only along the axes {pooled}, not {shape}"

@@ -11,14 +11,8 @@ from numbapool._arrays.operand import Launch, host_array
 from numbapool._base.dtypes import DType
 from numbapool._geometry.grid import UNKNOWN_CHANNEL, Channel, Grid, Spot, position_of
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.histogram import (
-    SUMS,
-    HistogramTask,
-    checked_offset,
-    is_whole,
-    names_a_cell,
-    taps_of,
-)
+from numbapool._kernels import histogram
+from numbapool._kernels.histogram import SUMS, HistogramTask
 from numbapool._kernels.trees import bind, leaves
 from numbapool._kernels.walk.variant import GENERAL
 from numbapool.cpu.runtime import driver
@@ -56,20 +50,20 @@ def histogram_kernel(dtypes: tuple[DType, DType]) -> Callable[..., None]:
         grid, shape = job.grid, job.grid.window_shape
         spot = Spot(*position_of((*shape[:4], 1), pixel))
         left = np.minimum(shape[3] - spot.column, (chunk + 1) * job.chunk - pixel)
-        first_bucket = (chunk * job.channel.length + job.channel.at(spot)) * taps_of(grid)
+        first_bucket = (chunk * job.channel.length + job.channel.at(spot)) * histogram.taps_of(grid)
         return spot, np.where(spot.plane < grid.outer, left, 0), first_bucket
 
     @inline
     def whole_at(job: _Job, spot: Spot, step: Lanes) -> Lanes:
-        return is_whole(job.grid, (spot.layer, spot.row, spot.column + step))
+        return histogram.is_whole(job.grid, (spot.layer, spot.row, spot.column + step))
 
     @inline
     def read_offset(job: _Job, window: Lanes) -> Lanes:
-        return checked_offset(job.grid, peek(job.labels, labels.stored, window))
+        return histogram.checked_offset(job.grid, peek(job.labels, labels.stored, window))
 
     @inline
     def on_a_cell(job: _Job, spot: Spot, step: Lanes, offset: Lanes) -> Lanes:
-        return names_a_cell(job.grid, (spot.layer, spot.row, spot.column + step), offset)
+        return histogram.names_a_cell(job.grid, (spot.layer, spot.row, spot.column + step), offset)
 
     @inline
     def add(job: _Job, window: Lanes, bucket: Lanes) -> None:
@@ -90,7 +84,7 @@ def histogram_kernel(dtypes: tuple[DType, DType]) -> Callable[..., None]:
             if channel.place == 4 and left == 0:
                 number, left = (number + 1 if number + 1 < channel.length else 0), channel.pitch
 
-    def histogram(packet: Any, band: int, first: int, last: int) -> None:
+    def fill_buckets(packet: Any, band: int, first: int, last: int) -> None:
         """Go through each chunk's windows in memory order."""
         job = open_job(packet)
         for chunk in range(first, last):
@@ -101,7 +95,7 @@ def histogram_kernel(dtypes: tuple[DType, DType]) -> Callable[..., None]:
                     add_pixel(job, spot, step, pixel + step, first_bucket)
                 pixel += count
 
-    return histogram
+    return fill_buckets
 
 
 def prepare_histogram(task: HistogramTask, device: object) -> tuple[int, Launch]:

@@ -13,14 +13,8 @@ from numbapool._arrays.operand import Launch
 from numbapool._base.dtypes import FLOAT64, DType
 from numbapool._geometry.grid import Grid, position_of
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.histogram import (
-    SUMS,
-    HistogramTask,
-    checked_offset,
-    is_whole,
-    names_a_cell,
-    taps_of,
-)
+from numbapool._kernels import histogram
+from numbapool._kernels.histogram import SUMS, HistogramTask
 from numbapool._kernels.task import index_dtype
 from numbapool._kernels.trees import bind, leaves
 from numbapool._kernels.walk.variant import GENERAL
@@ -79,7 +73,7 @@ def histogram_kernel(kind: Kind, capability: driver.Capability) -> Callable[...,
         group, channel, member = position_of(
             (0, deal.channels, deal.abreast), thread.astype(kind.index)
         )
-        chunk, taps = group * deal.abreast + member, taps_of(grid)
+        chunk, taps = group * deal.abreast + member, histogram.taps_of(grid)
         first_bucket = (chunk * deal.channels + channel) * taps
         return _Share(arrays, grid, deal, channel, first_bucket), taps, chunk
 
@@ -96,7 +90,7 @@ def histogram_kernel(kind: Kind, capability: driver.Capability) -> Callable[...,
             exists, runs = number < deal.windows, number // deal.run
             place = number + (runs * (deal.channels - 1) + share.channel) * deal.run
             grad = kind.grad.decode(gather(share.arrays[0], kind.grad.stored, place, exists))
-            offset = checked_offset(
+            offset = histogram.checked_offset(
                 share.grid, gather(share.arrays[1], kind.labels.stored, place, exists)
             )
             windows.append((place, grad.astype(SUMS), np.where(exists, offset, -1)))
@@ -105,18 +99,18 @@ def histogram_kernel(kind: Kind, capability: driver.Capability) -> Callable[...,
     @inline
     def locate(share: _Share, place: Lanes) -> tuple[Any, Lanes]:
         window = position_of(share.grid.window_shape, place)[1:4]
-        return window, is_whole(share.grid, window)
+        return window, histogram.is_whole(share.grid, window)
 
     @inline
     def on_a_cell(share: _Share, window: Any, offset: Lanes) -> Lanes:
-        return names_a_cell(share.grid, window, offset)
+        return histogram.names_a_cell(share.grid, window, offset)
 
     @inline
     def add(share: _Share, offset: Lanes, grad: Lanes) -> None:
         sums, place = share.arrays[2], share.first_bucket + offset
         scatter(sums, place, gather(sums, SUMS, place, changes=True) + grad)
 
-    def histogram(arrays: Any, threads: int, parameter: float, numbers: Any) -> None:
+    def fill_buckets(arrays: Any, threads: int, parameter: float, numbers: Any) -> None:
         """Add every so many of one channel's windows to a thread's own buckets."""
         thread = cuda.grid(1)
         while thread < threads:
@@ -132,7 +126,7 @@ def histogram_kernel(kind: Kind, capability: driver.Capability) -> Callable[...,
                 first += _LANES * share.deal.chunks
             thread += cuda.gridsize(1)
 
-    return histogram
+    return fill_buckets
 
 
 def merge_kernel(result: DType, capability: driver.Capability) -> Callable[..., None]:

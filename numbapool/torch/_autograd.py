@@ -26,7 +26,7 @@ def make(request: Request, arrays: Arguments) -> Any:
     if not any(map(torch_internals.must_see, tensors)):
         return uncompiled(request.function.call)((), arrays, None, request.parsed)
     # A TorchScript trace can hold an operator, but not a Python function.
-    if any(map(needs_gradient, tensors)) and not torch_internals.in_trace():
+    if any(map(needs_gradient, tensors)) and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return record(request, arrays)
     return with_operators(request, arrays)
 

@@ -13,7 +13,6 @@ from numbapool._formulas.base import Formula, Gradient, Reduction, State, Window
 from numbapool._geometry.grid import Axis, Link, Run, Spot, cells_under, follow
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import Divider, split_up
-from numbapool._kernels.trees import leaves
 
 
 class SegmentAxis(NamedTuple):
@@ -142,11 +141,6 @@ class SegmentVariant:
             return self.formula.stage_dtypes(self.lifts, self.finishes)
         dtypes = self.formula.dtypes
         return type(dtypes)(*(one and one.stored for one in dtypes))
-
-    @property
-    def number_count(self) -> int:
-        """How many of the frame's numbers are passed at run time."""
-        return leaves(self.baked).count(None)
 
     def spot(self, frame: Frame, item: Lanes) -> Spot:
         """Return where an item starts in the target, in the first of its planes."""

@@ -18,7 +18,6 @@ from numbapool._formulas.base import Formula, Reduction
 from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, Grid
 from numbapool._geometry.stencil import BOX
 from numbapool._kernels.task import Task, index_dtype
-from numbapool._kernels.trees import leaves
 from numbapool._kernels.walk.tile import Fold, Tile
 
 #: The most taps along an axis that are baked in.
@@ -39,11 +38,6 @@ class WalkVariant:
     baked: Grid
     tile: Tile
     index: np.dtype[Any]
-
-    @property
-    def number_count(self) -> int:
-        """How many numbers are passed at run time."""
-        return leaves(self.baked).count(None)
 
     def most_steps(self, axis: Axis) -> int | None:
         """Return the length of the longest run along an axis of `baked`, if it is a constant."""

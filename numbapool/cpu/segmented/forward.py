@@ -95,7 +95,9 @@ def band_steps(variant: SegmentVariant) -> tuple[Callable[..., Any], Callable[..
         The job's own part is where stores in an item's first plane must stop.
         """
         keep_loops_as_written(last)
-        addresses, parameter, numbers = unpack(packet, len(leaves(blank)), variant.number_count)
+        addresses, parameter, numbers = unpack(
+            packet, len(leaves(blank)), leaves(variant.baked).count(None)
+        )
         frame = bind(variant.baked, numbers, variant.index)
         shape, index = variant.target_shape(frame), variant.index
         in_plane = math.prod(wide(count.divisor for count in frame.counts))

@@ -24,7 +24,7 @@ from numbapool._geometry.grid import (
     windows_over,
 )
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.trees import bind
+from numbapool._kernels.trees import bind, leaves
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for
@@ -91,7 +91,7 @@ def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
     @inline
     def start_band(packet: Any, first: Lanes, last: Lanes) -> tuple[Job, Spot]:
         """Unpack the addresses, the parameter and the grid, and find the first tile."""
-        arrays, parameter, numbers = unpack(packet, len(dtypes), variant.number_count)
+        arrays, parameter, numbers = unpack(packet, len(dtypes), leaves(variant.baked).count(None))
         grid = bind(baked, numbers, np.dtype(np.int64))
         stop = offset_of(result_shape(grid), spot_of(grid, last))
         return Job(type(dtypes)(*arrays), parameter, grid, stop), spot_of(grid, first)
