@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parent.parent
 #: The backends, and all layers that they can import.
 LAYERS = ("cpu", "cuda", "_kernels", "_formulas", "_arrays", "_geometry", "_jit", "_base")
 #: In those, no other text stands in triple quotes.
-_DOCSTRING = re.compile(rb'"""[^"]*(?:"(?!"")[^"]*)*"""')
+_DOCSTRING = re.compile(rb'"{3}[^"]*(?:"(?!"")[^"]*)*"{3}')
 
 
 def code_of(path: Path) -> bytes:

@@ -52,6 +52,17 @@ def test_another_version_or_processor_loads_none_of_its_kernels(pool, tmp_path):
     assert len(list((tmp_path / "cache").rglob("*.kernel"))) == 8
 
 
+def test_docstrings_and_front_ends_are_no_part_of_a_kernel(pool, tmp_path):
+    assert pool() == COMPILED
+    for name in "pooling.py", "_formulas/extreme.py", "cpu/walk/forward.py":
+        path = tmp_path / "numbapool" / name
+        path.write_text(path.read_text().replace('."""', ', reworded."""'))
+    for name in "torch/_calls.py", "_dask/graph.py", "_ops/totals.py":
+        with (tmp_path / "numbapool" / name).open("a") as file:
+            file.write("CHANGED = True\n")
+    assert pool() == LOADED
+
+
 def test_damaged_files_are_compiled_again(pool, tmp_path):
     assert pool() == COMPILED
     paths = list((tmp_path / "cache").rglob("*.kernel"))

@@ -1,0 +1,98 @@
+"""Each backend's list of kernel families, and what each of them refuses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import numbapool
+from numbapool import cpu, cuda
+from numbapool._arrays.operand import SIMULATOR
+from numbapool._base.dtypes import FLOAT32, UNSIGNED
+from numbapool._engine.dispatch import family_for
+from numbapool._formulas.base import Reduction
+from numbapool._formulas.extreme import Extreme, Routed, Winner
+from numbapool._formulas.norm import Peak, PeakWinner
+from numbapool._formulas.total import spread, total
+from numbapool._geometry.labels import Labelling
+from numbapool._geometry.parsing import adaptive_window, sliding_window
+from numbapool._geometry.stencil import BOX, Border, Stencil, Weights
+from numbapool._kernels.task import Pass, Task
+from tests.helpers.backends import kernels
+
+ORDER, BYTE = (0, 1), UNSIGNED[0]
+SUM, MAX = total(FLOAT32, None, 225, "none", 1.0), Extreme(FLOAT32, FLOAT32, True)
+LABELLED = FLOAT32, FLOAT32, True, BYTE, np.dtype(np.uint32), True
+ROUTED = Routed(FLOAT32, FLOAT32.stored, BYTE)
+DISK, CROSS = (Stencil(numbapool.disk(radius).tobytes()) for radius in (7, 1))
+WEIGHTED = Stencil(b"\1" * 9, Weights(FLOAT32, (3, 1), 0, 9, None))
+WRAPPED = Stencil(border=Border("wrap"))
+
+
+class Undeclared(Reduction):
+    lift, combine, finish = SUM.lift, SUM.combine, SUM.finish
+
+
+def work(formula, taps, stencil=BOX, dilation=1):
+    window = sliding_window((64, 64), taps, 1, "same", dilation, None, None, False)
+    labelling = Labelling("offsets", window) if hasattr(formula, "labels") else None
+    return Pass(formula, window, labelling=labelling, stencil=stencil)
+
+
+def test_the_backends_have_the_same_families_and_end_in_the_walk():
+    for backend in cpu, cuda:
+        assert [one.name for one in backend.FAMILIES] == ["slabs", "scatter", "segmented", "walk"]
+
+
+@pytest.mark.parametrize("backend", [cpu, cuda], ids=["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("given", "able"),
+    [
+        (work(SUM, 3), "slabs segmented walk"),
+        (work(SUM, 3, dilation=2), "slabs walk"),
+        (work(SUM, 3)._replace(window=adaptive_window((64, 64), 5, None, None)), "segmented"),
+        (work(SUM, 3, Stencil(reduced=True)), "slabs"),
+        (work(MAX, 3, CROSS), "slabs walk"),
+        (work(MAX, 15, DISK), "slabs"),
+        (work(MAX, 3, WEIGHTED), "slabs"),
+        (work(MAX, 3, WRAPPED), "slabs"),
+        (work(Winner(*LABELLED), 3, CROSS), "slabs"),
+        (work(PeakWinner(*LABELLED), 3), "segmented walk"),
+        (work(Undeclared(FLOAT32, FLOAT32), 3), "segmented walk"),
+        (work(ROUTED, 3), "scatter segmented walk"),
+        (work(spread(FLOAT32, 9, "none", 1.0), 3), "segmented walk"),
+        # The runs of a disk overlap, so slabs would add 177 ones where there are 149.
+        (work(SUM, 15, DISK), ""),
+        (work(SUM, 3, CROSS), ""),
+        (work(SUM, 3, WRAPPED), ""),
+        (work(SUM, 3, WEIGHTED), ""),
+        (work(Peak(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
+        (work(Winner(*LABELLED), 3, WRAPPED), ""),
+        (work(ROUTED, 3, CROSS), ""),
+    ],
+)
+def test_what_each_family_can_do(backend, given, able):
+    task = Task.of(given, ORDER)
+    assert [one.name for one in backend.FAMILIES if one.can(task)] == able.split()
+
+
+@pytest.mark.parametrize("device", [None, SIMULATOR], ids=["cpu", "cuda"])
+def test_work_that_no_family_can_do_is_refused(device):
+    with pytest.raises(NotImplementedError, match="no kernel family can do"):
+        family_for(device, ORDER, work(replace(SUM, divisor="count"), 15, DISK))
+
+
+@pytest.mark.parametrize("device", [None, SIMULATOR], ids=["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("forced", "given", "chosen"),
+    [
+        *((name, work(SUM, 3), name) for name in ("slabs", "segmented", "walk")),
+        ("scatter", work(ROUTED, 3), "scatter"),
+        ("walk", work(SUM, 31), "walk"),
+        ("scatter", work(SUM, 31), "walk"),
+        ("walk", work(MAX, 15, DISK), "slabs"),
+    ],
+)
+def test_a_family_that_is_forced_gets_all_that_it_can_do(device, forced, given, chosen):
+    with kernels(forced):
+        assert family_for(device, ORDER, given)[0].name == chosen
