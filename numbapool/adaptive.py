@@ -171,8 +171,8 @@ def adaptive_max_pool_backward(
 
     Parameters
     ----------
-    grad
-        The gradient for the pooled result. It must have that shape, and be floating.
+    grad, out
+        As for `max_pool_backward`.
     x
         The array that was pooled. With `indices`, its shape will do, as a tuple.
     output_size, axes, layout
@@ -180,8 +180,6 @@ def adaptive_max_pool_backward(
     indices
         What the forward call returned, which saves finding the winners again. An
         entry that names no cell of its own bin passes no gradient.
-    out
-        As for `max_pool`.
 
     Returns
     -------

@@ -550,8 +550,8 @@ def lp_pool_backward(
 
     Parameters
     ----------
-    grad
-        The gradient for the pooled result. It must have that shape, and be floating.
+    grad, out
+        As for `max_pool_backward`.
     x
         The array that was pooled. Its shape is not enough.
     window, stride, padding, dilation, axes, layout, ceil_mode, p
@@ -559,8 +559,6 @@ def lp_pool_backward(
     y
         The forward result, which saves computing it again. It is used as it is, so
         leave it out if it may have overflowed.
-    out
-        As for `max_pool`.
 
     Returns
     -------

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,6 +41,7 @@ def _dtype(dtype: np.dtype[Any], name: str) -> DType:
     return dtype_of(dtype, f"the dtype of {name}")
 
 
+@lru_cache(maxsize=1024)
 def _in_order(empty: Any, shape: Shape, dtype: DType, order: Order) -> Callable[[], Any]:
     allocate = partial(empty, tuple(shape[axis] for axis in order), np.dtype(numpy_dtype(dtype)))
     if order == tuple(range(len(order))):
@@ -66,7 +67,7 @@ class _NumPy(Library):
     def allocator(
         self, like: Operand, shape: Shape, dtype: DType, order: Order
     ) -> Callable[[], Any]:
-        return _in_order(np.empty, shape, dtype, order)
+        return _in_order(cast(Any, np.empty), shape, dtype, order)
 
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.writeable)

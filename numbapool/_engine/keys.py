@@ -36,8 +36,20 @@ def _by_entries(value: Any, depth: int = 2) -> Any:
         return tuple(value)
     if len(value) > MOST_AXES or not depth:
         return None
-    keys = tuple([key_of(one, depth - 1) for one in value])
-    return None if None in keys else keys
+    keys = []
+    for one in value:
+        kind: type = type(one)
+        if kind not in _PLAIN:
+            describe = _describer(kind)
+            one = (
+                _by_entries(one, depth - 1)
+                if describe is _by_entries
+                else describe and describe(one)
+            )
+            if one is None:
+                return None
+        keys.append((kind, one))
+    return tuple(keys)
 
 
 def _as_shape(value: Any) -> Any:
@@ -57,18 +69,8 @@ def _describer(kind: type) -> Callable[[Any], Any] | None:
     return (lambda value: value) if issubclass(kind, (np.dtype, type, torch_dtype)) else None
 
 
-def key_of(value: Any, depth: int = 2) -> Any:
-    """Describe an argument that kernels do not read, with its type. None says that it cannot."""
-    kind: type = type(value)
-    if kind in _PLAIN:
-        return kind, value
-    describe = _describer(kind)
-    key = _by_entries(value, depth) if describe is _by_entries else describe and describe(value)
-    return None if key is None else (kind, key)
-
-
 class Comparison:
-    """Does as `key_of` for whole calls whose arguments have the same names and types, but quickly.
+    """How to compare the calls of a function whose arguments have the same names and types.
 
     The arrays that are `in_memory` are described by all but their addresses and contents.
     """
@@ -90,8 +92,8 @@ class Comparison:
             else:
                 self.possible = False
 
-    def key(self, values: list[Any], arrays: list[Any], addresses: list[int], parsed: Any) -> Any:
-        """Return the key, or None. Also list the arrays and their addresses."""
+    def key(self, values: list[Any], arrays: list[Any], addresses: list[int], more: Any) -> Any:
+        """Return a key with `more` in it, or None. Also list the arrays and their addresses."""
         for at, glance, as_out in self.arrays:
             arrays.append(values[at])
             values[at], address = glance(values[at], as_out)
@@ -102,7 +104,7 @@ class Comparison:
             values[at] = describe(values[at])
             if values[at] is None:
                 return None
-        return self, parsed, *values
+        return self, more, *values
 
 
 def remember(table: dict[Any, Any], key: Any, value: Any) -> None:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent
 #: The backends, and all layers that they can import.
 LAYERS = ("cpu", "cuda", "_kernels", "_formulas", "_arrays", "_geometry", "_jit", "_base")
-#: In those, no other text stands in triple quotes.
-_DOCSTRING = re.compile(rb'"{3}[^"]*(?:"(?!"")[^"]*)*"{3}')
 
 
 def code_of(path: Path) -> bytes:
-    """Return a file without its docstrings."""
-    return _DOCSTRING.sub(b"", path.read_bytes())
+    """Return a file without its docstrings, which are all that stands in triple quotes."""
+    return b"".join(path.read_bytes().split(b'"' * 3)[::2])
 
 
 def _digest() -> bytes | None:

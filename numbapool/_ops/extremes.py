@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from numbapool._ops.missing import cells_of, missing_in, settled
 from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling, pooled, unpooled_gradient
 from numbapool._ops.record import Arguments, Local, Op, Role, Saved, Schema, Specs, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, LABELS
+
+_extreme = lru_cache(maxsize=256)(Extreme)
 
 
 class Extremes(Pooling):
@@ -67,7 +69,7 @@ def results(parsed: Extremes, specs: Specs) -> list[Spec]:
 
 
 def _formula(largest: bool, parsed: Extremes, x: Operand, y: Operand) -> Extreme:
-    return Extreme(x.dtype, y.dtype, largest, missing=missing_in(x, parsed.omit, y.dtype))
+    return _extreme(x.dtype, y.dtype, largest, missing=missing_in(x, parsed.omit, y.dtype))
 
 
 def extremes(

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
-from numbapool._arrays.operand import SumOverflowError
+from numbapool._arrays.operand import Spec, SumOverflowError
 from numbapool._engine.call import Call
-from numbapool._engine.keys import Comparison, key_of, remember
+from numbapool._engine.keys import Comparison, remember
 from numbapool._engine.replay import recorded, scripts
 from numbapool._ops.record import Arguments, Op, Parsed, Specs, specs_of
 
@@ -32,6 +32,11 @@ def uncompiled(function: Callable[..., Any]) -> Any:
             return function
         _disabled[function] = sys.modules["torch"].compiler.disable(function)
     return _disabled[function]
+
+
+@lru_cache(maxsize=1024)
+def _result(op: Op[Any], parsed: Parsed, *specs: tuple[str, Spec]) -> Spec:
+    return op.results(parsed, dict(specs))[0]
 
 
 class Function:
@@ -63,18 +68,18 @@ class Function:
 
     def split(self, given: Arguments) -> tuple[Arguments, Arguments, Any]:
         """Do as `bind`, with the arguments by their names. Those of other functions are dropped."""
-        arrays = {
-            name: given[name]
-            for name in self.op.arrays
-            if name in given and not (given[name] is None and name in self._optional)
-        }
-        options = {name: value for name, value in given.items() if name in self.defaults}
+        arrays, options = {}, {name: given[name] for name in given if name in self.defaults}
+        for name in self.op.arrays:
+            if name in given and not (given[name] is None and name in self._optional):
+                arrays[name] = given[name]
         return arrays, options, given.get("out")
 
     def parse(self, specs: Specs, options: Arguments, symbolic: bool = False) -> Any:
         """Check a call's arguments, unless these very ones have passed."""
-        keys = [None] if symbolic else [*map(key_of, options.values())]
-        key = None if None in keys else (self, *specs.items(), *options, *keys)
+        values = [*options.values()]
+        comparison = self._comparison_of(tuple(options), *map(type, values))
+        known = comparison.possible and not symbolic
+        key = comparison.key(values, [], [], (*specs.items(),)) if known else None
         if (parsed := parses.get(key)) is None:
             parsed = self.op.parse({**self.defaults, **options, **specs})
             if key:
@@ -87,7 +92,7 @@ class Function:
         inputs = op.read(arrays)
         specs = specs_of(inputs)
         parsed = parsed or self.parse(specs, options)
-        with Call(parsed.window, inputs, op.results(parsed, specs)[0], out) as call:
+        with Call(parsed.window, inputs, _result(op, parsed, *specs.items()), out) as call:
             return op.run(parsed, call)
 
     def call(

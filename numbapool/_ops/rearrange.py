@@ -92,11 +92,13 @@ def _run(packs: bool, parsed: _Rearranging, call: Call) -> Any:
     return call.result(move(array, call.target())._replace(mask=mask))
 
 
-def _op(
-    name: str, packs: bool, edges: str | None, gradient: Callable[[Tape, str, Any], Any]
-) -> Op[_Rearranging]:
+def _op(name: str, packs: bool, edges: str | None, inverse: Callable[[], Op[Any]]) -> Op[Any]:
     """`edges` is the parameter for the cells that are added or dropped at the ends of an axis."""
     lead = "x" if packs else "y"
+
+    def gradient(tape: Tape, key: str, grad: Any) -> Any:
+        cells = tape.options.get(edges, 0) if edges else 0
+        return tape.apply(inverse(), grad, padding=cells, crops=cells)
 
     def results(parsed: _Rearranging, specs: Specs) -> list[Spec]:
         blocking = parsed.blocking
@@ -115,19 +117,7 @@ def _op(
     )
 
 
-def _cropped(tape: Tape, key: str, grad: Any) -> Any:
-    return tape.apply(BATCH_TO_SPACE, grad, crops=tape.options.get("padding", 0))
-
-
-def _padded(tape: Tape, key: str, grad: Any) -> Any:
-    return tape.apply(SPACE_TO_BATCH, grad, padding=tape.options.get("crops", 0))
-
-
-SPACE_TO_BATCH = _op("space_to_batch", True, "padding", _cropped)
-BATCH_TO_SPACE = _op("batch_to_space", False, "crops", _padded)
-SPACE_TO_DEPTH: Op[_Rearranging] = _op(
-    "space_to_depth", True, None, lambda tape, key, grad: tape.apply(DEPTH_TO_SPACE, grad)
-)
-DEPTH_TO_SPACE: Op[_Rearranging] = _op(
-    "depth_to_space", False, None, lambda tape, key, grad: tape.apply(SPACE_TO_DEPTH, grad)
-)
+SPACE_TO_BATCH: Op[Any] = _op("space_to_batch", True, "padding", lambda: BATCH_TO_SPACE)
+BATCH_TO_SPACE: Op[Any] = _op("batch_to_space", False, "crops", lambda: SPACE_TO_BATCH)
+SPACE_TO_DEPTH: Op[Any] = _op("space_to_depth", True, None, lambda: DEPTH_TO_SPACE)
+DEPTH_TO_SPACE: Op[Any] = _op("depth_to_space", False, None, lambda: SPACE_TO_DEPTH)

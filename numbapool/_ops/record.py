@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._base.memo import cached_property
@@ -156,11 +156,12 @@ class Op(Generic[P]):
 
     def read(self, arrays: Arguments) -> dict[str, Operand | Spec]:
         """Describe a call's arrays, which must all be in one place."""
-        inputs = {name: self.arrays[name].read(array, name) for name, array in arrays.items()}
-        lead = cast(Operand, inputs[self.lead])
-        for name, one in inputs.items():
-            if isinstance(one, Operand) and not (self.arrays[name].shared and one.device is None):
-                check_place(name, one, self.lead, lead)
+        inputs: dict[str, Any] = {}
+        for name, array in arrays.items():
+            role = self.arrays[name]
+            one = inputs[name] = role.read(array, name)
+            if isinstance(one, Operand) and not (role.shared and one.device is None):
+                check_place(name, one, self.lead, inputs[self.lead])
         return inputs
 
 

@@ -20,24 +20,17 @@ import numpy as np
 from numbapool._base.dtypes import DTYPES
 from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels import scatter
 from numbapool._kernels.divider import DIVIDES_BELOW
 from numbapool._kernels.family import Family, Plan, single
-from numbapool._kernels.scatter import (
-    POSITION,
-    ScatterAxis,
-    ScatterTask,
-    ScatterVariant,
-    can_scatter,
-    scatter_task,
-)
+from numbapool._kernels.scatter import POSITION, ScatterAxis, ScatterTask, ScatterVariant
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import bind, leaves, unbaked
-from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime import driver, instructions
 from numbapool.cpu.runtime.instructions import (
     CACHE_LINE,
     REGISTER_BYTES,
     inliner_for,
-    keep_loops_as_written,
     part_of_kernel,
 )
 from numbapool.cpu.runtime.memory import advance, load, peek, poke, store
@@ -94,7 +87,7 @@ def scatter_kernel(variant: ScatterVariant) -> Callable[..., None]:
     @inline
     def open_job(packet: Any, band: Lanes, first: Lanes, last: Lanes) -> tuple[_Job, Lanes, Lanes]:
         """Also return the cells in a chunk, and the first window that can reach the band."""
-        keep_loops_as_written(band)
+        instructions.keep_loops_as_written(band)
         arrays, _, numbers = driver.unpack(packet, 8, leaves(blank).count(None))
         grad, labels, _, dx, rings, flags, places, shares = arrays
         planes, axes, chunk, depth = bind(blank, numbers, np.dtype(np.int64))
@@ -234,15 +227,15 @@ def _depth(axes: Sequence[ScatterAxis]) -> int:
 
 def _can(task: Task) -> bool:
     """Positions in a ring, and the windows that can reach a chunk, must fit in 31 bits."""
-    if not can_scatter(task):
+    if not scatter.can_scatter(task):
         return False
-    own = scatter_task(task)
+    own = scatter.scatter_task(task)
     planes_in_reach = CHUNK * own.planes // own.cells + 2
     return max(2 * _depth(own.axes), planes_in_reach * own.windows // own.planes) < DIVIDES_BELOW
 
 
 def _pays(task: Task) -> bool:
-    own = scatter_task(task)
+    own = scatter.scatter_task(task)
     cost = _WINDOW_COST * own.windows + _CELL_COST * own.cells
     return task.worth_specialising and cost < gather_cost(task)
 
@@ -257,7 +250,7 @@ def _as_bits(task: Task, own: ScatterTask) -> tuple[Task, ScatterTask]:
 
 
 def _prepare(task: Task, device: object) -> Plan:
-    task, own = _as_bits(task, scatter_task(task))
+    task, own = _as_bits(task, scatter.scatter_task(task))
     (variant, planes, axes), chunk, depth = own, CHUNK, _depth(own.axes)
     chunks, work = ceil_divide(own.cells, chunk), variant.formula.work
     dtypes: list[np.dtype[Any]] = [work, _FLAG, POSITION, work]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,19 +16,26 @@ from numbapool._geometry.labels import Kind
 from numbapool._ops.function import FUNCTIONS, Function, uncompiled
 from numbapool._ops.record import Arguments, Chain, Op, Saved
 from numbapool.torch._requests import Request, request_for, with_operators
-from numbapool.torch._tensors import needs_gradient, spec_of
+from numbapool.torch._tensors import lengths, needs_gradient, order_of
 from numbapool.torch._winners import winners_of
 
 
-def make(request: Request, arrays: Arguments) -> Any:
-    """Make a call by the shortest way that PyTorch can follow."""
-    tensors = [array for array in arrays.values() if type(array) is not Spec]
-    if not any(map(torch_internals.must_see, tensors)):
-        return uncompiled(request.function.call)((), arrays, None, request.parsed)
+def make_visibly(request: Request, arrays: Arguments) -> Any:
+    """Make a call that PyTorch must see."""
     # A TorchScript trace can hold an operator, but not a Python function.
-    if any(map(needs_gradient, tensors)) and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+    if any(map(needs_gradient, arrays.values())) and not torch_internals.in_trace():
         return record(request, arrays)
     return with_operators(request, arrays)
+
+
+def _make(request: Request, arrays: Arguments) -> Any:
+    """Make a call by the shortest way that PyTorch can follow, which is mostly a replay."""
+
+    def front_end_for(values: Iterable[Any]) -> Any:
+        seen = any(type(one) is not Spec and torch_internals.must_see(one) for one in values)
+        return seen and (lambda *_: make_visibly(request, arrays))
+
+    return request.function.call((), arrays, front_end_for, request.parsed)
 
 
 class _Tape:
@@ -43,11 +50,11 @@ class _Tape:
 
     def apply(self, op: Op[Any], lead: Any, **more: Any) -> Any:
         function, arrays, options = self._split(op, lead, more)
-        return make(Request(function, self.parsed.returning(()), options), arrays)
+        return _make(Request(function, self.parsed.returning(()), options), arrays)
 
     def call(self, op: Op[Any], lead: Any, **changes: Any) -> Any:
         function, arrays, options = self._split(op, lead, changes)
-        return make(request_for(function, arrays, options), arrays)
+        return _make(request_for(function, arrays, options), arrays)
 
     def at_winners(self, values: Any, kind: Kind, labels: Any, taps: Mapping[int, bool]) -> Any:
         cell, tap, found = winners_of(self.parsed.window, kind, labels)
@@ -94,7 +101,7 @@ class Numbapool(torch.autograd.Function):
     @staticmethod
     def forward(recorded: _Recorded, *tensors: torch.Tensor) -> Any:
         arrays = dict(zip(recorded.names, tensors, strict=True))
-        return make(recorded.request, arrays | recorded.specs)
+        return _make(recorded.request, arrays | recorded.specs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -104,12 +111,11 @@ class Numbapool(torch.autograd.Function):
             if name in recorded.saved.arrays:
                 kept[name] = tensor
             else:
-                specs[name] = spec_of(tensor, name)
+                specs[name] = Spec(lengths(tensor.shape), None, order_of(tensor))
         if recorded.saved.labels:
             kept[recorded.saved.labels] = output[-1]
         ctx.recorded, ctx.dtypes = recorded, [tensor.dtype for tensor in tensors]
-        ctx.kept = tuple(kept)
-        ctx.specs = {key: one._replace(dtype=None) for key, one in specs.items()}
+        ctx.kept, ctx.specs = tuple(kept), specs
         ctx.save_for_backward(*kept.values())
         ctx.set_materialize_grads(False)
 
@@ -126,9 +132,9 @@ class Numbapool(torch.autograd.Function):
 
 def _copied(value: Any) -> Any:
     """Copy an argument that the caller could change before the backward pass."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_copied(entry) for entry in value]
-    return value.tolist() if isinstance(value, np.ndarray | torch.Tensor) else value
+    return value.tolist() if isinstance(value, (np.ndarray, torch.Tensor)) else value
 
 
 def record(request: Request, arrays: Arguments) -> Any:

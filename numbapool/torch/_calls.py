@@ -11,7 +11,7 @@ from numbapool._arrays.operand import Spec
 from numbapool._engine.call import host_values
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Role
-from numbapool.torch._autograd import make
+from numbapool.torch._autograd import make_visibly
 from numbapool.torch._requests import request_for
 from numbapool.torch._tensors import needs_gradient
 
@@ -70,7 +70,7 @@ def call(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     for name, value in arrays.items():
         if not isinstance(value, torch.Tensor):
             arrays[name] = _as_tensor(value, name, op.arrays[name])
-    result = make(request_for(function, arrays, options), arrays)
+    result = make_visibly(request_for(function, arrays, options), arrays)
     if out is None:
         return result
     return (_write(out, result[0]), *result[1:]) if type(result) is tuple else _write(out, result)

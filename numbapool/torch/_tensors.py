@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import dense_error
 from numbapool._arrays.operand import Spec
 from numbapool._base.dtypes import dtype_of
-from numbapool._geometry.layout import Shape, memory_order
+from numbapool._geometry.layout import Order, Shape, memory_order
 
 
 def needs_gradient(value: Any) -> bool:
@@ -28,10 +28,14 @@ def examples(sizes: Iterable[Any]) -> Shape:
     return tuple([one if type(one) is int else torch_internals.example_of(one) for one in sizes])
 
 
-def lengths(sizes: Iterable[Any]) -> Shape:
+def lengths(sizes: Sequence[Any]) -> Shape:
     """Return sizes as ints or symbols. In a TorchScript trace, they are tensors."""
-    shape = tuple(sizes)
-    return shape if torch.SymInt in map(type, shape) else examples(shape)
+    return examples(sizes) if sizes and type(sizes[0]) is torch.Tensor else tuple(sizes)
+
+
+def order_of(tensor: torch.Tensor) -> Order:
+    """Return a tensor's memory order."""
+    return memory_order(examples(tensor.shape), examples(tensor.stride()), 1)
 
 
 def spec_of(array: torch.Tensor | Spec, name: str, ordered: bool = True) -> Spec:
@@ -40,5 +44,5 @@ def spec_of(array: torch.Tensor | Spec, name: str, ordered: bool = True) -> Spec
         return array
     if array.layout is not torch.strided or array.is_nested:
         raise dense_error(name)
-    order = memory_order(examples(array.shape), examples(array.stride()), 1) if ordered else ()
+    order = order_of(array) if ordered else ()
     return Spec(lengths(array.shape), dtype_of(array.dtype, f"the dtype of {name}"), order)

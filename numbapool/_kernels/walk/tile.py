@@ -159,10 +159,14 @@ class Tile:
             )
         return terms
 
+    def across(self, axis: Axis, position: Lanes, together: int = 1) -> Run:
+        """Link a position to its cells, or in a gradient to its windows."""
+        return (windows_over if self.backward else cells_under)(axis, position, together)
+
     def run(self, axis: Axis, position: Lanes) -> Run:
         """Link the tile that starts at `position` to the start of each strip that it needs."""
         if self.fold is None:
-            return (windows_over if self.backward else cells_under)(axis, position, self.length)
+            return self.across(axis, position, self.length)
         zero = position * 0
         if self.backward:
             first = Link(zero, (position + axis.before) // axis.stride + self.lead, position)

@@ -13,16 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbapool._formulas.base import Windows
-from numbapool._geometry.grid import (
-    Axis,
-    Grid,
-    Run,
-    Spot,
-    cells_under,
-    offset_of,
-    position_of,
-    windows_over,
-)
+from numbapool._geometry.grid import Axis, Grid, Run, Spot, offset_of, position_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import bind, leaves
 from numbapool._kernels.walk.variant import WalkVariant
@@ -99,7 +90,7 @@ def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
     @inline
     def start_row(job: Job, spot: Spot) -> tuple[Run, Run, Lanes]:
         """Return a row's runs along depth and height, and the flat position where its tiles end."""
-        across, shape = windows_over if tile.backward else cells_under, result_shape(job.grid)
+        across, shape = tile.across, result_shape(job.grid)
         end = np.minimum(offset_of(shape, (*spot[:2], spot.row + 1)), job.stop)
         return across(job.grid.depth, spot.layer), across(job.grid.height, spot.row), end
 

@@ -12,12 +12,10 @@ from numbapool._geometry.grid import (
     Link,
     Run,
     Spot,
-    cells_under,
     follow,
     is_within,
     offset_of,
     position_of,
-    windows_over,
 )
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import bind
@@ -115,10 +113,9 @@ def tile_steps(variant: WalkVariant, whole: Tile | None = None) -> tuple[Callabl
         plane, layer, row, column, chunk = position_of(counts, number.astype(variant.index))
         row = (row * whole.length + skipped).astype(variant.index)
         spot = Spot(plane, layer, row, column, chunk * tile.channels)
-        across = windows_over if tile.backward else cells_under
         # Shifts count on every column being in its place, so then those in the padding stay.
         width = grid.width._replace(overhangs=np.False_) if tile.sideways else grid.width
-        layers, columns = across(grid.depth, layer), across(width, column)
+        layers, columns = tile.across(grid.depth, layer), tile.across(width, column)
         rows = tile.run(grid.height, spot.row)
         once = variant.index.type(1)
         # Whole warps may be in a layer that lies between a gradient's windows.
