@@ -76,7 +76,8 @@ class Labelling(NamedTuple):
         """Refuse saved labels of a type that cannot have held them."""
         if dtype.kind not in "iu":
             raise TypeError(f"{self.name} must have an integer dtype, not {dtype}")
-        if self.positions > dtype.limits[1] + (dtype.kind == "i"):
+        fits = self.name == "indices" and dtype.size == 8
+        if not fits and self.positions > dtype.limits[1] + (dtype.kind == "i"):
             raise TypeError(
                 f"{self.name} of dtype {dtype} cannot tell {self.positions} positions apart; "
                 f"the forward function returns {self.dtype}"

@@ -1,6 +1,7 @@
 """Geometry: a shape and a call's arguments in, one validated `Window` out.
 
-Lengths may be the symbolic integers of a compiler, which lack `divmod`.
+Lengths may be the symbolic integers of a compiler, which lack `divmod`. Comparing one would
+restrict the compiled program, so what they must satisfy is checked when that runs.
 """
 
 from __future__ import annotations
@@ -145,7 +146,8 @@ def _paddings(padding: Any, count: int) -> Sequence[str | tuple[int, int]]:
 def _named_padding(name: str, cells: int, extent: int, stride: int) -> tuple[int, int]:
     if name in ("valid", "causal"):
         return (extent - 1 if name == "causal" else 0), 0
-    total = max(extent - 1 - (cells - 1) % stride, 0)
+    total = extent - 1 - (cells - 1) % stride
+    total = total if extent >= stride else max(total, 0)
     less, more = total // 2, total - total // 2
     return (less, more) if name == "same" else (more, less)
 
@@ -169,11 +171,11 @@ def _span(
     before, after = (
         _named_padding(padding, cells, extent, stride) if isinstance(padding, str) else padding
     )
-    room = cells + before + after - extent
-    windows = room // stride + 1
-    if ceil_mode and room % stride and windows * stride - before < cells:
-        windows += 1
-    if windows < 1:
+    # A last, partial window starts before the end of the cells. With "same", none is left to.
+    partial = ceil_mode and padding not in ("same", "same_lower")
+    overhang = max(min(stride, extent - after) - 1, 0) if partial else 0
+    windows = (cells + before + after + overhang - extent) // stride + 1
+    if type(windows) is int and windows < 1:
         dilated = f" with dilation {dilation} spans {extent} cells and" if extent > taps else ""
         raise ValueError(
             f"{noun} {taps}{dilated} does not fit axis {axis}, which has length {cells} "

@@ -73,7 +73,7 @@ class _Operator:
                     f"torch.func cannot differentiate the operator {self._overload}, as found in "
                     f"an exported program; use backward(), or call numbapool.{self._op.name}"
                 )
-            return record(*self._request(inputs))
+            return uncompiled(record)(*self._request(inputs))
         with torch_internals.below_autograd():
             return self._overload(*inputs)
 

@@ -18,11 +18,11 @@ import torch
 
 from numbapool._arrays import torch_internals
 from numbapool._arrays.operand import Spec
-from numbapool._base.dtypes import dtype_named
+from numbapool._base.dtypes import dtype_of
 from numbapool._geometry.labels import KINDS
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Op, Parsed
-from numbapool.torch._tensors import spec_of
+from numbapool.torch._tensors import examples, spec_of
 
 _FLAGS = [f"return_{kind}" for kind in KINDS]
 _PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
@@ -51,6 +51,9 @@ def request_for(function: Function, arrays: Arguments, options: Arguments) -> Re
     symbolic = torch_internals.in_mode() or type(arrays[function.op.lead]) not in _PLAIN_TENSORS
     if symbolic:
         options = {name: _specialised(value) for name, value in options.items()}
+        # The checks pass symbols by, so first make them on the call that is being traced.
+        traced = {name: one._replace(shape=examples(one.shape)) for name, one in specs.items()}
+        function.parse(traced, options, symbolic)
     return Request(function, function.parse(specs, options, symbolic), options)
 
 
@@ -60,8 +63,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, range):
         return list(value)
-    if dtype := dtype_named(value):
-        return dtype.name
+    if isinstance(value, type | np.dtype | torch.dtype):
+        return dtype_of(value, "dtype").name
     return operator.index(value) if hasattr(value, "__index__") else float(value)
 
 
