@@ -58,7 +58,7 @@ def test_slabs_take_what_a_walk_would_read_too_often(pool, dtype, shape, geometr
 
 
 @pytest.mark.parametrize(
-    ("backward", "window", "stride", "in_bins"),
+    ("backward", "window", "stride", "segmented"),
     [
         (avg_pool_backward, 24, 8, True),
         (avg_pool_backward, 9, 3, False),
@@ -67,8 +67,10 @@ def test_slabs_take_what_a_walk_would_read_too_often(pool, dtype, shape, geometr
         (partial(lp_pool_backward, p=2), 101, 25, True),
     ],
 )
-def test_bins_take_the_gradient_of_a_few_long_windows(backward, window, stride, in_bins):
+def test_segmented_kernels_take_the_gradient_of_a_few_long_windows(
+    backward, window, stride, segmented
+):
     x = np.zeros((4, 224, 224), np.float32)
     grad = np.zeros(output_shape(x.shape, window, stride, axes=(1, 2)), np.float32)
     call = partial(backward, grad, x, window, stride, axes=(1, 2))
-    assert (last_kernel(call) is SegmentVariant) == in_bins
+    assert (last_kernel(call) is SegmentVariant) == segmented

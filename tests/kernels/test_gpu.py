@@ -406,7 +406,7 @@ def test_a_cuda_graph_skips_bad_indices_instead_of_waiting(torch, bids):
         assert x.tolist() == expected
 
 
-def test_bins_moves_and_unpooling_stay_on_the_current_stream(torch, bids):
+def test_segmented_kernels_moves_and_unpooling_stay_on_the_current_stream(torch, bids):
     def chain(x):
         y = numbapool.space_to_batch(x, 2, 1, layout="NHWC")
         y, indices = numbapool.adaptive_max_pool(y, 5, layout="NHWC", return_indices=True)

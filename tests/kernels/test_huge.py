@@ -105,7 +105,7 @@ CALLS = {
     "walk of a mean": ("float16", _gradient("avg_pool", 4, 3, "same")),
     "slabs of a mean": ("float16", _gradient("avg_pool", 40, 4, "same")),
     "norm": ("float16", _gradient("lp_pool", 7, 6, "same", p=2)),
-    "bins": ("uint8", _adaptive),
+    "segmented": ("uint8", _adaptive),
     "indices": ("uint8", _unpool),
     "small box": ("uint8", lambda x, on: [nb.morphological_gradient(x, size=3, axes=on.axes)]),
     "large box": ("uint8", lambda x, on: [nb.erode(x, size=21, mode="reflect", axes=on.axes)]),

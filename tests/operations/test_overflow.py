@@ -18,11 +18,11 @@ from tests.helpers.processes import run_python
 FLOATS = [np.float32, np.float64, ml_dtypes.bfloat16]
 KERNELS = {
     "general walk": kernels,
-    "walk": partial(kernels, specialised=True, slabs=False),
-    "slabs": partial(kernels, slabs=True),
+    "walk": partial(kernels, "walk"),
+    "slabs": partial(kernels, "slabs", "scatter"),
     "slabs in portions": partial(in_portions, 0.3),
-    "bins": partial(kernels, bins=True, slabs=False),
-    "parts of bins": partial(kernels, bins=True, parts=True, slabs=False),
+    "segmented": partial(kernels, "segmented"),
+    "segmented in parts": partial(kernels, "segmented", parts=True),
 }
 
 
@@ -69,7 +69,7 @@ def exact_means(x, size, stride):
 @pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", KERNELS)
 def test_huge_windows_beside_tiny_ones_in_every_kind_of_kernel(backend, kind, dtype, missing):
-    info, rng, stride = np.finfo(dtype), np.random.default_rng(0), 3 if "bins" in kind else 1
+    info, rng, stride = np.finfo(dtype), np.random.default_rng(0), 3 if "segmented" in kind else 1
     tiny = (rng.integers(1, 99, (12, 15)) * float(info.smallest_subnormal)).astype(dtype)
     tiny[::3, ::4] = nan if missing else 0
     x, options = tiny.copy(), {"nan_policy": missing or "propagate"}

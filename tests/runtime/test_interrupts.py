@@ -100,7 +100,7 @@ def test_a_long_launch_returns_to_python_often_but_not_too_often(seconds_per_ter
     assert np.median(seconds) > 0.05
 
 
-@pytest.mark.parametrize("window", [(101, 101), (101, 3)], ids=["bins", "walk"])
+@pytest.mark.parametrize("window", [(101, 101), (101, 3)], ids=["segmented", "walk"])
 def test_a_gradient_that_costs_its_windows_area_is_not_taken_for_short(window):
     x = np.ones((600, 600))
     with mock.patch.object(driver, "launcher") as launcher:

@@ -171,7 +171,7 @@ def test_imports_on_first_use_hold_the_lock_that_a_fork_waits_for():
                 unguarded.append(arguments[0])
         sys.addaudithook(watch)
         # The second time, no compile imports anything ahead of the planning.
-        calls = map(CALLS.get, ["slabs and a scatter", "weights", "bins", "unpooling", "move"])
+        calls = map(CALLS.get, ["slabs and a scatter", "weights", "segmented", "unpooling", "move"])
         for call in [*calls, lambda _: numbapool.show_config()] * 2:
             if os.fork() == 0:
                 call(x)
