@@ -21,6 +21,10 @@ FEW = [
     "max_unpool",
     "space_to_batch",
 ]
+# Any function that has a parameter which none of those has is added to them.
+for name in fuzz.FUNCTIONS:
+    if set(fuzz.parameters_of(name)).difference(*map(fuzz.parameters_of, FEW)):
+        FEW.append(name)
 SETTINGS = {
     # It checks the bounds of every access, and costs no compile.
     "interpreted": ("cpu", {"NUMBA_DISABLE_JIT": 1}),

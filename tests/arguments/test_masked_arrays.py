@@ -2,14 +2,11 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
 from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
-from tests.helpers import checks, reference, strategies
-from tests.helpers.backends import BACKENDS, kernels
-from tests.helpers.strategies import examples
+from tests.helpers import strategies
 
 
 def raster(dtype=np.int16):
@@ -73,15 +70,6 @@ def test_a_fill_value_is_kept_only_if_it_was_given_and_fits():
         numbapool.avg_pool(x, 2, dtype=np.uint8).fill_value == np.ma.array(np.uint8([1])).fill_value
     )
     assert np.isnan(numbapool.max_pool(np.ma.array([1.0, 2.0], fill_value=nan), 2).fill_value)
-
-
-@examples(0.15)
-@given(strategies.adaptive_cases(strategies.affordable(BACKENDS["cpu"], np.int16)))
-def test_adaptive_pooling(case):
-    holes = reference.Holes(mask=np.random.default_rng(0).random(case[0].shape) < 0.6)
-    with kernels():
-        checks.check_total(BACKENDS["cpu"], *case, mean=True, holes=holes)
-        checks.check_extreme(BACKENDS["cpu"], *case, True, "indices", holes)
 
 
 @pytest.mark.parametrize("p", [2, np.inf])

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import numbapool
-from tests.helpers.torch_calls import CALLS, FOOTPRINT, NCHW, SHAPE, WEIGHTS, inputs, saved_by
+from tests.helpers.operations import FOOTPRINT, NCHW, SHAPE, WEIGHTS
+from tests.helpers.torch_calls import CALLS, WITHOUT_SECOND_DERIVATIVE, inputs, saved_by
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -14,8 +15,8 @@ def test_first_and_second_derivatives(torch, device, name):
     call, leaves = CALLS[name], inputs(torch, name, device)
     assert torch.equal(call(*leaves), call(*(leaf.detach() for leaf in leaves)))
     assert torch.autograd.gradcheck(call, leaves, fast_mode=True, check_batched_grad=True)
-    if name == "lp_pool":
-        with pytest.raises(NotImplementedError, match="lp_pool has no second derivative"):
+    if name in WITHOUT_SECOND_DERIVATIVE:
+        with pytest.raises(NotImplementedError, match=f"{name} has no second derivative"):
             torch.autograd.gradgradcheck(call, leaves, fast_mode=True)
     else:
         # PyTorch's own gradient of indexing adds in any order on a GPU.

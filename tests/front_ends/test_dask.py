@@ -9,22 +9,20 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume
 from hypothesis import strategies as st
 
 import numbapool
+from numbapool._ops.function import FUNCTIONS
 from numbapool.cpu.runtime import pacing, threads
-from tests.helpers import strategies
+from tests.helpers import fuzz, strategies
 from tests.helpers.backends import always_in_threads
-from tests.helpers.checks import assert_same
-from tests.helpers.oracle import COMPOUND as COMPOUNDS
-from tests.helpers.strategies import examples
-from tests.operations.test_rearrange import blocked
+from tests.helpers.checks import Exact, assert_same
+from tests.helpers.operations import OPERATIONS
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 
-SINGLES = st.just(np.dtype(np.float32))
 X = np.random.default_rng(0).random((12, 20), np.float32)
 
 
@@ -42,12 +40,6 @@ def chunkings(draw, shape):
         chunks[axis] = tuple(np.diff([0, *cuts, shape[axis]]).tolist())
         room //= count + 1
     return tuple(chunks)
-
-
-def perhaps_masked(data, x):
-    if data.draw(st.integers(0, 3)) < 3:
-        return x
-    return np.ma.array(x, mask=np.random.default_rng(x.size).random(x.shape) < 0.4)
 
 
 def computed(lazy, **how):
@@ -75,47 +67,45 @@ def check(function, x, chunks, *arguments, rounds=False, **keywords):
         assert_same(actual, expected)
 
 
-@examples(1)
-@given(strategies.shapes_and_geometries(), st.data())
-def test_pooling(shape_and_geometry, data):
-    shape, geometry = shape_and_geometry
-    x = perhaps_masked(data, data.draw(strategies.arrays(shape, SINGLES)))
-    name, options = data.draw(
-        st.sampled_from(
-            [
-                ("max_pool", {"return_indices": True, "return_offsets": True}),
-                ("avg_pool", {"count_include_pad": True}),
-                ("avg_pool", {"nan_policy": "omit", "min_count": 2}),
-                ("max_pool", {}),
-                ("sum_pool", {}),
-                ("lp_pool", {"p": 2}),
-            ]
+@pytest.mark.parametrize("row", [row for row in OPERATIONS.values() if row.dask], ids=str)
+def test_chunks_give_what_memory_does(row):
+    trials = [
+        trial._replace(dtypes=trial.dtypes[:1] or [np.float32])
+        for label, trial in row.trials(on_host=True, costly=True).items()
+        if label in row.form.cheap
+    ]
+
+    def test(draw):
+        case, options = row.draw(draw, draw(st.sampled_from(trials)), costly=True)
+        call = next(row.calls(*case, **options))
+        keywords = dict(call.arguments)
+        x, rounds = (
+            keywords.pop(FUNCTIONS[row.name].op.lead),
+            not isinstance(call.results[0], Exact),
         )
-    )
-    if np.ma.isMaskedArray(x):  # Each masked operation would need kernels of its own.
-        name, options = "avg_pool", {"min_count": 2, "count_include_pad": True}
-    chunks, rounds = data.draw(chunkings(shape)), name != "max_pool"
-    check(getattr(numbapool, name), x, chunks, rounds=rounds, **vars(geometry), **options)
+        assume(np.prod(keywords.get("block", 1)) <= 16)  # Each place may get chunks of its own.
+        check(getattr(numbapool, row.name), x, draw(chunkings(x.shape)), rounds=rounds, **keywords)
+
+    row.for_examples(0.35, "chunks", test)
 
 
-@examples(0.4)
-@given(strategies.adaptive_cases(SINGLES), st.data())
-def test_adaptive_pooling(case, data):
-    x, geometry, _ = case
-    chunks = data.draw(chunkings(x.shape))
-    check(numbapool.adaptive_avg_pool, x, chunks, rounds=True, **vars(geometry))
-    check(numbapool.adaptive_max_pool, x, chunks, return_indices=True, **vars(geometry))
-
-
-@examples(0.8)
-@given(st.sampled_from(["dilate", "dilate", *COMPOUNDS]), st.data())
-def test_morphology(name, data):
-    kind, single = data.draw(st.sampled_from(["footprint", "weights", "box"])), name == "dilate"
-    x, element = data.draw(strategies.morphology_cases(kind, geometry=single, dtypes=SINGLES))
-    keywords = element.keywords(geometry=single)
-    if kind == "weights":
-        keywords["weights"] = element.weights.astype(np.float32)
-    check(getattr(numbapool, name), x, data.draw(chunkings(x.shape)), **keywords)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for row in OPERATIONS.values()
+        for name in row.answers
+        if name != row.name or not row.dask
+    ],
+)
+def test_the_other_functions_refuse_dask_arrays(name):
+    arguments, lead = fuzz.ordinary_call(np.random.default_rng(0), name), FUNCTIONS[name].op.lead
+    arguments[lead] = da.from_array(arguments[lead], 2)
+    with (
+        dask.config.set(scheduler=forbidden),
+        pytest.raises(TypeError, match=f"{name} does not take Dask"),
+    ):
+        getattr(numbapool, name)(**arguments)
 
 
 @pytest.mark.parametrize("mode", strategies.MODES)
@@ -131,30 +121,6 @@ def test_borders_in_two_chunks_and_in_tiny_ones(mode):
         lazy = da.from_array(x, (tuple(np.diff([0, *cuts, 8])),))
         for call in calls:
             assert_same(call(lazy, mode=mode).compute(scheduler="sync"), call(x, mode=mode))
-
-
-@examples(0.4)
-@given(st.data())
-def test_batches(data):
-    rank = data.draw(st.integers(2, 4))
-    axes = data.draw(st.permutations(range(1, rank)))[: data.draw(st.integers(1, 3))]
-    x, block, padding = data.draw(blocked(rank, axes, True))
-    assume(math.prod(block) <= 12)  # Each place may get chunks of its own.
-    x = perhaps_masked(data, np.arange(x.size, dtype=np.float32).reshape(x.shape) + 1)
-    check(numbapool.space_to_batch, x, data.draw(chunkings(x.shape)), block, padding, axes=axes)
-    y = numbapool.space_to_batch(x, block, padding, axes=axes)
-    check(numbapool.batch_to_space, y, data.draw(chunkings(y.shape)), block, padding, axes=axes)
-
-
-@examples(0.3)
-@given(st.sampled_from(["NCHW", "HWC", "CL"]), st.sampled_from(["dcr", "crd"]), st.data())
-def test_depth(layout, order, data):
-    axes = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
-    x, block, _ = data.draw(blocked(len(layout), axes, False))
-    x, where = np.arange(x.size, dtype=np.float32).reshape(x.shape), {"layout": layout}
-    check(numbapool.space_to_depth, x, data.draw(chunkings(x.shape)), block, **where, order=order)
-    y = numbapool.space_to_depth(x, block, **where, order=order)
-    check(numbapool.depth_to_space, y, data.draw(chunkings(y.shape)), block, **where, order=order)
 
 
 def test_masked_chunks_among_plain_ones():
@@ -254,8 +220,6 @@ def test_names_follow_the_arguments_and_the_arguments_are_copied():
         (lambda x: numbapool.dilate(X, x), TypeError, "but footprint is one"),
         (lambda x: numbapool.dilate(x, weights=x), TypeError, "but weights is one"),
         (lambda x: numbapool.max_pool(x, x.argmax()), TypeError, "but window is one"),
-        (lambda x: numbapool.sum_pool_backward(x, (24, 40), 2), TypeError, "not take Dask"),
-        (lambda x: numbapool.max_unpool(x, x, (24, 40), axes=0), TypeError, "not take Dask"),
         (lambda x: numbapool.dilate(x, 3), TypeError, "for a box, give size=3"),
         (lambda x: numbapool.max_pool(x.sum(), 1), TypeError, "that has axes"),
         (lambda x: numbapool.max_pool(x, 13), ValueError, "does not fit axis 0"),

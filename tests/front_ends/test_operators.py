@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import numbapool
-from tests.helpers.torch_calls import CALLS, NCHW, SHAPE, WEIGHTED, WEIGHTS, inputs
+from tests.helpers.operations import NCHW, OPERATIONS, SHAPE, WEIGHTS
+from tests.helpers.torch_calls import CALLS, WEIGHTED, WITHOUT_SECOND_DERIVATIVE, inputs
 
 # PyTorch's compilers use parts of PyTorch that it deprecates.
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings(r"ignore::DeprecationWarning:torch\.")]
@@ -52,8 +53,9 @@ def exercise(torch, device):
 def test_every_operator_passes_opcheck(torch, device):
     calls = operator_calls(torch, partial(exercise, torch, device))
     assert len(calls) == len(numbapool.torch._operators.OPERATORS)
+    last = [one.name for name in WITHOUT_SECOND_DERIVATIVE for one in OPERATIONS[name].gradients]
     for operator, args in calls.items():
-        differentiable = "lp_pool_backward" not in str(operator)
+        differentiable = operator.overloadpacket.__name__ not in last
         args = [
             one.detach().requires_grad_(differentiable and one.is_floating_point())
             if isinstance(one, torch.Tensor)
@@ -100,36 +102,9 @@ def test_other_arrays_under_a_dispatch_mode(torch):
     assert not operator_calls(torch, calls)
 
 
-def test_the_schemas_that_saved_programs_hold(torch):
+def test_an_operator_takes_its_options_as_json(torch):
     import numbapool.torch  # noqa: F401
 
-    pooled = "(Tensor x, str options) -> Tensor"
-    element = "Tensor? footprint, Tensor? weights"
-    shaped = "SymInt[]? shape, int[]? order, str options) -> Tensor"
-    morphed, backward = f"(Tensor x, {element}, str options) -> Tensor", "(Tensor grad, Tensor? x"
-    schemas = {
-        pooled: "max_pool min_pool avg_pool sum_pool lp_pool adaptive_avg_pool adaptive_max_pool "
-        "space_to_batch space_to_depth",
-        "(Tensor y, str options) -> Tensor": "batch_to_space depth_to_space",
-        morphed: "dilate erode opening closing white_tophat black_tophat morphological_gradient",
-        "(Tensor x, str options) -> (Tensor, Tensor)": "max_pool_with_winners "
-        "min_pool_with_winners adaptive_max_pool_with_winners",
-        f"(Tensor x, {element}, str options) -> (Tensor, Tensor)": "dilate_with_winners "
-        "erode_with_winners",
-        f"(Tensor y, Tensor? indices, {shaped}": "max_unpool",
-        "(Tensor grad, Tensor? indices, str options) -> Tensor": "max_unpool_backward",
-        f"{backward}, {shaped}": "avg_pool_backward sum_pool_backward adaptive_avg_pool_backward",
-        f"{backward}, Tensor? y, {shaped}": "lp_pool_backward",
-        f"{backward}, Tensor? indices, {shaped}": "adaptive_max_pool_backward",
-        f"{backward}, Tensor? indices, Tensor? offsets, {shaped}": "max_pool_backward "
-        "min_pool_backward",
-        f"{backward}, {element}, Tensor? offsets, {shaped}": "dilate_backward erode_backward "
-        "dilate_backward_weights erode_backward_weights",
-    }
-    for schema, names in schemas.items():
-        for name in names.split():
-            actual = getattr(torch.ops.numbapool, name).default._schema
-            assert str(actual) == f"numbapool::{name}{schema}"
     y = torch.ops.numbapool.max_pool(torch.arange(4.0), json.dumps({"window": [2], "stride": 1}))
     assert y.tolist() == [1, 2, 3]
 

@@ -13,6 +13,7 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -20,10 +21,20 @@ from numpy.lib.stride_tricks import as_strided
 
 import numbapool
 from numbapool._kernels import task
-from tests.helpers import fences, oracle
+from tests.helpers import fences, forms, oracle
 from tests.helpers.backends import BACKENDS, forget_plans
+from tests.helpers.forms import numbers, pick
+from tests.helpers.operations import OPERATIONS
 
 FUNCTIONS = sorted(set(numbapool.__all__) - {"__version__", "show_config"})
+ROWS = {name: row for row in OPERATIONS.values() for name in row.answers}
+#: The functions that take no array, and so have no row: their answers, and ordinary arguments.
+WITHOUT_ARRAYS = {
+    "disk": (partial(oracle.ball, 2), {"radius": 2}),
+    "ball": (partial(oracle.ball, 3), {"radius": 2}),
+    "output_shape": (oracle.output_shape, {"window": 2}),
+    "block_padding": (oracle.block_padding, {"block": 2}),
+}
 ARRAYS = ("grad", "x", "y", "indices", "offsets", "out")
 LIMIT = 2**31 - 1
 #: No machine has the memory for so many cells.
@@ -46,86 +57,66 @@ JUNK = [
     *(np.zeros(2, "M8[s]"), np.zeros(2, np.longdouble), np.zeros(2, "V0"), np.ones((1,) * 32)),
 ]
 LENGTHS = [1, 1, 2, 2, 3, 7, 46341, 2**16, 10**9, 2**30, LIMIT - 1, LIMIT]
-#: Values that an argument may well take.
+#: Values that an argument may well take. A row has those of its own options.
 EXTREMES = {
     "ceil_mode": [True],
-    "count_include_pad": [True],
     "return_indices": [True],
     "return_offsets": [True],
     "nan_policy": ["omit"],
     "mode": ["constant", "nearest", "reflect", "mirror", "wrap"],
     "cval": [math.nan, -math.inf, 1e300, 2**70, 0.5],
-    "divisor": [3, -1e30, 1e-30, 1e300],
-    "min_count": [2, 2**31, 2**70],
-    "p": [1, 3, math.inf, 1e4, 1e300, 0.01, 1e-30, 5e-324],
     "order": ["crd"],
     "radius": [0, 0.99, 5, 2**0.5],
     "output_size": [1, 5, 11, (None, 2), LIMIT],
 }
 
 
-def _pick(rng, options):
-    return options[rng.integers(len(options))]
+def parameters_of(name):
+    return inspect.signature(getattr(numbapool, name)).parameters
 
 
-def _numbers(rng, shape):
-    return (rng.integers(-20, 21, shape) / 4).astype(np.float32)
+def _answer(name, arguments):
+    answer = ROWS[name].answers[name] if name in ROWS else WITHOUT_ARRAYS[name][0]
+    return oracle.ask(answer, name, arguments)
 
 
 def _geometry(rng, parameters):
     """Draw a window, a stride and a padding that may be huge, but that mostly give few results."""
     spans = []
     for _ in "HW":
-        taps, gap = _pick(rng, LENGTHS), _pick(rng, LENGTHS[: _pick(rng, [2, 6, None])])
+        taps, gap = pick(rng, LENGTHS), pick(rng, LENGTHS[: pick(rng, [2, 6, None])])
         taps = 2 if "weights" in parameters else min(taps, (LIMIT - 1) // gap + 1)
         extent = (taps - 1) * gap + 1
-        before = _pick(rng, [0, extent // 2, extent - 1, max(extent - 3, 0), _pick(rng, LENGTHS)])
-        after = _pick(rng, [max(extent - before - 1, 0), extent - 1, _pick(rng, LENGTHS)])
+        before = pick(rng, [0, extent // 2, extent - 1, max(extent - 3, 0), pick(rng, LENGTHS)])
+        after = pick(rng, [max(extent - before - 1, 0), extent - 1, pick(rng, LENGTHS)])
         room = before + after + 5 - extent
-        stride = min(max(_pick(rng, LENGTHS), room // 3), LIMIT)
+        stride = min(max(pick(rng, LENGTHS), room // 3), LIMIT)
         spans.append((taps, stride, gap, (before, after)))
     window, stride, dilation, padding = zip(*spans, strict=True)
-    padding = _pick(rng, [padding] * 4 + ["same", "same_lower", "causal"])
+    padding = pick(rng, [padding] * 4 + ["same", "same_lower", "causal"])
     drawn = {"window": window, "size": window, "stride": stride, "dilation": dilation}
     drawn["padding"] = padding
     if "block" in parameters:  # Few huge blocks fit, and those that do have huge results.
-        edges = _pick(rng, [0, 0, 1, ((0, 2), (3, 3)), ((1, 1), 0), (2**30, LIMIT - 2), padding])
-        block = _pick(rng, [1, 2, (2, 1), (1, 2), (1, 3), stride])
+        edges = pick(rng, [0, 0, 1, ((0, 2), (3, 3)), ((1, 1), 0), (2**30, LIMIT - 2), padding])
+        block = pick(rng, [1, 2, (2, 1), (1, 2), (1, 3), stride])
         drawn = {"block": block, "padding": edges, "crops": edges}
     return {name: value for name, value in drawn.items() if name in parameters}
 
 
 def _ordinary(rng, name):
     """Return the arguments of a call that works, but for those with a value per window."""
-    sliding = "unpool" not in name and "to_" not in name
-    shapes = [(2, 3, 4), (2, 3, 4), (3, 12, 1), (1, 2, 20)] if sliding else [(2, 4, 6)]
-    x = _numbers(rng, _pick(rng, shapes))
-    x = np.where(x == 0, np.float32(np.nan), x) if rng.integers(2) and sliding else x
-    where = _pick(rng, [{"layout": "NHW"}, {"axes": (2, 1)}, {"axes": (1, 2)}])
-    if name in ("disk", "ball"):
-        return {"radius": 2}
-    if "depth" in name:
-        array = {"x": x} if name == "space_to_depth" else {"y": x}
-        return array | {"block": 2, "layout": "HWC" if "x" in array else "HCW"}
-    if "batch" in name:
-        return where | {"block": (2, 1), "x" if name == "space_to_batch" else "y": x}
-    if name in ("output_shape", "block_padding"):
-        return where | {"shape": x.shape, "window" if name == "output_shape" else "block": 2}
-    if "unpool" in name:
-        indices = rng.integers(-1, 24, (2, 2, 3))
-        if "backward" in name:
-            return where | {"grad": x, "indices": indices}
-        return where | {"y": _numbers(rng, indices.shape), "indices": indices, "shape": x.shape}
-    where = _pick(rng, [where, where, {"layout": "HWC"}])
-    if "pool" in name:
-        size = {"output_size": 2} if "adaptive" in name else {"window": 2}
-        return where | {"x": x} | size | ({"p": 2} if "lp" in name else {})
-    elements = [{"weights": _numbers(rng, (2, 2))}, {"size": 2}, {"footprint": np.tri(2, k=0)}]
-    return where | {"x": x} | (elements[0] if "weights" in name else _pick(rng, elements))
+    parameters = parameters_of(name)
+    if row := ROWS.get(name):
+        needed = [one.of for one in row.gradients if one.name == name]
+        arguments = row.form.ordinary(rng, parameters, needed) | row.plain[0]
+    else:
+        x, where = forms.array_and_axes(rng)
+        arguments = where | {"shape": x.shape} | WITHOUT_ARRAYS[name][1]
+    return {key: value for key, value in arguments.items() if key in parameters}
 
 
 def _labels(rng, shape, hostile):
-    dtype = np.dtype(_pick(rng, ["i8", "i8", "u8", "u1", "i4"]) if hostile else "i8")
+    dtype = np.dtype(pick(rng, ["i8", "i8", "u8", "u1", "i4"]) if hostile else "i8")
     wild = [-1, -2, -(2**63), 2**63 - 1, 2**31, 2**32, 2**32 + 1, 255, 256, 12, 24, 10**9 // 2]
     labels = np.where(rng.random(shape) < 0.5, rng.choice(wild, shape), rng.integers(0, 5, shape))
     return (labels if hostile else rng.integers(0, 4, shape)).astype(dtype)
@@ -133,15 +124,23 @@ def _labels(rng, shape, hostile):
 
 def _add_per_window(rng, name, arguments, parameters):
     """Give a gradient the arrays that suit its other arguments."""
+    if "grad" not in parameters or "x" not in parameters:
+        return
     arguments["grad"], shape = None, (2, 1, 2)
     with suppress(oracle.Unreadable, oracle.TooLarge):
-        shape = oracle.pooled_shape(name, arguments)
-    arguments["grad"] = _numbers(rng, shape)
+        shape = oracle.ask(partial(oracle.result_shape, ROWS[name].form.read), name, arguments)
+    arguments["grad"] = numbers(rng, shape)
     kinds = [kind for kind in ("indices", "offsets") if kind in parameters]
     if kinds and rng.integers(2):
-        arguments[_pick(rng, kinds)] = _labels(rng, shape, hostile=True)
+        arguments[pick(rng, kinds)] = _labels(rng, shape, hostile=True)
         if rng.integers(2) and type(arguments["x"]) is np.ndarray:
             arguments["x"] = arguments["x"].shape
+
+
+def ordinary_call(rng, name):
+    arguments, parameters = _ordinary(rng, name), parameters_of(name)
+    _add_per_window(rng, name, arguments, parameters)
+    return arguments
 
 
 def _read_only(array):
@@ -168,30 +167,32 @@ MANGLERS = [
 ]
 
 
-def draw(rng, name, junk=None):
-    """Return hostile arguments. `junk` is one of them and its value, which is then the only one."""
-    parameters = dict(inspect.signature(getattr(numbapool, name)).parameters)
-    arguments = _ordinary(rng, name)
-    if junk is None:
-        usable = set(parameters) - ({"size", "weights"} - set(arguments))
-        arguments |= _geometry(rng, usable) if rng.integers(4) else {}
-        for extreme in sorted(EXTREMES.keys() & parameters):
-            arguments |= {extreme: _pick(rng, EXTREMES[extreme])} if rng.integers(3) == 0 else {}
-    if "grad" in parameters and "x" in parameters:
-        _add_per_window(rng, name, arguments, parameters)
-    if junk is not None:
-        # Without that mode, any number but 0 would be refused unread.
-        return arguments | dict([junk]) | ({"mode": "constant"} if junk[0] == "cval" else {})
-    if "unpool" in name and rng.integers(2):
+def with_junk(rng, name, parameter, value):
+    """Return arguments of which one is hostile."""
+    # Without that mode, any number but 0 would be refused unread.
+    mode = {"mode": "constant"} if parameter == "cval" else {}
+    return ordinary_call(rng, name) | {parameter: value} | mode
+
+
+def draw(rng, name):
+    """Return hostile arguments."""
+    arguments, parameters = _ordinary(rng, name), parameters_of(name)
+    usable = set(parameters) - ({"size", "weights"} - set(arguments))
+    arguments |= _geometry(rng, usable) if rng.integers(4) else {}
+    extremes = EXTREMES | (ROWS[name].extremes if name in ROWS else {})
+    for extreme in sorted(extremes.keys() & parameters):
+        arguments |= {extreme: pick(rng, extremes[extreme])} if rng.integers(3) == 0 else {}
+    _add_per_window(rng, name, arguments, parameters)
+    if "indices" in arguments and "x" not in parameters and rng.integers(2):
         arguments["indices"] = _labels(rng, arguments["indices"].shape, rng.integers(2))
     if "out" in parameters and rng.integers(3) == 0:
         with suppress(oracle.Unreadable, oracle.TooLarge):
-            result = oracle.answer(name, arguments)
+            result = _answer(name, arguments)
             arguments["out"] = np.full_like(result[0] if type(result) is tuple else result, 7)
     arrays = [one for one, value in arguments.items() if type(value) is np.ndarray and value.ndim]
     if arrays and rng.integers(3) == 0:
-        chosen = "out" if "out" in arrays and rng.integers(2) else _pick(rng, arrays)
-        arguments[chosen] = _pick(rng, MANGLERS)(arguments[chosen])
+        chosen = "out" if "out" in arrays and rng.integers(2) else pick(rng, arrays)
+        arguments[chosen] = pick(rng, MANGLERS)(arguments[chosen])
     return arguments
 
 
@@ -202,15 +203,15 @@ def _assert_clear(error, name):
         last = last.tb_next
     assert frame.f_globals["__name__"].startswith("numbapool"), "it is another library's error"
     assert dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS", "it is an accident"
-    words = [*inspect.signature(getattr(numbapool, name)).parameters, "axis", "result"]
+    words = [*parameters_of(name), "axis", "result"]
     assert re.search(rf"\b({'|'.join(words)})\b", str(error)), "it names no argument"
     assert len(str(error)) < 500, "it is too long to read"
 
 
-def _magnification(name, arguments):
+def _magnification(arguments):
     """Return by how much the manual says that `p` magnifies rounding error."""
     p = float(arguments.get("p", 1))
-    return max(1 / p, p if "backward" in name and p < math.inf else 1)
+    return max(1 / p, p if "grad" in arguments and p < math.inf else 1)
 
 
 def _assert_equal(actual, expected, magnified):
@@ -254,7 +255,7 @@ def judge(backend, name, arguments, overlap, may_refuse):
         moved["out"] = moved[lead]
     expected = None
     try:
-        expected = oracle.answer(name, arguments)
+        expected = _answer(name, arguments)
     except oracle.TooLarge as large:
         if large.cells < IMPOSSIBLE:
             return "too large"
@@ -282,7 +283,7 @@ def judge(backend, name, arguments, overlap, may_refuse):
         assert arguments.get("out") is None or results[0] is moved["out"]
         results = [backend.get(one) if hasattr(one, "copy_to_host") else one for one in results]
         result = tuple(results) if type(result) is tuple else results[0]
-        if (magnified := _magnification(name, arguments)) > 2**17:  # Any value is within rounding.
+        if (magnified := _magnification(arguments)) > 2**17:  # Any value is within rounding.
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
             return "unchecked"
         _assert_equal(result, expected, magnified)
@@ -318,9 +319,9 @@ def _report(name, arguments, error):
 def junk_in_every_argument(backend, functions=FUNCTIONS):
     rng = np.random.default_rng(0)
     calls = (
-        (name, draw(rng, name, (parameter, value)), False)
+        (name, with_junk(rng, name, parameter, value), False)
         for name in functions
-        for parameter in inspect.signature(getattr(numbapool, name)).parameters
+        for parameter in parameters_of(name)
         for value in JUNK
     )
     return _judge_all(backend, calls, may_refuse=True)

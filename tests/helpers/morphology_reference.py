@@ -129,7 +129,7 @@ def _taps(element, at, start, length):
 
 
 @np.errstate(all="ignore")
-def _winners(x, element, largest, holes):
+def _winners(x, element, largest, missing):
     """Yield the place of each window that has a winner, and its value, offset, cell and weight.
 
     A window whose cells are all missing has no offset.
@@ -165,8 +165,8 @@ def _winners(x, element, largest, holes):
             if weights is not None:
                 weight = _weight_place(element, place, tap)
                 value = _add(value, weights[weight] if largest else -weights[weight], dtype)
-            masked = holes.mask is not None and None not in cell and holes.mask[tuple(cell)]
-            if masked or (holes.omit and value != value):
+            masked = missing.mask is not None and None not in cell and missing.mask[tuple(cell)]
+            if masked or (missing.omit and value != value):
                 lost = True
                 continue
             if best is None or value != value or (value > best[0] if largest else value < best[0]):
@@ -180,27 +180,27 @@ def _winners(x, element, largest, holes):
 
 
 @np.errstate(all="ignore")
-def extreme(x, element, largest, holes=reference.NO_HOLES):
+def extreme(x, element, largest, missing=reference.NONE_MISSING):
     """Return the values and the offsets."""
     dtype, shape = result_dtype(x, element), output_shape(x.shape, element)
     offset_type = reference.offset_dtype(element.shape)
     y = np.full(shape, _limits(dtype)[not largest], dtype)
     offsets = np.full(shape, np.iinfo(offset_type).max, offset_type)
-    for place, value, offset, _, _ in _winners(x, element, largest, holes):
+    for place, value, offset, _, _ in _winners(x, element, largest, missing):
         y[place] = value
         if offset is not None:
             offsets[place] = offset % 2**63
-    if holes.mask is None:
+    if missing.mask is None:
         return y, offsets
     return np.ma.array(y, mask=offsets == np.iinfo(offset_type).max), offsets
 
 
 @np.errstate(all="ignore")
-def gradients(grad, x, element, largest, holes=reference.NO_HOLES):
+def gradients(grad, x, element, largest, missing=reference.NONE_MISSING):
     """Return the gradients for x and, if there are any, for the weights."""
     grads, dx = grad.astype(np.float64), np.zeros(x.shape)
     dw = None if element.weights is None else np.zeros(element.weights.shape)
-    for place, _, _, cell, weight in _winners(x, element, largest, holes):
+    for place, _, _, cell, weight in _winners(x, element, largest, missing):
         if cell is None:
             continue
         dx[cell] += grads[place]
@@ -234,13 +234,13 @@ def _subtract(a, b, dtype):
     return np.ma.array(y, mask=a.mask | b.mask) if np.ma.isMaskedArray(a) else y
 
 
-def compound(name, x, element, holes=reference.NO_HOLES):
+def compound(name, x, element, missing=reference.NONE_MISSING):
     def step(array, element, largest):
         mask = array.mask if np.ma.isMaskedArray(array) else None
-        return extreme(np.asarray(array), element, largest, replace(holes, mask=mask))[0]
+        return extreme(np.asarray(array), element, largest, replace(missing, mask=mask))[0]
 
     dtype = result_dtype(x, element)
-    x = x if holes.mask is None else np.ma.array(x, mask=holes.missing(x))
+    x = x if missing.mask is None else np.ma.array(x, mask=missing.cells(x))
     if name == "morphological_gradient":
         return _subtract(step(x, element, True), step(x, element, False), dtype)
     closes = name in ("closing", "black_tophat")

@@ -1,6 +1,7 @@
 """Answers any public call with the reference, from the arguments as a user gives them.
 
 It reads them by the manual's rules, and raises `Unreadable` where those give no meaning.
+An answer's last argument is those of the call, by their names. The table says which is whose.
 """
 
 import inspect
@@ -15,7 +16,6 @@ from tests.helpers import morphology_reference, reference
 
 #: The most results that plain loops are asked for.
 MOST_CELLS = 3000
-COMPOUND = ("opening", "closing", "white_tophat", "black_tophat", "morphological_gradient")
 
 
 class Unreadable(Exception):
@@ -108,7 +108,7 @@ def _fitted(shape, pooled, axes, window=(), dilation=()):
     return pooled
 
 
-def _geometry(given, shape):
+def read_windows(given, shape):
     """Also return the pooled shape."""
     if "output_size" in given:
         axes = _axes(given, len(shape), given["output_size"])
@@ -124,7 +124,7 @@ def _geometry(given, shape):
     return geometry, _fitted(shape, reference.output_shape(shape, geometry), axes, window, dilation)
 
 
-def _element(given, shape):
+def read_element(given, shape):
     """Also return the shape of the result."""
     footprint, weights, size = given["footprint"], given["weights"], given["size"]
     _require((size is None) != (footprint is None and weights is None))
@@ -162,11 +162,11 @@ def _element(given, shape):
 def _input(given):
     """Return `x`, or None if a gradient was given its shape; that shape; and what is missing."""
     _require(str(given.get("nan_policy", "omit")) in ("omit", "propagate"))
-    holes = reference.Holes(given.get("nan_policy") == "omit")
+    missing = reference.Missing(given.get("nan_policy") == "omit")
     if "grad" in given and isinstance(given["x"], tuple):
-        return None, _shape(given["x"]), holes
+        return None, _shape(given["x"]), missing
     x = _array(given["x"])
-    return x, x.shape, holes
+    return x, x.shape, missing
 
 
 def _per_window(given, name, kinds, pooled):
@@ -184,23 +184,22 @@ def _saved(given, name, pooled, positions):
     return labels
 
 
-def _division(name, given):
+def _division(given):
     if "divisor" not in given:
-        return {"mean": "avg" in name}
+        return {}
     divisor = None if given["divisor"] is None else _real(given["divisor"])
     _require(divisor is None or 0 < abs(divisor) < math.inf)
     _require(_integer(given["min_count"], 1, math.inf) == 1 or given["nan_policy"] == "omit")
     return {
-        "mean": True,
         "divisor": divisor,
         "count_include_pad": _flag(given["count_include_pad"]),
         "min_count": _integer(given["min_count"], 1, math.inf),
     }
 
 
-def _power(given):
-    _require(_real(given["p"]) > 0)
-    return _real(given["p"])
+def positive(value):
+    _require(_real(value) > 0)
+    return _real(value)
 
 
 def _as_floats(exact, dtype):
@@ -209,95 +208,125 @@ def _as_floats(exact, dtype):
     return np.array(beyond, np.float64).reshape(exact.shape).astype(dtype)
 
 
-def _pool(name, given):
-    x, shape, holes = _input(given)
-    geometry, pooled = _geometry(given, shape)
+def _pooling(given):
+    """Return `x`, the windows, and the cells that are missing."""
+    x, shape, missing = _input(given)
+    geometry, pooled = read_windows(given, shape)
     _small(pooled)
-    floating = x.dtype if x.dtype.kind == "f" else np.float64
-    if name == "lp_pool":
-        return reference.norm(x, geometry, _power(given)).astype(floating)
-    if "avg" in name or "sum" in name:
-        dtype = np.dtype(floating if "avg" in name else x.sum().dtype)
-        dtype = dtype if given["dtype"] is None else np.dtype(given["dtype"])
-        exact = reference.total(x, geometry, missing=holes.missing(x), **_division(name, given))
-        return (_as_floats if dtype.kind == "f" else reference.to_integers)(exact, dtype)
-    y, *labels = reference.extreme(x, geometry, "max" in name, holes.missing(x))
+    return x, geometry, missing.cells(x)
+
+
+def _pooling_backward(given):
+    """Return `grad`, `x` or None, its shape, the windows, and the cells that are missing."""
+    x, shape, missing = _input(given)
+    geometry, pooled = read_windows(given, shape)
+    grad = _per_window(given, "grad", "f", pooled)
+    return grad, x, _small(shape), geometry, None if x is None else missing.cells(x)
+
+
+def extreme(largest, given):
+    x, geometry, missing = _pooling(given)
+    y, *labels = reference.extreme(x, geometry, largest, missing)
     wanted = (_flag(given.get(f"return_{kind}", False)) for kind in ("indices", "offsets"))
     labels = [one for one, kept in zip(labels, wanted, strict=True) if kept]
     return (y, *labels) if labels else y
 
 
-def _pool_backward(name, given):
-    x, shape, holes = _input(given)
-    geometry, pooled = _geometry(given, shape)
-    grad, missing = _per_window(given, "grad", "f", pooled), None if x is None else holes.missing(x)
-    _small(shape)
-    if saved := [kind for kind in ("indices", "offsets") if given.get(kind) is not None]:
-        (kind,) = saved
-        lengths = geometry.window if kind == "offsets" else [shape[at] for at in geometry.axes]
-        dx = reference.routed(
-            grad, shape, geometry, kind, _saved(given, kind, pooled, math.prod(lengths))
-        )
-    elif "lp" in name:
-        if given["y"] is not None:
-            _per_window(given, "y", "f", pooled)
-        dx = reference.norm_backward(grad, x, geometry, _power(given))
-    elif "avg" in name or "sum" in name:
-        _require(x is not None or not holes.omit)
-        division = _division(name, given)
-        dx = reference.total_backward(grad, shape, geometry, missing=missing, **division)
-    else:
-        dx = reference.extreme_backward(grad, x, geometry, "max" in name, missing)
+def extreme_backward(largest, given):
+    grad, x, shape, geometry, missing = _pooling_backward(given)
+    saved = [kind for kind in ("indices", "offsets") if given.get(kind) is not None]
+    if not saved:
+        return reference.extreme_backward(grad, x, geometry, largest, missing).astype(grad.dtype)
+    (kind,) = saved
+    lengths = geometry.window if kind == "offsets" else [shape[at] for at in geometry.axes]
+    labels = _saved(given, kind, grad.shape, math.prod(lengths))
+    return reference.routed(grad, shape, geometry, kind, labels).astype(grad.dtype)
+
+
+def total(mean, given):
+    x, geometry, missing = _pooling(given)
+    dtype = reference.floating(x.dtype) if mean else x.sum().dtype
+    dtype = dtype if given["dtype"] is None else np.dtype(given["dtype"])
+    exact = reference.total(x, geometry, mean, missing, **_division(given))
+    return (_as_floats if dtype.kind == "f" else reference.to_integers)(exact, dtype)
+
+
+def total_backward(mean, given):
+    grad, x, shape, geometry, missing = _pooling_backward(given)
+    _require(x is not None or given.get("nan_policy") != "omit")
+    dx = reference.total_backward(grad, shape, geometry, mean, missing, **_division(given))
     return dx.astype(grad.dtype)
 
 
-def _morphology(name, given):
-    x, shape, holes = _input(given)
-    (element, pooled), largest = _element(given, shape), name.startswith("dilate")
-    _small(pooled)
-    if name in COMPOUND:
-        return morphology_reference.compound(name, x, element, holes)
-    if "grad" not in given:
-        _require(element.mode == "ignore" or not _flag(given["return_offsets"]))
-        y, offsets = morphology_reference.extreme(x, element, largest, holes)
-        return (y, offsets) if _flag(given["return_offsets"]) else y
+def reduction(loops, given, **readers):
+    """Answer a reduction to floats by its plain loops. `readers` read its own options."""
+    x, geometry, missing = _pooling(given)
+    options = {name: read(given[name]) for name, read in readers.items()}
+    return loops(x, geometry, missing=missing, **options).astype(reference.floating(x.dtype))
+
+
+def reduction_backward(loops, given, **readers):
+    grad, x, _, geometry, missing = _pooling_backward(given)
+    if given.get("y") is not None:
+        _per_window(given, "y", "f", grad.shape)
+    options = {name: read(given[name]) for name, read in readers.items()}
+    return loops(grad, x, geometry, missing=missing, **options).astype(grad.dtype)
+
+
+def _morphing(given):
+    """Return `x` or None, its shape, the element, the shape of the result, and what is missing."""
+    x, shape, missing = _input(given)
+    element, pooled = read_element(given, shape)
+    return x, shape, element, _small(pooled), missing
+
+
+def morphology(largest, given):
+    x, _, element, _, missing = _morphing(given)
+    _require(element.mode == "ignore" or not _flag(given["return_offsets"]))
+    y, offsets = morphology_reference.extreme(x, element, largest, missing)
+    return (y, offsets) if _flag(given["return_offsets"]) else y
+
+
+def morphology_backward(largest, of, given):
+    x, shape, element, pooled, missing = _morphing(given)
     grad = _per_window(given, "grad", "f", pooled)
     if given["offsets"] is None:
-        both = morphology_reference.gradients(grad, x, element, largest, holes)
+        dx, dw = morphology_reference.gradients(grad, x, element, largest, missing)
     else:
         offsets = _saved(given, "offsets", pooled, math.prod(element.shape))
-        both = morphology_reference.routed(grad, _small(shape), element, largest, offsets)
-    return both[name.endswith("weights")].astype(grad.dtype)
+        dx, dw = morphology_reference.routed(grad, _small(shape), element, largest, offsets)
+    return {"x": dx, "weights": dw}[of].astype(grad.dtype)
 
 
-def _unpool(name, given):
+def compound(name, given):
+    x, _, element, _, missing = _morphing(given)
+    return morphology_reference.compound(name, x, element, missing)
+
+
+def _unpooling(given, shape):
     indices = _array(given["indices"], "iu")
     _require(indices.dtype != np.uint8)
     axes = _axes(given, indices.ndim, 1 if indices.ndim == 1 else None)
-    grad = _array(given["grad"], "f") if "grad" in given else None
-    shape = _shape(given["shape"]) if grad is None else grad.shape
     _require(len(shape) == indices.ndim and all(shape[at] and indices.shape[at] for at in axes))
     _require(all(shape[at] == indices.shape[at] for at in range(len(shape)) if at not in axes))
-    y = _per_window(given, "y", "biuf", indices.shape) if grad is None else None
-    owners = reference.owners(indices, _small(shape), axes)
-    result = np.zeros(shape, y.dtype) if grad is None else np.zeros(indices.shape, grad.dtype)
-    for cell, entry in owners.items():
-        if grad is None:
-            result[cell] = y[entry]
-        else:
-            result[entry] = grad[cell]
-    return result
+    return reference.Unpooling(axes, indices)
 
 
-def _rearrange(name, given):
-    packs, deep = name.startswith("space"), "depth" in name
-    array = _array(given["x" if packs else "y"])
+def unpool(given):
+    unpooling = _unpooling(given, shape := _shape(given["shape"]))
+    y = _per_window(given, "y", "biuf", unpooling.indices.shape)
+    return reference.unpooled(y, unpooling, _small(shape))
+
+
+def unpool_backward(given):
+    grad = _array(given["grad"], "f")
+    return reference.unpooled_backward(grad, _unpooling(given, grad.shape))
+
+
+def _rearranged(array, given, packs, edges, stack, places_first):
     axes = _axes(given, array.ndim)
-    block = _each(given["block"], len(axes))
-    edges = _pairs(given.get("padding", given.get("crops", 0)), len(axes))
-    stack = given["layout"].upper().index("C") if deep else 0
-    how = axes, block, edges, stack, not deep or ["crd", "dcr"].index(given["order"].lower())
-    shape = list(array.shape)
+    block, edges = _each(given["block"], len(axes)), _pairs(edges, len(axes))
+    how, shape = (axes, block, edges, stack, places_first), list(array.shape)
     _require(stack not in axes)
     for axis, size, pair in zip(axes, block, edges, strict=True):
         padded = shape[axis] + sum(pair)
@@ -314,31 +343,47 @@ def _rearrange(name, given):
     return result
 
 
-def _without_arrays(name, given):
-    if name in ("disk", "ball"):
-        radius = _real(given["radius"])
-        _require(radius >= 0)
-        shape = _small([2 * int(radius) + 1] * (2 if name == "disk" else 3))
-        cells = [math.dist(at, [int(radius)] * len(at)) <= radius for at in np.ndindex(shape)]
-        return np.reshape(cells, shape)
+def batches(packs, given):
+    array, edges = (given["x"], given["padding"]) if packs else (given["y"], given["crops"])
+    return _rearranged(_array(array), given, packs, edges, 0, True)
+
+
+def depth(packs, given):
+    array, stack = _array(given["x" if packs else "y"]), given["layout"].upper().index("C")
+    return _rearranged(array, given, packs, 0, stack, ["crd", "dcr"].index(given["order"].lower()))
+
+
+def ball(rank, given):
+    radius = _real(given["radius"])
+    _require(radius >= 0)
+    shape = _small([2 * int(radius) + 1] * rank)
+    cells = [math.dist(at, [int(radius)] * len(at)) <= radius for at in np.ndindex(shape)]
+    return np.reshape(cells, shape)
+
+
+def output_shape(given):
+    return read_windows(given, _shape(given["shape"]))[1]
+
+
+def block_padding(given):
     shape = _shape(given["shape"])
-    if name == "output_shape":
-        return _geometry(given, shape)[1]
     axes = _axes(given, len(shape), given["block"])
     blocks = zip(axes, _each(given["block"], len(axes)), strict=True)
     return tuple((0, -shape[axis] % size) for axis, size in blocks)
 
 
-def with_defaults(name, arguments):
-    bound = inspect.signature(getattr(numbapool, name)).bind(**arguments)
-    bound.apply_defaults()
-    return bound.arguments
+def result_shape(read, given):
+    """Return the shape that a gradient needs as `grad`. `read` reads its windows or its element."""
+    return _small(read(given, _input(given)[1])[1])
 
 
-def _read(work, name, arguments):
+def ask(answer, name, arguments):
+    """Return an answer to a call of a public function, but for `out`."""
     try:
+        bound = inspect.signature(getattr(numbapool, name)).bind(**arguments)
+        bound.apply_defaults()
         with np.errstate(all="ignore"):
-            return work(name, with_defaults(name, arguments))
+            return answer(bound.arguments)
     except (
         TypeError,
         ValueError,
@@ -348,22 +393,3 @@ def _read(work, name, arguments):
         SyntaxError,
     ) as error:
         raise Unreadable from error
-
-
-def answer(name, arguments):
-    """Return what a call should, but for `out`."""
-    if "out" not in with_defaults(name, arguments):
-        return _read(_without_arrays, name, arguments)
-    if "pool" not in name:
-        return _read(_rearrange if "_to_" in name else _morphology, name, arguments)
-    work = _unpool if "unpool" in name else _pool_backward if "backward" in name else _pool
-    return _read(work, name, arguments)
-
-
-def pooled_shape(name, arguments):
-    """Return the shape that a gradient of pooling or morphology needs as `grad`."""
-
-    def work(name, given):
-        return _small((_geometry if "pool" in name else _element)(given, _input(given)[1])[1])
-
-    return _read(work, name, arguments)

@@ -31,8 +31,34 @@ class Adaptive:
     output_size: tuple
 
 
+@dataclass(frozen=True)
+class Batches:
+    """The arguments of a rearrangement into the batch, or out of it."""
+
+    axes: tuple
+    block: tuple
+    padding: tuple
+
+
+@dataclass(frozen=True)
+class Depth:
+    """The arguments of a rearrangement into the channels, or out of them."""
+
+    layout: str
+    block: tuple
+    order: str
+
+
 @dataclass(frozen=True, eq=False)
-class Holes:
+class Unpooling:
+    """The arguments that unpooling shares with its gradient."""
+
+    axes: tuple
+    indices: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Missing:
     """What is missing: NaN, and the cells that a mask marks."""
 
     omit: bool = False
@@ -46,11 +72,11 @@ class Holes:
         """Return the argument `x` of a call."""
         return x if self.mask is None else np.ma.array(x, mask=self.mask)
 
-    def missing(self, x):
+    def cells(self, x):
         return (x != x) & self.omit | (False if self.mask is None else self.mask)
 
 
-NO_HOLES = Holes()
+NONE_MISSING = Missing()
 
 
 @dataclass
@@ -168,6 +194,11 @@ def is_float(dtype):
     return "float" in np.dtype(dtype).name
 
 
+def floating(dtype):
+    """Return the dtype of a mean or a norm."""
+    return np.dtype(dtype if is_float(dtype) else np.float64)
+
+
 def numbers(array):
     """Return an array of exact Python numbers."""
     return (array.astype(np.float64) if is_float(array.dtype) else array).astype(object)
@@ -248,10 +279,10 @@ def _norm(terms, p):
     return peak * sum((one / peak) ** Decimal(p) for one in magnitudes) ** (1 / Decimal(p))
 
 
-def norm(x, geometry, p):
+def norm(x, geometry, p, missing=None):
     values, y = numbers(x), np.empty(output_shape(x.shape, geometry))
     with localcontext(_PRECISE):
-        for window in windows(x.shape, geometry):
+        for window in windows(x.shape, geometry, missing):
             y[window.place] = _norm([values[cell[0]] for cell in window.cells], p)
     return y
 
@@ -290,7 +321,7 @@ def total_backward(grad, shape, geometry, mean, missing=None, min_count=1, **div
     return _scatter(grad, shape, geometry, slopes, missing)
 
 
-def norm_backward(grad, x, geometry, p):
+def norm_backward(grad, x, geometry, p, missing=None):
     values = numbers(x)
     magnitudes = abs(values)
 
@@ -307,7 +338,8 @@ def norm_backward(grad, x, geometry, p):
                 yield position, float(slope) if y.is_finite() else math.nan
 
     with localcontext(_PRECISE), np.errstate(invalid="ignore"):
-        sizes, signs = _scatter(grad, x.shape, geometry, slopes), np.sign(values.astype(np.float64))
+        sizes = _scatter(grad, x.shape, geometry, slopes, missing)
+        signs = np.sign(values.astype(np.float64))
         return np.where((sizes == 0) | (signs == 0), 0, sizes * signs)
 
 
@@ -334,7 +366,7 @@ def packed(x, axes, block, padding, stack, places_first):
     return y
 
 
-def owners(indices, shape, axes):
+def _owners(indices, shape, axes):
     """Map each cell that is named to the last entry that names it."""
     axes, found = sorted(axes), {}
     for entry in np.ndindex(indices.shape):
@@ -343,3 +375,17 @@ def owners(indices, shape, axes):
             cell[axes] = np.unravel_index(int(indices[entry]), [shape[axis] for axis in axes])
             found[tuple(cell)] = entry
     return found
+
+
+def unpooled(y, unpooling, shape):
+    x = np.zeros(shape, y.dtype)
+    for cell, entry in _owners(unpooling.indices, shape, unpooling.axes).items():
+        x[cell] = y[entry]
+    return x
+
+
+def unpooled_backward(grad, unpooling):
+    dy = np.zeros(unpooling.indices.shape, grad.dtype)
+    for cell, entry in _owners(unpooling.indices, grad.shape, unpooling.axes).items():
+        dy[entry] = grad[cell]
+    return dy

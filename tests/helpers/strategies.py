@@ -34,11 +34,6 @@ def affordable(backend, *few, every=ALL_DTYPES):
     return st.sampled_from(few or [np.float32, np.uint8]) if is_costly(backend) else every
 
 
-def directions(backend):
-    """Draw whether to take the largest. The two differ by a comparison, but each needs kernels."""
-    return st.just(True) if is_costly(backend) else st.booleans()
-
-
 @st.composite
 def shapes_and_geometries(draw):
     rank = draw(st.integers(1, 5))
@@ -145,7 +140,7 @@ def adaptive_cases(draw, dtypes=dtypes):
 
 
 @st.composite
-def with_holes(draw, x, masked):
+def with_missing(draw, x, masked, may_omit):
     """Return an array that has NaN if it can, and what a call is to take for missing."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
 
@@ -156,14 +151,8 @@ def with_holes(draw, x, masked):
         x = x.copy("K")
         x[some()] = np.nan
     if masked:
-        return x, reference.Holes(draw(st.booleans()), some())
-    return x, reference.Holes(omit=True)
-
-
-divisions = st.sampled_from(
-    [{}, {}, {"count_include_pad": True}, {"divisor": 4}, {"divisor": -3}, {"divisor": 0.1}]
-)
-powers = st.sampled_from([2, 1, math.inf, 3, 1.5, 0.5, 40])
+        return x, reference.Missing(may_omit and draw(st.booleans()), some())
+    return x, reference.Missing(omit=True)
 
 
 MODES = ["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
@@ -220,3 +209,61 @@ def morphology_cases(draw, kind, modes=MODES, geometry=True, dtypes=dtypes):
     cvals = [1.5, -2, np.nan, np.inf] if reference.is_float(x.dtype) else [1, 0]
     border = {"mode": draw(st.sampled_from(modes)), "cval": draw(st.sampled_from(cvals))}
     return x, replace(element, footprint=footprint, weights=weights, **border)
+
+
+@st.composite
+def element_cases(draw, kinds, dtypes=dtypes, gradient=False, **options):
+    """Do as `cases`, with an element of one of some kinds. A gradient has no border to choose."""
+    options |= {"modes": ["ignore"]} if gradient else {}
+    x, element = draw(morphology_cases(draw(st.sampled_from(kinds)), dtypes=dtypes, **options))
+    shape = morphology_reference.output_shape(x.shape, element)
+    grads = floats if dtypes is ALL_DTYPES else st.just(np.float32)
+    return x, element, draw(arrays(shape, grads)) if gradient else None
+
+
+@st.composite
+def unpooling_cases(draw, dtypes=dtypes):
+    """Return a pooled array, indices that may repeat or be -1, and a gradient for the result."""
+    rank = draw(st.integers(1, 5))
+    axes = draw(st.permutations(range(rank)))[: draw(st.integers(1, rank))]
+    pooled = [draw(st.integers(1, 3 if rank > 3 else 7)) for _ in range(rank)]
+    shape = [draw(st.integers(1, 4)) if axis in axes else n for axis, n in enumerate(pooled)]
+    y, grad = draw(arrays(tuple(pooled), dtypes)), draw(arrays(tuple(shape), st.just(np.float32)))
+    kinds = [np.int64, np.int16, np.uint64] if dtypes is ALL_DTYPES else [np.int64]
+    dtype, rng = np.dtype(draw(st.sampled_from(kinds))), np.random.default_rng(y.size)
+    indices = rng.integers(-(dtype.kind == "i"), math.prod(shape[axis] for axis in axes), pooled)
+    indices = in_memory_order(indices.astype(dtype), draw(st.permutations(range(rank))))
+    return y, reference.Unpooling(tuple(axes), indices), grad
+
+
+@st.composite
+def _blocked(draw, rank, axes, padded, dtypes):
+    """Return an array, a block and a padding. Any one axis may be long."""
+    shape = [draw(st.integers(1, 4)) for _ in range(rank)]
+    shape[draw(st.sampled_from([-1, *range(rank)]))] = draw(st.sampled_from([17, 3, 8, 37, 70]))
+    block, padding = [draw(st.sampled_from([2, 1, 2, 3, 4, 9])) for _ in axes], []
+    for axis, size in zip(axes, block, strict=True):
+        before, spare = (draw(st.sampled_from([0, 0, 1, 2, 5])) * padded for _ in "ab")
+        after = -(shape[axis] + before) % size
+        padding.append((before, after + spare // 2 * size) if padded else (0, 0))
+        shape[axis] += 0 if padded else after
+    assume(math.prod(shape) <= 1000 and math.prod(map(sum, padding)) * math.prod(block) <= 1000)
+    return draw(arrays(tuple(shape), dtypes)), tuple(block), tuple(padding)
+
+
+@st.composite
+def batch_cases(draw, dtypes=dtypes):
+    """Return a spatial array and its blocks. There is no gradient: that is the inverse."""
+    rank = draw(st.integers(2, 5))
+    axes = tuple(draw(st.permutations(range(1, rank)))[: draw(st.integers(1, 3))])
+    x, block, padding = draw(_blocked(rank, axes, True, dtypes))
+    return x, reference.Batches(axes, block, padding), None
+
+
+@st.composite
+def depth_cases(draw, dtypes=dtypes):
+    """Do as `batch_cases`."""
+    layout = draw(st.sampled_from(["NCHW", "NHWC", "HWC", "CL", "NLC", "NCDHW", "HCW"]))
+    axes = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
+    x, block, _ = draw(_blocked(len(layout), axes, False, dtypes))
+    return x, reference.Depth(layout, block, draw(st.sampled_from(["dcr", "crd"]))), None

@@ -2,16 +2,16 @@
 
 import math
 from contextlib import contextmanager
-from functools import partial
 from unittest import mock
 
 import numpy as np
 
 from numbapool.cpu.runtime import driver as cpu_driver
 from numbapool.cuda.runtime import driver as cuda_driver
-from tests.helpers import checks, reference, strategies
+from tests.helpers import reference, strategies
 from tests.helpers.backends import BACKENDS, in_bands, kernels
 from tests.helpers.morphology_reference import Element
+from tests.helpers.operations import OPERATIONS, SLIDING_ROWS
 from tests.helpers.reference import Geometry
 
 F32, F64, F16, BF16 = strategies.FLOATS
@@ -35,41 +35,32 @@ SHAPES = [
     ((80, 75), Geometry((0, 1), (2, 3), (66, 67), ((1, 0), (2, 0)), (1, 3), True)),
     ((3, 4, 5, 2), Geometry((0, 1, 2), (2, 3, 2), (1, 2, 2), "same_lower", (1, 1, 1))),
 ]
-#: One for each formula and each conversion, with the dtype of its input.
-OPERATIONS = [
-    *[(one, partial(checks.check_extreme, largest=True, saved=None)) for one in (F32, F16)],
-    (BF16, partial(checks.check_extreme, largest=False, saved=None)),
-    (F64, partial(checks.check_extreme, largest=False, saved="indices")),
-    (np.uint8, partial(checks.check_extreme, largest=True, saved="offsets")),
-    (F32, partial(checks.check_total, mean=True)),
-    (F16, partial(checks.check_total, mean=True, dtype=np.int16, divisor=0.1)),
-    (np.uint8, partial(checks.check_total, mean=True, dtype=np.uint8, count_include_pad=True)),
-    (np.int64, partial(checks.check_total, mean=True, dtype=np.int64)),
-    (bool, partial(checks.check_total, mean=False)),
-    *[(F32, partial(checks.check_norm, p=p)) for p in (1, 2, 3)],
-    (F64, partial(checks.check_norm, p=0.5)),
-    (F16, partial(checks.check_norm, p=2)),
-    (np.int8, partial(checks.check_norm, p=math.inf)),
-    (F32, partial(checks.check_norm, p=20)),
-]
+# A row's name, the dtype of its input, and its options.
+_MAX, _HALF_MAX, _MEAN = ("max_pool", F32, {}), ("max_pool", F16, {}), ("avg_pool", F32, {})
+_OFFSETS = "max_pool", np.uint8, {"labels": ["offsets"]}
+_INDICES, _MIN_INDICES = ((name, F64, {"labels": ["indices"]}) for name in ("max_pool", "min_pool"))
+_ROUNDED_MEAN = "avg_pool", F16, {"dtype": np.int16, "divisor": 0.1}
+_WIDE_MEAN = "avg_pool", np.int64, {"dtype": np.int64}
+#: Each row has one for each of its formulas and conversions.
+_OF_ROWS = [[(row.name, *variant) for variant in row.variants] for row in SLIDING_ROWS]
 
 
-def _holes(rng, x, missing):
+def _missing(rng, x, kind):
     """Return the keywords for a check, after putting any NaN into `x`."""
-    if missing is None:
+    if kind is None:
         return {}
     chosen = rng.random(x.shape) < 0.6
-    if missing == "mask":
-        return {"holes": reference.Holes(mask=chosen)}
+    if kind == "mask":
+        return {"missing": reference.Missing(mask=chosen)}
     x[chosen] = np.nan
-    return {"holes": reference.Holes(omit=True)}
+    return {"missing": reference.Missing(omit=True)}
 
 
 def _case(shape, operation, missing=None, families=("walk",), specialised=None, **kind):
     """`missing` is "nan" or "mask"."""
 
     def run(backend):
-        (lengths, geometry), (dtype, check) = shape, operation
+        (lengths, geometry), (name, dtype, options) = shape, operation
         rng = np.random.default_rng(0)
         x = strategies.values(rng, lengths, dtype, "plain")
         grad = strategies.values(
@@ -78,134 +69,135 @@ def _case(shape, operation, missing=None, families=("walk",), specialised=None, 
             dtype if dtype in strategies.FLOATS else F32,
             "plain",
         )
-        holes = _holes(rng, x, missing)
+        more = _missing(rng, x, missing)
         with kernels(*families, specialised=specialised or families != ("walk",), **kind):
-            check(backend, x, geometry, grad, **holes)
+            OPERATIONS[name].check(backend, x, geometry, grad, **options, **more)
 
     return run
 
 
 CASES = [
+    *(_case(shape, one, specialised=True) for shape in SHAPES for one in (_MAX, _MEAN)),
     *(
-        _case(shape, operation, specialised=True)
-        for shape in SHAPES
-        for operation in (OPERATIONS[0], OPERATIONS[5])
+        _case(SHAPES[at % 3], one, specialised=True)
+        for of_row in _OF_ROWS
+        for at, one in enumerate(of_row)
     ),
-    *(
-        _case(SHAPES[at % 3], operation, specialised=True)
-        for at, operation in enumerate(OPERATIONS)
-    ),
-    _case(SHAPES[2], OPERATIONS[1], specialised=True),
+    *(_case(SHAPES[-1], one) for of_row in _OF_ROWS for one in of_row),
+    _case(SHAPES[2], _HALF_MAX, specialised=True),
     # A GPU turns a lone pooled axis upright.
-    _case(((2, 9, 17), Geometry((1,), (3,), (2,), "same", (1,))), OPERATIONS[3], specialised=True),
+    _case(((2, 9, 17), Geometry((1,), (3,), (2,), "same", (1,))), _MIN_INDICES, specialised=True),
     # Small elements, in rows that a GPU loads eight or four at a time.
-    _case(_image(16, 1, 3, 1), OPERATIONS[1], specialised=True),
-    _case(_image(4, 3, 2, 1), OPERATIONS[2], specialised=True),
-    *(_case(SHAPES[-1], operation) for operation in OPERATIONS),
-    *(_case(SHAPES[at], OPERATIONS[3 + at], specialised=at % 2 == 0, wide=True) for at in range(4)),
+    _case(_image(16, 1, 3, 1), _HALF_MAX, specialised=True),
+    _case(_image(4, 3, 2, 1), ("min_pool", BF16, {}), specialised=True),
+    *(
+        _case(SHAPES[at], one, specialised=at % 2 == 0, wide=True)
+        for at, one in enumerate([_MIN_INDICES, _OFFSETS, _MEAN, _ROUNDED_MEAN])
+    ),
 ]
 
 
 def _morphology(
+    name,
     shape,
     dtype,
-    check,
-    *options,
     weights=None,
     mode="ignore",
     skew=0,
     missing=None,
     size=(10, 3),
+    saved=None,
     **kind,
 ):
-    """A hollow element on axes 1 and 2. `skew` moves the array off its alignment."""
+    """A hollow element on axes 1 and 2. `skew` moves the array off its alignment.
+
+    With a choice of whether offsets are `saved`, there are gradients.
+    """
 
     def run(backend):
         rng, footprint = np.random.default_rng(0), np.arange(math.prod(size)).reshape(size) % 7 > 0
         x = strategies.values(rng, math.prod(shape) + skew, dtype, "plain")[skew:].reshape(shape)
         taps = weights and strategies.values(rng, (*size, shape[3]), weights, "plain")
         element = Element((1, 2), size, (1, 1), footprint, taps, mode, 1)
-        grad = [strategies.values(rng, shape, F32, "plain")] * (
-            check is checks.check_morphology_gradients
+        grad = strategies.values(rng, shape, F32, "plain")
+        options = _missing(rng, x, missing) | (
+            {} if saved is None else {"grad": grad, "saved": saved}
         )
-        holes = _holes(rng, x, missing)
         with kernels(**kind):
-            check(backend, x, element, *grad, *options, **holes)
+            OPERATIONS[name].check(backend, x, element, **options)
 
     return run
 
 
-_FLAT, _GRADIENTS = checks.check_morphology, checks.check_morphology_gradients
 _PLANES, _GROUPS = (2, 11, 5, 1), (1, 9, 3, 4)
 SLAB_CASES = [
+    _morphology("dilate", (4, 11, 5, 1), F16, mode="reflect", plan=3),
+    _morphology("erode", _GROUPS, np.uint8, skew=1, plan=1),
+    _morphology("dilate", _GROUPS, F16, weights=F64, mode="wrap", wide=True),
+    _morphology("white_tophat", _GROUPS, np.int8, weights=np.int64),
+    _morphology("black_tophat", _PLANES, np.uint8, weights=BF16, mode="constant"),
+    _case(_image(5, 2, 4, 3, dilation=2), _OFFSETS, families=SLABS, wide=True),
+    _morphology("dilate", _GROUPS, F32, weights=F32, saved=True),
+    _morphology("erode", _PLANES, np.int64, weights=np.uint64, saved=False, wide=True),
+    _case(_image(6, 2, 5, 2), ("lp_pool", F32, {"p": 3}), families=SLABS, wide=True),
     *(
-        _case(_image(12, 1, 5, 1), OPERATIONS[at], families=SLABS, one_by_one=True)
-        for at in (0, 3, 5, 8)
+        _case(_image(12, 1, 5, 1), one, families=SLABS, one_by_one=True)
+        for one in [_WIDE_MEAN, *(of_row[0] for of_row in _OF_ROWS)]
     ),
-    _case(_image(6, 2, 5, 2), OPERATIONS[12], families=SLABS, wide=True),
-    _case(_image(5, 2, 4, 3, dilation=2), OPERATIONS[4], families=SLABS, wide=True),
-    _morphology((4, 11, 5, 1), F16, _FLAT, True, mode="reflect", plan=3),
-    _morphology(_GROUPS, np.uint8, _FLAT, False, skew=1, plan=1),
-    _morphology(_GROUPS, F16, _FLAT, True, weights=F64, mode="wrap", wide=True),
-    _morphology(_GROUPS, np.int8, checks.check_compound, "white_tophat", weights=np.int64),
-    _morphology(
-        _PLANES, np.uint8, checks.check_compound, "black_tophat", weights=BF16, mode="constant"
-    ),
-    _morphology(_GROUPS, F32, _GRADIENTS, True, True, weights=F32),
-    _morphology(_PLANES, np.int64, _GRADIENTS, False, False, weights=np.uint64, wide=True),
 ]
 
 
 FOOTPRINT_CASES = [
-    _morphology(shape, dtype, _FLAT, True, size=(3, 3), specialised=True)
+    _morphology("dilate", shape, dtype, size=(3, 3), specialised=True)
     for shape, dtype in [((2, 5, 16, 1), np.uint8), (_PLANES, F32), ((1, 3, 3, 32), F16)]
 ]
 
 
-def _adaptive(shape, *sizes):
-    return shape, reference.Adaptive((1, 2), sizes)
+def _adaptive(shape, sizes, operation, *missing, **kind):
+    name, *rest = operation
+    shape = shape, reference.Adaptive((1, 2), sizes)
+    return _case(shape, (f"adaptive_{name}", *rest), *missing, families=SEGMENTED, **kind)
 
 
-_MEAN, _INDICES = OPERATIONS[5], (F64, partial(checks.check_extreme, largest=True, saved="indices"))
 _SMALL = _image(8, 2, 3, 2, ((3, 0), (1, 1)))
 MISSING_CASES = [
-    _case(_SMALL, OPERATIONS[0], "nan", specialised=True),
-    _case(_SMALL, OPERATIONS[1], "nan", specialised=True),
-    _case(
-        _SMALL, (F32, partial(checks.check_total, mean=True, min_count=2)), "nan", specialised=True
-    ),
+    _case(_SMALL, _MAX, "nan", specialised=True),
+    _case(_SMALL, _HALF_MAX, "nan", specialised=True),
+    _case(_SMALL, ("avg_pool", F32, {"min_count": 2}), "nan", specialised=True),
     _case(_image(6, 1, 5, 1), _MEAN, "nan", families=SLABS),
-    _morphology(_PLANES, BF16, _FLAT, False, missing="nan"),
-    _morphology(_PLANES, F32, _GRADIENTS, True, True, weights=F32, missing="nan"),
+    _morphology("erode", _PLANES, BF16, missing="nan"),
+    _morphology("dilate", _PLANES, F32, weights=F32, saved=True, missing="nan"),
 ]
 #: These run only on the host.
 MASKED_CASES = [
-    _case(_SMALL, OPERATIONS[4], "mask", specialised=True),
-    _case(_SMALL, (np.int64, partial(checks.check_total, mean=True, min_count=2)), "mask"),
-    _case(_image(6, 1, 5, 1), OPERATIONS[4], "mask", families=SLABS),
-    _case(_adaptive((1, 9, 11, 1), 2, 3), _INDICES, "mask", parts=True),
-    _morphology(_PLANES, np.int8, _FLAT, True, weights=np.int8, missing="mask"),
-    _morphology(_PLANES, np.int8, _FLAT, False, mode="mirror", missing="mask"),
+    _case(_SMALL, _OFFSETS, "mask", specialised=True),
+    _case(_SMALL, ("avg_pool", np.int64, {"min_count": 2}), "mask"),
+    _case(_image(6, 1, 5, 1), _OFFSETS, "mask", families=SLABS),
+    _adaptive((1, 9, 11, 1), (2, 3), _INDICES, "mask", parts=True),
+    _morphology("dilate", _PLANES, np.int8, weights=np.int8, missing="mask"),
+    _morphology("erode", _PLANES, np.int8, mode="mirror", missing="mask"),
 ]
 SEGMENTED_CASES = [
-    _case(_adaptive((8, 9, 11, 1), 2, 3), _MEAN, families=SEGMENTED),
-    _case(_adaptive((8, 7, 7, 1), 1, 1), _MEAN, families=SEGMENTED),
-    _case(_adaptive((1, 5, 3, 35), 2, 4), OPERATIONS[1], families=SEGMENTED),
-    _case(_adaptive((2, 9, 40, 1), 2, 1), _INDICES, families=SEGMENTED, parts=True, wide=True),
-    _case(_adaptive((33, 2, 3, 3), 1, 2), OPERATIONS[8], families=SEGMENTED),
-    _case(_adaptive((1, 3, 75, 3), 2, 2), _INDICES, families=SEGMENTED),
-    _case(_adaptive((2, 3, 19, 6), 2, 7), _MEAN, families=SEGMENTED),
-    _case(_adaptive((1, 1, 35, 16), 1, 2), _MEAN, families=SEGMENTED),
-    _case(_adaptive((1, 1, 530, 2), 1, 1), _MEAN, families=SEGMENTED),
-    _case(_image(9, 1, 6, 4), OPERATIONS[11], families=SEGMENTED),
+    _adaptive((8, 9, 11, 1), (2, 3), _MEAN),
+    _adaptive((8, 7, 7, 1), (1, 1), _MEAN),
+    _adaptive((1, 5, 3, 35), (2, 4), _HALF_MAX),
+    _adaptive((2, 9, 40, 1), (2, 1), _INDICES, parts=True, wide=True),
+    _adaptive((33, 2, 3, 3), (1, 2), _WIDE_MEAN),
+    _adaptive((1, 3, 75, 3), (2, 2), _INDICES),
+    _adaptive((2, 3, 19, 6), (2, 7), _MEAN),
+    _adaptive((1, 1, 35, 16), (1, 2), _MEAN),
+    _adaptive((1, 1, 530, 2), (1, 1), _MEAN),
+    *(_case(_image(9, 1, 6, 4), of_row[0], families=SEGMENTED) for of_row in _OF_ROWS),
 ]
 
 
 def _rearranging(shape, dtype, block, padding, skew=0, **kind):
     def run(backend):
         x = strategies.values(np.random.default_rng(0), math.prod(shape) + skew, dtype, "plain")
+        how = reference.Batches((1, 2), block, padding)
         with kernels(**kind):
-            checks.check_batches(backend, x[skew:].reshape(shape), (1, 2), block, padding)
+            for name in "space_to_batch", "batch_to_space":
+                OPERATIONS[name].check(backend, x[skew:].reshape(shape), how)
 
     return run
 
@@ -214,8 +206,9 @@ def _unpooling(dtype, labels, band_bytes, wide=False):
     def run(backend):
         rng = np.random.default_rng(0)
         y, grad = (strategies.values(rng, (2, length, 2), dtype, "plain") for length in (300, 200))
+        how = reference.Unpooling((1,), rng.integers(-1, 200, y.shape, labels))
         with in_bands(band_bytes, wide):
-            checks.check_unpooling(backend, y, rng.integers(-1, 200, y.shape, labels), grad, (1,))
+            OPERATIONS["max_unpool"].check(backend, y, how, grad)
 
     return run
 

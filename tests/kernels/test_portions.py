@@ -15,13 +15,15 @@ from numbapool._engine import replay
 from numbapool._engine.portions import portions
 from numbapool._geometry.parsing import sliding_window
 from numbapool._kernels import task
-from tests.helpers import checks, morphology_reference, reference, strategies
+from tests.helpers import morphology_reference, reference, strategies
 from tests.helpers.backends import BACKENDS, in_portions
-from tests.helpers.reference import Geometry, Holes
+from tests.helpers.operations import OPERATIONS
+from tests.helpers.reference import Geometry, Missing
 from tests.helpers.strategies import examples, is_costly
 
 pytestmark = pytest.mark.slow
 
+MEAN, DILATE = OPERATIONS["avg_pool"], OPERATIONS["dilate"]
 SHARES = st.sampled_from([0.3, 1, 2])
 
 
@@ -70,12 +72,12 @@ def test_each_cell_meets_each_of_its_windows_in_one_portion(case, count, view):
 
 
 CHECKS = {
-    "mean": partial(checks.check_total, mean=True),
-    "padded mean": partial(checks.check_total, mean=True, count_include_pad=True),
-    "sum": partial(checks.check_total, mean=False),
-    "lp": partial(checks.check_norm, p=2),
-    "offsets": partial(checks.check_extreme, largest=True, saved="offsets"),
-    "indices": partial(checks.check_extreme, largest=True, saved="indices"),
+    "mean": MEAN.check,
+    "padded mean": partial(MEAN.check, count_include_pad=True),
+    "sum": OPERATIONS["sum_pool"].check,
+    "lp": partial(OPERATIONS["lp_pool"].check, p=2),
+    "offsets": partial(OPERATIONS["max_pool"].check, labels=["offsets"]),
+    "indices": partial(OPERATIONS["max_pool"].check, labels=["indices"]),
 }
 
 
@@ -98,7 +100,7 @@ GEOMETRY = Geometry((1, 2), (4, 2), (1, 1), "same", (1, 1))
 def test_borders(backend, mode):
     element = morphology_reference.Element((1, 2), (5, 2), (1, 1), mode=mode, cval=3)
     with in_portions(0.25):
-        checks.check_morphology(backend, TALL, element, True)
+        DILATE.check(backend, TALL, element)
 
 
 @pytest.mark.parametrize("weights", [None, (3, 2), (2, 3, 2)], ids=str)
@@ -110,20 +112,20 @@ def test_elements_on_many_cells(backend, weights):
         in_portions(100, cells=20, one_by_one=False),
         mock.patch.object(task, "SPECIALISE_FROM", 2**62),
     ):
-        checks.check_morphology_gradients(backend, TALL, element, TALL, True, True)
+        DILATE.check(backend, TALL, element, TALL, saved=True)
 
 
 def test_a_mean_on_many_cells(backend):
     with in_portions(100, cells=20):
-        checks.check_total(backend, TALL, GEOMETRY, TALL, mean=True)
+        MEAN.check(backend, TALL, GEOMETRY, TALL)
 
 
 @pytest.mark.parametrize(("backend", "masked"), [("cpu", False), ("cuda", False), ("cpu", True)])
 def test_missing_cells(backend, masked):
-    holes = Holes(mask=TALL > 5) if masked else Holes(omit=True)
+    missing = Missing(mask=TALL > 5) if masked else Missing(omit=True)
     x = np.where(TALL > 5, np.nan, TALL)
     with in_portions(1):
-        checks.check_total(BACKENDS[backend], x, GEOMETRY, TALL, mean=True, holes=holes)
+        MEAN.check(BACKENDS[backend], x, GEOMETRY, TALL, missing=missing)
 
 
 def test_a_replay_finds_each_portion():

@@ -169,7 +169,7 @@ def test_every_kind_of_move_is_right(backend, launch):
 def test_the_cpu_tiles_with_other_targets(setting):
     code = """
         from tests.helpers import backends, variants
-        walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[5::5]
+        walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[4:6]
         for case in walks + others + variants.SEGMENTED_CASES[:1] + variants.MOVING_CASES[:1]:
             case(backends.Fenced())
     """

@@ -2,91 +2,26 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
-from tests.helpers import checks, reference, strategies
-from tests.helpers.backends import BACKENDS, Simulator, kernels
-from tests.helpers.strategies import affordable, examples
-
-KINDS = {
-    "general": {},
-    "specialised": {"specialised": True},
-    "parts": {"parts": True},
-    "wide": {"specialised": True, "parts": True, "wide": True},
-}
-
-
-def share(backend, kind):
-    """Where each case costs a compile, there are fewer."""
-    return 0.15 if isinstance(backend, Simulator) or "specialised" not in KINDS[kind] else 0.04
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_means(backend, kind):
-    @examples(share(backend, kind))
-    @given(strategies.adaptive_cases(affordable(backend)))
-    def run(case):
-        with kernels(**KINDS[kind]):
-            checks.check_total(backend, *case, mean=True)
-
-    run()
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_maxima(backend, kind):
-    @examples(share(backend, kind))
-    @given(
-        strategies.adaptive_cases(affordable(backend, np.float32)),
-        st.sampled_from(["indices", None]),
-    )
-    def run(case, saved):
-        with kernels(**KINDS[kind]):
-            checks.check_extreme(backend, *case, True, saved)
-
-    run()
-
-
-def test_ordinary_windows_in_segmented_kernels(backend):
-    operations = st.sampled_from(
-        [
-            (checks.check_extreme, {"largest": False, "saved": "offsets"}),
-            (checks.check_total, {"mean": True, "count_include_pad": True}),
-            (checks.check_total, {"mean": False}),
-            (checks.check_norm, {"p": 2}),
-            (checks.check_norm, {"p": np.inf}),
-        ]
-    )
-
-    @examples(0.4 if isinstance(backend, Simulator) else 0.08)
-    @given(strategies.cases(affordable(backend)), operations, st.booleans())
-    def run(case, operation, parts):
-        (x, geometry, grad), (check, options) = case, operation
-        assume(max(geometry.dilation) == 1)
-        with kernels("segmented", parts=parts):
-            check(backend, x, geometry, grad, **options)
-
-    run()
+from tests.helpers import reference, strategies
+from tests.helpers.backends import BACKENDS, kernels
+from tests.helpers.operations import OPERATIONS
 
 
 @pytest.mark.parametrize("channels", [1, 19])
 @pytest.mark.parametrize(
-    ("check", "options"),
-    [
-        (checks.check_extreme, {"largest": True, "saved": "offsets"}),
-        (checks.check_total, {"mean": True}),
-        (checks.check_norm, {"p": 2}),
-    ],
+    ("name", "options"),
+    [("max_pool", {"labels": ["offsets"]}), ("avg_pool", {}), ("lp_pool", {"p": 2})],
 )
-def test_gradients_of_overlapping_windows_in_segmented_kernels(check, options, channels):
+def test_gradients_of_overlapping_windows_in_segmented_kernels(name, options, channels):
     geometry = reference.Geometry((1, 2), (9, 12), (2, 5), ((4, 1), (13, 2)), (1, 1), True)
     rng = np.random.default_rng(0)
     x = strategies.values(rng, (3, 14, 23, channels), np.float32, "plain")
     grad = strategies.values(rng, (3, 6, 7, channels), np.float32, "plain")
     with kernels("segmented"):
-        check(BACKENDS["cpu"], x, geometry, grad, **options)
+        OPERATIONS[name].check(BACKENDS["cpu"], x, geometry, grad, **options)
 
 
 def test_the_bins_of_a_larger_size(backend):

@@ -3,15 +3,9 @@
 import numpy as np
 import pytest
 
-CALLS = [
-    ("max_pool", {}),
-    ("min_pool", {}),
-    ("sum_pool", {}),
-    ("avg_pool", {}),
-    ("avg_pool", {"count_include_pad": True}),
-    ("avg_pool", {"divisor": 5}),
-    *[("lp_pool", {"p": p}) for p in (0.5, 1, 2, 2.5, np.inf)],
-]
+from tests.helpers.operations import SLIDING_ROWS
+
+CALLS = [(row.name, options) for row in SLIDING_ROWS for options in row.plain]
 GEOMETRIES = [
     ((7,), {"window": 3, "stride": 2, "padding": (2, 1), "ceil_mode": True}),
     (

@@ -1,123 +1,16 @@
-"""Missing cells: NaN under ``nan_policy="omit"`` on both backends, and masks on the host."""
+"""NaN under ``nan_policy="omit"``. Random cases, and masked ones, are in test_properties.py."""
 
 import warnings
-from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy import inf, nan
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
-from tests.helpers import checks, morphology_reference, strategies
-from tests.helpers.backends import BACKENDS, Simulator, kernels
-from tests.helpers.strategies import affordable, directions, examples, is_costly
-from tests.operations.test_morphology import COMPOUNDS, PLANS
-
-KINDS = [
-    kernels,
-    partial(kernels, "walk"),
-    partial(kernels, "slabs", "scatter"),
-    partial(kernels, "segmented", parts=True),
-]
-
-
-class Source:
-    """A backend, and whether its arrays are masked."""
-
-    def __init__(self, name):
-        self.masked, self.backend = name == "masked", BACKENDS["cuda" if name == "cuda" else "cpu"]
-        self.free, self.largest = not is_costly(self.backend), directions(self.backend)
-        self.dtypes = affordable(self.backend, np.int16 if self.masked else np.float32)
-
-    def kernels(self, data):
-        """Where a case of another kind costs a compile, only the long profile draws them."""
-        kinds = KINDS if self.free else KINDS[:1]
-        return data.draw(st.sampled_from(kinds))(plan=data.draw(PLANS))
-
-
-@pytest.fixture(params=["cpu", "cuda", "masked"])
-def source(request):
-    return Source(request.param)
-
-
-def test_max_and_min(source):
-    @examples(0.3)
-    @given(
-        strategies.cases(source.dtypes), st.sampled_from([None, "indices", "offsets"]), st.data()
-    )
-    def run(case, saved, data):
-        x, holes = data.draw(strategies.with_holes(case[0], source.masked))
-        with source.kernels(data):
-            checks.check_extreme(
-                source.backend, x, *case[1:], data.draw(source.largest), saved, holes
-            )
-
-    run()
-
-
-def test_sums_and_means(source):
-    counts = st.sampled_from([{}, {"min_count": 2}, {"min_count": 5}])
-    dtypes = st.sampled_from([None, None, np.int16, np.int64] if source.free else [None])
-
-    @examples(0.4)
-    @given(strategies.cases(source.dtypes), st.sampled_from([True, True, False]), dtypes, st.data())
-    def run(case, mean, dtype, data):
-        x, holes = data.draw(strategies.with_holes(case[0], source.masked))
-        division = data.draw(strategies.divisions) | data.draw(counts) if mean else {}
-        with source.kernels(data):
-            checks.check_total(source.backend, x, *case[1:], mean, dtype, holes, **division)
-
-    run()
-
-
-def elements(source, **options):
-    kinds = st.sampled_from(["box", "footprint", "weights"])
-    return kinds.flatmap(
-        lambda kind: strategies.morphology_cases(kind, dtypes=source.dtypes, **options)
-    )
-
-
-def test_morphology(source):
-    modes = strategies.MODES if source.free else ["ignore", "constant"]
-
-    @examples(0.25)
-    @given(
-        elements(source, geometry=False, modes=modes),
-        st.sampled_from(["dilate", "erode", *COMPOUNDS]),
-        PLANS,
-        st.data(),
-    )
-    def run(case, name, plan, data):
-        x, holes = data.draw(strategies.with_holes(case[0], source.masked))
-        with kernels(plan=plan):
-            if name in COMPOUNDS:
-                checks.check_compound(source.backend, x, case[1], name, holes)
-            else:
-                checks.check_morphology(source.backend, x, case[1], name == "dilate", holes)
-
-    run()
-
-
-def test_the_gradients_of_morphology(source):
-    @examples(0.2)
-    @given(elements(source, modes=["ignore"]), st.booleans(), PLANS, st.data())
-    def run(case, saved, plan, data):
-        (x, holes), element = data.draw(strategies.with_holes(case[0], source.masked)), case[1]
-        shape = morphology_reference.output_shape(x.shape, element)
-        grad, largest = (
-            data.draw(strategies.arrays(shape, st.just(np.float32))),
-            data.draw(source.largest),
-        )
-        with kernels(plan=plan):
-            checks.check_morphology_gradients(
-                source.backend, x, element, grad, largest, saved, holes
-            )
-
-    run()
+from tests.helpers import strategies
+from tests.helpers.backends import Simulator
 
 
 @pytest.mark.parametrize(("window", "stride"), [(3, 1), (4, 4), (11, 1), (20, 20)])

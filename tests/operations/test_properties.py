@@ -1,4 +1,4 @@
-"""Both backends equal the plain loops, forward and backward, in every kind of kernel."""
+"""Every operation equals the plain loops on both backends, and the backends equal each other."""
 
 import numpy as np
 import pytest
@@ -6,86 +6,59 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbapool
+from numbapool._ops.function import FUNCTIONS
 from tests.helpers import checks, reference, strategies
 from tests.helpers.backends import BACKENDS, Simulator, kernels
+from tests.helpers.operations import OPERATIONS
 from tests.helpers.reference import Geometry
-from tests.helpers.strategies import affordable, directions, examples
-
-SLOW = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("wide", "slabs")]
-KINDS = ["general", "specialised", *SLOW]
+from tests.helpers.strategies import examples, is_costly
 
 
-def check_many(backend, kind, check, **options):
-    """Draw cases and `options`. Where each case costs a compile, there are fewer."""
-    compiled = not isinstance(backend, Simulator)
-    shares = {"general": 0.7, "specialised": 0.07, "wide": 0.03, "slabs": 0.04}
-    share = shares[kind] if compiled else 0.15 if kind == "slabs" else 0.4
-    # The general kernels are shared among geometries, and the slab kernels among most.
-    few = {"general": [np.float32, np.float16, np.uint8], "slabs": [np.float32]}.get(kind)
-
-    @examples(share)
-    @given(
-        strategies.cases(affordable(backend, *few) if few else strategies.dtypes),
-        st.booleans(),
-        st.integers(0, 2**16),
-        st.fixed_dictionaries(options),
-    )
-    def run(case, baked, plan, drawn):
-        families = ("slabs", "scatter") if kind == "slabs" else ("walk",)
-        specialised = baked if kind == "wide" else kind != "general"
-        with kernels(*families, specialised=specialised, wide=kind == "wide", plan=plan):
-            check(backend, *case, **drawn.pop("division", {}), **drawn)
-
-    run()
+def test_every_operation_is_in_one_row():
+    assert sorted(name for row in OPERATIONS.values() for name in row.answers) == sorted(FUNCTIONS)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_max_and_min(backend, kind):
-    saved = st.sampled_from([None, "indices", "offsets"])
-    check_many(backend, kind, checks.check_extreme, largest=directions(backend), saved=saved)
-
-
-def result_types(backend, kind):
-    every = st.sampled_from(strategies.FLOATS + strategies.INTEGERS)
-    return st.none() | (affordable(backend, np.int16, every=every) if kind == "general" else every)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_mean(backend, kind):
-    check_many(
-        backend,
-        kind,
-        checks.check_total,
-        mean=st.just(True),
-        dtype=result_types(backend, kind),
-        division=strategies.divisions,
-    )
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_sum(backend, kind):
-    check_many(
-        backend, kind, checks.check_total, mean=st.just(False), dtype=result_types(backend, kind)
-    )
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_lp(backend, kind):
-    check_many(backend, kind, checks.check_norm, p=strategies.powers, give_y=st.booleans())
-
-
-@examples(0.4)
-@given(strategies.cases(affordable(BACKENDS["cpu"])))
-def test_the_backends_pick_the_same_cells(case):
-    x, geometry, _ = case
-    with kernels():
-        cpu, cuda = (
-            one.max_pool(x, **vars(geometry), return_indices=True, return_offsets=True)
-            for one in BACKENDS.values()
+@pytest.mark.parametrize(
+    ("row", "label", "trial", "backend"),
+    [
+        pytest.param(
+            row,
+            label,
+            trial,
+            backend,
+            id=f"{row}-{label}-{place}",
+            marks=[pytest.mark.slow] * trial.slow,
         )
-    for a, b, expected in zip(cpu, cuda, reference.extreme(x, geometry, True), strict=True):
-        checks.assert_same(a, b)
-        checks.assert_same(a, expected)
+        for row in OPERATIONS.values()
+        for place, backend in BACKENDS.items()
+        for label, trial in row.trials(place == "cpu", is_costly(backend)).items()
+    ],
+)
+def test_against_the_reference(row, label, trial, backend):
+    def test(draw):
+        case, options = row.draw(draw, trial, is_costly(backend))
+        with trial.kernels(draw, case, is_costly(backend)):
+            row.check(backend, *case, **options)
+
+    share = trial.simulated if isinstance(backend, Simulator) else trial.compiled
+    row.for_examples(share, label, test)
+
+
+@pytest.mark.parametrize("row", OPERATIONS.values(), ids=str)
+def test_the_backends_agree(row):
+    """The reference gives only the bounds on rounding. The long profile draws from every trial."""
+    costly = is_costly(BACKENDS["cpu"])
+    trials = row.trials(on_host=False, costly=costly)
+    labels = [label for label in trials if label in row.form.cheap or not costly]
+
+    def test(draw):
+        trial = trials[draw(st.sampled_from(labels))]
+        case, options = row.draw(draw, trial, costly)
+        with trial.kernels(draw, case, costly):
+            for call in row.calls(*case, **options):
+                call.compare(BACKENDS["cpu"], BACKENDS["cuda"])
+
+    row.for_examples(0.15, "agree", test)
 
 
 @given(strategies.shapes_and_geometries())

@@ -1,72 +1,12 @@
 """Space-to-batch, space-to-depth and their inverses."""
 
-import math
-
 import numpy as np
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import numbapool
-from tests.helpers import checks, reference, strategies
-from tests.helpers.backends import BACKENDS, Simulator, kernels
-from tests.helpers.strategies import examples
-
-
-@st.composite
-def blocked(draw, rank, axes, padded):
-    """Return an array, a block and a padding. Any one axis may be long."""
-    shape = [draw(st.integers(1, 4)) for _ in range(rank)]
-    shape[draw(st.sampled_from([-1, *range(rank)]))] = draw(st.sampled_from([17, 3, 8, 37, 70]))
-    block, padding = [draw(st.sampled_from([2, 1, 2, 3, 4, 9])) for _ in axes], []
-    for axis, size in zip(axes, block, strict=True):
-        before, spare = (draw(st.sampled_from([0, 0, 1, 2, 5])) * padded for _ in "ab")
-        after = -(shape[axis] + before) % size
-        padding.append((before, after + spare // 2 * size) if padded else (0, 0))
-        shape[axis] += 0 if padded else after
-    assume(math.prod(shape) <= 1000 and math.prod(map(sum, padding)) * math.prod(block) <= 1000)
-    return draw(strategies.arrays(tuple(shape))), tuple(block), tuple(padding)
-
-
-def many(backend):
-    return examples(0.6 if isinstance(backend, Simulator) else 0.25)
-
-
-def forced(draw):
-    return kernels(wide=draw(st.integers(0, 4)) == 4, parts=draw(st.booleans()))
-
-
-def test_batches_and_their_round_trip(backend):
-    @many(backend)
-    @given(st.data())
-    def run(data):
-        rank = data.draw(st.integers(2, 5))
-        axes = data.draw(st.permutations(range(1, rank)))[: data.draw(st.integers(1, 3))]
-        x, block, padding = data.draw(blocked(rank, axes, True))
-        order = data.draw(st.sampled_from([None, None, data.draw(st.permutations(range(rank)))]))
-        with forced(data.draw):
-            checks.check_batches(backend, x, axes, block, padding, order)
-
-    run()
-
-
-def test_depth_and_its_round_trip(backend):
-    layouts = st.sampled_from(["NCHW", "NHWC", "HWC", "CL", "NLC", "NCDHW", "HCW"])
-
-    @many(backend)
-    @given(layouts, st.sampled_from(["dcr", "crd"]), st.data())
-    def run(layout, order, data):
-        axes = [axis for axis, letter in enumerate(layout) if letter not in "NC"]
-        x, block, padding = data.draw(blocked(len(layout), axes, False))
-        with forced(data.draw):
-            y = backend.space_to_depth(x, block, layout=layout, order=order)
-            checks.assert_same(
-                y, reference.packed(x, axes, block, padding, layout.index("C"), order == "dcr")
-            )
-            checks.assert_same(backend.depth_to_space(y, block, layout=layout, order=order), x)
-
-    run()
+from tests.helpers import checks, strategies
+from tests.helpers.backends import BACKENDS
 
 
 @pytest.mark.parametrize("rate", [2, 3])

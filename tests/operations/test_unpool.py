@@ -1,12 +1,9 @@
 """Max unpooling and its gradient."""
 
-import math
 from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import numbapool
@@ -15,37 +12,8 @@ from numbapool._kernels.unpool import UnpoolTask
 from numbapool._ops import unpool
 from numbapool.cuda import prepare_unpool
 from numbapool.cuda.runtime import driver
-from tests.helpers import checks, strategies
-from tests.helpers.backends import BACKENDS, Simulator, in_bands, kernels
-from tests.helpers.strategies import affordable, examples
-
-
-def test_against_plain_loops(backend):
-    @examples(0.4)
-    @given(st.data())
-    def run(data):
-        rank = data.draw(st.integers(1, 5))
-        axes = data.draw(st.permutations(range(rank)))[: data.draw(st.integers(1, rank))]
-        pooled = [data.draw(st.integers(1, 3 if rank > 3 else 7)) for _ in range(rank)]
-        shape = [
-            data.draw(st.integers(1, 4)) if axis in axes else n for axis, n in enumerate(pooled)
-        ]
-        y = data.draw(strategies.arrays(tuple(pooled), affordable(backend)))
-        grad = data.draw(strategies.arrays(tuple(shape), st.just(np.float32)))
-        kinds = [np.int64, np.int16, np.uint64] if isinstance(backend, Simulator) else [np.int64]
-        dtype, rng = np.dtype(data.draw(st.sampled_from(kinds))), np.random.default_rng(y.size)
-        indices = rng.integers(
-            -(dtype.kind == "i"), math.prod(shape[axis] for axis in axes), pooled
-        )
-        indices = strategies.in_memory_order(
-            indices.astype(dtype), data.draw(st.permutations(range(rank)))
-        )
-
-        bands = data.draw(st.integers(0, 5))
-        with in_bands(bands and 8 * min(grad.size // bands + 1, 4096), data.draw(st.booleans())):
-            checks.check_unpooling(backend, y, indices, grad, axes)
-
-    run()
+from tests.helpers import strategies
+from tests.helpers.backends import BACKENDS, in_bands, kernels
 
 
 @pytest.mark.parametrize("index", [4, -2, 2**40, -(2**63), 2**63 - 1])

@@ -1,4 +1,4 @@
-"""The public names and their signatures.
+"""The public names and their signatures, and the schemas of the operators in PyTorch.
 
 A program written against a released name or argument keeps working. So these tables may gain
 names, and optional arguments that move no other; nothing in them may go, move or change.
@@ -141,6 +141,52 @@ TORCH_SIGNATURES = {
     "replace_pooling": "(model)",
 }
 
+_X, _Y = "(Tensor x, str options) -> Tensor", "(Tensor y, str options) -> Tensor"
+_X_WITH_WINNERS = "(Tensor x, str options) -> (Tensor, Tensor)"
+_ELEMENT = "Tensor? footprint, Tensor? weights"
+_MORPHOLOGY = f"(Tensor x, {_ELEMENT}, str options) -> Tensor"
+_MORPHOLOGY_WITH_WINNERS = f"(Tensor x, {_ELEMENT}, str options) -> (Tensor, Tensor)"
+_GRAD, _SHAPED = "(Tensor grad, Tensor? x", "SymInt[]? shape, int[]? order, str options) -> Tensor"
+#: Saved programs hold these.
+SCHEMAS = {
+    "adaptive_avg_pool": _X,
+    "adaptive_avg_pool_backward": f"{_GRAD}, {_SHAPED}",
+    "adaptive_max_pool": _X,
+    "adaptive_max_pool_backward": f"{_GRAD}, Tensor? indices, {_SHAPED}",
+    "adaptive_max_pool_with_winners": _X_WITH_WINNERS,
+    "avg_pool": _X,
+    "avg_pool_backward": f"{_GRAD}, {_SHAPED}",
+    "batch_to_space": _Y,
+    "black_tophat": _MORPHOLOGY,
+    "closing": _MORPHOLOGY,
+    "depth_to_space": _Y,
+    "dilate": _MORPHOLOGY,
+    "dilate_backward": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
+    "dilate_backward_weights": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
+    "dilate_with_winners": _MORPHOLOGY_WITH_WINNERS,
+    "erode": _MORPHOLOGY,
+    "erode_backward": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
+    "erode_backward_weights": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
+    "erode_with_winners": _MORPHOLOGY_WITH_WINNERS,
+    "lp_pool": _X,
+    "lp_pool_backward": f"{_GRAD}, Tensor? y, {_SHAPED}",
+    "max_pool": _X,
+    "max_pool_backward": f"{_GRAD}, Tensor? indices, Tensor? offsets, {_SHAPED}",
+    "max_pool_with_winners": _X_WITH_WINNERS,
+    "max_unpool": f"(Tensor y, Tensor? indices, {_SHAPED}",
+    "max_unpool_backward": "(Tensor grad, Tensor? indices, str options) -> Tensor",
+    "min_pool": _X,
+    "min_pool_backward": f"{_GRAD}, Tensor? indices, Tensor? offsets, {_SHAPED}",
+    "min_pool_with_winners": _X_WITH_WINNERS,
+    "morphological_gradient": _MORPHOLOGY,
+    "opening": _MORPHOLOGY,
+    "space_to_batch": _X,
+    "space_to_depth": _X,
+    "sum_pool": _X,
+    "sum_pool_backward": f"{_GRAD}, {_SHAPED}",
+    "white_tophat": _MORPHOLOGY,
+}
+
 
 def signature_of(function):
     """Write out the names, order, kinds and defaults of the arguments, without annotations."""
@@ -184,3 +230,11 @@ def test_the_methods_of_a_layer(modules, name):
     layer = getattr(modules, name)
     assert signature_of(layer.forward) == "(self, x)"
     assert signature_of(layer.reset_parameters) == "(self)"
+
+
+def test_the_schemas_of_all_operators(modules, torch):
+    registered = [
+        one for one in torch._C._jit_get_all_schemas() if one.name.startswith("numbapool::")
+    ]
+    pinned = [f"numbapool::{name}{schema}" for name, schema in SCHEMAS.items()]
+    assert sorted(map(str, registered)) == sorted(pinned)

@@ -1,0 +1,230 @@
+"""The forms that calls take, and how each is tested. Several operations share a form."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from tests.helpers import oracle, strategies
+from tests.helpers.backends import in_bands, kernels
+
+F32, F16, I16, U8 = np.float32, np.float16, np.int16, np.uint8
+
+
+class Trial(NamedTuple):
+    """Some cases, and the kernels to run them in."""
+
+    #: Takes a strategy for dtypes. A case is an array, a geometry, and a gradient or None.
+    cases: Callable
+    #: Takes a way to draw, the case, and whether compiles are to be saved. Returns a context.
+    kernels: Callable
+    #: Shares of the profile's examples. Where each case costs a compile, there are fewer.
+    compiled: float
+    simulated: float
+    #: Where compiles are to be saved, only these are drawn, and a row's `few_options`.
+    dtypes: tuple = ()
+    #: "nan" is for rows that take `nan_policy`, and "mask" is for the host.
+    missing: str | None = None
+    slow: bool = False
+
+
+class Form(NamedTuple):
+    trials: dict[str, Trial]
+    #: The trials whose kernels serve many cases, so that other tests can draw from them too.
+    cheap: list[str]
+    #: Takes a generator, a function's parameters and the arrays that it needs besides. Returns
+    #: arguments for the fuzzer to spoil, of which it drops those that the function does not take.
+    ordinary: Callable
+    #: For a gradient that takes `x`: how the oracle reads its geometry.
+    read: Callable | None = None
+    weighted: bool = False
+
+
+#: A seed for random tiles and cuts, or None for the planner's own.
+_PLANS = st.integers(0, 2**16).map(lambda seed: seed if seed % 3 else None)
+
+
+def _always(*families, **how):
+    return lambda draw, case, costly: kernels(*families, **how)
+
+
+def _planned(draw, case, costly):
+    return kernels(plan=draw(_PLANS))
+
+
+def _wide_walks(draw, case, costly):
+    return kernels("walk", specialised=draw(st.booleans()), wide=True)
+
+
+def _slabs(draw, case, costly):
+    return kernels("slabs", "scatter", plan=draw(st.integers(0, 2**16)))
+
+
+def _segmented(draw, case, costly):
+    return kernels("segmented", parts=draw(st.booleans()))
+
+
+def _any_family(draw, case, costly):
+    choices = [(), ("walk",), ("slabs", "scatter"), ("segmented",)]
+    families = () if costly else draw(st.sampled_from(choices))
+    return kernels(*families, plan=draw(_PLANS), parts="segmented" in families)
+
+
+def _bands(draw, case, costly):
+    bands, size = draw(st.integers(0, 5)), case[2].size
+    return in_bands(bands and 8 * min(size // bands + 1, 4096), draw(st.booleans()))
+
+
+def _moves(draw, case, costly):
+    return kernels(wide=draw(st.integers(0, 4)) == 4, parts=draw(st.booleans()))
+
+
+def _undilated(dtypes):
+    return strategies.cases(dtypes).filter(lambda case: max(case[1].dilation) == 1)
+
+
+def _elements(*kinds, **options):
+    return partial(strategies.element_cases, kinds or ("box", "footprint", "weights"), **options)
+
+
+def _centred_with_few_modes(dtypes):
+    modes = strategies.MODES if dtypes is strategies.ALL_DTYPES else ["ignore", "constant"]
+    return _elements(geometry=False, modes=modes)(dtypes)
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def numbers(rng, shape):
+    return (rng.integers(-20, 21, shape) / 4).astype(np.float32)
+
+
+def array_and_axes(rng, shapes=((2, 3, 4), (2, 3, 4), (3, 12, 1), (1, 2, 20))):
+    """Return an array that may have NaN, and the arguments that pool its last two axes."""
+    x = numbers(rng, pick(rng, shapes))
+    x = np.where(x == 0, np.float32(np.nan), x) if rng.integers(2) else x
+    return x, pick(rng, [{"layout": "NHW"}, {"axes": (2, 1)}, {"axes": (1, 2)}])
+
+
+def _ordinary_pooling(rng, parameters, needed):
+    x, where = array_and_axes(rng)
+    return pick(rng, [where, where, {"layout": "HWC"}]) | {"x": x, "window": 2, "output_size": 2}
+
+
+def _ordinary_morphology(rng, parameters, needed):
+    image = _ordinary_pooling(rng, parameters, needed)
+    elements = [{"weights": numbers(rng, (2, 2))}, {"size": 2}, {"footprint": np.tri(2, k=0)}]
+    return image | (elements[0] if "weights" in needed else pick(rng, elements))
+
+
+def _ordinary_unpooling(rng, parameters, needed):
+    (x, where), indices = array_and_axes(rng, [(2, 4, 6)]), rng.integers(-1, 24, (2, 2, 3))
+    if "grad" in parameters:
+        return where | {"grad": x, "indices": indices}
+    return where | {"y": numbers(rng, indices.shape), "indices": indices, "shape": x.shape}
+
+
+def _ordinary_batches(rng, parameters, needed):
+    x, where = array_and_axes(rng, [(2, 4, 6)])
+    return where | {"x": x, "y": x, "block": (2, 1)}
+
+
+def _ordinary_depth(rng, parameters, needed):
+    x, _ = array_and_axes(rng, [(2, 4, 6)])
+    return {"x": x, "y": x, "block": 2, "layout": "HWC" if "x" in parameters else "HCW"}
+
+
+SLIDING = Form(
+    {
+        "general walks": Trial(
+            strategies.cases, _always("walk", specialised=False), 0.7, 0.4, (F32, F16, U8)
+        ),
+        "specialised walks": Trial(strategies.cases, _always("walk"), 0.07, 0.4),
+        "wide walks": Trial(strategies.cases, _wide_walks, 0.03, 0.4, slow=True),
+        "slabs": Trial(strategies.cases, _slabs, 0.04, 0.15, (F32,), slow=True),
+        "segmented": Trial(_undilated, _segmented, 0.02, 0.1, (F32, U8)),
+        "omitted": Trial(strategies.cases, _any_family, 0.25, 0.25, (F32,), "nan"),
+        "masked": Trial(strategies.cases, _any_family, 0.25, 0, (I16,), "mask"),
+    },
+    cheap=["general walks", "omitted", "masked"],
+    ordinary=_ordinary_pooling,
+    read=oracle.read_windows,
+)
+ADAPTIVE = Form(
+    {
+        "general": Trial(strategies.adaptive_cases, _always(), 0.15, 0.15, (F32, U8)),
+        "parts": Trial(strategies.adaptive_cases, _always(parts=True), 0.15, 0.15, (F32, U8)),
+        "specialised": Trial(
+            strategies.adaptive_cases, _always(specialised=True), 0.04, 0.15, (F32, U8)
+        ),
+        "wide": Trial(
+            strategies.adaptive_cases,
+            _always(specialised=True, parts=True, wide=True),
+            0.04,
+            0.15,
+            (F32, U8),
+        ),
+        "masked": Trial(strategies.adaptive_cases, _always(), 0.15, 0, (I16,), "mask"),
+    },
+    cheap=["general", "parts", "masked"],
+    ordinary=_ordinary_pooling,
+    read=oracle.read_windows,
+)
+ELEMENT = Form(
+    {
+        "boxes": Trial(_elements("box"), _planned, 0.4, 0.4, (F32, U8)),
+        "footprints": Trial(_elements("footprint"), _planned, 0.4, 0.4, (F32, U8)),
+        "weights": Trial(_elements("weights"), _planned, 0.4, 0.4, (F32, U8)),
+        "footprints baked into walks": Trial(
+            _elements("footprint", modes=["ignore"], geometry=False),
+            _always(specialised=True),
+            0.07,
+            0.3,
+        ),
+        "gradients of footprints": Trial(
+            _elements("footprint", gradient=True), _planned, 0.2, 0.2, (F32, U8)
+        ),
+        "gradients of weights": Trial(
+            _elements("weights", gradient=True), _planned, 0.2, 0.2, (F32, U8)
+        ),
+        "omitted": Trial(_centred_with_few_modes, _planned, 0.05, 0.05, (F32,), "nan"),
+        "masked": Trial(_centred_with_few_modes, _planned, 0.05, 0, (I16,), "mask"),
+        "omitted gradients": Trial(_elements(gradient=True), _planned, 0.15, 0.15, (F32,), "nan"),
+        "masked gradients": Trial(_elements(gradient=True), _planned, 0.15, 0, (I16,), "mask"),
+    },
+    cheap=["gradients of weights", "footprints", "weights", "boxes", "gradients of footprints"],
+    ordinary=_ordinary_morphology,
+    read=oracle.read_element,
+    weighted=True,
+)
+COMPOUND = Form(
+    {
+        "elements": Trial(_elements(geometry=False), _planned, 0.22, 0.22, (F32, U8)),
+        "omitted": Trial(_centred_with_few_modes, _planned, 0.12, 0.12, (F32,), "nan"),
+        "masked": Trial(_centred_with_few_modes, _planned, 0.12, 0, (I16,), "mask"),
+    },
+    cheap=["elements"],
+    ordinary=_ordinary_morphology,
+    weighted=True,
+)
+UNPOOLING = Form(
+    {"bands": Trial(strategies.unpooling_cases, _bands, 0.4, 0.4, (F32, U8))},
+    cheap=["bands"],
+    ordinary=_ordinary_unpooling,
+)
+BATCHES = Form(
+    {
+        "moves": Trial(strategies.batch_cases, _moves, 0.25, 0.6),
+        "masked": Trial(strategies.batch_cases, _always(), 0.05, 0, (I16,), "mask"),
+    },
+    cheap=["moves", "masked"],
+    ordinary=_ordinary_batches,
+)
+DEPTH = Form(
+    {"moves": Trial(strategies.depth_cases, _moves, 0.25, 0.6)},
+    cheap=["moves"],
+    ordinary=_ordinary_depth,
+)
