@@ -1,5 +1,6 @@
 """The ordinary tests fail if a plausible fault is planted in a kernel. CUDA's are simulated."""
 
+import ast
 import os
 import re
 import subprocess
@@ -12,110 +13,143 @@ from tests.helpers.processes import ROOT, copy_to
 
 
 class Fault(NamedTuple):
-    path: str
+    #: The backend whose source has the fault, or None if it is in the code that they share.
+    backend: str | None
+    #: Code that occurs there once. Spaces and line breaks do not count.
     right: str
     wrong: str
     #: Words that choose the tests to run, as for `pytest -k`.
     tests: str
+    #: If the code occurs more than once: the name of a function around the one that is meant.
+    within: str | None = None
 
 
 WALKS, SLABS = "kind_of_walk", "kind_of_slab_kernel"
-BINS, MOVES = (
-    "kind_of_segmented_kernel or test_adaptive",
-    "kind_of_move or test_unpool or test_rearrange",
-)
-MORPHOLOGY, SCATTERS = "test_morphology", "scatter or kind_of_slab_kernel or test_max_and_min"
+SEGMENTED = "kind_of_segmented_kernel or adaptive or (reference and segmented)"
+MOVES = "kind_of_move or unpool or test_rearrange or (reference and moves)"
+MORPHOLOGY = "test_morphology or (reference and (dilate or erode))"
+MAXIMA = "reference and max_pool"
+SCATTERS = f"scatter or {SLABS} or ({MAXIMA})"
 FAULTS = {
     "a strip that ends one past its row is not trimmed": Fault(
-        "cpu/bands.py", "variant.tile.span > length)", "variant.tile.span > length + 1)", WALKS
+        "cpu", "variant.tile.span > length)", "variant.tile.span > length + 1)", WALKS
     ),
     "a gradient gathers from the next row's windows": Fault(
-        "cpu/backward.py", "np.where(inside, part, 0) for", "part for", WALKS
+        "cpu", "np.where(inside, part, 0) for", "part for", WALKS
     ),
     "a load reads one element past its array": Fault(
-        "cpu/memory.py", "size - count + 1 -", "size - count + 2 -", WALKS
+        "cpu", "size - count + 1 -", "size - count + 2 -", WALKS
     ),
     "a NaN is lost if it comes first": Fault(
-        "cpu/emitters.py", "np.where(a == a, np", "np.where(b == b, np", "test_known_faults"
+        "cpu", "np.where(a == a, np", "np.where(b == b, np", "test_known_faults"
     ),
     "a ring keeps its old sums": Fault(
-        "cpu/scatter.py",
-        "                    clear_sums(job, place)\n                else",
-        "                else",
+        "cpu",
+        "store_sums(job, cell, place) clear_flag(job, place) clear_sums(job, place)",
+        "store_sums(job, cell, place); clear_flag(job, place)",
         SCATTERS,
     ),
     "threads share a ring": Fault(
-        "cpu/scatter.py", "_rings(band, depth, first * chunk)", "band * 0", f"{SCATTERS} or bits"
+        "cpu", "_rings(band, depth, first * chunk)", "band * 0", f"{SCATTERS} or bits"
     ),
     "threads share a slab": Fault(
-        "cpu/slabs.py", "band * scratch_cells)", "0 * scratch_cells)", f"{SLABS} or bits"
+        "cpu", "band * scratch_cells)", "0 * scratch_cells)", f"{SLABS} or bits"
     ),
     "the NaN of an earlier slab is forgotten": Fault(
-        "cpu/slabs.py", "careful |= needs_care", "careful = needs_care", MORPHOLOGY
+        "cpu", "careful |= needs_care", "careful = needs_care", MORPHOLOGY
     ),
     "a row reuses the totals of other windows": Fault(
-        "cpu/bin_gradients.py", "rows != gathered:", "rows[1] != gathered[1]:", BINS
+        "cpu", "rows != gathered:", "rows[1] != gathered[1]:", SEGMENTED
     ),
     "an index of -1 frees a cell that is taken": Fault(
-        "cpu/unpool.py", "taken | named.astype(_MARKS)", "named.astype(_MARKS)", MOVES
+        "cpu", "taken | named.astype(_MARKS)", "named.astype(_MARKS)", MOVES
     ),
     "an offset in the padding adds to a weight": Fault(
-        "cpu/tally.py", "(whole or on_a_cell(job, spot, step, offset))", "True", MORPHOLOGY
+        "cpu", "(whole or on_a_cell(job, spot, step, offset))", "True", MORPHOLOGY
     ),
     "a register with one cell of padding is not masked": Fault(
-        "cpu/moves.py", "kind.strands + 1, 0)", "kind.strands + 2, 0)", MOVES
+        "cpu", "kind.strands + 1, 0)", "kind.strands + 2, 0)", MOVES
     ),
     "no barrier between the steps of a program": Fault(
-        "cuda/slabs.py", "                cuda.syncthreads()\n", "", SLABS
+        "cuda", "cuda.syncthreads()", "pass", SLABS, within="run_tiles"
     ),
-    "no barrier before a block's next bins": Fault(
-        "cuda/bins.py", "if block < blocks:", "if block < 0:", BINS
+    "no barrier before a block's next windows": Fault(
+        "cuda", "if block < blocks:", "if block < 0:", SEGMENTED
     ),
     "a tie between layers goes to the later cell": Fault(
-        "cuda/forward.py", "variant.baked.depth.taps == 1", "True", "ties or test_max_and_min"
+        "cuda", "variant.baked.depth.taps == 1", "True", f"ties or ({MAXIMA})"
     ),
     "a shifted strip takes the next row's first column": Fault(
-        "cuda/strips.py", "cell < shape[3])", "cell <= shape[3])", f"small_elements or {WALKS}"
+        "cuda", "cell < shape[3])", "cell <= shape[3])", f"small_elements or {WALKS}"
     ),
     "the grid does not stride": Fault(
-        "cuda/backward.py", "number += cuda.gridsize(1)", "number = tiles", "test_known_faults"
+        "cuda",
+        "number += cuda.gridsize(1)",
+        "number = tiles",
+        "test_known_faults",
+        within="backward_kernel",
     ),
     "a scatter's result is not cleared": Fault(
-        "cuda/scatter.py", "clear(addresses[3], size,", "clear(addresses[3], size - 4,", SCATTERS
+        "cuda", "clear(addresses[3], size,", "clear(addresses[3], size - 4,", SCATTERS
     ),
     "a window in the first row looks above it": Fault(
-        "cuda/scatter.py", "(chain.earlier > 0)", "(chain.earlier >= 0)", SCATTERS
+        "cuda", "(chain.earlier > 0)", "(chain.earlier >= 0)", SCATTERS
     ),
     "a bin passes its gradient one cell too far": Fault(
-        "cuda/bin_gradients.py", "(tap < axis.taps)", "(tap <= axis.taps)", BINS
+        "cuda", "(tap < axis.taps)", "(tap <= axis.taps)", SEGMENTED
     ),
     "an index one too high is used": Fault(
-        "cuda/unpool.py", "(index < sizes.limit)", "(index <= sizes.limit)", MOVES
+        "cuda", "(index < sizes.limit)", "(index <= sizes.limit)", MOVES
     ),
     "the last chunks of a weight's sum are dropped": Fault(
-        "cuda/tally.py", "while chunks > _FAN_IN:", "while chunks > 2 * _FAN_IN:", "many_windows"
+        "cuda", "while chunks > _FAN_IN:", "while chunks > 2 * _FAN_IN:", "many_windows"
     ),
     "a copy shifts an index of -1": Fault(
-        "cuda/moves.py",
+        "cuda",
         "np.where(values < 0, values, values + rest[0])",
         "values + rest[0]",
         "does_nothing",
     ),
     "positions in the padding overflow 32 bits": Fault(
-        "_variant.py", "pitch + overshoot + products <", "pitch <", "extreme_calls"
+        None, "pitch + overshoot + products", "pitch", "extreme_calls"
     ),
 }
 
 
+def _sources(backend):
+    for path in sorted((ROOT / "numbapool").rglob("*.py")):
+        package = path.relative_to(ROOT).parts[1]
+        if backend == (package if package in ("cpu", "cuda") else None):
+            yield path.relative_to(ROOT), path.read_text()
+
+
+def _is_within(name, source, position):
+    line = source.count("\n", 0, position) + 1
+    return any(
+        isinstance(node, ast.FunctionDef)
+        and node.name == name
+        and node.lineno <= line <= node.end_lineno
+        for node in ast.walk(ast.parse(source))
+    )
+
+
 def planted(fault):
-    source = (ROOT / "numbapool" / fault.path).read_text()
-    assert source.count(fault.right) == 1, fault
-    return source.replace(fault.right, fault.wrong)
+    """Return the file that a fault belongs in, and its source with the fault."""
+    pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", fault.right)))
+    places = [
+        (path, source[: match.start()] + fault.wrong + source[match.end() :])
+        for path, source in _sources(fault.backend)
+        for match in re.finditer(pattern, source)
+        if not fault.within or _is_within(fault.within, source, match.start())
+    ]
+    assert len(places) == 1, f"{fault} fits {[str(path) for path, _ in places]}"
+    return places[0]
 
 
 def test_every_fault_still_fits_the_source():
     for fault in FAULTS.values():
-        compile(planted(fault), fault.path, "exec")
+        path, source = planted(fault)
+        compile(source, path, "exec")
 
 
 def first_failure(folder, *selection):
@@ -137,8 +171,9 @@ def first_failure(folder, *selection):
 def test_the_tests_notice(name, tmp_path):
     fault = FAULTS[name]
     copy_to(tmp_path, "numbapool", "tests", "docs", "pyproject.toml", "README.md")
-    (tmp_path / "numbapool" / fault.path).write_text(planted(fault))
-    other = "cpu" if fault.path.startswith("cuda") else "cuda"
+    path, source = planted(fault)
+    (tmp_path / path).write_text(source)
+    other = "cpu" if fault.backend == "cuda" else "cuda"
     failed = first_failure(tmp_path, "-k", f"({fault.tests}) and not {other}")
     assert failed
     assert not first_failure(ROOT, failed), "it fails without the fault too"
