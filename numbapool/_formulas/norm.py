@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -150,6 +151,7 @@ def norm_work(terms: int, p: float, *dtypes: DType) -> DType:
     return FLOAT32 if single else FLOAT64
 
 
+@lru_cache(maxsize=1024)
 def norm(source: DType, result: DType, terms: int, p: float) -> Reduction:
     """Choose the cheapest safe way to the p-norm of up to `terms` cells."""
     if p == math.inf:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from numbapool._arrays.operand import Operand, Spec
@@ -13,7 +12,7 @@ from numbapool._base import checks
 from numbapool._base.dtypes import FLOAT64, DType
 from numbapool._engine.call import Call
 from numbapool._engine.portions import Portion
-from numbapool._formulas.base import BackwardArrays, ForwardArrays, Missing, Reduction
+from numbapool._formulas.base import BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.norm import PeakWinner, norm, norm_work
 from numbapool._formulas.norm_gradient import (
@@ -29,8 +28,7 @@ from numbapool._geometry.labels import Labelling
 from numbapool._kernels.task import Pass
 from numbapool._ops import pooling
 from numbapool._ops.extremes import find_winners
-from numbapool._ops.missing import missing_in
-from numbapool._ops.pooling import SLIDING, Pooling, reduce_windows
+from numbapool._ops.pooling import SLIDING, Pooling
 from numbapool._ops.record import Arguments, Op, Role, Saved, Schema, Specs
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
@@ -54,15 +52,9 @@ def _results(parsed: Norms, specs: Specs) -> list[Spec]:
     return pooling.pooled(parsed, x, x.dtype if x.dtype.kind == "f" else FLOAT64)
 
 
-@lru_cache(maxsize=1024)
-def _formula(parsed: Norms, source: DType, result: DType, missing: Missing) -> Reduction:
-    return replace(norm(source, result, parsed.window.most_cells, parsed.p), missing=missing)
-
-
 def _forward(parsed: Norms, call: Call) -> Any:
-    x = call.dense(call.inputs["x"])
-    formula = _formula(parsed, x.dtype, call.spec.dtype, missing_in(x, False))
-    return reduce_windows(call, x, formula, parsed.p)
+    formula = norm(call.inputs["x"].dtype, call.spec.dtype, call.window.most_cells, parsed.p)
+    return pooling.reduce_windows(parsed, call, formula, parsed.p)
 
 
 def _gradient_spec(parsed: Norms, specs: Specs) -> list[Spec]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
-from numbapool._arrays.operand import Operand, Spec
+from numbapool._arrays.operand import Spec
 from numbapool._base import checks
 from numbapool._base.dtypes import INT64, DType
 from numbapool._engine.call import Call
@@ -14,7 +15,7 @@ from numbapool._geometry.labels import KINDS, Labelling
 from numbapool._geometry.parsing import adaptive_window, sliding_window
 from numbapool._geometry.window import Window
 from numbapool._kernels.task import Pass
-from numbapool._ops.missing import mask_of_windows
+from numbapool._ops.missing import cells_of, mask_of_windows, missing_in
 from numbapool._ops.record import Arguments, Local, Parsed, Specs
 from numbapool._ops.roles import differ
 
@@ -83,8 +84,10 @@ def no_second_derivative(what: str) -> NoReturn:
     raise NotImplementedError(f"{what} has no second derivative in numbapool")
 
 
-def reduce_windows(call: Call, x: Operand, formula: Reduction, parameter: float = 1.0) -> Any:
-    """Do an operation that is one pass over a dense `x`, and return the caller's array."""
-    y = call.target()
+def reduce_windows(parsed: Pooling, call: Call, formula: Reduction, parameter: float = 1.0) -> Any:
+    """Do an operation that is one pass over `x`. The formula is told which cells are missing."""
+    x, y = call.dense(cells_of(call, parsed.omit)), call.target()
+    if (missing := missing_in(x, parsed.omit)) != formula.missing:
+        formula = replace(formula, missing=missing)
     call.run(Pass(formula, call.window, parameter), ForwardArrays(x, y, mask=x.mask))
     return call.result(y._replace(mask=x.mask and mask_of_windows(call, x.mask, call.window)))

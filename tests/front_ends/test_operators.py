@@ -226,3 +226,20 @@ def test_programs_of_the_first_release_keep_what_a_call_now_refuses(torch, wante
             numbapool.dilate(x.to(place), size=3, cval=9)
         with pytest.raises(TypeError, match="indices has the dtype uint8"):
             numbapool.max_unpool(x.to(place), indices.to(place), (3,))
+
+
+def test_an_exported_gradient_restricts_no_size(torch):
+    class Gradient(torch.nn.Module):
+        def forward(self, grad, x):
+            options = {"ceil_mode": True, "indices": grad.long()}
+            return numbapool.max_pool_backward(grad, x, 3, 2, **options)
+
+    sizes = [{0: torch.export.Dim(name)} for name in ("windows", "cells")]
+    program = torch.export.export(Gradient(), (torch.ones(4), torch.ones(9)), dynamic_shapes=sizes)
+    assert program.module()(torch.tensor([1.0, 3.0]), torch.ones(4)).tolist() == [0, 1, 0, 3]
+
+
+def test_a_tensor_is_not_taken_for_its_shape(torch):
+    y = torch.ones(1, requires_grad=True)
+    with pytest.raises(TypeError, match="shape must be a tuple"):
+        numbapool.max_unpool(y, torch.tensor([0]), torch.tensor([4]))
