@@ -14,9 +14,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from numbapool._arrays import torch_internals
+from numbapool._arrays.torch_internals import COMPILER, uncompiled
 from numbapool._base.checks import is_instance, is_lazy
 from numbapool._jit.first_use import imported
-from numbapool._ops.function import FUNCTIONS, Function, uncompiled
+from numbapool._ops.function import FUNCTIONS, Function
 from numbapool._ops.record import Op
 
 Declared = TypeVar("Declared", bound=Callable[..., Any])
@@ -48,7 +49,7 @@ def public(op: Op[Any]) -> Callable[[Declared], Declared]:
 
         def entry(*args: Any, **kwargs: Any) -> Any:
             # PyTorch itself may be there but incomplete, while another thread imports it.
-            if "torch._dynamo" not in sys.modules:
+            if COMPILER not in sys.modules:
                 return call(args, kwargs, _front_end_for)
             if sys.modules["torch"].compiler.is_dynamo_compiling():
                 from numbapool.torch import _compiling  # Dynamo imports only by a statement.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 #: One number for all pooled axes, or one for each.
@@ -22,9 +23,13 @@ DepthOrder: TypeAlias = Literal["dcr", "crd", "DCR", "CRD"]
 Array: TypeAlias = Any
 
 
-class _Image(Protocol):
+class _Unmasked(Protocol):
     @property
-    def __array_interface__(self) -> Any: ...
+    def flat(self) -> np.flatiter[Any]: ...  # That of a masked array is of another type.
+
+
+class _Image(Protocol):
+    def getbands(self) -> Any: ...
 
 
 class _Frame(Protocol):
@@ -74,4 +79,4 @@ else:
     A = TypeVar("A")
 
 #: The array that a result is of a kind with. All but `A` give an ndarray.
-Data: TypeAlias = A | Sequence[Any] | _Image | _Frame | _Store
+Data: TypeAlias = A | Sequence[Any] | _Unmasked | _Image | _Frame | _Store

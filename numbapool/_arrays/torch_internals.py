@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 #: Stands in for a size that depends on a tensor's values.
 _SOME_LENGTH = 64
+#: Nothing is being compiled unless this module is loaded.
+COMPILER = "torch._dynamo"
+# torch.compile warns if it meets a `functools.cache`.
+_disabled: dict[Callable[..., Any], Any] = {}
 
 
 def _core() -> Any:
@@ -89,3 +94,15 @@ def example_of(size: Any) -> int:
     if size.node.hint is not None:
         return int(size.node.hint)
     return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _SOME_LENGTH)))
+
+
+def uncompiled(function: Callable[..., Any]) -> Any:
+    """Keep `torch.compile` out of a function that compiled code calls, if there can be any."""
+    if COMPILER not in sys.modules:
+        return function
+    if function not in _disabled:
+        # Waiting for another thread to finish that import would hang a forked child.
+        if getattr(sys.modules[COMPILER].__spec__, "_initializing", False):
+            return function
+        _disabled[function] = sys.modules["torch"].compiler.disable(function)
+    return _disabled[function]

@@ -193,7 +193,8 @@ class Call:
         if operand.device != self._lead.device:
             here = self._allocate(shape, dtype, order)
             if 0 not in shape:
-                self.launch(prepared("upload", here.device, operand.form), [operand, here])
+                upload = backend(here.device).prepare_upload(operand.form, here.device)
+                self.launch(upload, [operand, here])
             return here
         dense = layout.is_dense(shape, operand.strides, operand.spec.order, dtype.size)
         if dense and operand.address % dtype.size == 0:

@@ -35,5 +35,5 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
 
 @lru_cache(maxsize=1024)
 def prepared(name: str, device: int | None, *task: Any) -> Any:
-    """Return what a backend's ``prepare_<name>`` does, for work that only one family can do."""
-    return getattr(backend(device), f"prepare_{name}")(*task, device)
+    """Prepare a task for the backend's module of a name, whose kernels have only that one job."""
+    return imported(f"{backend(device).__name__}.{name}").prepare(*task, device)

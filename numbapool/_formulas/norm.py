@@ -128,8 +128,6 @@ class Peak(Extreme):
 class PeakWinner(Peak, Winner):
     """The largest magnitude and the label of its cell."""
 
-    separable = False  # It has no form whose labels count from each window's first tap.
-
 
 def whole_power(p: float) -> int | None:
     """Return p if it is a whole number that gets kernels of its own."""

@@ -19,6 +19,7 @@ from numba.core.ccallback import CFunc
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+from numba.np.numpy_support import as_dtype as as_dtype
 
 #: Numba holds it while it compiles.
 compile_lock = global_compiler_lock

@@ -39,22 +39,11 @@ def _read_footprint(footprint: Any, name: str) -> Operand:
     return operand._replace(values=values != 0)
 
 
-def _read_weights(weights: Any, name: str) -> Operand:
-    operand = read_array(weights, name)
-    if operand.dtype.kind == "b":
-        raise TypeError("weights must be numbers, not bool; give a mask as footprint=")
-    if not operand.shape:
-        raise TypeError(
-            f"weights must have an axis for each pooled axis, not be the number {weights}"
-        )
-    return operand
-
-
 ELEMENT = {
     "footprint": Role(
         _read_footprint, shared=True, by_value=True, instead="to learn one, give weights"
     ),
-    "weights": Role(_read_weights, shared=True),
+    "weights": Role(read_array, shared=True),
 }
 
 
@@ -101,6 +90,10 @@ class Morphology(Extremes):
         footprint, weights = (
             tuple(map(int, given[key].shape)) if key in given else None for key in ELEMENT
         )
+        if weights is not None and given["weights"].dtype.kind == "b":
+            raise TypeError("weights must be numbers, not bool; give a mask as footprint=")
+        if weights == ():
+            raise TypeError("weights must have an axis for each pooled axis, not be one number")
         box = footprint if weights is None else weights
         if (box is None) == (taps is None):
             raise (TypeError if box is None else ValueError)(

@@ -21,7 +21,7 @@ from numbapool._geometry.layout import working_order
 from numbapool._geometry.stencil import BOX, Border, Stencil, Weights
 from numbapool._kernels.task import Pass
 from numbapool._ops.missing import cells_of, missing_in, settled
-from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling, pooled, unpooled_gradient
+from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling, gradient_for_x, pooled
 from numbapool._ops.record import Arguments, Local, Op, Role, Saved, Schema, Specs, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, LABELS
 
@@ -118,7 +118,7 @@ def _gradient_spec(kinds: tuple[Kind, ...], parsed: Extremes, specs: Specs) -> l
     if len(saved) > 1:
         raise ValueError("give indices or offsets, not both")
     needs = "" if saved else f"without {' or '.join(kinds)}, its values tell which cells won"
-    result = unpooled_gradient(parsed, specs, needs)
+    result = gradient_for_x(parsed, specs, needs)
     for kind in saved:
         Labelling(kind, parsed.window).check(specs[kind].dtype)
     return result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
@@ -17,21 +16,6 @@ from numbapool._ops.record import Arguments, Op, Parsed, Specs, specs_of
 #: By the names of their operations.
 FUNCTIONS: dict[str, Function] = {}
 parses: dict[Any, Parsed] = {}
-
-# torch.compile warns if it meets a `functools.cache`.
-_disabled: dict[Callable[..., Any], Any] = {}
-
-
-def uncompiled(function: Callable[..., Any]) -> Any:
-    """Keep `torch.compile` out of a function that compiled code calls, if there can be any."""
-    if "torch._dynamo" not in sys.modules:
-        return function
-    if function not in _disabled:
-        # Waiting for another thread to finish that import would hang a forked child.
-        if getattr(sys.modules["torch._dynamo"].__spec__, "_initializing", False):
-            return function
-        _disabled[function] = sys.modules["torch"].compiler.disable(function)
-    return _disabled[function]
 
 
 @lru_cache(maxsize=1024)

@@ -58,7 +58,7 @@ def _forward(parsed: Norms, call: Call) -> Any:
 
 
 def _gradient_spec(parsed: Norms, specs: Specs) -> list[Spec]:
-    result = pooling.unpooled_gradient(parsed, specs, "the gradient depends on its values")
+    result = pooling.gradient_for_x(parsed, specs, "the gradient depends on its values")
     if "y" in specs and specs["y"].dtype.kind != "f":
         raise TypeError(
             f"y must be the floating result of lp_pool, not of dtype {specs['y'].dtype}"

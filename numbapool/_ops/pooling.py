@@ -60,7 +60,7 @@ def pooled(parsed: Pooling, x: Spec, dtype: DType) -> list[Spec]:
     return [y, *(y._replace(dtype=one.dtype, masked=False) for one in labellings)]
 
 
-def unpooled_gradient(parsed: Pooling, specs: Specs, needs: str) -> list[Spec]:
+def gradient_for_x(parsed: Pooling, specs: Specs, needs: str) -> list[Spec]:
     """Describe the gradient for `x`. `needs` says why a shape will not do in its place."""
     x, shape = specs["x"], parsed.window.result_shape
     if needs and x.dtype is None:
@@ -71,7 +71,8 @@ def unpooled_gradient(parsed: Pooling, specs: Specs, needs: str) -> list[Spec]:
     per_window = [name for name in (*KINDS, "y", "grad") if name in specs]
     for name in reversed(per_window):
         if differ(specs[name].shape, shape):
-            hint = "; to give x's shape, use a tuple" * (len(x.shape) == 1 and x.dtype is INT64)
+            is_shape = x.dtype is INT64 and x.shape == (len(specs[name].shape),)
+            hint = "; to give x's shape, use a tuple" * is_shape
             raise ValueError(
                 f"{name} must have the shape {shape} that pooling {x.shape} gives, "
                 f"not {specs[name].shape}{hint}"

@@ -84,7 +84,7 @@ def _run(packs: bool, parsed: _Rearranging, call: Call) -> Any:
             task = _move_of(
                 packs, parsed.blocking, spatial.strides, packed.strides, source.dtype.size
             )
-            launch = from_lowest(prepared("move", source.device, task), source.form, target.form)
+            launch = from_lowest(prepared("moves", source.device, task), source.form, target.form)
             call.launch(launch, [source, target])
         return target
 

@@ -19,19 +19,20 @@ def _read_grad(grad: Any, name: str) -> Operand:
     return operand
 
 
-def read_shape(shape: Any, name: str) -> Spec:
+def _read_shape(shape: Any, name: str) -> Spec:
     """Describe a shape. A front end gives a `Spec`, which may have a memory order as well."""
     return shape if type(shape) is Spec else Spec(checks.shape_of(shape, name))
 
 
 def _read_data_or_shape(x: Any, name: str) -> Operand | Spec:
-    return read_shape(x, f"the shape {name}") if isinstance(x, tuple) else DATA.read(x, name)
+    return _read_shape(x, f"the shape {name}") if isinstance(x, tuple) else DATA.read(x, name)
 
 
 DATA = Role(partial(read_array, masks="keep"))
 GRAD = Role(_read_grad)
 #: The input of a forward pass, in its gradient.
 DATA_OR_SHAPE = Role(_read_data_or_shape, takes_shape=True)
+SHAPE = Role(_read_shape, takes_shape=True, by_value=True)
 LABELS = Role(read_array)
 
 

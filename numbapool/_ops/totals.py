@@ -144,7 +144,7 @@ def _gradient_spec(parsed: Totals, specs: Specs) -> list[Spec]:
     masked = specs["grad"].masked
     cause = "under nan_policy='omit'" if parsed.omit else "as grad is masked" if masked else ""
     needs = cause and f"{cause}, it must tell which cells are missing"
-    return pooling.unpooled_gradient(parsed, specs, needs)
+    return pooling.gradient_for_x(parsed, specs, needs)
 
 
 @lru_cache(maxsize=1024)

@@ -18,8 +18,8 @@ from numbapool._geometry.parsing import check_not_empty, named_axes
 from numbapool._geometry.window import unpooled, whole
 from numbapool._kernels.task import Pass
 from numbapool._kernels.unpool import UnpoolTask
-from numbapool._ops.record import Arguments, Op, Parsed, Role, Saved, Schema
-from numbapool._ops.roles import DATA, GRAD, LABELS, differ, read_shape
+from numbapool._ops.record import Arguments, Op, Parsed, Saved, Schema
+from numbapool._ops.roles import DATA, GRAD, LABELS, SHAPE, differ
 
 
 class _Unpooling(Parsed):
@@ -42,8 +42,8 @@ class _Unpooling(Parsed):
         axes, layout = given["axes"], given["layout"]
         axes = 0 if len(indices) == 1 and axes is None and layout is None else axes
         pooled = tuple(sorted(named_axes(len(indices), axes, layout, "unpooling")))
-        kept = ([n * (at not in pooled) for at, n in enumerate(one)] for one in (shape, indices))
-        if differ(*kept):
+        kept = ([n for at, n in enumerate(one) if at not in pooled] for one in (shape, indices))
+        if len(shape) != len(indices) or differ(*kept):
             raise ValueError(
                 f"{name} must be the whole shape that was pooled, which differs from the shape "
                 f"{indices} of indices only along the axes {pooled}, not {shape}"
@@ -101,7 +101,7 @@ def _widened(given: Arguments) -> Arguments:
 
 MAX_UNPOOL: Op[_Unpooling] = Op(
     name="max_unpool",
-    arrays={"y": DATA, "indices": LABELS, "shape": Role(read_shape, takes_shape=True)},
+    arrays={"y": DATA, "indices": LABELS, "shape": SHAPE},
     parse=partial(_Unpooling, whole="shape", name="shape"),
     results=lambda parsed, specs: [specs["y"]._replace(shape=specs["shape"].shape)],
     run=partial(_unpool, False),

@@ -1,14 +1,9 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cpu.copy import prepare_copy
-from numbapool.cpu.histogram import prepare_histogram
-from numbapool.cpu.moves import prepare_move
-from numbapool.cpu.pairwise import prepare_pairwise
 from numbapool.cpu.runtime.floats import FLAGS_OVERFLOW, watched
 from numbapool.cpu.scatter import SCATTER
 from numbapool.cpu.segmented import SEGMENTED
 from numbapool.cpu.slabs import SLABS
-from numbapool.cpu.unpool import prepare_unpool
 from numbapool.cpu.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.

@@ -27,7 +27,7 @@ def _slices(form: Form) -> list[Any]:
     return [(*part, ...) for part in itertools.product(*cuts)]
 
 
-def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device: object) -> Launch:
+def prepare(source: Form, target: Form, shift: Sequence[int] | None, device: object) -> Launch:
     """Return a function that copies an array to one of the same shape that does not overlap it.
 
     With `shift`, one weight per axis, the arrays hold indices: the weighted sum

@@ -98,7 +98,7 @@ def histogram_kernel(dtypes: tuple[DType, DType]) -> Callable[..., None]:
     return fill_buckets
 
 
-def prepare_histogram(task: HistogramTask, device: object) -> tuple[int, Launch]:
+def prepare(task: HistogramTask, device: object) -> tuple[int, Launch]:
     """Return the partial sums to allocate, and a launch on grad, labels, those and buckets."""
     pixels, buckets, dtype = task.windows // task.grid.inner, task.buckets, task.grad
     chunks = min(pixels, task.chunks(_MOST_CHUNKS))

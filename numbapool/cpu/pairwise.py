@@ -45,7 +45,7 @@ def pairwise_kernel(formula: Pairwise) -> Callable[..., None]:
     return pairwise
 
 
-def prepare_pairwise(formula: Pairwise, count: int, device: object) -> Launch:
+def prepare(formula: Pairwise, count: int, device: object) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     tiles = -(-count // _lanes(formula))
     extents = [(count, dtype.stored) for dtype in formula.dtypes]

@@ -97,7 +97,7 @@ def unpool_kernel(kind: Kind) -> Callable[..., None]:
     return unpool
 
 
-def prepare_unpool(task: UnpoolTask, device: object) -> tuple[np.dtype[Any] | None, Launch]:
+def prepare(task: UnpoolTask, device: object) -> tuple[np.dtype[Any] | None, Launch]:
     """Return the dtype of the marks, if any are needed, and a function of the arrays' addresses."""
     kind = Kind(task.backward, task.bits, task.indices, task.inner == 1)
     marks, cells = _MARKS if task.backward else None, task.outer * task.cells

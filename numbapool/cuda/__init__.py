@@ -1,15 +1,10 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool._arrays.gpu import wait
-from numbapool.cuda.copy import prepare_copy
-from numbapool.cuda.histogram import prepare_histogram
-from numbapool.cuda.moves import prepare_move
-from numbapool.cuda.pairwise import prepare_pairwise
 from numbapool.cuda.runtime.transfer import download, is_recording, prepare_upload
 from numbapool.cuda.scatter import SCATTER
 from numbapool.cuda.segmented import SEGMENTED
 from numbapool.cuda.slabs import SLABS
-from numbapool.cuda.unpool import prepare_unpool
 from numbapool.cuda.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from numbapool._arrays.operand import Form, Launch, from_lowest
 from numbapool._kernels.moves import Digit, Move, simplified
-from numbapool.cuda.moves import prepare_move
+from numbapool.cuda import moves
 
 
-def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device: int) -> Launch:
+def prepare(source: Form, target: Form, shift: Sequence[int] | None, device: int) -> Launch:
     """Return a function that copies an array to one of the same shape that does not overlap it.
 
     With `shift`, one weight per axis, the arrays hold indices: the weighted sum
@@ -24,4 +24,4 @@ def prepare_copy(source: Form, target: Form, shift: Sequence[int] | None, device
         limits=sizes,
         shifts=(source.dtype.stored, target.dtype.stored) if shifts else None,
     )
-    return from_lowest(prepare_move(move, device), source, target)
+    return from_lowest(moves.prepare(move, device), source, target)

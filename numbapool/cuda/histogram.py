@@ -165,7 +165,7 @@ def _deal(task: HistogramTask) -> _Deal:
     return _Deal(channels, run, windows, chunks // abreast * abreast, abreast)
 
 
-def prepare_histogram(task: HistogramTask, device: int) -> tuple[int, Launch]:
+def prepare(task: HistogramTask, device: int) -> tuple[int, Launch]:
     """Return the partial sums to allocate, and a launch on grad, labels, those and buckets."""
     deal, buckets = _deal(task), task.buckets
     extents = [(task.windows, one.stored) for one in (task.grad, task.labels)]

@@ -173,7 +173,7 @@ def _launcher(move: Move, device: int, alignment: int) -> Launch:
     return driver.launcher(source, device, math.prod(counts), 0.0, unbaked(baked, numbers), extents)
 
 
-def prepare_move(move: Move, device: int) -> Launch:
+def prepare(move: Move, device: int) -> Launch:
     """Return a function that moves between the arrays whose lowest addresses it is given."""
 
     @cache

@@ -30,7 +30,7 @@ def pairwise_kernel(formula: Pairwise, capability: driver.Capability) -> Callabl
     return sweep_kernel(compute, capability)
 
 
-def prepare_pairwise(formula: Pairwise, count: int, device: int) -> Launch:
+def prepare(formula: Pairwise, count: int, device: int) -> Launch:
     """Return a function that combines arrays of `count` elements at some addresses."""
     source = driver.Source(pairwise_kernel, formula, np.dtype(np.int64))
     extents = [(count, dtype.stored) for dtype in formula.dtypes]

@@ -206,7 +206,7 @@ def _sizes(task: UnpoolTask, most: int) -> tuple[_Sizes, bool]:
     return _Sizes._make([task.outer, *dividers, task.cells, *cuts]), shared
 
 
-def prepare_unpool(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None, Launch]:
+def prepare(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None, Launch]:
     """Return the dtype of the bids if they need an array, and a function of the addresses."""
     cells, entries = (task.outer * count * task.inner for count in (task.cells, task.entries))
     index = index_dtype(max(cells, entries) + driver.WARP * LANES)

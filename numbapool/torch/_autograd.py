@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import tangent_error
 from numbapool._arrays.operand import Spec
+from numbapool._arrays.torch_internals import uncompiled
 from numbapool._geometry.labels import Kind
-from numbapool._ops.function import FUNCTIONS, Function, uncompiled
+from numbapool._ops.function import FUNCTIONS, Function
 from numbapool._ops.record import Arguments, Chain, Op, Saved
-from numbapool.torch._requests import Request, request_for, with_operators
+from numbapool.torch._requests import Request, plain_copy, request_for, with_operators
 from numbapool.torch._tensors import lengths, needs_gradient, order_of
 from numbapool.torch._winners import winners_of
 
@@ -130,13 +130,6 @@ class Numbapool(torch.autograd.Function):
         raise tangent_error("an input")
 
 
-def _copied(value: Any) -> Any:
-    """Copy an argument that the caller could change before the backward pass."""
-    if isinstance(value, (list, tuple)):
-        return [_copied(entry) for entry in value]
-    return value.tolist() if isinstance(value, (np.ndarray, torch.Tensor)) else value
-
-
 def record(request: Request, arrays: Arguments) -> Any:
     """Make a call so that its result carries a gradient."""
     op, parsed, tensors, specs = request.function.op, request.parsed, Arguments(), Arguments()
@@ -150,7 +143,11 @@ def record(request: Request, arrays: Arguments) -> Any:
             # Its gradient is computed where the lead is, and autograd must bring it back.
             array = array.to(arrays[op.lead].device)
         (specs if type(array) is Spec else tensors)[name] = array
-    saved, options = op.saves(parsed), {key: _copied(one) for key, one in request.options.items()}
+    # The caller could change a list or an array before the backward pass.
+    saved, options = (
+        op.saves(parsed),
+        {key: plain_copy(one) for key, one in request.options.items()},
+    )
     hides_labels = saved.labels and not parsed.labels
     labelled = parsed.returning((saved.labels,)) if saved.labels and hides_labels else parsed
     recorded = _Recorded(Request(request.function, labelled, options), saved, tuple(tensors), specs)

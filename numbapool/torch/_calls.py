@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
+from numbapool._arrays import torch_internals
 from numbapool._arrays.masks import mask_error
 from numbapool._arrays.operand import Spec
 from numbapool._engine.call import host_values
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Role
-from numbapool._ops.roles import read_shape
 from numbapool.torch._autograd import make_visibly
 from numbapool.torch._requests import request_for
 from numbapool.torch._tensors import needs_gradient
@@ -69,8 +69,11 @@ def call(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
     if not (isinstance(arrays[op.lead], torch.Tensor) and isinstance(out, torch.Tensor | None)):
         return function.call(args, kwargs)  # PyTorch has no part in such a result.
     for name, value in arrays.items():
-        if not isinstance(value, torch.Tensor) or op.arrays[name].read is read_shape:
-            arrays[name] = _as_tensor(value, name, op.arrays[name])
+        role = op.arrays[name]
+        if not isinstance(value, torch.Tensor):
+            arrays[name] = _as_tensor(value, name, role)
+        elif role.by_value and value.ndim < 2 and not torch_internals.must_see(value):
+            role.read(value, name)  # It may be lengths, which only its reader can explain.
     result = make_visibly(request_for(function, arrays, options), arrays)
     if out is None:
         return result

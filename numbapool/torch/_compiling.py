@@ -24,7 +24,8 @@ def _outside_the_graph(name: str, args: tuple[Any, ...], kwargs: Arguments) -> A
 
 
 def _is_subclass(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    # PyTorch 2.11 takes the type of an array that was made in the graph for another object.
+    return isinstance(value, np.ndarray) and not issubclass(np.ndarray, type(value))
 
 
 def _traceable(value: Any) -> Any:

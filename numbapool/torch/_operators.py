@@ -10,7 +10,8 @@ from torch.autograd.forward_ad import unpack_dual
 
 from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import tangent_error
-from numbapool._ops.function import FUNCTIONS, Function, uncompiled
+from numbapool._arrays.torch_internals import uncompiled
+from numbapool._ops.function import FUNCTIONS, Function
 from numbapool._ops.record import Arguments
 from numbapool.torch._autograd import record
 from numbapool.torch._batching import over_items

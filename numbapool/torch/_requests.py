@@ -18,6 +18,7 @@ import torch
 
 from numbapool._arrays import torch_internals
 from numbapool._arrays.operand import Spec
+from numbapool._base.carried import check_bare
 from numbapool._base.dtypes import dtype_of
 from numbapool._geometry.labels import KINDS
 from numbapool._ops.function import Function
@@ -26,6 +27,7 @@ from numbapool.torch._tensors import examples, spec_of
 
 _FLAGS = [f"return_{kind}" for kind in KINDS]
 _PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
+_FIXED = {torch.SymBool: bool, torch.SymFloat: float, torch.SymInt: int}
 
 
 @dataclass
@@ -38,10 +40,14 @@ class Request:
     options: Arguments
 
 
-def _specialised(value: Any) -> Any:
-    """Fix an argument that is a symbol to its value. Lengths are fixed as they are checked."""
-    kind = {torch.SymBool: bool, torch.SymFloat: float, torch.SymInt: int}.get(type(value))
-    return kind(value) if kind else value
+def plain_copy(value: Any) -> Any:
+    """Copy an argument as Python's own numbers. That fixes a compiler's symbol to its value."""
+    if isinstance(value, (list, tuple)):
+        return [plain_copy(entry) for entry in value]
+    if isinstance(value, (np.ndarray, torch.Tensor)):
+        check_bare(value, "an argument")
+        return value.tolist()
+    return _FIXED[type(value)](value) if type(value) in _FIXED else value
 
 
 def request_for(function: Function, arrays: Arguments, options: Arguments) -> Request:
@@ -50,7 +56,7 @@ def request_for(function: Function, arrays: Arguments, options: Arguments) -> Re
     # Only a compiler's tensors have symbols in their sizes, or beside them.
     symbolic = torch_internals.in_mode() or type(arrays[function.op.lead]) not in _PLAIN_TENSORS
     if symbolic:
-        options = {name: _specialised(value) for name, value in options.items()}
+        options = {name: plain_copy(value) for name, value in options.items()}
         # The checks pass symbols by, so first make them on the call that is being traced.
         traced = {name: one._replace(shape=examples(one.shape)) for name, one in specs.items()}
         function.parse(traced, options, symbolic)

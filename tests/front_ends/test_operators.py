@@ -243,3 +243,27 @@ def test_a_tensor_is_not_taken_for_its_shape(torch):
     y = torch.ones(1, requires_grad=True)
     with pytest.raises(TypeError, match="shape must be a tuple"):
         numbapool.max_unpool(y, torch.tensor([0]), torch.tensor([4]))
+
+
+def test_numpys_numbers_in_a_compiled_function(torch):
+    def pools(x):
+        y = numbapool.lp_pool(x, (np.int64(2),), 1, p=np.float32(2))
+        return numbapool.avg_pool(y, 2, divisor=np.sqrt(9), ceil_mode=np.bool_(True))
+
+    x = torch.arange(6.0, requires_grad=True)
+    assert_trains_alike(torch, torch.compile(pools, backend="aot_eager"), pools, [x])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("weights", 1.0, "weights must have an axis"),
+        ("weights", [[True]], "not bool"),
+        ("footprint", 3, "give size=3"),
+        ("footprint", [3, 3], r"give size=\[3, 3\]"),
+    ],
+)
+def test_a_wrong_element_as_a_tensor(torch, name, value, message):
+    x = torch.ones(4, 4, requires_grad=True)
+    with pytest.raises((TypeError, ValueError), match=message):
+        numbapool.dilate(x, axes=(0, 1), **{name: torch.tensor(value)})

@@ -33,6 +33,11 @@ class Undeclared(Reduction):
     lift, combine, finish = SUM.lift, SUM.combine, SUM.finish
 
 
+class Magnitude(Extreme):
+    def value(self, stored):
+        return abs(stored)
+
+
 def work(formula, taps, stencil=BOX, dilation=1):
     window = sliding_window((64, 64), taps, 1, "same", dilation, None, None, False)
     labelling = Labelling("offsets", window) if hasattr(formula, "labels") else None
@@ -67,6 +72,7 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
         (work(SUM, 3, WRAPPED), ""),
         (work(SUM, 3, WEIGHTED), ""),
         (work(Peak(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
+        (work(Magnitude(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
         (work(Winner(*LABELLED), 3, WRAPPED), ""),
         (work(ROUTED, 3, CROSS), ""),
     ],

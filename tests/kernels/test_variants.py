@@ -40,7 +40,8 @@ MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWin
 
 
 def _descendants(kind):
-    return {one for child in kind.__subclasses__() for one in {child} | _descendants(child)}
+    children = (one for one in kind.__subclasses__() if one.__module__.startswith("numbapool"))
+    return {one for child in children for one in {child} | _descendants(child)}
 
 
 def _tile_kind(variant):

@@ -10,8 +10,8 @@ import numbapool
 from numbapool._base.dtypes import INT64
 from numbapool._kernels.unpool import UnpoolTask
 from numbapool._ops import unpool
-from numbapool.cuda import prepare_unpool
 from numbapool.cuda.runtime import driver
+from numbapool.cuda.unpool import prepare
 from tests.helpers import strategies
 from tests.helpers.backends import BACKENDS, in_bands, kernels
 
@@ -81,7 +81,7 @@ def test_bids_are_in_shared_memory_where_they_fit_and_pay(cells, entries, channe
     for backward, expected in enumerate(shared):
         with kernels(wide=wide), mock.patch.object(driver, "launcher") as launcher:
             task = UnpoolTask(bool(backward), 4, INT64, 512, cells, entries, channels)
-            needs_array, _ = prepare_unpool(task, 0)
+            needs_array, _ = prepare(task, 0)
         team = launcher.call_args.args[-1]
         assert (needs_array is None, team is not None) == (expected, expected)
         assert team is None or 12 * 1024 < team.shared_bytes <= 48 * 1024

@@ -33,8 +33,8 @@ def results_are_in_kind(t: Tensor, a: NDArray[np.uint8], lazy: da.Array, image: 
     assert_type(nb.erode(image, size=3), NDArray[Any])
 
 
-def a_mask_is_kept(x: np.ma.MaskedArray[Any, Any]) -> np.ma.MaskedArray[Any, Any]:
-    return nb.avg_pool(x, 2, nan_policy="omit")
+def a_mask_is_kept(x: np.ma.MaskedArray[Any, Any]) -> None:
+    assert_type(nb.avg_pool(x, 2, nan_policy="omit"), np.ma.MaskedArray[Any, Any])
 
 
 def labels_give_a_tuple(t: Tensor, a: NDArray[np.uint8], wanted: bool) -> None:

@@ -9,10 +9,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.np.numpy_support import as_dtype, from_dtype
+from numba import from_dtype, types
 
-from numbapool._jit.internals import cgutils
+from numbapool._jit.internals import as_dtype, cgutils
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
 from numbapool._jit.lanes.symbol import Symbol
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._formulas.base import Reduction
-from numbapool._formulas.extreme import Extreme, SlidingWinner, Winner
+from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner
 from numbapool._formulas.missing import Counting
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._geometry.grid import SHARED, Channel, Grid
@@ -65,6 +65,9 @@ def can_slabs(task: Task) -> bool:
     """Slabs take a separable reduction over a box. For more, it must have more properties."""
     formula, (footprint, weights, border, _) = task.formula, task.work.stencil
     if task.work.window.adaptive or not (isinstance(formula, Reduction) and formula.separable):
+        return False
+    # `_sliding` has forms with weights or labels for these, but not for their subclasses.
+    if (weights or formula.dtypes.labels) and type(formula) not in (Extreme, Winner, MaskedWinner):
         return False
     bordered = border != Border()
     if formula.dtypes.labels and (bordered or _highest_label(task.grid) >= 2**62):

@@ -64,7 +64,7 @@ def _with_row_guard(move: Move, row: Digit, strands: int) -> tuple[Move, Digit]:
     ), Digit(row.length, arranged(row.steps, strands)[:3])
 
 
-def prepare_move(move: Move, device: object) -> Launch:
+def prepare(move: Move, device: object) -> Launch:
     """Return a function that moves between the arrays whose lowest addresses it is given."""
     single, strands = Digit(1, (0,) * len(move.starts)), _strands(move)
     *outer, before, last = single, single, *move.digits
