@@ -11,9 +11,10 @@ PACKAGE = Path(__file__).parent.parent
 LAYERS = ("cpu", "cuda", "_kernels", "_formulas", "_arrays", "_geometry", "_jit", "_base")
 
 
-def code_of(path: Path) -> bytes:
+def code_of(path: str | Path) -> bytes:
     """Return a file without its docstrings, which are all that stands in triple quotes."""
-    return b"".join(path.read_bytes().split(b'"' * 3)[::2])
+    with open(path, "rb", buffering=0) as file:
+        return b"".join(file.read().split(b'"' * 3)[::2])
 
 
 def _digest() -> bytes | None:
@@ -24,7 +25,7 @@ def _digest() -> bytes | None:
             inner[:] = set(inner) - {"__pycache__"}
             files += [os.path.join(folder, name) for name in names if name.endswith(".py")]
     try:
-        contents = b"".join(code_of(Path(path)) for path in sorted(files))
+        contents = b"".join(map(code_of, sorted(files)))
     except OSError:  # The package is being replaced.
         return None
     # A package in a zip file, or one that is only bytecode, shows no source.

@@ -15,6 +15,7 @@ from numbapool._arrays.operand import Launch, address_of, host_array
 from numbapool._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.extreme import ranked
 from numbapool._formulas.weighted import Weighted
+from numbapool._jit.first_use import imported
 from numbapool._kernels.family import Family, Plan, chained
 from numbapool._kernels.slabs.plan import Stage, plan_stages
 from numbapool._kernels.slabs.program import Term
@@ -23,7 +24,6 @@ from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.pacing import Workload
-from numbapool.cpu.slabs.kernel import slab_kernel
 from numbapool.cpu.slabs.tiling import CpuMachine
 from numbapool.cpu.walk.tiling import felt_overlap
 
@@ -92,7 +92,7 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
     run = driver.launcher(
-        slab_kernel,
+        imported(f"{__name__}.kernel").slab_kernel,  # A first call that walks need not wait for it.
         variant,
         Workload(math.prod(frame.tile_counts), int(stage.cost)),
         task.parameter,
