@@ -28,11 +28,6 @@ def in_mode() -> bool:
     return bool(_core()._len_torch_dispatch_stack())
 
 
-def in_trace() -> bool:
-    """Do as `torch.jit.is_tracing`, in a third of the time."""
-    return bool(_core()._is_tracing())
-
-
 def is_watching(torch: Any, forward_mode: bool = False) -> bool:
     """Tell whether even a plain tensor has a result that is not, or in `forward_mode` could."""
     core = torch._C

@@ -23,7 +23,8 @@ from numbapool.torch._winners import winners_of
 def make_visibly(request: Request, arrays: Arguments) -> Any:
     """Make a call that PyTorch must see."""
     # A TorchScript trace can hold an operator, but not a Python function.
-    if any(map(needs_gradient, arrays.values())) and not torch_internals.in_trace():
+    tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if any(map(needs_gradient, arrays.values())) and not tracing:
         return record(request, arrays)
     return with_operators(request, arrays)
 
@@ -143,13 +144,11 @@ def record(request: Request, arrays: Arguments) -> Any:
             # Its gradient is computed where the lead is, and autograd must bring it back.
             array = array.to(arrays[op.lead].device)
         (specs if type(array) is Spec else tensors)[name] = array
+    saved = op.saves(parsed)
     # The caller could change a list or an array before the backward pass.
-    saved, options = (
-        op.saves(parsed),
-        {key: plain_copy(one) for key, one in request.options.items()},
-    )
-    hides_labels = saved.labels and not parsed.labels
-    labelled = parsed.returning((saved.labels,)) if saved.labels and hides_labels else parsed
+    options = {key: plain_copy(one) for key, one in request.options.items()}
+    hidden = None if parsed.labels else saved.labels
+    labelled = parsed.returning((hidden,)) if hidden else parsed
     recorded = _Recorded(Request(request.function, labelled, options), saved, tuple(tensors), specs)
     result = torch_internals.apply(Numbapool, recorded, *tensors.values())
-    return result[0] if hides_labels else result
+    return result[0] if hidden else result
