@@ -14,7 +14,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from numbapool._arrays import torch_internals
-from numbapool._arrays.torch_internals import COMPILER, uncompiled
+from numbapool._arrays.libraries import is_plain
+from numbapool._arrays.torch_internals import is_compiled, is_profiled, profiled, uncompiled
 from numbapool._base.checks import is_instance, is_lazy
 from numbapool._jit.first_use import imported
 from numbapool._ops.function import FUNCTIONS, Function
@@ -31,13 +32,13 @@ def _front_end_for(values: Iterable[Any]) -> Callable[..., Any] | None:
         if type(value) in _ORDINARY:
             continue
         if is_instance(value, "torch", "Tensor"):
-            if torch_internals.must_see(value):
+            if not is_plain(value) or torch_internals.must_see(value):
                 return imported("numbapool.torch._calls").call  # type: ignore[no-any-return]
         elif is_lazy(value) and value.ndim:
             return imported("numbapool._dask").call  # type: ignore[no-any-return]
         elif is_instance(value, "torch.fx", "Proxy"):
             proxy = partial(value.tracer.create_proxy, "call_function")
-            return lambda function, args, kwargs: proxy(function.public, args, kwargs)
+            return lambda function, args, kwargs, _: proxy(function.public, args, kwargs)
     return None
 
 
@@ -48,14 +49,13 @@ def public(op: Op[Any]) -> Callable[[Declared], Declared]:
         name, lead = op.name, op.lead
 
         def entry(*args: Any, **kwargs: Any) -> Any:
-            # PyTorch itself may be there but incomplete, while another thread imports it.
-            if COMPILER not in sys.modules:
+            if "torch" not in sys.modules or not (is_compiled() or is_profiled()):
                 return call(args, kwargs, _front_end_for)
             if sys.modules["torch"].compiler.is_dynamo_compiling():
                 from numbapool.torch import _compiling  # Dynamo imports only by a statement.
 
                 return _compiling.call(name, lead, args, kwargs)
-            return uncompiled(call)(args, kwargs, _front_end_for)
+            return uncompiled(profiled)(name, call, args, kwargs, _front_end_for)
 
         if name in FUNCTIONS:
             raise ValueError(f"there is an operation named {name} already")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any, cast
 
 import numpy as np
@@ -141,7 +142,7 @@ class _PyTorch(Library):
         if torch_internals.is_zeros(array):
             array = torch.zeros(array.shape, dtype=array.dtype, device=array.device)
         array = array.resolve_neg()
-        if not (self._is_strided(array) and (self._place(array) or not array.numel())):
+        if not (self._is_strided(array) and (self._is_stored(array) or not array.numel())):
             raise dense_error(name)
         device = array.get_device() if array.is_cuda else None
         strides = tuple([stride * dtype.size for stride in array.stride()])
@@ -149,17 +150,27 @@ class _PyTorch(Library):
 
     def glance(self, array: Any, as_out: bool) -> tuple[Any, int]:
         torch = sys.modules["torch"]
-        if (
-            (array.requires_grad and torch.is_grad_enabled())
-            or torch_internals.is_watching(torch, True)
-            or array.is_neg()
-            or (as_out and _is_frozen(torch, array))
-            # A meta tensor has none, and nor has one that a transform has wrapped.
-            or not (place := self._place(array))
-        ):
+        if torch_internals.is_watching(torch, True) or (as_out and _is_frozen(torch, array)):
             return None, 0
-        shape, strides, address = place
-        return (shape, strides, array.dtype, array.device, address % _ALIGNMENT), address
+        try:
+            address, strides, stored = array.data_ptr(), array.stride(), array.untyped_storage()
+        except RuntimeError:  # As for a sparse or a nested one, or one that a transform wrapped.
+            return None, 0
+        # A storage of just its size holds it, if that held the first tensor like it.
+        alone = stored.nbytes() == array.nbytes and not array.storage_offset()
+        if not address or array.is_neg() or not (alone or self._is_stored(array)):
+            return None, 0
+        followed = array.requires_grad and torch.is_grad_enabled()
+        seen = (
+            array.shape,
+            strides,
+            array.dtype,
+            array.device,
+            address % _ALIGNMENT,
+            alone,
+            followed,
+        )
+        return seen, address
 
     @staticmethod
     def _is_strided(array: Any) -> bool:
@@ -168,26 +179,22 @@ class _PyTorch(Library):
         return not (wrapped or array.layout is not torch.strided or array.is_nested)
 
     @staticmethod
-    def _place(array: Any) -> tuple[Shape, Shape, int] | None:
-        """Return a tensor's shape, strides and address, if its storage holds all of it."""
+    def _is_stored(array: Any) -> bool:
+        """Tell whether a tensor's storage holds all of it."""
         try:
-            shape, strides, address = array.shape, array.stride(), array.data_ptr()
             storage = array.untyped_storage()
-            start = storage.data_ptr()
-        except RuntimeError:  # As for a sparse or a nested one.
-            return None
-        end = address + byte_span(shape, strides, 1)[1] * array.itemsize
-        return (shape, strides, address) if start and end <= start + storage.nbytes() else None
+            start, cells = storage.data_ptr(), byte_span(array.shape, array.stride(), 1)[1]
+        except RuntimeError:  # A transform has wrapped it.
+            return False
+        return bool(start and array.data_ptr() + cells * array.itemsize <= start + storage.nbytes())
 
-    def address(self, array: Any) -> int:
-        return array.data_ptr()  # type: ignore[no-any-return]
+    address = staticmethod(methodcaller("data_ptr"))
 
     def allocator(
         self, like: Operand, shape: Shape, dtype: DType, order: Order
     ) -> Callable[[], Any]:
-        torch = sys.modules["torch"]
-        strides, own = dense_strides(shape, order, 1), getattr(torch, dtype.name)
-        return partial(torch.empty_strided, shape, strides, dtype=own, device=like.array.device)
+        strides, own = dense_strides(shape, order, 1), getattr(sys.modules["torch"], dtype.name)
+        return torch_internals.allocator(shape, strides, own, like.array.device)
 
     stream = staticmethod(torch_internals.current_stream)
 
@@ -308,7 +315,7 @@ class _Managed(_CudaInterface):
         return super().allocator(whole, shape, dtype, order)
 
 
-NUMPY, _SIMULATED, _PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
+NUMPY, _SIMULATED, PYTORCH, _CUPY = _NumPy(), _Simulated(), _PyTorch(), _CuPy()
 _CUDA_INTERFACE, _MANAGED = _CudaInterface(), _Managed()
 
 
@@ -317,7 +324,7 @@ def library_of(value: Any) -> Library | None:
     if isinstance(value, np.ndarray):
         return NUMPY if _shared_with_gpu(value) is None else _MANAGED
     if is_instance(value, "torch", "Tensor"):
-        return _PYTORCH
+        return PYTORCH
     if is_instance(value, "cupy", "ndarray"):
         return _CUPY
     if hasattr(value, "__cuda_array_interface__"):
@@ -330,8 +337,8 @@ def plain_library(kind: type) -> Library | None:
     """Return the library of a type, unless that is a subclass which could mean something else."""
     known = {
         ("numpy", "ndarray"): NUMPY,
-        ("torch", "Tensor"): _PYTORCH,
-        ("torch.nn", "Parameter"): _PYTORCH,
+        ("torch", "Tensor"): PYTORCH,
+        ("torch.nn", "Parameter"): PYTORCH,
         ("cupy", "ndarray"): _CUPY,
         ("numba.cuda.simulator.cudadrv.devicearray", "FakeCUDAArray"): _SIMULATED,
     }

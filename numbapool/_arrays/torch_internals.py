@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 #: Stands in for a size that depends on a tensor's values.
@@ -73,13 +74,19 @@ def below_autograd() -> Any:
     return _core()._AutoDispatchBelowAutograd()
 
 
+def applier(function: Any) -> Callable[..., Any]:
+    """Return the `apply` of an `autograd.Function`, for use outside of `torch.func`.
+
+    The public one first looks for default arguments, which takes as long as a small kernel.
+    """
+    return super(sys.modules["torch"].autograd.Function, function).apply  # type: ignore[no-any-return]
+
+
 def apply(function: Any, first: Any, *tensors: Any) -> Any:
     """Apply an `autograd.Function` whose arguments have no defaults."""
     if in_transform():
         return function.apply(first, *tensors)
-    # That would first look for defaults, which takes as long as a small kernel.
-    live = map(_core()._functorch.unwrap_if_dead, tensors)
-    return super(sys.modules["torch"].autograd.Function, function).apply(first, *live)
+    return applier(function)(first, *map(_core()._functorch.unwrap_if_dead, tensors))
 
 
 def example_of(size: Any) -> int:
@@ -91,13 +98,68 @@ def example_of(size: Any) -> int:
     return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _SOME_LENGTH)))
 
 
-def uncompiled(function: Callable[..., Any]) -> Any:
-    """Keep `torch.compile` out of a function that compiled code calls, if there can be any."""
+def allocator(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, device: Any
+) -> Callable[[], Any]:
+    """Return `torch.empty_strided` with its arguments, but twice as quick, as Inductor's is."""
+    core = _core()
+    if device.type == "cpu":
+        return partial(core._dynamo.guards._empty_strided_cpu, shape, strides, dtype)
+    here = partial(core._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
+    there = partial(sys.modules["torch"].empty_strided, shape, strides, dtype=dtype, device=device)
+    current, index = core._cuda_getDevice, device.index
+    return lambda: here() if current() == index else there()
+
+
+def alike(examples: Sequence[Any]) -> Callable[[Sequence[Any]], list[int] | None]:
+    """Return a function that lists 0 and the addresses of tensors, if they are like these.
+
+    It is Dynamo's guard, which compares types, shapes, strides, dtypes, devices and the state of
+    the dispatcher in one call. A `glance` at each would add a fifth to a small layer's time.
+    """
+    free = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
+    check = _core()._dynamo.guards.TensorGuards(*examples, **free).check
+    sizes, forward_ad = [one.itemsize for one in examples], sys.modules["torch.autograd.forward_ad"]
+
+    def addresses_of(tensors: Sequence[Any]) -> list[int] | None:
+        if not check(*tensors) or forward_ad._current_level >= 0:
+            return None
+        addresses = [0]
+        for tensor, size in zip(tensors, sizes):  # noqa: B905
+            addresses.append(address := tensor.data_ptr())
+            if address % size or not tensor.untyped_storage().nbytes():  # It may have been freed.
+                return None
+        return addresses
+
+    return addresses_of
+
+
+def is_compiled() -> bool:
+    """Tell whether compiled code has called this, so that Dynamo follows the calls."""
     if COMPILER not in sys.modules:
+        return False
+    torch = sys.modules["torch"]
+    # Dynamo may be tracing this very function, and could not trace the second question.
+    return torch.compiler.is_dynamo_compiling() or bool(
+        torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    )
+
+
+def uncompiled(function: Callable[..., Any]) -> Any:
+    """Keep `torch.compile` out of a function."""
+    if not is_compiled():
         return function
     if function not in _disabled:
-        # Waiting for another thread to finish that import would hang a forked child.
-        if getattr(sys.modules[COMPILER].__spec__, "_initializing", False):
-            return function
         _disabled[function] = sys.modules["torch"].compiler.disable(function)
     return _disabled[function]
+
+
+def is_profiled() -> bool:
+    """Tell whether PyTorch's profiler is on."""
+    return getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False)
+
+
+def profiled(name: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function, which the profiler shows by the name of an operation."""
+    with _core()._profiler._RecordFunctionFast(f"numbapool::{name}"):
+        return function(*args)

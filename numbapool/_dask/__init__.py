@@ -14,6 +14,7 @@ from numbapool._base.checks import is_lazy
 from numbapool._dask.graph import empty_like
 from numbapool._dask.rearranging import rearranged
 from numbapool._dask.windows import pooled
+from numbapool._engine.keys import Likeness
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Restacked, specs_of
 
@@ -23,7 +24,7 @@ def _own_copy(array: Any) -> Any:
     return array.copy(order="C") if hasattr(array, "copy") else copy.deepcopy(array)
 
 
-def call(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+def call(function: Function, args: tuple[Any, ...], kwargs: Arguments, _: Likeness | None) -> Any:
     """Return what a public function does, as a Dask array. Nothing is computed."""
     op, lead, (arrays, options, out) = function.op, function.op.lead, function.bind(args, kwargs)
     if not callable(op.reach):

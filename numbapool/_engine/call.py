@@ -116,8 +116,6 @@ class Call:
         allocator = library.allocator(self._lead, shape, dtype, order)
         array, strides = allocator(), layout.dense_strides(shape, order, dtype.size)
         operand = Operand(array, library, device, library.address(array), shape, strides, dtype)
-        if not operand.address:  # It is empty, or else PyTorch has made it something to refuse.
-            operand = library.read(array, "the result")
         return self._recording.allocated(operand, allocator) if self._recording else operand
 
     def launch(self, launch: Launch, arrays: Sequence[Operand | None]) -> None:

@@ -5,14 +5,15 @@ A plain tuple would not do: it could not hold a list, and would take 2.0 for 2 a
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Callable, Sequence, Set
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._arrays.libraries import plain_library
+from numbapool._arrays.libraries import PYTORCH, plain_library
 from numbapool._arrays.operand import Spec
 from numbapool._base.checks import MOST_AXES
 
@@ -28,6 +29,13 @@ def _by_contents(array: Any) -> Any:
     # A broadcast array may stand for more bytes than the machine has.
     small = array.nbytes <= _MOST_BYTES and not array.dtype.hasobject
     return (array.dtype, array.shape, array.tobytes()) if small else None
+
+
+def _tensor_by_contents(tensor: Any) -> Any:
+    seen, address = PYTORCH.glance(tensor, False)
+    if not (seen and tensor.is_cpu and tensor.is_contiguous() and tensor.nbytes <= _MOST_BYTES):
+        return None
+    return seen, ctypes.string_at(address, tensor.nbytes)
 
 
 def _by_entries(value: Any, depth: int = 2) -> Any:
@@ -65,8 +73,18 @@ def _describer(kind: type) -> Callable[[Any], Any] | None:
         return _by_entries
     if kind is np.ndarray or issubclass(kind, np.generic):
         return _by_contents
+    if plain_library(kind) is PYTORCH:
+        return _tensor_by_contents
     torch_dtype = getattr(sys.modules.get("torch"), "dtype", ())
     return (lambda value: value) if issubclass(kind, (np.dtype, type, torch_dtype)) else None
+
+
+class Likeness(NamedTuple):
+    """What a front end needs to leave a `Replay` for later calls that are alike."""
+
+    key: Any
+    #: The names of the arrays that it will be given, after the empty first slot.
+    names: tuple[str, ...]
 
 
 class Comparison:
@@ -91,6 +109,7 @@ class Comparison:
                 self.others.append((at, describe))
             else:
                 self.possible = False
+        self.in_slots = tuple(names[at] for at, _, _ in self.arrays)
 
     def key(self, values: list[Any], arrays: list[Any], addresses: list[int], more: Any) -> Any:
         """Return a key with `more` in it, or None. Also list the arrays and their addresses."""

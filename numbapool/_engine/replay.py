@@ -6,15 +6,22 @@ their other arguments are equal. The first has passed every check, so the second
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from contextvars import ContextVar, copy_context
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
-from numbapool._arrays.operand import Launch, Library, Operand, shifted
+from numbapool._arrays.operand import Launch, Library, Operand, SumOverflowError, shifted
 from numbapool._arrays.overlap import may_alias
 from numbapool._arrays.reading import read_array
-from numbapool._engine.keys import remember
+
+
+class Replay(Protocol):
+    """What repeats a call: a script, or what a front end has put around some."""
+
+    def play(self, arrays: list[Any], addresses: list[int]) -> Any:
+        """Do it again and return its result, or None if these arrays need a closer look."""
 
 
 class _Step(NamedTuple):
@@ -34,8 +41,8 @@ class _Script(NamedTuple):
     steps: list[_Step]
     library: Library
     device: int | None
-    #: The slot of the result, or those of a tuple of results.
-    results: int | list[int]
+    #: Picks the result, or a tuple of results, from all slots.
+    results: Callable[[list[Any]], Any]
     #: The slot of `out` or else 0; and for each input, its slot, its library and the distances
     #: from it at which `out` would overlap it.
     out: int
@@ -50,19 +57,25 @@ class _Script(NamedTuple):
         return not may_alias(self.library.mapping(arrays[self.out]), others)
 
     def play(self, arrays: list[Any], addresses: list[int]) -> Any:
-        """Do it again, given the first slots."""
+        """Do as `Replay.play`, given the first slots."""
         steps, library, device, results, out, _ = self
+        if out and not self.fits(arrays, addresses):
+            return None
         stream = None if device is None else library.stream(None, device)
-        for allocators, launch, pick, spent in steps:
-            for allocate in allocators:
-                arrays.append(allocate())
-                addresses.append(library.address(arrays[-1]))
-            launch(pick(addresses), stream)
-            for slot in spent:
-                arrays[slot] = None
+        try:
+            for allocators, launch, pick, spent in steps:
+                for allocate in allocators:
+                    arrays.append(allocate())
+                    addresses.append(library.address(arrays[-1]))
+                launch(pick(addresses), stream)
+                for slot in spent:
+                    arrays[slot] = None
+        except SumOverflowError:  # The inputs are as they were.
+            arrays.clear()
+            return None
         if out:
             library.written(arrays[out])
-        return arrays[results] if isinstance(results, int) else tuple([arrays[n] for n in results])
+        return results(arrays)
 
 
 class _Recording:
@@ -76,15 +89,15 @@ class _Recording:
         self._allocators: list[Callable[[], Any]] = []
         self._last_uses: dict[int, _Step] = {}
         self._homes: set[tuple[Library, int | None]] = set()
-        #: By `id`. If that of a freed array is used again, so is its entry.
-        self._allocated: dict[int, int] = {}
+        #: By their slots.
+        self._allocated: MutableMapping[int, Any] = WeakValueDictionary()
 
     def allocated(self, operand: Operand, allocator: Callable[[], Any]) -> Operand:
         """Note a new array, and return it with its slot."""
         self._allocators.append(allocator)
         self._homes.add((operand.library, operand.device))
-        self._allocated[id(operand.array)] = slot = self._count
-        self._count += 1
+        slot, self._count = self._count, self._count + 1
+        self._allocated[slot] = operand.array
         return operand._replace(slot=slot)
 
     def _slot(self, operand: Operand) -> int:
@@ -105,8 +118,12 @@ class _Recording:
     def script(self, result: Any, out: Any) -> _Script | None:
         """Return the script of a call that has ended, if there can be one."""
         returned = result if type(result) is tuple else [result]
-        results = [(self._allocated | self._slots).get(id(array), 0) for array in returned]
-        if self.spoilt or self._allocators or not self._steps or not all(results):
+        slots = {id(array): slot for slot, array in self._allocated.items()} | self._slots
+        results = [slots.get(id(array), 0) for array in returned]
+        unknown = any(
+            not slot and one is not None for slot, one in zip(results, returned, strict=True)
+        )
+        if self.spoilt or self._allocators or not self._steps or unknown:
             return None
         clashes = []
         if out is not None:
@@ -119,27 +136,24 @@ class _Recording:
         if len(self._homes) != 1:
             return None
         for slot, step in self._last_uses.items():
-            if slot not in results and step is not self._steps[-1]:
+            if slot not in (0, *results) and step is not self._steps[-1]:
                 step.spent.append(slot)
         ((library, device),) = self._homes
-        chosen = results if type(result) is tuple else results[0]
+        chosen = itemgetter(*results)
         return _Script(self._steps, library, device, chosen, self._slots[id(out)], clashes)
 
 
 #: That of the call which this thread is in, if it is being recorded.
 recording: ContextVar[_Recording | None] = ContextVar("recording", default=None)
-scripts: dict[Any, _Script] = {}
+scripts: dict[Any, Replay] = {}
 
 
 def recorded(
-    run: Callable[[], Any], key: Any, arrays: list[Any], addresses: list[int], out: Any
-) -> Any:
-    """Make a call, and keep its script under a key if it can have one."""
+    run: Callable[[], Any], arrays: list[Any], out: Any = None
+) -> tuple[Any, _Script | None]:
+    """Make a call, and return its result and its script, if it can have one."""
     # In a context of its own, not even an interrupt can leave the recording switched on.
     context, made = copy_context(), _Recording(arrays)
     context.run(recording.set, made)
     result = context.run(run)
-    script = made.script(result, out)
-    if script and (not script.out or script.fits(arrays, addresses)):
-        remember(scripts, key, script)
-    return result
+    return result, made.script(result, out)

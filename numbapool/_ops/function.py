@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
-from numbapool._arrays.operand import Spec, SumOverflowError
+from numbapool._arrays.operand import Spec
 from numbapool._engine.call import Call
-from numbapool._engine.keys import Comparison, remember
+from numbapool._engine.keys import Comparison, Likeness, remember
 from numbapool._engine.replay import recorded, scripts
 from numbapool._ops.record import Arguments, Op, Parsed, Specs, specs_of
 
@@ -70,7 +70,8 @@ class Function:
                 remember(parses, key, parsed)
         return parsed
 
-    def _run(self, args: tuple[Any, ...], kwargs: Arguments, parsed: Parsed | None) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: Arguments, parsed: Parsed | None) -> Any:
+        """Make a call without any replay or front end."""
         arrays, options, out = self.split(kwargs) if parsed else self.bind(args, kwargs)
         op = self.op
         inputs = op.read(arrays)
@@ -94,14 +95,13 @@ class Function:
         comparison = self._comparison_of(tuple(kwargs), *map(type, values))
         key = comparison.key(values, arrays, addresses, parsed) if comparison.possible else None
         script = scripts.get(key)
-        if script and (not script.out or script.fits(arrays, addresses)):
-            try:
-                return script.play(arrays, addresses)
-            except SumOverflowError:  # The inputs are as they were.
-                key = None
+        if script and (result := script.play(arrays, addresses)) is not None:
+            return result
         if front_end_for and (front_end := front_end_for((*args, *kwargs.values()))):
-            return front_end(self, args, kwargs)
-        if key is None:
-            return self._run(args, kwargs, parsed)
-        run = partial(self._run, args, kwargs, parsed)
-        return recorded(run, key, arrays, addresses, kwargs.get("out"))
+            return front_end(self, args, kwargs, key and Likeness(key, comparison.in_slots))
+        if key is None or script:
+            return self.run(args, kwargs, parsed)
+        result, made = recorded(partial(self.run, args, kwargs, parsed), arrays, kwargs.get("out"))
+        if made and (not made.out or made.fits(arrays, addresses)):
+            remember(scripts, key, made)
+        return result

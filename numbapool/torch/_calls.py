@@ -10,6 +10,7 @@ from numbapool._arrays import torch_internals
 from numbapool._arrays.masks import mask_error
 from numbapool._arrays.operand import Spec
 from numbapool._engine.call import host_values
+from numbapool._engine.keys import Likeness
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Role
 from numbapool.torch._autograd import make_visibly
@@ -62,19 +63,23 @@ def _write(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     return out.copy_(result)
 
 
-def call(function: Function, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+def call(
+    function: Function, args: tuple[Any, ...], kwargs: Arguments, likeness: Likeness | None = None
+) -> Any:
     """Do what a public function does."""
     op, (arrays, options, out) = function.op, function.bind(args, kwargs)
     _check(arrays, options, op.lead, out)
     if not (isinstance(arrays[op.lead], torch.Tensor) and isinstance(out, torch.Tensor | None)):
         return function.call(args, kwargs)  # PyTorch has no part in such a result.
+    if likeness and not all(isinstance(arrays.get(name), torch.Tensor) for name in likeness.names):
+        likeness = None  # Autograd could not be given such arrays as they are.
     for name, value in arrays.items():
         role = op.arrays[name]
         if not isinstance(value, torch.Tensor):
             arrays[name] = _as_tensor(value, name, role)
         elif role.by_value and value.ndim < 2 and not torch_internals.must_see(value):
             role.read(value, name)  # It may be lengths, which only its reader can explain.
-    result = make_visibly(request_for(function, arrays, options), arrays)
+    result = make_visibly(request_for(function, arrays, options), arrays, likeness)
     if out is None:
         return result
     return (_write(out, result[0]), *result[1:]) if type(result) is tuple else _write(out, result)

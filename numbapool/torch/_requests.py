@@ -23,10 +23,9 @@ from numbapool._base.dtypes import dtype_of
 from numbapool._geometry.labels import KINDS
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Op, Parsed
-from numbapool.torch._tensors import examples, spec_of
+from numbapool.torch._tensors import PLAIN_TENSORS, examples, spec_of
 
 _FLAGS = [f"return_{kind}" for kind in KINDS]
-_PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
 _FIXED = {torch.SymBool: bool, torch.SymFloat: float, torch.SymInt: int}
 
 
@@ -54,7 +53,7 @@ def request_for(function: Function, arrays: Arguments, options: Arguments) -> Re
     """Check the arguments of a call. Its arrays are tensors, or a `Spec` for a shape."""
     specs = {name: spec_of(array, name, ordered=False) for name, array in arrays.items()}
     # Only a compiler's tensors have symbols in their sizes, or beside them.
-    symbolic = torch_internals.in_mode() or type(arrays[function.op.lead]) not in _PLAIN_TENSORS
+    symbolic = torch_internals.in_mode() or type(arrays[function.op.lead]) not in PLAIN_TENSORS
     if symbolic:
         options = {name: plain_copy(value) for name, value in options.items()}
         # The checks pass symbols by, so first make them on the call that is being traced.

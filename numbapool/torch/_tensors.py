@@ -13,6 +13,8 @@ from numbapool._arrays.operand import Spec
 from numbapool._base.dtypes import dtype_of
 from numbapool._geometry.layout import Order, Shape, memory_order
 
+PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
+
 
 def needs_gradient(value: Any) -> bool:
     """Tell whether a value is a tensor that autograd follows, at any level of `torch.func`."""

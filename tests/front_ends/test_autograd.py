@@ -74,8 +74,9 @@ def test_a_plain_tensor_inside_a_transform(torch):
     for transform in torch.func.grad, torch.func.functionalize:
         assert transform(scaled)(one) == 4
     assert torch.vmap(scaled)(one[None]).tolist() == [4]
-    with pytest.raises(TypeError, match="must be a dense tensor"):
-        torch.func.functionalize(lambda _: numbapool.max_pool(x, 2, out=np.empty(4, "f")[::2]))(one)
+    out = np.empty(4, "f")[::2]
+    torch.func.functionalize(lambda _: numbapool.max_pool(x, 2, out=out).size)(one)
+    assert out.tolist() == [1, 3]
 
 
 def test_a_jacobian_and_a_hessian(torch):

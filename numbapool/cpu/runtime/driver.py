@@ -11,7 +11,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ Build = Callable[[Any], Callable[..., None]]
 
 _ARGUMENTS = types.uintp, types.int64, types.int64, types.int64
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_int64] * 3)
+_UNCHECKED, _word = ctypes.CFUNCTYPE(None), ctypes.c_int64.from_param
 
 #: A thread keeps this much scratch memory, as allocating it would take as long as a small kernel.
 _KEPT_BYTES = 2**16
@@ -101,18 +102,32 @@ def launcher(
 
     if INTERPRETED:
         return interpret
-    pack_addresses = struct.Struct(f"{len(extents)}Q").pack
+    pack_addresses = struct.Struct(f"{len(extents) - len(places(1)[0])}Q").pack
     constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
+
+    @lru_cache(maxsize=16)
+    def rest(bands: int, memory: int) -> bytes:
+        """Return the end of a packet, given the address of the scratch memory."""
+        return b"".join(struct.pack("Q", memory + at) for at in places(bands)[0]) + constants
+
+    if most_bands <= 1 and places(1)[1] <= _KEPT_BYTES:
+        # Converting the arguments at each call would take as long as a tiny kernel.
+        run, zero, last = _UNCHECKED(kernel.address), _word(0), _word(tiles)
+        return lambda addresses, _: run(
+            pack_addresses(*addresses) + (rest(1, _kept.address) if scratch else constants),
+            zero,
+            zero,
+            last,
+        )
     run_alone = _PROTOTYPE(kernel.address)
     run_long = Runner(kernel.address, run_alone, work).run if most_bands > 1 else None
 
     def launch(addresses: Sequence[int], stream: object) -> None:
         threads = thread_count() if run_long else 1
-        if scratch:
-            starts, size = places(min(threads, most_bands) if run_long else 1)
-            memory = _kept if size <= _KEPT_BYTES else _Scratch(size)
-            addresses = [*addresses, *map(memory.address.__add__, starts)]
-        packet = pack_addresses(*addresses) + constants
+        bands = min(threads, most_bands) if run_long else 1
+        size = places(bands)[1]
+        memory = _kept if size <= _KEPT_BYTES else _Scratch(size)
+        packet = pack_addresses(*addresses) + rest(bands, memory.address)
         if run_long:
             run_long(packet, threads)
         else:

@@ -6,7 +6,6 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from importlib import metadata
 from typing import Any, NamedTuple, TypeAlias
@@ -28,7 +27,6 @@ WARP = 32
 MOST_SHARED_BYTES = 48 * 1024
 _BLOCK = 128
 _MOST_BLOCKS = 2**31 - 1
-_STAY = nullcontext()
 # The simulator keeps the running kernel in global state.
 _simulator_lock = threading.Lock()
 
@@ -126,12 +124,16 @@ def launcher(
     start = partial(gpu.api().cuLaunchKernel, function, *shape)
     set_addresses = partial(struct.Struct(f"{source.addresses}Q").pack_into, words, 0)
 
-    def launch(addresses: Sequence[int], stream: int) -> None:
-        with (
-            in_use,
-            _STAY if int(gpu.checked(current_context())) == context else gpu.on_device(device),
-        ):
+    def launch_here(addresses: Sequence[int], stream: int) -> None:
+        with in_use:
             set_addresses(*addresses)
             gpu.checked(start(stream, ctypes.addressof(pointers), 0))
+
+    def launch(addresses: Sequence[int], stream: int) -> None:
+        if int(gpu.checked(current_context())) == context:
+            launch_here(addresses, stream)
+        else:
+            with gpu.on_device(device):
+                launch_here(addresses, stream)
 
     return launch
