@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def main() -> None:
         "--missing", action="store_true", help="time NaN and masks beside plain calls"
     )
     choice.add_argument(
-        "--training", action="store_true", help="time a training step around replace_pooling"
+        "--training", action="store_true", help="time real models before and after the switch"
     )
     choice.add_argument(
         "--pyramid", action="store_true", help="time a pyramid in Dask; needs 13 GiB of disk"
@@ -129,15 +130,19 @@ def main() -> None:
         parser.error("--pyramid and --busy run on the CPU only")
     if options.gpu and not torch.cuda.is_available():
         parser.error("--gpu needs a GPU and a CUDA build of PyTorch")
+    if options.gpu and options.training and not find_spec("torchvision"):
+        parser.error("--gpu --training needs torchvision")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
     if options.missing or options.training:
         suite, results = missing if options.missing else training, []
-        for at, case in enumerate(suite.CASES, 1):
-            _progress(f"[{at}/{len(suite.CASES)}] {case.name}")
+        cases = missing.CASES if options.missing else training.cases(options.gpu)
+        for at, case in enumerate(cases, 1):
+            _progress(f"[{at}/{len(cases)}] {case.name}")
             results.append(suite.measure(case, options.gpu))
-        legend, table = suite.LEGEND, report.figures(results)
+        means = [training.mean_of(results)] if options.training else []
+        legend, table = suite.LEGEND, report.figures(results + means)
     elif options.cliffs:
         calls, results = cliffs.drawn(options.cliffs, options.seed, options.gpu), []
         _progress("compiling")

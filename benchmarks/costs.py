@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 import statistics
 import subprocess
@@ -15,16 +17,20 @@ from typing import Any
 
 import numba
 import torch
+from torch import nn
 from torch.nn import functional
 
 import numbapool
 from benchmarks import timing
+from numbapool.torch import replace_pooling
 
 LEGEND = "A dash marks a cost that has no target of its own."
 #: What is measured, its value, and the most that it should be.
 Cost = tuple[str, float, float | str]
 
 _NCHW = {"layout": "NCHW"}
+_GRADIENT = torch.ops.aten.max_pool2d_with_indices_backward.default
+_THINNEST = "the thinnest autograd.Function"
 _SETUP = {
     False: "import numpy as np; ones = lambda *shape: np.ones(shape, np.float32)",
     True: "import torch; ones = lambda *shape: torch.ones(shape, device='cuda')",
@@ -38,11 +44,19 @@ _LARGE_CALLS: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Idle(torch.autograd.Function):
-    """The least that a gradient written in Python can cost."""
+class _Thinnest(torch.autograd.Function):
+    """The least that a max 3/2/1 with a gradient in Python can cost, on PyTorch's own kernels."""
 
-    forward = staticmethod(lambda _, x: x.clone())
-    backward = staticmethod(lambda _, grad: grad.clone())
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        y, indices = functional.max_pool2d_with_indices(x, 3, 2, 1)
+        ctx.save_for_backward(x, indices)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
+        x, indices = ctx.saved_tensors
+        return _GRADIENT(grad, x, (3, 3), (2, 2), (1, 1), (1, 1), False, indices)
 
 
 def _plane(rows: int, columns: int, gpu: bool) -> Any:
@@ -50,17 +64,17 @@ def _plane(rows: int, columns: int, gpu: bool) -> Any:
     return x if gpu else x.numpy()
 
 
-def _microseconds(call: Callable[[], Any], gpu: bool) -> float:
-    """Return the host's time for a call: the best mean of many short loops."""
-    means = []
-    for _ in range(30):
+def _microseconds(calls: dict[str, Callable[[], Any]], gpu: bool) -> dict[str, float]:
+    """Return the host's time for some calls: the best mean of many short loops, taken in turn."""
+    best = dict.fromkeys(calls, math.inf)
+    for _, (name, call) in itertools.product(range(60), calls.items()):
         start = time.perf_counter()
         for _ in range(100):
             call()
-        means.append((time.perf_counter() - start) * 1e4)
+        best[name] = min(best[name], (time.perf_counter() - start) * 1e4)
         if gpu:
             torch.cuda.synchronize()
-    return min(means)
+    return best
 
 
 def _tiny_calls(gpu: bool) -> Iterator[Cost]:
@@ -71,22 +85,33 @@ def _tiny_calls(gpu: bool) -> Iterator[Cost]:
         arrays = {"tensor": tensor, "CuPy array": cupy.from_dlpack(tensor)}
     else:
         arrays = {"ndarray": tensor.numpy(), "tensor": tensor}
+    calls = {}
     for name, x in arrays.items():
-        for what, call in [
-            ("max 3/2/1", partial(numbapool.max_pool, x, 3, 2, 1, **_NCHW)),
-            ("disk(2)", partial(numbapool.dilate, x, disk, **_NCHW)),
-        ]:
-            yield f"µs for {what} of a tiny {name}", _microseconds(call, gpu), 30 if gpu else 10
-    leaf = tensor.clone().requires_grad_()
-    for name, pool in [
-        ("numbapool", partial(numbapool.max_pool, window=3, stride=2, padding=1, **_NCHW)),
-        ("a Python function that does nothing", _Idle.apply),
-        ("PyTorch", partial(functional.max_pool2d, kernel_size=3, stride=2, padding=1)),
-    ]:
-        grad = pool(tensor)
-        both = _microseconds(lambda f=pool, g=grad: torch.autograd.grad(f(leaf), leaf, g), gpu)
-        yield f"µs for both passes in autograd, with {name}", both, "-"
-    yield "µs for the forward pass in PyTorch", _microseconds(partial(pool, tensor), gpu), "-"
+        calls[f"max 3/2/1 of a tiny {name}"] = partial(numbapool.max_pool, x, 3, 2, 1, **_NCHW)
+        calls[f"disk(2) of a tiny {name}"] = partial(numbapool.dilate, x, disk, **_NCHW)
+    calls["max 3/2/1 in PyTorch"] = partial(functional.max_pool2d, tensor, 3, 2, 1)
+    for name, taken in _microseconds(calls, gpu).items():
+        yield f"µs for {name}", taken, "-" if "PyTorch" in name else 30 if gpu else 10
+
+
+def _both_passes(gpu: bool) -> Iterator[Cost]:
+    leaf = torch.rand(1, 1, 8, 8, device="cuda" if gpu else "cpu", requires_grad=True)
+    grad = torch.rand(1, 1, 4, 4, device=leaf.device)
+    ours = {
+        "a direct call": lambda x: numbapool.max_pool(x, 3, 2, 1, layout="NCHW"),
+        "a replaced module": replace_pooling(nn.MaxPool2d(3, 2, 1)),
+        # PyTorch refuses this padding.
+        "a replaced module on numbapool's kernels": replace_pooling(nn.MaxPool2d(3, 3, 2)),
+    }
+    pools = {"PyTorch's module": nn.MaxPool2d(3, 2, 1), _THINNEST: _Thinnest.apply, **ours}
+    calls = {
+        name: lambda f=f: torch.autograd.grad(f(leaf), leaf, grad) for name, f in pools.items()
+    }
+    times = _microseconds(calls, gpu)
+    for name, taken in times.items():
+        yield f"µs for both passes of {name}", taken, "-"
+    for name in ours:
+        yield f"times as long as {_THINNEST}: {name}", times[name] / times[_THINNEST], 1.3
 
 
 def _seconds(setup: str, timed: str, folder: str) -> float:
@@ -172,7 +197,8 @@ def _threads() -> Iterator[Cost]:
 def measure(gpu: bool, progress: Callable[[str], None]) -> list[dict[str, Any]]:
     """Measure every cost."""
     results = []
-    for costs in _tiny_calls(gpu), _starting(gpu), _growth(gpu), () if gpu else _threads():
+    kinds = _tiny_calls, _both_passes, _starting, _growth
+    for costs in *(kind(gpu) for kind in kinds), () if gpu else _threads():
         for name, value, most in costs:
             progress(name)
             results.append({"cost": name, "measured": value, "at most": str(most)})

@@ -1,70 +1,115 @@
-"""A training step of a network with much pooling, before and after `replace_pooling`."""
+"""Whole steps of real models, before and after switching their pooling to numbapool."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import nn
 
-from benchmarks import timing
-from numbapool.torch import replace_pooling
+from benchmarks import networks
+from numbapool.torch import accelerated, replace_pooling
 
-LEGEND = "One step before and after replace_pooling, and the peak of the memory that it allocates."
-CLASSES = 10
+LEGEND = (
+    "Speed-ups of an unchanged copy, which show the noise; after replace_pooling; and under "
+    "accelerated(). MiB is the peak that a step allocates, before and after replace_pooling, or "
+    "for a loss under accelerated()."
+)
+Step: TypeAlias = Callable[[], torch.Tensor]
+_MODELS = "resnet18", "resnet50", "googlenet", "densenet121", "vgg16", "inception_v3"
+_WAYS = "before", "copy", "replace_pooling", "accelerated"
+_LEAST_ROUNDS = 16
 
 
 class Case(NamedTuple):
-    """A way to run the network."""
+    """A model, and a way to run it."""
 
-    name: str
-    memory_format: torch.memory_format = torch.contiguous_format
-    autocast: bool = False
+    model: str
+    batch: int
+    #: In bfloat16 autocast and channels-last, and else in float32 and channels-first.
+    mixed: bool = False
+    trains: bool = True
+    compiled: bool = False
 
-
-CASES = [
-    Case("float32"),
-    Case("float32, channels-last", torch.channels_last),
-    Case("bfloat16 autocast, channels-last", torch.channels_last, True),
-]
-
-
-class _Mixer(nn.Module):
-    """Mixes space by a mean and by maxima of two reaches, as PoolFormer and YOLO's SPPF do."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.mean = nn.AvgPool2d(3, 1, 1, count_include_pad=False)
-        self.largest = nn.MaxPool2d(5, 1, 2)
-        self.mix = nn.Sequential(nn.Conv2d(channels, channels, 1), nn.BatchNorm2d(channels))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        near = self.largest(x)
-        return x + self.mix(self.mean(x) + near + self.largest(near)).relu_()
+    @property
+    def name(self) -> str:
+        """What it is called in the table."""
+        work = "compiled " * self.compiled + ("step" if self.trains else "inference")
+        return f"{self.model}, {work} of {self.batch}" + ", bfloat16 channels-last" * self.mixed
 
 
-def network() -> nn.Module:
-    """Return three stages, each a convolution, a max pool that halves, and a mixer."""
-    layers: list[nn.Module] = []
-    for before, after in (3, 32), (32, 64), (64, 128):
-        layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(3, 2, 1), _Mixer(after)]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, CLASSES))
+def cases(gpu: bool) -> list[Case]:
+    """List what to time."""
+    if gpu:
+        steps = [Case(model, *way) for way in [(32, False), (128, True)] for model in _MODELS]
+        return [*steps, Case("cldice", 2)]
+    ways = (8, False, False), (8, False, False, True), (8, False, True)
+    models = "stem", "squeezenet", "resnet18"
+    return [*(Case(model, *way) for way in ways for model in models), Case("cldice", 1)]
 
 
-def _reference(model: nn.Module, case: Case) -> nn.Module:
-    """Return a copy that avoids PyTorch's wrong gradient for padded channels-last means on CUDA."""
-    model = copy.deepcopy(model)
-    for module in model.modules():
-        if isinstance(module, nn.AvgPool2d):
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-            module.register_forward_hook(lambda *a: a[-1].to(memory_format=case.memory_format))
-    return model
+def _model(name: str, gpu: bool) -> nn.Module:
+    if not gpu:
+        return getattr(networks, name)()
+    from torchvision import models
+
+    own = (
+        {"aux_logits": False, "init_weights": False}
+        if name in ("googlenet", "inception_v3")
+        else {}
+    )
+    return models.get_model(name, **own).cuda()
 
 
-def _peak_bytes(step: Callable[[], Any], gpu: bool) -> int:
+def _model_steps(case: Case, gpu: bool) -> list[Step]:
+    """Return a step before, for its copy, after `replace_pooling`, and under `accelerated`."""
+    device, side = "cuda" if gpu else "cpu", 299 if case.model == "inception_v3" else 224
+    layout = torch.channels_last if case.mixed else torch.contiguous_format
+    images = torch.randn(case.batch, 3, side, side, device=device).to(memory_format=layout)
+    labels = torch.randint(networks.CLASSES, (case.batch,), device=device)
+    original = _model(case.model, gpu).to(memory_format=layout).train(case.trains)
+
+    def step_of(model: nn.Module, context: Callable[[], Any] = nullcontext) -> Step:
+        optimiser = torch.optim.SGD(model.parameters(), lr=1e-4)
+        run = torch.compile(model, fullgraph=True) if case.compiled else model
+
+        @torch.set_grad_enabled(case.trains)
+        def step() -> torch.Tensor:
+            with torch.autocast(device, torch.bfloat16, enabled=case.mixed), context():
+                scores = run(images)
+            if case.trains:
+                nn.functional.cross_entropy(scores.float(), labels).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+            return scores.detach()
+
+        return step
+
+    same, replaced, other = (copy.deepcopy(original) for _ in range(3))
+    changed = step_of(replace_pooling(replaced)), step_of(other, accelerated)
+    return [step_of(original), step_of(same), *changed]
+
+
+def _loss_steps(case: Case, gpu: bool) -> list[Step | None]:
+    """Do the same for a loss, which has no modules to replace."""
+    shape = case.batch, 2, *[128 if gpu else 64] * 3
+    guess = torch.rand(shape, device="cuda" if gpu else "cpu", requires_grad=True)
+    truth = (torch.rand_like(guess) > 0.3).float()
+
+    def step() -> torch.Tensor:
+        return torch.autograd.grad(networks.cldice(guess, truth), guess)[0]
+
+    return [step, partial(step), None, accelerated()(step)]
+
+
+def _peak_bytes(step: Step, gpu: bool) -> int:
     """Return the most memory that PyTorch's allocator holds during a step, above that before it."""
     if gpu:
         torch.cuda.reset_peak_memory_stats()
@@ -77,41 +122,55 @@ def _peak_bytes(step: Callable[[], Any], gpu: bool) -> int:
     return max(accumulate(one.nbytes() for one in sorted(events, key=lambda e: e.start_ns())))
 
 
+def _interleaved(steps: Sequence[Step], gpu: bool, seconds: float) -> list[list[float]]:
+    """Return the milliseconds of each step in each round. Every round starts with another one."""
+    # On a GPU the host runs ahead from one step to the next, as it does in training.
+    repeats, wait = (3, torch.cuda.synchronize) if gpu else (1, lambda: None)
+    times: list[list[float]] = [[] for _ in steps]
+    deadline = time.perf_counter() + seconds
+    while (rounds := len(times[0])) < _LEAST_ROUNDS or time.perf_counter() < deadline:
+        for at in range(rounds, rounds + len(steps)):
+            wait()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                steps[at % len(steps)]()
+            wait()
+            times[at % len(steps)].append(1000 * (time.perf_counter() - start) / repeats)
+    return times
+
+
 def measure(case: Case, gpu: bool) -> dict[str, Any]:
-    """Time a step of each model, once numbapool's gradient is seen to be right."""
+    """Time the steps, once their results are seen to agree."""
     torch.manual_seed(0)
-    device, batch = ("cuda", 128) if gpu else ("cpu", 16)
-    images = torch.randn(batch, 3, 224, 224, device=device).to(memory_format=case.memory_format)
-    labels = torch.randint(CLASSES, (batch,), device=device)
-    theirs = network().to(device, memory_format=case.memory_format)
-
-    def step_of(model: nn.Module) -> Callable[[], torch.Tensor]:
-        optimiser = torch.optim.SGD(model.parameters(), lr=1e-3)
-
-        def step() -> torch.Tensor:
-            with torch.autocast(device, torch.bfloat16, enabled=case.autocast):
-                loss = nn.functional.cross_entropy(model(images), labels)
-            loss.backward()
-            optimiser.step()
-            first_gradient = model[0].weight.grad
-            optimiser.zero_grad()
-            return first_gradient
-
-        return step
-
-    steps = step_of(theirs), step_of(replace_pooling(copy.deepcopy(theirs)))
-    expected, gradient = step_of(_reference(theirs, case))(), steps[1]()
-    # Rounding changes a few winners, and with them a little of the gradient.
-    error = ((gradient - expected).norm() / expected.norm()).item()
-    if not error < (0.2 if case.autocast else 0.02):
-        raise AssertionError(f"{case.name}: the first layer's gradient is off by {error:.1%}")
-    before, after = (timing.milliseconds(step, gpu, 2) for step in steps)
-    held, holds = (_peak_bytes(step, gpu) / 2**20 for step in steps)
+    torch.compiler.reset()
+    found = (_loss_steps if case.model == "cldice" else _model_steps)(case, gpu)
+    steps = {name: step for name, step in zip(_WAYS, found, strict=True) if step}
+    results = []
+    for step in steps.values():
+        torch.manual_seed(0)  # For dropout.
+        results.append(step().float())
+        step()
+    for name, result in zip(steps, results, strict=True):
+        error = ((result - results[0]).norm() / results[0].norm()).item()
+        if not error < (0.2 if case.mixed else 0.02):
+            raise AssertionError(f"{case.name}: the result of {name} is off by {error:.1%}")
+    times = dict(zip(steps, _interleaved(list(steps.values()), gpu, 8 if gpu else 20), strict=True))
+    speed_ups = {
+        name: statistics.median(a / b for a, b in zip(times["before"], times[name], strict=True))
+        for name in list(steps)[1:]
+    }
+    after = steps.get("replace_pooling", steps["accelerated"])
     return {
         "case": case.name,
-        "ms before": before,
-        "ms after": after,
-        "speed-up": before / after,
-        "MiB before": held,
-        "MiB after": holds,
+        "ms before": statistics.median(times["before"]),
+        **{name: speed_ups.get(name, "-") for name in _WAYS[1:]},
+        "MiB before": _peak_bytes(steps["before"], gpu) / 2**20,
+        "MiB after": _peak_bytes(after, gpu) / 2**20,
     }
+
+
+def mean_of(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return a row with the geometric means of the models' speed-ups."""
+    models = [one for one in results if one["replace_pooling"] != "-"]
+    means = {name: statistics.geometric_mean(one[name] for one in models) for name in _WAYS[1:]}
+    return dict.fromkeys(results[0], "-") | {"case": "geometric mean of the models"} | means

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from numbapool._arrays import torch_internals
-from numbapool._arrays.libraries import is_plain
+from numbapool._arrays.libraries import is_tensor_subclass
 from numbapool._arrays.torch_internals import is_compiled, is_profiled, profiled, uncompiled
 from numbapool._base.checks import is_instance, is_lazy
 from numbapool._jit.first_use import imported
@@ -26,13 +26,15 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 _ORDINARY = frozenset({np.ndarray, int, float, bool, str, tuple, list, type(None)})
 
 
-def _front_end_for(values: Iterable[Any]) -> Callable[..., Any] | None:
+def front_end_for(values: Iterable[Any], subclasses: bool = True) -> Callable[..., Any] | None:
     """Return what takes a function and its arguments, if one of these needs that."""
     for value in values:
         if type(value) in _ORDINARY:
             continue
         if is_instance(value, "torch", "Tensor"):
-            if not is_plain(value) or torch_internals.must_see(value):
+            if subclasses and is_tensor_subclass(value):
+                return imported("numbapool.torch._subclasses").call  # type: ignore[no-any-return]
+            if torch_internals.must_see(value):
                 return imported("numbapool.torch._calls").call  # type: ignore[no-any-return]
         elif is_lazy(value) and value.ndim:
             return imported("numbapool._dask").call  # type: ignore[no-any-return]
@@ -50,12 +52,12 @@ def public(op: Op[Any]) -> Callable[[Declared], Declared]:
 
         def entry(*args: Any, **kwargs: Any) -> Any:
             if "torch" not in sys.modules or not (is_compiled() or is_profiled()):
-                return call(args, kwargs, _front_end_for)
+                return call(args, kwargs, front_end_for)
             if sys.modules["torch"].compiler.is_dynamo_compiling():
                 from numbapool.torch import _compiling  # Dynamo imports only by a statement.
 
                 return _compiling.call(name, lead, args, kwargs)
-            return uncompiled(profiled)(name, call, args, kwargs, _front_end_for)
+            return uncompiled(profiled)(name, call, args, kwargs, front_end_for)
 
         if name in FUNCTIONS:
             raise ValueError(f"there is an operation named {name} already")

@@ -104,3 +104,15 @@ def device(request):
 @pytest.fixture(scope="session")
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def always_numbapool(torch, monkeypatch):
+    """Leave no call of PyTorch's pools to it for being small."""
+    from numbapool.torch import _choice
+    from tests.helpers.backends import forget_plans
+
+    monkeypatch.setattr(_choice, "_pays", lambda call: True)
+    forget_plans()
+    yield
+    forget_plans()

@@ -188,7 +188,7 @@ class _PyTorch(Library):
             return False
         return bool(start and array.data_ptr() + cells * array.itemsize <= start + storage.nbytes())
 
-    address = staticmethod(methodcaller("data_ptr"))
+    address: Any = staticmethod(methodcaller("data_ptr"))
 
     def allocator(
         self, like: Operand, shape: Shape, dtype: DType, order: Order
@@ -352,3 +352,10 @@ def is_plain(value: Any) -> bool:
     """Tell whether a value is an array that can carry nothing but its numbers."""
     kind: type = type(value)
     return plain_library(kind) is not None
+
+
+def is_tensor_subclass(value: Any) -> bool:
+    """Tell whether a value is a tensor in ordinary memory, but of a class with more to it."""
+    tensor = sys.modules["torch"].Tensor
+    own = isinstance(value, tensor) and type(value).__torch_dispatch__ is tensor.__torch_dispatch__
+    return own and not is_plain(value)

@@ -69,6 +69,12 @@ def current_stream(array: Any, device: int) -> int:
     return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
 
 
+def as_plain(tensor: Any) -> Any:
+    """Return a detached `Tensor` on the same memory, unseen by any dispatch mode."""
+    plain = sys.modules["torch"].Tensor
+    return plain._make_subclass(plain, tensor)
+
+
 def below_autograd() -> Any:
     """Return a context in which an operator goes on to its next kernel."""
     return _core()._AutoDispatchBelowAutograd()
@@ -163,3 +169,53 @@ def profiled(name: str, function: Callable[..., Any], *args: Any) -> Any:
     """Call a function, which the profiler shows by the name of an operation."""
     with _core()._profiler._RecordFunctionFast(f"numbapool::{name}"):
         return function(*args)
+
+
+def is_being_compiled(tensor: Any) -> bool:
+    """Tell whether `torch.compile` traces with a tensor, in place of a plain one."""
+    torch = sys.modules["torch"]
+    kinds = torch._subclasses.FakeTensor, torch._subclasses.functional_tensor.FunctionalTensor
+    return bool(
+        torch._guards.CompileContext.try_get()
+        and type(tensor) in (*kinds, torch.Tensor)
+        and not torch.compiler.is_exporting()
+    )
+
+
+def is_exporting_onnx() -> bool:
+    """Tell whether `torch.onnx.export` is tracing this thread."""
+    onnx = sys.modules.get("torch.onnx")
+    return bool(onnx and is_watching(sys.modules["torch"]) and onnx.is_in_onnx_export())
+
+
+def in_forward_mode() -> bool:
+    """Tell whether tensors may carry forward-mode gradients."""
+    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+
+
+def saving_hooks() -> Any:
+    """Return the hooks through which autograd now saves tensors, as for a checkpoint, if any."""
+    return _core()._autograd._top_saved_tensors_default_hooks(True)
+
+
+class ModeKey:
+    """A dispatch key that PyTorch leaves unused, which is switched on for one thread.
+
+    Like autocast's, it comes before autograd, and costs nothing in an operator without a kernel
+    for it. A `TorchFunctionMode` would take every call of PyTorch through Python.
+    """
+
+    name = "TESTING_ONLY_GenericMode"
+
+    def __init__(self) -> None:
+        torch = sys.modules["torch"]
+        key = torch._C._dispatch_key_parse(self.name)
+        self._library = torch.library.Library("_", "IMPL")
+        self._library.fallback(torch.library.fallthrough_kernel, self.name)
+        # Operators such as `torch.cond` are dispatched in Python, which knows no fallbacks.
+        torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
+        for operator in torch._ops._higher_order_ops.values():
+            operator.fallthrough(key)
+        #: These return contexts. Within `off`, `on` has no effect.
+        self.on = partial(torch._C._IncludeDispatchKeyGuard, key)
+        self.off = partial(torch._C._ExcludeDispatchKeyGuard, torch._C.DispatchKeySet(key))

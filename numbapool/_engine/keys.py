@@ -67,14 +67,14 @@ def _as_shape(value: Any) -> Any:
 @lru_cache(maxsize=256)
 def _describer(kind: type) -> Callable[[Any], Any] | None:
     """Return a function that describes a value of some type fully, or else gives None."""
+    if plain_library(kind) is PYTORCH:
+        return _tensor_by_contents
     if kind is float:
         return repr  # For `==`, 0.0 is -0.0.
     if issubclass(kind, tuple | list):
         return _by_entries
     if kind is np.ndarray or issubclass(kind, np.generic):
         return _by_contents
-    if plain_library(kind) is PYTORCH:
-        return _tensor_by_contents
     torch_dtype = getattr(sys.modules.get("torch"), "dtype", ())
     return (lambda value: value) if issubclass(kind, (np.dtype, type, torch_dtype)) else None
 

@@ -146,9 +146,12 @@ def _paddings(padding: Any, count: int) -> Sequence[str | tuple[int, int]]:
 def _named_padding(name: str, cells: int, extent: int, stride: int) -> tuple[int, int]:
     if name in ("valid", "causal"):
         return (extent - 1 if name == "causal" else 0), 0
-    total = extent - 1 - (cells - 1) % stride
-    total = total if extent >= stride else max(total, 0)
-    less, more = total // 2, total - total // 2
+    # The ONNX exporter divides symbols towards zero, so no numerator may be negative.
+    spare = (cells - 1) % stride
+    if extent < stride:
+        spare = (spare + extent - 1 - abs(spare - extent + 1)) // 2  # At most `extent - 1`.
+    less = (extent - 1) // 2 - (spare + extent % 2) // 2
+    more = extent - 1 - spare - less
     return (less, more) if name == "same" else (more, less)
 
 

@@ -22,7 +22,7 @@ from numbapool._geometry.stencil import BOX, Border, Stencil, Weights
 from numbapool._kernels.task import Pass
 from numbapool._ops.missing import cells_of, missing_in, settled
 from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling, gradient_for_x, pooled
-from numbapool._ops.record import Arguments, Local, Op, Role, Saved, Schema, Specs, Tape
+from numbapool._ops.record import Arguments, Local, Op, Role, Saved, Schema, Specs, Standard, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, LABELS
 
 _extreme = lru_cache(maxsize=256)(Extreme)
@@ -181,6 +181,14 @@ def _saves(smallest: Kind, parsed: Extremes) -> Saved:
     return Saved(("footprint", "weights"), parsed.labels[-1] if parsed.labels else smallest)
 
 
+def _restated(largest: bool, standard: Standard, parsed: Extremes, x: Any) -> Any:
+    if "offsets" in parsed.labels:
+        standard.refuse("offsets")
+    if parsed.labels:
+        return standard.winners(x, parsed.window, largest)
+    return standard.extreme(x, parsed.window, largest, parsed.border)
+
+
 def extreme_ops(
     name: str,
     largest: bool,
@@ -215,6 +223,7 @@ def extreme_ops(
         saves=partial(_saves, kinds[-1]),
         gradient=lambda tape, key, grad: tape.apply(backward if key == "x" else for_weights, grad),
         reach=reach,
+        restated=partial(_restated, largest),
         schema=schemas[0],
     )
     backward = Op(
@@ -226,6 +235,7 @@ def extreme_ops(
         saves=lambda parsed: Saved(("x", *element, *kinds)),
         gradient=second,
         reach="plane",
+        restated=None,
         schema=schemas[1],
     )
     for_weights = replace(

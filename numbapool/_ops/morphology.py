@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from numbapool._formulas.pairwise import Difference
 from numbapool._ops.element import ELEMENT, Morphology
 from numbapool._ops.extremes import Extremes, extreme_ops, extremes, results
 from numbapool._ops.missing import cells_of
-from numbapool._ops.record import Arguments, Chain, Local, Op, Saved, Schema, Tape
+from numbapool._ops.record import Arguments, Chain, Local, Op, Saved, Schema, Standard, Tape
 from numbapool._ops.roles import DATA
 
 
@@ -83,8 +84,21 @@ class _OnTape:
         return tape.call(op, x, padding="same", **element)
 
 
+class _Restated:
+    """Steps for export."""
+
+    subtract = staticmethod(operator.sub)
+
+    def __init__(self, standard: Standard, parsed: Extremes) -> None:
+        self._standard, self._parsed = standard, parsed
+
+    def extreme(self, largest: bool, x: Any, mirrored: bool = False) -> Any:
+        window = (mirrored and self._parsed.window.transposed) or self._parsed.window
+        return self._standard.extreme(x, window, largest, self._parsed.border)
+
+
 #: What a compound operation is written in. It has two extremes, and then perhaps a difference.
-_Steps: TypeAlias = _InMemory | _OnTape
+_Steps: TypeAlias = _InMemory | _OnTape | _Restated
 
 
 def _opening(steps: _Steps, x: Any) -> Any:
@@ -109,6 +123,7 @@ def _compound(name: str, compute: Callable[[_Steps, Any], Any]) -> Op[Extremes]:
         saves=lambda parsed: Saved(),
         gradient=Chain(lambda tape: compute(_OnTape(tape), tape.arrays["x"])),
         reach=partial(_reach, steps=2),
+        restated=lambda standard, parsed, x: compute(_Restated(standard, parsed), x),
         schema=_SCHEMA,
     )
 

@@ -25,11 +25,12 @@ from numbapool._formulas.norm_gradient import (
 )
 from numbapool._formulas.total import float_work
 from numbapool._geometry.labels import Labelling
+from numbapool._geometry.stencil import Border
 from numbapool._kernels.task import Pass
 from numbapool._ops import pooling
 from numbapool._ops.extremes import find_winners
 from numbapool._ops.pooling import SLIDING, Pooling
-from numbapool._ops.record import Arguments, Op, Role, Saved, Schema, Specs
+from numbapool._ops.record import Arguments, Op, Role, Saved, Schema, Specs, Standard
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
 
@@ -111,6 +112,12 @@ def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
     return sum_in_slabs(call, summing, grad, dx, divide if y else None, multiply)
 
 
+def _restated(standard: Standard, parsed: Norms, x: Any) -> Any:
+    if parsed.p == math.inf:
+        return standard.extreme(abs(x), parsed.window, True, Border()).clip(0, None)
+    return standard.total(abs(x) ** parsed.p, parsed.window) ** (1 / parsed.p)
+
+
 LP_POOL_BACKWARD = Op(
     name="lp_pool_backward",
     arrays={"grad": GRAD, "x": DATA_OR_SHAPE, "y": Role(partial(read_array, masks="zero"))},
@@ -120,6 +127,7 @@ LP_POOL_BACKWARD = Op(
     saves=lambda parsed: Saved(),
     gradient=lambda tape, key, grad: pooling.no_second_derivative("lp_pool"),
     reach="plane",
+    restated=None,
     schema=Schema("Tensor grad, Tensor? x, Tensor? y, SymInt[]? shape, int[]? order, str options"),
 )
 LP_POOL = Op(
@@ -131,5 +139,6 @@ LP_POOL = Op(
     saves=lambda parsed: Saved(("x",)),
     gradient=lambda tape, key, grad: tape.apply(LP_POOL_BACKWARD, grad),
     reach=SLIDING.reach,
+    restated=_restated,
     schema=Schema("Tensor x, str options"),
 )

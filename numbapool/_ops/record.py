@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar
 
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._base.memo import cached_property
 from numbapool._engine.call import Call, check_place
 from numbapool._geometry.blocks import Blocking
 from numbapool._geometry.labels import Kind
+from numbapool._geometry.stencil import Border
 from numbapool._geometry.window import Window
 
 #: A call's arguments by their names.
@@ -89,6 +90,25 @@ class Tape(Protocol):
         """Subtract in the dtype of the one that is floating."""
 
 
+class Standard(Protocol):
+    """The reductions over boxes that an exchange format such as ONNX has, on floating arrays."""
+
+    def extreme(self, x: Any, window: Window, largest: bool, border: Border) -> Any:
+        """Return each window's max or min."""
+
+    def winners(self, x: Any, window: Window, largest: bool) -> Any:
+        """Return that and its index."""
+
+    def total(self, x: Any, window: Window) -> Any:
+        """Return each window's sum."""
+
+    def counts(self, like: Any, window: Window, with_padding: bool) -> Any:
+        """Return each window's cells, or else 1, in a shape that broadcasts to the result."""
+
+    def refuse(self, what: str) -> NoReturn:
+        """Say that the format cannot express something."""
+
+
 class Chain(NamedTuple):
     """In place of a gradient: does an operation in steps, which have gradients of their own."""
 
@@ -147,6 +167,8 @@ class Op(Generic[P]):
     gradient: Callable[[Tape, str, Any], Any] | Chain
     #: The cells that a result may read, if that is not all of its "plane", or of the "array".
     reach: Callable[[P], Local | Restacked] | Literal["plane", "array"]
+    #: Computes it from the lead alone, for export. A rearrangement's `reach` says enough.
+    restated: Callable[[Standard, P, Any], Any] | None
     schema: Schema
 
     @cached_property

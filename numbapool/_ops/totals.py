@@ -26,7 +26,7 @@ from numbapool._kernels.task import Pass
 from numbapool._ops import pooling
 from numbapool._ops.missing import cells_of, mask_of_windows, missing_in
 from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling
-from numbapool._ops.record import Arguments, Op, Saved, Schema, Specs, Tape
+from numbapool._ops.record import Arguments, Op, Saved, Schema, Specs, Standard, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
 
@@ -209,6 +209,13 @@ def _saves(parsed: Totals) -> Saved:
     return Saved(("x",) if parsed.omit else ())
 
 
+def _restated(standard: Standard, parsed: Totals, x: Any) -> Any:
+    sums, mean = standard.total(x, parsed.window), parsed.mean
+    if not mean:
+        return sums
+    return sums / (mean.divisor or standard.counts(x, parsed.window, mean.count_padding))
+
+
 def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Totals]]:
     def second(tape: Tape, key: str, grad: Any) -> Any:
         if tape.parsed.omit:
@@ -224,6 +231,7 @@ def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Tota
         saves=_saves,
         gradient=lambda tape, key, grad: tape.apply(backward, grad),
         reach=geometry.reach,
+        restated=_restated,
         schema=Schema("Tensor x, str options"),
     )
     backward = Op(
@@ -235,6 +243,7 @@ def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Tota
         saves=lambda parsed: Saved(),
         gradient=second,
         reach="plane",
+        restated=None,
         schema=Schema("Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"),
     )
     return forward, backward

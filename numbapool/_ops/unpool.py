@@ -108,6 +108,7 @@ MAX_UNPOOL: Op[_Unpooling] = Op(
     saves=lambda parsed: Saved(("indices",)),
     gradient=lambda tape, key, grad: tape.apply(MAX_UNPOOL_BACKWARD, grad),
     reach="plane",
+    restated=None,
     schema=Schema(
         "Tensor y, Tensor? indices, SymInt[]? shape, int[]? order, str options", migrate=_widened
     ),
@@ -123,5 +124,6 @@ MAX_UNPOOL_BACKWARD: Op[_Unpooling] = Op(
     saves=lambda parsed: Saved(("indices",)),
     gradient=lambda tape, key, grad: tape.apply(MAX_UNPOOL, grad, shape=tape.arrays["grad"]),
     reach="plane",
+    restated=None,
     schema=Schema("Tensor grad, Tensor? indices, str options", migrate=_widened),
 )

@@ -17,6 +17,7 @@ from numbapool._engine.replay import Replay, recorded, recording, scripts
 from numbapool._geometry.labels import Kind
 from numbapool._ops.function import FUNCTIONS, Function
 from numbapool._ops.record import Arguments, Chain, Op
+from numbapool.torch._onnx import restated
 from numbapool.torch._requests import Request, plain_copy, request_for, with_operators
 from numbapool.torch._tensors import lengths, needs_gradient, order_of
 from numbapool.torch._winners import winners_of
@@ -27,6 +28,8 @@ _MOST_BACKWARDS = 8
 
 def make_visibly(request: Request, arrays: Arguments, likeness: Likeness | None = None) -> Any:
     """Make a call that PyTorch must see."""
+    if torch_internals.is_exporting_onnx():
+        return restated(request, arrays)
     # A TorchScript trace can hold an operator, but not a Python function.
     tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     if any(map(needs_gradient, arrays.values())) and not tracing:
@@ -77,6 +80,14 @@ class _Tape:
         return a.to(dtype) - b.to(dtype)
 
 
+def _outline(tensor: torch.Tensor) -> Spec:
+    """Describe an input to its gradient, which gets the same memory order."""
+    order = order_of(tensor)
+    # A compiler may turn its graph channels-last. Then the other arrays tell the order.
+    is_open = order == tuple(sorted(order)) and torch_internals.is_being_compiled(tensor)
+    return Spec(lengths(tensor.shape), None, () if is_open else order)
+
+
 class _Layer:
     """Both passes of a differentiable call. It is the `Replay` of later calls that are alike.
 
@@ -90,17 +101,16 @@ class _Layer:
         self.hides = bool(saved.labels and not parsed.labels)
         # The caller could change a list or an array before the backward pass.
         options = {key: plain_copy(one) for key, one in request.options.items()}
-        labelled = parsed.returning((saved.labels,)) if self.hides else parsed
+        labelled = parsed.returning((saved.labels,)) if saved.labels and self.hides else parsed
         self._request, self._names = Request(function, labelled, options), names
+        self._gradient: Any = function.op.gradient
         self._constants = {name: one for name, one in arrays.items() if name not in names}
         self._dtypes = [arrays[name].dtype for name in names]
         #: The gradient needs the tensors at these places, and then any labels.
         self._kept = [at for at, name in enumerate(names) if name in saved.arrays]
         self._labels = saved.labels
         self._unsaved = self._constants | {
-            name: Spec(lengths(arrays[name].shape), None, order_of(arrays[name]))
-            for name in names
-            if name not in saved.arrays
+            name: _outline(arrays[name]) for name in names if name not in saved.arrays
         }
         self._apply = _REPLAYED[function.op.name]
         self.script: Replay | None = None
@@ -131,7 +141,7 @@ class _Layer:
         def gradient(name: str, dtype: torch.dtype) -> Any:
             # A float32 input must not get a gradient that overflowed in the halves of its result.
             wide = grad if dtype is grad.dtype else grad.to(torch.promote_types(grad.dtype, dtype))
-            return self._request.function.op.gradient(tape, name, wide)
+            return self._gradient(tape, name, wide)
 
         inputs = zip(self._names, self._dtypes, wanted[1:], strict=True)
         return None, *(gradient(name, dtype) if one else None for name, dtype, one in inputs)

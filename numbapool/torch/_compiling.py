@@ -1,4 +1,4 @@
-"""What `torch.compile` traces in place of a public function. Only it imports this module."""
+"""What `torch.compile` traces in place of numbapool's own code. Only it imports this module."""
 
 from __future__ import annotations
 
@@ -6,16 +6,42 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from numbapool._ops.function import FUNCTIONS
 from numbapool._ops.record import Arguments
-from numbapool.torch import _calls
+from numbapool.torch import _calls, _intercepting
+from numbapool.torch._pools import POOLS
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def numbapool_call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Keep a call whole as the bytecode is traced. The next stage finds the operators in it."""
     return _calls.call(FUNCTIONS[name], args, kwargs)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def numbapool_pool(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Do the same for a pool of `torch.nn.functional`, which the next stage may leave to it."""
+    with _intercepting.intercepted():
+        return getattr(functional, name)(*args, **kwargs)
+
+
+_POOLS = {
+    getattr(functional, name): name
+    for pool in POOLS.values()
+    for name in (pool.name, pool.operator)
+}
+
+
+class Accelerated(TorchFunctionMode):
+    """`accelerated` within compiled code. Dynamo can trace this, and its cost ends there."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _POOLS:
+            return numbapool_pool(_POOLS[func], *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -9,16 +9,22 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 
 from numbapool._arrays import torch_internals
-from numbapool._arrays.libraries import tangent_error
+from numbapool._arrays.libraries import is_tensor_subclass, tangent_error
 from numbapool._arrays.torch_internals import uncompiled
 from numbapool._ops.function import FUNCTIONS, Function
 from numbapool._ops.record import Arguments
 from numbapool.torch._autograd import record
 from numbapool.torch._batching import over_items
+from numbapool.torch._onnx import restated
 from numbapool.torch._requests import Request, arguments_of, parameters_of, request_for
 from numbapool.torch._tensors import needs_gradient, spec_of
 
 _LIBRARY = torch.library.Library("numbapool", "DEF")
+
+
+def _plain(value: Any) -> Any:
+    """Drop a subclass, on which the first run of a compiled graph would fail in PyTorch 2.13."""
+    return torch_internals.as_plain(value) if is_tensor_subclass(value) else value
 
 
 class _Operator:
@@ -28,9 +34,10 @@ class _Operator:
         self._function, self._op, self._with_winners = function, function.op, with_winners
         name = function.op.name + "_with_winners" * with_winners
         results = "(Tensor, Tensor)" if with_winners else "Tensor"
+        # Results follow the memory order of the input, so a compiler may choose that.
         _LIBRARY.define(
             f"{name}({function.op.schema.arguments}) -> {results}",
-            tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+            tags=(torch.Tag.pt2_compliant_tag, torch.Tag.flexible_layout),
         )
         self._overload = overload = getattr(torch.ops.numbapool, name).default
         torch.library.impl(f"numbapool::{name}", "default", self._on_device, lib=_LIBRARY)
@@ -68,6 +75,8 @@ class _Operator:
         for name, one in zip(parameters_of(self._op), inputs, strict=True):
             if isinstance(one, torch.Tensor) and unpack_dual(one).tangent is not None:
                 raise tangent_error(name)
+        if torch_internals.is_exporting_onnx():  # It was given an exported program.
+            return restated(*self._request(inputs))
         if any(map(needs_gradient, inputs)):
             if torch_internals.in_transform():
                 raise NotImplementedError(
@@ -76,7 +85,7 @@ class _Operator:
                 )
             return uncompiled(record)(*self._request(inputs))
         with torch_internals.below_autograd():
-            return self._overload(*inputs)
+            return self._overload(*map(_plain, inputs))
 
     def _on_batches(self, info: Any, dims: tuple[Any, ...], *inputs: Any) -> Any:
         pairs = zip(parameters_of(self._op), dims, strict=True)

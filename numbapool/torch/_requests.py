@@ -10,7 +10,7 @@ import json
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from numbapool._ops.record import Arguments, Op, Parsed
 from numbapool.torch._tensors import PLAIN_TENSORS, examples, spec_of
 
 _FLAGS = [f"return_{kind}" for kind in KINDS]
+_decoded = lru_cache(maxsize=1024)(json.loads)
 _FIXED = {torch.SymBool: bool, torch.SymFloat: float, torch.SymInt: int}
 
 
@@ -86,7 +87,7 @@ def arguments_of(op: Op[Any], inputs: Sequence[Any]) -> Arguments:
     if shape is not None:
         name = next(name for name, role in op.arrays.items() if role.takes_shape)
         given[name] = Spec(tuple(shape), order=tuple(order or ()))
-    options = json.loads(given.pop("options"))
+    options = _decoded(given.pop("options"))
     return op.schema.migrate(given | options)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from numbapool._arrays import torch_internals
-from numbapool._arrays.libraries import dense_error
+from numbapool._arrays.libraries import dense_error, is_tensor_subclass
 from numbapool._arrays.operand import Spec
 from numbapool._base.dtypes import dtype_of
 from numbapool._geometry.layout import Order, Shape, memory_order
@@ -48,3 +48,8 @@ def spec_of(array: torch.Tensor | Spec, name: str, ordered: bool = True) -> Spec
         raise dense_error(name)
     order = order_of(array) if ordered else ()
     return Spec(lengths(array.shape), dtype_of(array.dtype, f"the dtype of {name}"), order)
+
+
+def without_subclass(value: Any) -> Any:
+    """Return a subclass as a plain view, on which calls can be replayed, or any other value."""
+    return torch.Tensor.as_subclass(value, torch.Tensor) if is_tensor_subclass(value) else value

@@ -10,124 +10,85 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import torch
 from torch import nn
 
-from numbapool._base.checks import is_sequence
-from numbapool.adaptive import adaptive_avg_pool, adaptive_max_pool
-from numbapool.pooling import avg_pool, max_pool
+from numbapool._arrays.torch_internals import is_compiled
+from numbapool.torch._intercepting import intercepted
+from numbapool.torch._pools import POOLS, Pool, pooled
+from numbapool.torch._tensors import PLAIN_TENSORS
 
 __all__ = ["replace_pooling"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _REPLACEMENTS: dict[type, Any] = {}
-
-
-def _per_axis(value: Any) -> Any:
-    """Translate PyTorch's short forms: one entry serves all axes, and none is the default."""
-    if isinstance(value, tuple | list) and len(value) < 2:
-        return value[0] if value else None
-    return value
 
 
 class _Pool:
     """What the modules share. It comes before PyTorch's own class among the bases of each."""
 
-    _axes: ClassVar[tuple[int, ...]]
-    _keeps_channels_last: ClassVar[bool]
+    _function: ClassVar[str]
+    #: Its operator, without indices and with them.
+    _pools: ClassVar[tuple[Pool, Pool | None]]
+    return_indices: Any = False
 
-    def __init_subclass__(cls, rank: int = 0, channels_last: bool = True) -> None:
-        """`channels_last` says whether PyTorch's own result is that, if its input is."""
+    def __init_subclass__(cls, rank: int = 0) -> None:
         if rank:
-            cls._axes, cls._keeps_channels_last = tuple(range(-rank, 0)), channels_last
+            cls._pools = POOLS[cls._function, rank, False], POOLS.get((cls._function, rank, True))
             _REPLACEMENTS[cls.__bases__[1]] = cls
 
-    def _pool(self, x: torch.Tensor) -> Any:
+    def _arguments(self: Any) -> tuple[Any, ...]:
+        """List the attributes as the operator takes them."""
         raise NotImplementedError
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise TypeError("a replaced module cannot be scripted; trace it, or do not replace it")
 
-    def _takes(self, x: Any) -> bool:
-        """Tell whether numbapool has PyTorch's meaning for an input."""
-        return (
-            type(x) in (torch.Tensor, nn.Parameter)
-            and x.dtype in _FLOATS
-            and (x.is_cpu or (x.is_cuda and not torch.version.hip))
-            and x.layout == torch.strided
-            and not x.is_nested
-            and x.ndim - len(self._axes) in (1, 2)
-            and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-        )
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, backend=numbapool"  # type: ignore[misc]
 
-    def _autocasts_to_float32(self) -> bool:
-        """Tell whether PyTorch's autocast does that on the CPU. On a GPU it never does."""
-        return len(self._axes) == 3
+    def forward(self: Any, input: torch.Tensor) -> Any:
+        pool, args = self._pools[1 if self.return_indices else 0], self._arguments()
+        if type(input) in PLAIN_TENSORS and not is_compiled():
+            result = pooled(pool, input, args)
+            return super().forward(input) if result is NotImplemented else result  # type: ignore[misc]
+        if torch.compiler.is_dynamo_compiling():
+            from numbapool.torch import _compiling  # It loads the compiler.
 
-    def _laid_out(self, y: torch.Tensor) -> torch.Tensor:
-        """Give a result PyTorch's memory format, on which a later `view` may depend."""
-        if y.is_contiguous():
-            return y
-        batched = y.ndim == len(self._axes) + 2
-        if self._keeps_channels_last and batched and y.movedim(1, -1).is_contiguous():
-            return y
-        return y.contiguous()
-
-    def forward(self, input: torch.Tensor) -> Any:
-        if not self._takes(input):
+            flags = {"return_indices": True} if pool.with_indices else {}
+            return _compiling.numbapool_pool(pool.name, input, *args, **flags)
+        # PyTorch's function lets a subclass wrap the result, and numbapool runs beneath it.
+        with intercepted():
             return super().forward(input)  # type: ignore[misc]
-        if input.is_cpu and torch.is_autocast_enabled("cpu") and self._autocasts_to_float32():
-            input = input.to(torch.promote_types(input.dtype, torch.float32))
-        result = self._pool(input)
-        if isinstance(result, tuple):
-            return self._laid_out(result[0]), self._laid_out(result[1])
-        return self._laid_out(result)
 
 
 class _MaxPool(_Pool):
-    def _autocasts_to_float32(self: Any) -> bool:
-        return super()._autocasts_to_float32() and not self.return_indices
+    _function = "max_pool"
 
-    def _pool(self: Any, x: torch.Tensor) -> Any:
-        sizes = map(_per_axis, (self.kernel_size, self.stride, self.padding, self.dilation))
-        return max_pool(
-            x, *sizes, axes=self._axes, ceil_mode=self.ceil_mode, return_indices=self.return_indices
-        )
+    def _arguments(self: Any) -> tuple[Any, ...]:
+        return self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
 
 
 class _AvgPool(_Pool):
-    def _pool(self: Any, x: torch.Tensor) -> Any:
-        return avg_pool(
-            x,
-            _per_axis(self.kernel_size),
-            _per_axis(self.stride),
-            _per_axis(self.padding),
-            axes=self._axes,
-            ceil_mode=self.ceil_mode,
-            count_include_pad=self.count_include_pad,
-            divisor=getattr(self, "divisor_override", None),
-        )
+    _function = "avg_pool"
+
+    def _arguments(self: Any) -> tuple[Any, ...]:
+        args = self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
+        return args if isinstance(self, nn.AvgPool1d) else (*args, self.divisor_override)
 
 
 class _AdaptivePool(_Pool):
-    def _takes(self: Any, x: Any) -> bool:
-        sizes = self.output_size
-        listed = sizes if is_sequence(sizes) else [sizes]
-        return super()._takes(x) and 0 not in listed
+    def _arguments(self: Any) -> tuple[Any, ...]:
+        return (self.output_size,)
 
 
 class _AdaptiveMaxPool(_AdaptivePool):
-    def _pool(self: Any, x: torch.Tensor) -> Any:
-        return adaptive_max_pool(
-            x, self.output_size, axes=self._axes, return_indices=self.return_indices
-        )
+    _function = "adaptive_max_pool"
 
 
 class _AdaptiveAvgPool(_AdaptivePool):
-    def _pool(self: Any, x: torch.Tensor) -> Any:
-        return adaptive_avg_pool(x, self.output_size, axes=self._axes)
+    _function = "adaptive_avg_pool"
 
 
-class MaxPool1d(_MaxPool, nn.MaxPool1d, rank=1, channels_last=False):
+class MaxPool1d(_MaxPool, nn.MaxPool1d, rank=1):
     """`torch.nn.MaxPool1d`, after `replace_pooling`."""
 
 
@@ -147,7 +108,7 @@ class AvgPool2d(_AvgPool, nn.AvgPool2d, rank=2):
     """`torch.nn.AvgPool2d`, after `replace_pooling`."""
 
 
-class AvgPool3d(_AvgPool, nn.AvgPool3d, rank=3, channels_last=False):
+class AvgPool3d(_AvgPool, nn.AvgPool3d, rank=3):
     """`torch.nn.AvgPool3d`, after `replace_pooling`."""
 
 
@@ -159,7 +120,7 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool, nn.AdaptiveMaxPool2d, rank=2):
     """`torch.nn.AdaptiveMaxPool2d`, after `replace_pooling`."""
 
 
-class AdaptiveMaxPool3d(_AdaptiveMaxPool, nn.AdaptiveMaxPool3d, rank=3, channels_last=False):
+class AdaptiveMaxPool3d(_AdaptiveMaxPool, nn.AdaptiveMaxPool3d, rank=3):
     """`torch.nn.AdaptiveMaxPool3d`, after `replace_pooling`."""
 
 
@@ -171,7 +132,7 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool, nn.AdaptiveAvgPool2d, rank=2):
     """`torch.nn.AdaptiveAvgPool2d`, after `replace_pooling`."""
 
 
-class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d, rank=3, channels_last=False):
+class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d, rank=3):
     """`torch.nn.AdaptiveAvgPool3d`, after `replace_pooling`."""
 
 

@@ -1,13 +1,15 @@
 """Tensors that require a gradient, in eager PyTorch and under `torch.func`."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import numbapool
+from numbapool._ops.function import Function
 from tests.helpers.operations import FOOTPRINT, NCHW, SHAPE, WEIGHTS
-from tests.helpers.torch_calls import CALLS, WITHOUT_SECOND_DERIVATIVE, inputs, saved_by
+from tests.helpers.torch_calls import CALLS, WITHOUT_SECOND_DERIVATIVE, inputs, profiled, saved_by
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -271,3 +273,74 @@ def test_an_inference_tensor_is_written_only_in_inference_mode(torch, device):
     with pytest.raises(RuntimeError, match="out is an inference tensor"):
         numbapool.max_pool(-x, 2, out=out)
     assert out.item() == 5
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "max_unpool"])
+def test_both_passes_are_replayed_on_other_tensors(torch, device, name):
+    def passes(leaves):
+        y = CALLS[name](*leaves)
+        return y, torch.autograd.grad(y, leaves, y.detach().sin())
+
+    def call(x, weights):  # A list is not compared, and so is not replayed.
+        return getattr(numbapool, name)(x, np.array(FOOTPRINT), weights=weights, **NCHW)
+
+    first = inputs(torch, name, device)
+    other = [one.detach().flip(-1).requires_grad_() for one in first]
+    with mock.patch.dict(CALLS, {name: call} if len(first) > 1 else {}):
+        expected = passes(other)
+        passes(first)
+        with mock.patch.object(Function, "run", side_effect=AssertionError):
+            torch.testing.assert_close(passes(other), expected, rtol=0, atol=0)
+
+
+def test_a_replayed_backward_pass_takes_any_gradient(torch, device):
+    x = torch.tensor([1.0, 5, 4, 2], device=device, requires_grad=True)
+    y, grad = numbapool.max_pool(x, 2), torch.tensor([3.0, 0, 7, 0], device=device)
+
+    def backward(grad):
+        return torch.autograd.grad(y, x, grad, retain_graph=True)[0].tolist()
+
+    negated = torch.complex(grad, grad).conj().imag[::2]
+    for _ in range(2):
+        for one in grad[:2], grad[1:3], grad[::2], grad[2].expand(2), negated, grad[::2].double():
+            assert backward(one) == [0, *one.tolist(), 0]
+    freed = grad.clone()[1:3]
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="grad must be a dense tensor"):
+        backward(freed)
+
+
+def test_a_replayed_layer_follows_what_hooks_give_back(torch):
+    x = inputs(torch, "max_pool", "cpu")[0]
+    expected = torch.autograd.grad(CALLS["max_pool"](x).square().sum(), x)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.mT.contiguous(), lambda t: t.mT):
+        y = CALLS["max_pool"](x)
+    torch.testing.assert_close(torch.autograd.grad(y.square().sum(), x), expected)
+
+
+def test_a_replayed_layer_keeps_its_footprint(torch):
+    x, footprint = torch.tensor([1.0, 5, 2], requires_grad=True), torch.tensor([1, 0, 1]).bool()
+    y = numbapool.dilate(x, footprint)
+    footprint[1] = True
+    assert numbapool.dilate(x, footprint).tolist() == [5, 5, 5]
+    again = numbapool.dilate(x, torch.tensor([1, 0, 1]).bool())
+    for one in y, again:
+        assert (one.tolist(), torch.autograd.grad(one.sum(), x)[0].tolist()) == (
+            [5, 2, 5],
+            [0, 2, 1],
+        )
+
+
+def test_a_replayed_layer_whose_sum_overflows(torch):
+    for value in 1, 3e38, 1:
+        x = torch.full((4,), float(value), requires_grad=True)
+        y = numbapool.avg_pool(x, 4)
+        assert (y.item(), torch.autograd.grad(y, x)[0].tolist()) == (x[0].item(), [0.25] * 4)
+
+
+def test_the_profiler_names_each_operation(torch):
+    x = torch.ones(4, requires_grad=True)
+    for _ in range(2):
+        assert "numbapool::erode" in profiled(torch, partial(numbapool.erode, x.detach(), size=2))
+        names = profiled(torch, lambda: numbapool.avg_pool(x, 2).sum().backward())
+        assert {"numbapool::avg_pool", "NumbapoolAvgPoolBackward"} <= names

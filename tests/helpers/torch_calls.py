@@ -32,3 +32,22 @@ def saved_by(torch, function, *arguments):
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         function(*arguments)
     return saved
+
+
+def by_numbapool(y):
+    """Tell whether numbapool's kernels made a result that requires a gradient, or its source."""
+    node = (y[0] if isinstance(y, tuple) else y).grad_fn
+    while node.name().startswith(("Alias", "Clone")):
+        node = node.next_functions[0][0]
+    return node.name().startswith("Numbapool")
+
+
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def profiled(torch, function):
+    """Return the names that the profiler shows while a function runs."""
+    with torch.autograd.profiler.profile() as profile:
+        function()
+    return {event.name for event in profile.function_events}

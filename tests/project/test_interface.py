@@ -138,6 +138,7 @@ TORCH_SIGNATURES = {
     "Erosion2d": (
         "(channels, size, stride=1, padding='same_lower', dilation=1, *, device=None, dtype=None)"
     ),
+    "accelerated": "()",
     "replace_pooling": "(model)",
 }
 
