@@ -198,6 +198,11 @@ def saving_hooks() -> Any:
     return _core()._autograd._top_saved_tensors_default_hooks(True)
 
 
+def builtin(name: str) -> Any:
+    """Return the binding of one of aten's operators. It is quicker than `torch.ops`."""
+    return getattr(_core()._nn, name, None) or getattr(_core()._VariableFunctions, name)
+
+
 class ModeKey:
     """A dispatch key that PyTorch leaves unused, which is switched on for one thread.
 

@@ -21,6 +21,15 @@ def accelerated() -> Iterator[None]:
     calls that are left to PyTorch, are as after `replace_pooling`. The backward pass may
     come after its end. In a function that is checkpointed, enter it within that function.
 
+    Returns
+    -------
+    context manager
+        It may be nested, and ends on an exception too.
+
+    See Also
+    --------
+    replace_pooling
+
     Examples
     --------
     >>> import torch
@@ -37,6 +46,11 @@ def accelerated() -> Iterator[None]:
             yield
         return
     # Graphs that are compiled in here differ, which PyTorch's disk cache could not tell otherwise.
-    tag = torch.compiler.config.cache_key_tag.removesuffix(_TAG) + _TAG
-    with intercepted(), torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
-        yield
+    config = torch.compiler.config
+    before = config.cache_key_tag
+    try:
+        config.cache_key_tag = before.removesuffix(_TAG) + _TAG  # `patch` takes ten times as long.
+        with intercepted():
+            yield
+    finally:
+        config.cache_key_tag = before

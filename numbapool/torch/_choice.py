@@ -21,11 +21,11 @@ _HOST_COSTS = {False: (10, 70), True: (15, 130)}
 #: A network on a GPU often waits for the host. Then a quicker kernel gains nothing, and each layer
 #: loses its host time. Few layers of such a network can save so many times as much.
 _MARGIN = 3.5
-#: With fewer channels, an input is taken for a picture or a mask, as in a loss. There the pooling
-#: sets the pace, as it does in volumes.
-_FEATURES = 16
-#: Inductor unrolls a window of up to so many taps, and fuses it with its neighbours.
-_UNROLLED = 25
+#: An input with fewer channels is taken for a picture or a mask, as in a loss. There, and in
+#: volumes, the host has little else to do and runs ahead, so a part of its time is hidden.
+_FEATURES, _SMALL_MARGIN = 16, 0.5
+#: From so many taps on, Inductor's kernels for overlapping windows are several times slower.
+_LARGE = 25
 
 
 class Call(NamedTuple):
@@ -82,7 +82,8 @@ def _is_wrong(call: Call) -> bool:
         return not repeats and torch.are_deterministic_algorithms_enabled()
     # A padded mean has a wrong gradient, and a window of only -inf gets the index 0.
     at_risk = call.trains and bool(padded) if call.is_mean else call.with_indices
-    return at_risk and (call.channels_last or call.compiled)
+    # Inductor may make a call channels-last, and runs those kernels only for large windows.
+    return at_risk and (call.channels_last or (call.compiled and call.window.taps >= _LARGE))
 
 
 def _saving(call: Call) -> float:
@@ -102,17 +103,21 @@ def _saving(call: Call) -> float:
 
 def _inductor_keeps_up(call: Call) -> bool:
     """Tell whether its own kernel, which it fuses with the layers around it, is as quick."""
-    overlaps = call.window.most_windows > 1
-    if call.trains:
+    window = call.window
+    overlaps = window.most_windows > 1
+    if call.trains and not call.on_gpu:
         return call.is_mean and not overlaps
-    return not call.window.adaptive and (call.window.taps <= _UNROLLED or not overlaps)
+    if window.adaptive:
+        return call.trains
+    return window.taps < _LARGE or not overlaps
 
 
 def _pays(call: Call) -> bool:
     if call.is_global_mean or (call.compiled and _inductor_keeps_up(call)):
         return False
-    may_wait = call.on_gpu and call.rank < 3 and call.channels >= _FEATURES
-    return _saving(call) > _HOST_COSTS[call.on_gpu][call.trains] * (_MARGIN if may_wait else 1)
+    cost = _HOST_COSTS[call.on_gpu][call.trains]
+    margin = _MARGIN if call.rank < 3 and call.channels >= _FEATURES else _SMALL_MARGIN
+    return _saving(call) > cost * (margin if call.on_gpu else 1)
 
 
 def prefers_numbapool(request: Request, x: torch.Tensor, compiled: bool) -> bool:

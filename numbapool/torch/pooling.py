@@ -141,11 +141,12 @@ def replace_pooling(model: Model) -> Model:
 
     Each module keeps its attributes and hooks and is still an instance of PyTorch's
     class, and the ``state_dict`` stays as it was. Subclasses of those classes are
-    left alone, and so are calls of `torch.nn.functional`.
+    left alone, and so are calls of `torch.nn.functional`: `accelerated` reaches both.
 
+    Where PyTorch's own kernel is quicker and right, as on small inputs, a module uses that.
     The results are PyTorch's, with sums equal within rounding, but for which of several
     NaNs wins a window, and for windows that hold only padding. A replaced module
-    refuses forward-mode gradients and `torch.jit.script`.
+    refuses `torch.jit.script`.
 
     Parameters
     ----------
@@ -156,6 +157,10 @@ def replace_pooling(model: Model) -> Model:
     -------
     torch.nn.Module
         `model` itself.
+
+    See Also
+    --------
+    accelerated
 
     Examples
     --------

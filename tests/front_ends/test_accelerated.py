@@ -183,12 +183,8 @@ def test_the_compiler_keeps_only_the_large_wins(device, way):
     else:
         find = partial(operators_of, within if way == "within" else accelerated()(model.forward))
     assert find(x) == {"avg_pool"}
-    assert find(x.requires_grad_()) == {
-        "max_pool_with_winners",
-        "max_pool_backward",
-        "avg_pool",
-        "avg_pool_backward",
-    }
+    small = {"max_pool_with_winners", "max_pool_backward"} if device == "cpu" else set()
+    assert find(x.requires_grad_()) == {"avg_pool", "avg_pool_backward"} | small
 
 
 @pytest.mark.slow
