@@ -203,8 +203,9 @@ class _Replayed(torch.autograd.Function):
             return _Traced.backward(ctx, grad)
         tensors = grad, *ctx.saved_tensors
         for addresses_of, script in ctx.layer.backwards:
-            if addresses := addresses_of(tensors):
-                return script.play([None, *tensors], addresses)
+            addresses = addresses_of(tensors)
+            if addresses and (gradients := script.play([None, *tensors], addresses)):
+                return gradients
         return ctx.layer.record_backward(ctx.needs_input_grad, tensors)
 
 

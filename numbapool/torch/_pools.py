@@ -63,15 +63,9 @@ class Pool:
 
     def laid_out(self, y: torch.Tensor) -> torch.Tensor:
         """Give a result PyTorch's memory format, on which a later `view` may depend."""
-        keeps, last = (
-            y.ndim == self.rank + 2 and self.name not in _CHANNELS_FIRST,
-            (0, *range(2, y.ndim), 1),
-        )
-        return (
-            y
-            if keeps and is_dense(examples(y.shape), examples(y.stride()), last, 1)
-            else y.contiguous()
-        )
+        keeps = y.ndim == self.rank + 2 and self.name not in _CHANNELS_FIRST
+        shape, strides, last = examples(y.shape), examples(y.stride()), (0, *range(2, y.ndim), 1)
+        return y if keeps and is_dense(shape, strides, last, 1) else y.contiguous()
 
 
 #: By the name of numbapool's function, the rank, and whether indices are returned.

@@ -336,6 +336,8 @@ def test_a_replayed_layer_whose_sum_overflows(torch):
         x = torch.full((4,), float(value), requires_grad=True)
         y = numbapool.avg_pool(x, 4)
         assert (y.item(), torch.autograd.grad(y, x)[0].tolist()) == (x[0].item(), [0.25] * 4)
+        spread = numbapool.avg_pool_backward(y := y.detach().requires_grad_(), (4,), 4)
+        assert torch.autograd.grad(spread, y, x.detach())[0] == x[0]
 
 
 def test_the_profiler_names_each_operation(torch):
