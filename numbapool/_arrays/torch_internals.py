@@ -193,9 +193,11 @@ def in_forward_mode() -> bool:
     return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
 
 
-def saving_hooks() -> Any:
-    """Return the hooks through which autograd now saves tensors, as for a checkpoint, if any."""
-    return _core()._autograd._top_saved_tensors_default_hooks(True)
+def surroundings() -> tuple[Any, Any]:
+    """Return any hooks through which autograd saves tensors, and any compile that is under way."""
+    torch = sys.modules["torch"]
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks, torch._guards.CompileContext.try_get()
 
 
 def builtin(name: str) -> Any:
@@ -221,6 +223,7 @@ class ModeKey:
         torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
         for operator in torch._ops._higher_order_ops.values():
             operator.fallthrough(key)
-        #: These return contexts. Within `off`, `on` has no effect.
-        self.on = partial(torch._C._IncludeDispatchKeyGuard, key)
+        self.is_on = partial(torch._C._dispatch_tls_is_dispatch_key_included, key)
+        self.switch = partial(torch._C._dispatch_tls_set_dispatch_key_included, key)
+        #: Returns a context in which it has no effect.
         self.off = partial(torch._C._ExcludeDispatchKeyGuard, torch._C.DispatchKeySet(key))

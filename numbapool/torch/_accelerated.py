@@ -9,8 +9,6 @@ import torch
 
 from numbapool.torch._intercepting import intercepted
 
-_TAG = "+numbapool"
-
 
 @contextmanager
 def accelerated() -> Iterator[None]:
@@ -19,7 +17,7 @@ def accelerated() -> Iterator[None]:
     Use it in a ``with`` statement, or as a decorator. It reaches all such calls that
     this thread makes, and so also those in losses and in any module. The results, and the
     calls that are left to PyTorch, are as after `replace_pooling`. The backward pass may
-    come after its end. In a function that is checkpointed, enter it within that function.
+    come after its end. In a function that is compiled or checkpointed, enter it inside.
 
     Returns
     -------
@@ -44,13 +42,6 @@ def accelerated() -> Iterator[None]:
 
         with _compiling.Accelerated():
             yield
-        return
-    # Graphs that are compiled in here differ, which PyTorch's disk cache could not tell otherwise.
-    config = torch.compiler.config
-    before = config.cache_key_tag
-    try:
-        config.cache_key_tag = before.removesuffix(_TAG) + _TAG  # `patch` takes ten times as long.
+    else:
         with intercepted():
             yield
-    finally:
-        config.cache_key_tag = before

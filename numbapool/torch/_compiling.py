@@ -28,11 +28,10 @@ def numbapool_pool(name: str, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(functional, name)(*args, **kwargs)
 
 
-_POOLS = {
-    getattr(functional, name): name
-    for pool in POOLS.values()
-    for name in (pool.name, pool.operator)
-}
+_NAMES = [name for pool in POOLS.values() for name in (pool.name, pool.operator)]
+# Dynamo does not look into these, which call the means.
+_NAMES += "lp_pool1d", "lp_pool2d", "lp_pool3d"
+_POOLS = {getattr(functional, name): name for name in _NAMES}
 
 
 class Accelerated(TorchFunctionMode):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -14,24 +14,34 @@ from numbapool._arrays.torch_internals import (
     ModeKey,
     builtin,
     is_compiled,
-    saving_hooks,
+    surroundings,
     uncompiled,
 )
 from numbapool._jit.first_use import once
 from numbapool.torch._pools import POOLS, Pool, pooled
-from numbapool.torch._tensors import PLAIN_TENSORS, needs_gradient, without_subclass
+from numbapool.torch._tensors import PLAIN_TENSORS, without_subclass
 
-#: The `saving_hooks` at the start of the innermost context.
-_hooks: ContextVar[Any] = ContextVar("hooks", default=None)
+
+class _Thread(threading.local):
+    """The contexts that a thread is in. Those of tasks and generators may end in any order."""
+
+    def __init__(self) -> None:
+        #: The `surroundings` at the start of each.
+        self.entered: dict[object, Any] = {}
+        #: Autograd's threads inherit the key.
+        self.was_on = False
+
+
+_thread = _Thread()
 
 
 def _kernel(pool: Pool, own: Callable[..., Any], off: Any, x: torch.Tensor, *args: Any) -> Any:
     if is_compiled():
         return uncompiled(_kernel)(pool, own, off, x, *args)
     with off():
-        # A checkpoint within the context runs again in the backward pass, which may be outside it.
-        # Both runs must save the same tensors.
-        if saving_hooks() in (None, _hooks.get()) or not needs_gradient(x):
+        # What begins within the context is left alone. A checkpoint runs again in the backward
+        # pass, perhaps outside it, and a compiled graph is cached for use anywhere.
+        if surroundings() == next(reversed(_thread.entered.values()), (None, None)):
             plain = x if type(x) in PLAIN_TENSORS else without_subclass(x)
             sizes = [tuple(one) if type(one) is list else one for one in args]
             if (result := pooled(pool, plain, tuple(sizes))) is not NotImplemented:
@@ -52,9 +62,14 @@ def _registered() -> tuple[ModeKey, torch.library.Library]:
 @contextmanager
 def intercepted() -> Iterator[None]:
     """Let numbapool make this thread's calls of the operators, where it is the better choice."""
-    token = _hooks.set(saving_hooks())
+    (key, _), entered, token = _registered(), _thread.entered, object()
+    if not entered:
+        _thread.was_on = key.is_on()
     try:
-        with _registered()[0].on():
-            yield
+        entered[token] = surroundings()
+        key.switch(True)
+        yield
     finally:
-        _hooks.reset(token)
+        entered.pop(token, None)
+        if entered is _thread.entered:  # A generator may be closed by another thread.
+            key.switch(bool(entered) or _thread.was_on)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import PYTORCH
 from numbapool._arrays.torch_internals import is_profiled, profiled
+from numbapool._base.checks import is_sequence
 from numbapool._engine.keys import Likeness, remember
 from numbapool._engine.replay import recorded, scripts
 from numbapool._geometry.layout import is_dense
@@ -36,7 +38,7 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "adaptive_avg_pool": {"output_size": ()},
 }
 #: These give a channels-first result for any input.
-_CHANNELS_FIRST = {"max_pool1d", "avg_pool3d", "adaptive_max_pool3d", "adaptive_avg_pool3d"}
+_CHANNELS_FIRST = {"avg_pool3d", "adaptive_max_pool3d", "adaptive_avg_pool3d"}
 
 
 class Pool:
@@ -64,6 +66,7 @@ class Pool:
     def laid_out(self, y: torch.Tensor) -> torch.Tensor:
         """Give a result PyTorch's memory format, on which a later `view` may depend."""
         keeps = y.ndim == self.rank + 2 and self.name not in _CHANNELS_FIRST
+        keeps &= not (self.operator == "max_pool1d" and y.is_cpu and not y.requires_grad)
         shape, strides, last = examples(y.shape), examples(y.stride()), (0, *range(2, y.ndim), 1)
         return y if keeps and is_dense(shape, strides, last, 1) else y.contiguous()
 
@@ -84,8 +87,10 @@ _LEFT: Any = object()
 def _request(pool: Pool, x: torch.Tensor, args: tuple[Any, ...]) -> Request | None:
     """Return the call for numbapool to make, if it has PyTorch's meaning and is chosen."""
     compiled = torch_internals.is_being_compiled(x)
+    entries = [one for arg in args for one in (arg if is_sequence(arg) else [arg])]
     if not (
         (compiled or type(x) in PLAIN_TENSORS)
+        and all(isinstance(one, Integral | None) for one in entries)
         and x.dtype in _FLOATS
         and (x.is_cpu or (x.is_cuda and not torch.version.hip))
         and x.layout == torch.strided

@@ -5,14 +5,13 @@ from functools import partial
 
 import pytest
 
-from tests.helpers.processes import run_python
 from tests.helpers.torch_calls import by_numbapool, profiled
 
 torch = pytest.importorskip("torch")
 
 from torch.nn import functional  # noqa: E402
 from torch.nn.functional import avg_pool2d  # noqa: E402
-from torch.utils.checkpoint import checkpoint  # noqa: E402
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts  # noqa: E402
 
 from numbapool.torch import accelerated, replace_pooling  # noqa: E402
 
@@ -78,7 +77,17 @@ def test_it_nests_decorates_and_ends_on_an_exception():
     with pytest.raises(RuntimeError, match="too small"), accelerated():
         functional.max_pool2d(x, 99)
     assert (by_numbapool(pool(x)), by_numbapool(decorated(x))) == (False, True)
-    assert not torch.compiler.config.cache_key_tag
+
+
+@always
+def test_contexts_may_end_in_any_order():
+    first, second = accelerated(), accelerated()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert by_numbapool(pool(leaf()))
+    second.__exit__(None, None, None)
+    assert not by_numbapool(pool(leaf()))
 
 
 def test_small_calls_are_left_to_pytorch_unless_it_refuses():
@@ -166,7 +175,7 @@ def operators_of(function, x):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*boxed")
-@pytest.mark.parametrize("way", ["replaced", "within", "decorated", "around"])
+@pytest.mark.parametrize("way", ["replaced", "within", "decorated"])
 def test_the_compiler_keeps_only_the_large_wins(device, way):
     nn = torch.nn
     pools = nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(7, 1, 3), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)
@@ -178,8 +187,6 @@ def test_the_compiler_keeps_only_the_large_wins(device, way):
 
     if way == "replaced":
         find = partial(operators_of, replace_pooling(model))
-    elif way == "around":
-        find = partial(accelerated()(operators_of), model)
     else:
         find = partial(operators_of, within if way == "within" else accelerated()(model.forward))
     assert find(x) == {"avg_pool"}
@@ -187,22 +194,26 @@ def test_the_compiler_keeps_only_the_large_wins(device, way):
     assert find(x.requires_grad_()) == {"avg_pool", "avg_pool_backward"} | small
 
 
+@always
 @pytest.mark.slow
-def test_graphs_from_inside_and_outside_are_kept_apart(tmp_path):
-    code = """
-        import torch
-        from numbapool.torch import accelerated
+@pytest.mark.filterwarnings("ignore:.*boxed")
+def test_a_compiled_graph_is_changed_only_from_inside():
+    """PyTorch's caches know nothing of a context around it."""
+    norm = partial(functional.lp_pool2d, norm_type=2, kernel_size=3)
+    assert operators_of(accelerated()(lambda x: norm(x)), leaf()) >= {"avg_pool"}
+    with accelerated():
+        assert not operators_of(pool, leaf())
 
-        x = torch.ones(1, 1, 256, 256)
-        pool = torch.compile(lambda x: torch.nn.functional.avg_pool2d(x, 9, 1, 4))
-        for run in pool, accelerated()(pool), pool:
-            run(x)
-            with torch.autograd.profiler.profile() as profile:
-                run(x)
-            print(any("numbapool" in event.name for event in profile.function_events))
-    """
-    printed = run_python(code, TORCHINDUCTOR_CACHE_DIR=tmp_path).stdout
-    assert printed.split() == ["False", "True", "False"]
+
+@always
+def test_a_selective_checkpoint_sees_the_same_operators_twice():
+    x, contexts = leaf(), partial(create_selective_checkpoint_contexts, [])
+    with accelerated():
+        y = checkpoint(
+            lambda t: (pool(t.detach()) * t).sin(), x, use_reentrant=False, context_fn=contexts
+        )
+    top = pool(x.detach())
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], (top * x).cos() * top)
 
 
 @pytest.mark.slow

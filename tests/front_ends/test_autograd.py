@@ -8,6 +8,7 @@ import pytest
 
 import numbapool
 from numbapool._ops.function import Function
+from tests.helpers.backends import forget_plans
 from tests.helpers.operations import FOOTPRINT, NCHW, SHAPE, WEIGHTS
 from tests.helpers.torch_calls import CALLS, WITHOUT_SECOND_DERIVATIVE, inputs, profiled, saved_by
 
@@ -288,6 +289,7 @@ def test_both_passes_are_replayed_on_other_tensors(torch, device, name):
     other = [one.detach().flip(-1).requires_grad_() for one in first]
     with mock.patch.dict(CALLS, {name: call} if len(first) > 1 else {}):
         expected = passes(other)
+        forget_plans()
         passes(first)
         with mock.patch.object(Function, "run", side_effect=AssertionError):
             torch.testing.assert_close(passes(other), expected, rtol=0, atol=0)

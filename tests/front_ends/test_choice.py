@@ -64,6 +64,16 @@ def test_a_module_follows_changes_to_its_attributes():
     assert pool(x)[1].tolist() == [[-1, 3, 7]]
 
 
+def test_arguments_that_are_not_integers_are_left_to_pytorch():
+    size, x = torch.tensor(3), torch.ones(4, 4, 96, 96)
+    pool = replace_pooling(nn.MaxPool2d(size, 1))
+    assert pool(x).shape[-1] == 94
+    size += 2
+    assert pool(x).shape[-1] == 92
+    with pytest.raises(TypeError, match="padding"):
+        replace_pooling(nn.MaxPool2d(3, 1, "same"))(x)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's forward mode uses it.
 def test_forward_mode_is_left_to_pytorch():
     x = torch.randn(2, 4, 256, 256)
@@ -124,11 +134,13 @@ def _same_either_way(device, case):
         forget_plans()
         with mock.patch.object(_choice, "_pays", return_value=pays):
             try:
-                result = replace_pooling(copy.deepcopy(module))(x)
+                pool = replace_pooling(copy.deepcopy(module))
+                result, detached = pool(x), pool(x.detach())
             except RuntimeError:
                 return None
-        y = result[0] if isinstance(result, tuple) else result
-        return result, torch.autograd.grad(y, x, y.detach().cos())
+        y, other = (one[0] if isinstance(one, tuple) else one for one in (result, detached))
+        formats = [one.is_contiguous() for one in (y, other)]
+        return result, formats, torch.autograd.grad(y, x, y.detach().cos())
 
     module, x = case
     x = x.to(device).requires_grad_()
