@@ -125,15 +125,17 @@ def alike(examples: Sequence[Any]) -> Callable[[Sequence[Any]], list[int] | None
     """
     free = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
     check = _core()._dynamo.guards.TensorGuards(*examples, **free).check
-    sizes, forward_ad = [one.itemsize for one in examples], sys.modules["torch.autograd.forward_ad"]
+    forward_ad = sys.modules["torch.autograd.forward_ad"]
 
     def addresses_of(tensors: Sequence[Any]) -> list[int] | None:
         if not check(*tensors) or forward_ad._current_level >= 0:
             return None
         addresses = [0]
-        for tensor, size in zip(tensors, sizes):  # noqa: B905
+        for tensor in tensors:
             addresses.append(address := tensor.data_ptr())
-            if address % size or not tensor.untyped_storage().nbytes():  # It may have been freed.
+            size = tensor.itemsize
+            # A storage that was freed starts at 0.
+            if address % size or address <= size * tensor.storage_offset():
                 return None
         return addresses
 

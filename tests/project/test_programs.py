@@ -186,3 +186,16 @@ def test_the_search_for_cliffs(torch):
     wrong = mock.patch("numbapool.max_pool_backward", lambda grad, x, *_, **__: x)
     with wrong, pytest.raises(AssertionError, match="max 3"):
         cliffs.measure(chosen[0], gpu=False)
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_whole_models(torch, monkeypatch):
+    from benchmarks import networks, training
+
+    # These are the published networks' counts.
+    for network, count in (networks.resnet18, 11_689_512), (networks.squeezenet, 1_235_496):
+        assert sum(one.numel() for one in network().parameters()) == count
+    monkeypatch.setattr(training, "_interleaved", lambda steps, *_: [[4], [4], [2], [1]])
+    row = training.measure(training.Case("stem", 1), gpu=False)
+    assert [row[name] for name in ("copy", "replace_pooling", "accelerated")] == [1, 2, 4]
+    assert row["MiB after"] < row["MiB before"]
