@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from numbapool._arrays import torch_internals
+from numbapool._arrays.torch_internals import example_of, in_forward_mode
 from numbapool._geometry.window import Window
 from numbapool.torch._requests import Request
 from numbapool.torch._tensors import examples, needs_gradient
@@ -28,9 +28,10 @@ _FEATURES, _SMALL_MARGIN = 16, 0.5
 _LARGE = 25
 
 
-class Call(NamedTuple):
+class _Facts(NamedTuple):
     """What the choice rests on."""
 
+    #: Under a compiler, with the lengths of the call being traced, which later calls may not have.
     window: Window
     is_mean: bool
     is_adaptive: bool
@@ -50,31 +51,33 @@ class Call(NamedTuple):
     @property
     def channels(self) -> int:
         """The length of the axis before those."""
-        return examples(self.window.shape)[-1 - self.rank]
+        return self.window.shape[-1 - self.rank]
 
     @property
     def is_global_mean(self) -> bool:
         """Whether PyTorch makes it an ordinary reduction, which is near the memory's limit."""
-        whole = examples(self.window.result_shape[-self.rank :]) == (1,) * self.rank
+        whole = self.window.result_shape[-self.rank :] == (1,) * self.rank
         return self.is_mean and self.is_adaptive and whole
 
 
-def _is_refused(call: Call) -> bool:
+def _is_refused(call: _Facts) -> bool:
     """Tell whether PyTorch raises an error for a call that numbapool can make."""
     spans = call.window.spans[-call.rank :]
     if not call.channels or any(not span.after == span.before <= span.taps // 2 for span in spans):
         return True
     if call.is_mean and call.rank == 3 and not call.is_adaptive:
         halves = call.dtype.itemsize == 2 and not call.on_gpu
-        return halves or any(span.cells < span.taps for span in spans)
+        return halves or any(
+            span.cells < span.taps or (call.compiled and span.before) for span in spans
+        )
     return False
 
 
-def _is_wrong(call: Call) -> bool:
+def _is_wrong(call: _Facts) -> bool:
     """Tell whether PyTorch's result may be, or may not repeat although the user asks for that."""
     padded = [span for span in call.window.spans if span.before]
-    if any(span.cells < span.dilation for span in padded):  # A window may hold only padding.
-        return True
+    if any(span.dilation > (1 if call.compiled else span.cells) for span in padded):
+        return True  # A window may hold only padding.
     if not call.on_gpu:
         return False
     if call.is_adaptive or call.rank == 3:  # Their gradients use atomics.
@@ -86,11 +89,11 @@ def _is_wrong(call: Call) -> bool:
     return at_risk and (call.channels_last or (call.compiled and call.window.taps >= _LARGE))
 
 
-def _saving(call: Call) -> float:
+def _saving(call: _Facts) -> float:
     """Estimate the microseconds by which numbapool's kernels are quicker than PyTorch's."""
     window = call.window
-    cells = math.prod(examples(window.shape))
-    terms = max(math.prod(examples(window.result_shape)) * window.taps, cells * call.is_adaptive)
+    cells = math.prod(window.shape)
+    terms = max(math.prod(window.result_shape) * window.taps, cells * call.is_adaptive)
     # In nanoseconds. On the CPU, PyTorch uses vectors only along the channels.
     if call.on_gpu:
         scale = 2 if call.is_mean else 1
@@ -101,7 +104,7 @@ def _saving(call: Call) -> float:
     return (per_term * terms + per_cell * cells) / 1000
 
 
-def _inductor_keeps_up(call: Call) -> bool:
+def _inductor_keeps_up(call: _Facts) -> bool:
     """Tell whether its own kernel, which it fuses with the layers around it, is as quick."""
     window = call.window
     overlaps = window.most_windows > 1
@@ -112,7 +115,7 @@ def _inductor_keeps_up(call: Call) -> bool:
     return window.taps < _LARGE or not overlaps
 
 
-def _pays(call: Call) -> bool:
+def _pays(call: _Facts) -> bool:
     if call.is_global_mean or (call.compiled and _inductor_keeps_up(call)):
         return False
     cost = _HOST_COSTS[call.on_gpu][call.trains]
@@ -123,8 +126,12 @@ def _pays(call: Call) -> bool:
 def prefers_numbapool(request: Request, x: torch.Tensor, compiled: bool) -> bool:
     """Choose for a call that has PyTorch's meaning."""
     name, window, strides = request.function.op.name, request.parsed.window, examples(x.stride())
-    call = Call(
-        window,
+    spans = (
+        span._replace(cells=example_of(span.cells), windows=example_of(span.windows))
+        for span in window.spans
+    )
+    call = _Facts(
+        Window(tuple(spans), window.named),
         is_mean="avg" in name,
         is_adaptive="adaptive" in name,
         with_indices=bool(request.parsed.labels),
@@ -136,4 +143,4 @@ def prefers_numbapool(request: Request, x: torch.Tensor, compiled: bool) -> bool
     )
     if _is_refused(call) or _is_wrong(call):
         return True
-    return _pays(call) and not torch_internals.in_forward_mode()
+    return _pays(call) and not in_forward_mode()

@@ -217,6 +217,21 @@ def test_a_selective_checkpoint_sees_the_same_operators_twice():
 
 
 @pytest.mark.slow
+def test_the_choice_restricts_no_size():
+    def chosen(x, wanted):
+        return pools(x[wanted])
+
+    torch.compiler.reset()
+    pools = torch.nn.Sequential(torch.nn.MaxPool2d(3, 2, 1), torch.nn.AvgPool2d(7, 1, 3))
+    replace_pooling(pools)
+    compiled = torch.compile(chosen, fullgraph=True, dynamic=True, backend="aot_eager")
+    for at, x in enumerate([torch.randn(4, 2, 40, 30), torch.randn(3, 5, 6, 4)]):
+        with torch.compiler.set_stance("fail_on_recompile" if at else "default"):
+            wanted = torch.arange(len(x)) > 0
+            torch.testing.assert_close(compiled(x, wanted), chosen(x, wanted))
+
+
+@pytest.mark.slow
 def test_inductor_transposes_nothing_around_an_operator(device):
     from torch._inductor.utils import run_and_get_code
 
