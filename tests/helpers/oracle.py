@@ -54,6 +54,7 @@ def _real(value):
 
 
 def _flag(value):
+    _require(not isinstance(value, np.timedelta64))  # NumPy counts it among its integers.
     _require(isinstance(value, int | np.integer | np.bool_) and value in (0, 1))
     return bool(value)
 
