@@ -46,6 +46,7 @@ SAVE = """
 
 
 @pytest.mark.stress
+@pytest.mark.usefixtures("always_numbapool")  # PyTorch's own means round in another order.
 @pytest.mark.filterwarnings("ignore")  # PyTorch's own, about the buffers that it loads.
 def test_what_the_first_release_stored(torch, tmp_path):
     import numbapool.torch
