@@ -174,8 +174,7 @@ class _PyTorch(Library):
 
     @staticmethod
     def _is_strided(array: Any) -> bool:
-        torch = sys.modules["torch"]
-        wrapped = type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        torch, wrapped = sys.modules["torch"], torch_internals.has_dispatch(array)
         return not (wrapped or array.layout is not torch.strided or array.is_nested)
 
     @staticmethod
@@ -356,6 +355,5 @@ def is_plain(value: Any) -> bool:
 
 def is_tensor_subclass(value: Any) -> bool:
     """Tell whether a value is a tensor in ordinary memory, but of a class with more to it."""
-    tensor = sys.modules["torch"].Tensor
-    own = isinstance(value, tensor) and type(value).__torch_dispatch__ is tensor.__torch_dispatch__
-    return own and not is_plain(value)
+    is_tensor = is_instance(value, "torch", "Tensor")
+    return is_tensor and not (is_plain(value) or torch_internals.has_dispatch(value))

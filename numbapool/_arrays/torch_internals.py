@@ -10,7 +10,7 @@ from typing import Any
 #: Stands in for a size that depends on a tensor's values.
 _SOME_LENGTH = 64
 #: Nothing is being compiled unless this module is loaded.
-COMPILER = "torch._dynamo"
+_COMPILER = "torch._dynamo"
 # torch.compile warns if it meets a `functools.cache`.
 _disabled: dict[Callable[..., Any], Any] = {}
 
@@ -46,12 +46,17 @@ def is_wrapped(tensor: Any) -> bool:
     return bool(_core()._functorch.is_functorch_wrapped_tensor(tensor))
 
 
+def has_dispatch(tensor: Any) -> bool:
+    """Tell whether a tensor's class runs its operators itself, as a fake one's does."""
+    return type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+
+
 def must_see(tensor: Any) -> bool:
     """Tell whether PyTorch must see a call, to differentiate, batch or trace it."""
     torch = sys.modules["torch"]
     return bool(
         (tensor.requires_grad and torch.is_grad_enabled())
-        or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or has_dispatch(tensor)
         or tensor.is_meta
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         or torch._C._functorch.is_legacy_batchedtensor(tensor)
@@ -144,7 +149,7 @@ def alike(examples: Sequence[Any]) -> Callable[[Sequence[Any]], list[int] | None
 
 def is_compiled() -> bool:
     """Tell whether compiled code has called this, so that Dynamo follows the calls."""
-    if COMPILER not in sys.modules:
+    if _COMPILER not in sys.modules:
         return False
     torch = sys.modules["torch"]
     # Dynamo may be tracing this very function, and could not trace the second question.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from numbapool._arrays.torch_internals import example_of, in_forward_mode
-from numbapool._geometry.window import Window
+from numbapool._geometry.window import Span, Window
 from numbapool.torch._requests import Request
 from numbapool.torch._tensors import examples, needs_gradient
 
@@ -60,10 +60,15 @@ class _Facts(NamedTuple):
         return self.is_mean and self.is_adaptive and whole
 
 
+def pytorch_can_pad(span: Span) -> bool:
+    """Tell whether PyTorch's pools take an axis's padding."""
+    return span.after == span.before <= span.taps // 2
+
+
 def _is_refused(call: _Facts) -> bool:
     """Tell whether PyTorch raises an error for a call that numbapool can make."""
     spans = call.window.spans[-call.rank :]
-    if not call.channels or any(not span.after == span.before <= span.taps // 2 for span in spans):
+    if not call.channels or not all(map(pytorch_can_pad, spans)):
         return True
     if call.is_mean and call.rank == 3 and not call.is_adaptive:
         halves = call.dtype.itemsize == 2 and not call.on_gpu

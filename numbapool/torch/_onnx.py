@@ -15,6 +15,7 @@ from numbapool._geometry.blocks import Blocking
 from numbapool._geometry.stencil import Border
 from numbapool._geometry.window import Span, Window
 from numbapool._ops.record import Arguments, Restacked
+from numbapool.torch._choice import pytorch_can_pad
 from numbapool.torch._requests import Request
 from numbapool.torch._tensors import spec_of
 
@@ -42,7 +43,7 @@ def _restacked(x: torch.Tensor, blocking: Blocking, packs: bool) -> torch.Tensor
     packed, places = [one[:1] for one in spatial], [(axis, True) for axis in cuts]
     packed[stack] = places + packed[stack] if blocking.places_first else packed[stack] + places
     if packs:
-        x = _pad(x, {axis: cut[2:] for axis, cut in cuts.items()})
+        x = _pad(x, {axis: (cut.before, cut.after) for axis, cut in cuts.items()})
     source, target = (spatial, packed) if packs else (packed, spatial)
     lengths = {(axis, True): cut.block for axis, cut in cuts.items()}
     for axis, digits in enumerate(source):
@@ -50,7 +51,7 @@ def _restacked(x: torch.Tensor, blocking: Blocking, packs: bool) -> torch.Tensor
     before, after = ([one for digits in side for one in digits] for side in (source, target))
     x = x.reshape([lengths[one] for one in before]).permute([before.index(one) for one in after])
     x = x.reshape([math.prod(lengths[one] for one in digits) for digits in target])
-    return x if packs else _pad(x, {axis: (-cut[2], -cut[3]) for axis, cut in cuts.items()})
+    return x if packs else _pad(x, {axis: (-cut.before, -cut.after) for axis, cut in cuts.items()})
 
 
 def _is_binned(span: Span) -> bool:
@@ -113,9 +114,8 @@ def _active(window: Window) -> dict[int, Span]:
 
 
 def _is_symmetric(span: Span) -> bool:
-    """Tell whether PyTorch's pools can do the padding."""
-    plain = type(span.before) is int and span.before == span.after <= span.taps // 2
-    return plain and not _is_binned(span)
+    """Tell whether PyTorch's pools can do the padding, whatever a symbolic length turns out as."""
+    return type(span.before) is int and pytorch_can_pad(span) and not _is_binned(span)
 
 
 class _Standard:
@@ -132,7 +132,8 @@ class _Standard:
         return y if self._result.kind == "f" else y.clamp(*map(float, self._result.limits))
 
     def _max_pool(self, x: torch.Tensor, spans: dict[int, Span], indices: bool = False) -> Any:
-        taps, strides, dilations, padding, _ = zip(*(s[2:7] for s in spans.values()), strict=True)
+        each = ((span.taps, span.stride, span.before, span.dilation) for span in spans.values())
+        taps, strides, padding, dilations = zip(*each, strict=True)
         rounds_up = self._rounds_up
         if not all(map(_is_symmetric, spans.values())) or (rounds_up and not indices):
             x = _pad(x, {axis: (s.before, _after(s)) for axis, s in spans.items()}, -math.inf)
@@ -166,7 +167,7 @@ class _Standard:
         spans = _active(window)
         if spans and _has_operator(x, [*spans.values()], False):
             x = _pad(x, {axis: (span.before, _after(span)) for axis, span in spans.items()})
-            taps, strides = zip(*(span[2:4] for span in spans.values()), strict=True)
+            taps, strides = zip(*((span.taps, span.stride) for span in spans.values()), strict=True)
             return _pool("avg_pool", x, [*spans], taps, strides) * window.taps  # type: ignore[no-any-return]
         for axis, span in spans.items():
             x = _taps(x, axis, span, Border(), 0).sum(axis + 1)

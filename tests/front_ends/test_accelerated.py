@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.helpers.torch_calls import by_numbapool, profiled
+from tests.helpers.torch_calls import by_numbapool, first, profiled
 
 torch = pytest.importorskip("torch")
 
@@ -62,7 +62,7 @@ def test_a_call_gives_what_pytorch_does(device, rank, call):
     expected = call(x)
     assert (by_numbapool(found), by_numbapool(expected)) == (True, False)
     torch.testing.assert_close(found, expected, check_stride=True)
-    ys = (one[0] if isinstance(one, tuple) else one for one in (found, expected))
+    ys = map(first, (found, expected))
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in ys))
 
 
@@ -81,12 +81,12 @@ def test_it_nests_decorates_and_ends_on_an_exception():
 
 @always
 def test_contexts_may_end_in_any_order():
-    first, second = accelerated(), accelerated()
-    first.__enter__()
-    second.__enter__()
-    first.__exit__(None, None, None)
+    earlier, later = accelerated(), accelerated()
+    earlier.__enter__()
+    later.__enter__()
+    earlier.__exit__(None, None, None)
     assert by_numbapool(pool(leaf()))
-    second.__exit__(None, None, None)
+    later.__exit__(None, None, None)
     assert not by_numbapool(pool(leaf()))
 
 

@@ -10,7 +10,14 @@ import numbapool
 from numbapool._ops.function import Function
 from tests.helpers.backends import forget_plans
 from tests.helpers.operations import FOOTPRINT, NCHW, SHAPE, WEIGHTS
-from tests.helpers.torch_calls import CALLS, WITHOUT_SECOND_DERIVATIVE, inputs, profiled, saved_by
+from tests.helpers.torch_calls import (
+    CALLS,
+    WITHOUT_SECOND_DERIVATIVE,
+    deterministic,
+    inputs,
+    profiled,
+    saved_by,
+)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -198,11 +205,8 @@ def test_deterministic_algorithms(torch, device):
             yield torch.autograd.grad(CALLS[name](*leaves).square().sum(), leaves)
 
     expected = list(gradients())
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic(torch):
         torch.testing.assert_close(list(gradients()), expected, rtol=0, atol=0)
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Which calls of its own pools are left to PyTorch, and that the results do not show it."""
 
 import copy
-from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import strategies
 from tests.helpers.backends import forget_plans
-from tests.helpers.torch_calls import by_numbapool, channels_last, profiled
+from tests.helpers.torch_calls import by_numbapool, channels_last, deterministic, first, profiled
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -20,15 +19,6 @@ from numbapool.torch import _choice, replace_pooling  # noqa: E402
 
 def leaf(*shape, device="cpu", dtype=torch.float32):
     return torch.randn(shape, device=device, dtype=dtype).requires_grad_()
-
-
-@contextmanager
-def deterministic():
-    torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 def test_small_inputs_and_global_means_are_left_to_pytorch(device):
@@ -100,7 +90,7 @@ def test_deterministic_algorithms_never_raise(kind, rank):
     for size in 1, 3:
         pool = replace_pooling(getattr(nn, f"{kind}{rank}d")(size))
         assert not by_numbapool(pool(x))
-        with deterministic():
+        with deterministic(torch):
             pool(x).sum().backward()
 
 
@@ -138,7 +128,7 @@ def _same_either_way(device, case):
                 result, detached = pool(x), pool(x.detach())
             except RuntimeError:
                 return None
-        y, other = (one[0] if isinstance(one, tuple) else one for one in (result, detached))
+        y, other = first(result), first(detached)
         formats = [one.is_contiguous() for one in (y, other)]
         return result, formats, torch.autograd.grad(y, x, y.detach().cos())
 

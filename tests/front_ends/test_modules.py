@@ -9,7 +9,7 @@ import pytest
 import numbapool
 from tests.helpers.backends import forget_plans
 from tests.helpers.processes import run_python
-from tests.helpers.torch_calls import saved_by
+from tests.helpers.torch_calls import channels_last, first, saved_by
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -46,15 +46,11 @@ def input_for(module, device, batch=(2,)):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).round().to(device)
 
 
-def first(result):
-    return result[0] if isinstance(result, tuple) else result
-
-
 @pytest.mark.usefixtures("always_numbapool")
 @pytest.mark.parametrize("module", MODULES, ids=str)
 def test_a_replaced_module_gives_what_pytorch_does(device, module):
     ours, x = replaced(module), input_for(module, device)
-    for given in x, x.movedim(1, -1).contiguous().movedim(-1, 1), x[0], x[:0]:
+    for given in x, channels_last(x), x[0], x[:0]:
         leaf = given.detach().requires_grad_()
         results = ours(leaf), module(leaf)
         torch.testing.assert_close(*results)

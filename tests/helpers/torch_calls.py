@@ -1,5 +1,7 @@
 """One call of every differentiable function, for the tests of autograd, `vmap` and compilers."""
 
+from contextlib import contextmanager
+
 import numbapool as nb
 from tests.helpers.operations import NCHW, OPERATIONS, SHAPE, WEIGHTS
 
@@ -34,9 +36,13 @@ def saved_by(torch, function, *arguments):
     return saved
 
 
+def first(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
 def by_numbapool(y):
     """Tell whether numbapool's kernels made a result that requires a gradient, or its source."""
-    node = (y[0] if isinstance(y, tuple) else y).grad_fn
+    node = first(y).grad_fn
     while node.name().startswith(("Alias", "Clone")):
         node = node.next_functions[0][0]
     return node.name().startswith("Numbapool")
@@ -51,3 +57,12 @@ def profiled(torch, function):
     with torch.autograd.profiler.profile() as profile:
         function()
     return {event.name for event in profile.function_events}
+
+
+@contextmanager
+def deterministic(torch):
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
