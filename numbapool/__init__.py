@@ -48,6 +48,7 @@ from numbapool.rearrange import (
     space_to_depth,
 )
 from numbapool.unpooling import max_unpool, max_unpool_backward
+from numbapool.variance import std_pool, std_pool_backward, var_pool, var_pool_backward
 
 __all__ = [
     "__version__",
@@ -84,7 +85,11 @@ __all__ = [
     "show_config",
     "space_to_batch",
     "space_to_depth",
+    "std_pool",
+    "std_pool_backward",
     "sum_pool",
     "sum_pool_backward",
+    "var_pool",
+    "var_pool_backward",
     "white_tophat",
 ]

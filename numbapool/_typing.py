@@ -18,9 +18,20 @@ Padding: TypeAlias = (
 )
 NanPolicy: TypeAlias = Literal["propagate", "omit"]
 Mode: TypeAlias = Literal["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
+#: One for all pooled axes, or one for each.
+Modes: TypeAlias = Mode | tuple[Mode, ...] | list[Mode]
 DepthOrder: TypeAlias = Literal["dcr", "crd", "DCR", "CRD"]
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any
+
+
+class _Shaped(Protocol):
+    @property
+    def shape(self) -> Any: ...
+
+
+#: The lengths of a box, or a footprint.
+Window: TypeAlias = PerAxis | _Shaped | Sequence[Sequence[Any]]
 
 
 class _Unmasked(Protocol):
@@ -54,14 +65,18 @@ if TYPE_CHECKING:
     class _Placed(typing_extensions.TypedDict, total=False):
         axes: PerAxis | None
         layout: str | None
+        nan_policy: NanPolicy
+        where: Array | None
         out: Array | None
 
     class AdaptiveKeywords(_Placed, Generic[_Indices], total=False):
+        min_count: int
         return_indices: _Indices
 
     class PoolKeywords(AdaptiveKeywords[_Indices], Generic[_Indices, _Offsets], total=False):
         ceil_mode: bool
-        nan_policy: NanPolicy
+        mode: Modes
+        cval: float
         return_offsets: _Offsets
 
     class MorphologyKeywords(_Placed, Generic[_Offsets], total=False):
@@ -70,9 +85,9 @@ if TYPE_CHECKING:
         dilation: PerAxis
         stride: PerAxis | None
         padding: Padding
-        mode: Mode
+        iterations: int
+        mode: Modes
         cval: float
-        nan_policy: NanPolicy
         return_offsets: _Offsets
 
 else:

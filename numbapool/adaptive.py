@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from numbapool._entry import public
 from numbapool._ops import extremes, totals
-from numbapool._typing import A, Array, Data, OutputSize, PerAxis
+from numbapool._typing import A, Array, Data, NanPolicy, OutputSize, PerAxis
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,6 +21,9 @@ def adaptive_avg_pool(
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     dtype: Any = None,
     out: Array | None = None,
 ) -> A:
@@ -81,6 +84,9 @@ def adaptive_max_pool(
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     return_indices: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -124,6 +130,9 @@ def adaptive_avg_pool_backward(
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     dtype: Any = None,
     out: Array | None = None,
 ) -> A:
@@ -162,6 +171,9 @@ def adaptive_max_pool_backward(
     *,
     axes: PerAxis | None = None,
     layout: str | None = None,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     indices: Array | None = None,
     out: Array | None = None,
 ) -> A:

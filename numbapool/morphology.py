@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from numbapool._base import checks
 from numbapool._entry import public
 from numbapool._ops import morphology
-from numbapool._typing import A, Array, Data, Mode, NanPolicy, Padding, PerAxis
+from numbapool._typing import A, Array, Data, Modes, NanPolicy, Padding, PerAxis
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,9 +43,11 @@ def dilate(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     return_offsets: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -147,9 +150,11 @@ def erode(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     return_offsets: bool = False,
     out: Array | None = None,
 ) -> Any:
@@ -210,9 +215,11 @@ def opening(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     out: Array | None = None,
 ) -> A:
     """Remove the bright details that an element does not fit in.
@@ -256,9 +263,11 @@ def closing(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     out: Array | None = None,
 ) -> A:
     """Fill the dark details that an element does not fit in.
@@ -298,9 +307,11 @@ def white_tophat(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     out: Array | None = None,
 ) -> A:
     """Return `x` minus its `opening`: the bright details, without their background.
@@ -339,9 +350,11 @@ def black_tophat(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     out: Array | None = None,
 ) -> A:
     """Return the `closing` of `x` minus `x`: the depth of the dark details.
@@ -380,9 +393,11 @@ def morphological_gradient(
     dilation: PerAxis = 1,
     axes: PerAxis | None = None,
     layout: str | None = None,
-    mode: Mode = "ignore",
+    iterations: int = 1,
+    mode: Modes = "ignore",
     cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     out: Array | None = None,
 ) -> A:
     """Return the dilation of `x` minus its erosion: the edges.
@@ -424,7 +439,11 @@ def dilate_backward(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
+    iterations: int = 1,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
@@ -476,7 +495,11 @@ def erode_backward(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
+    iterations: int = 1,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
@@ -522,7 +545,11 @@ def dilate_backward_weights(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
+    iterations: int = 1,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
@@ -573,7 +600,11 @@ def erode_backward_weights(
     layout: str | None = None,
     stride: PerAxis | None = 1,
     padding: Padding = "same_lower",
+    iterations: int = 1,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
@@ -607,27 +638,41 @@ def erode_backward_weights(
     """
 
 
-def _within(radius: Any, rank: int) -> NDArray[np.bool_]:
+def _within(radius: Any, spacing: Any, rank: int) -> NDArray[np.bool_]:
     reach = checks.real(radius, "radius")
+    listed = spacing if checks.is_sequence(spacing) else [spacing] * rank
+    steps = [checks.real(step, "spacing") for step in listed]
+    if len(steps) != rank or not all(0 < step < math.inf for step in steps):
+        raise ValueError(
+            f"spacing must be a finite number above 0, or {rank} such, not {checks.show(spacing)}"
+        )
     limit = 2 ** (24 // rank)  # A larger one would take gigabytes.
-    if not 0 <= reach <= limit:
-        raise ValueError(f"radius must be from 0 to {limit}, not {radius}")
-    squares = np.arange(-math.floor(reach), math.floor(reach) + 1) ** 2
-    return np.sqrt(sum(squares.reshape(-1, *[1] * axis) for axis in range(rank))) <= reach
+    if not 0 <= reach / min(steps) <= limit:
+        unit = "" if set(steps) == {1} else " times the smallest spacing"
+        raise ValueError(f"radius must be from 0 to {limit}{unit}, not {radius}")
+    # A spacing such as 0.1 is rounded, which must not cost the cells that are just at the radius.
+    radii = [reach / step * (1 if set(steps) == {1} else 1 + 2.0**-50) for step in steps]
+    along = [np.arange(-math.floor(one), math.floor(one) + 1) for one in radii]
+    ratios = (min(step / min(steps), limit + 1) for step in steps)
+    squares = ((cells * ratio) ** 2 for cells, ratio in zip(np.ix_(*along), ratios, strict=True))
+    return np.sqrt(sum(squares)) <= max(radii)
 
 
-def disk(radius: float) -> NDArray[np.bool_]:
+def disk(radius: float, spacing: float | Sequence[float] = 1) -> NDArray[np.bool_]:
     """Return a 2-D footprint of the cells whose distance from its centre is at most `radius`.
 
     Parameters
     ----------
     radius
-        A number from 0 to 4096. It need not be whole.
+        A number from 0 to 4096 cells. It need not be whole.
+    spacing
+        The distance between neighbouring cells, in the unit of `radius`: one number,
+        or one for each axis.
 
     Returns
     -------
     footprint : ndarray of bool
-        Both of its axes have the length ``2 * floor(radius) + 1``.
+        Each axis has the length ``2 * floor(radius / spacing) + 1``.
 
     See Also
     --------
@@ -640,21 +685,23 @@ def disk(radius: float) -> NDArray[np.bool_]:
            [1, 1, 1],
            [0, 1, 0]])
     """
-    return _within(radius, 2)
+    return _within(radius, spacing, 2)
 
 
-def ball(radius: float) -> NDArray[np.bool_]:
+def ball(radius: float, spacing: float | Sequence[float] = 1) -> NDArray[np.bool_]:
     """Return a 3-D footprint of the cells whose distance from its centre is at most `radius`.
 
     Parameters
     ----------
     radius
-        A number from 0 to 256. It need not be whole.
+        A number from 0 to 256 cells. It need not be whole.
+    spacing
+        As for `disk`.
 
     Returns
     -------
     footprint : ndarray of bool
-        Each of its axes has the length ``2 * floor(radius) + 1``.
+        Each axis has the length ``2 * floor(radius / spacing) + 1``.
 
     See Also
     --------
@@ -666,5 +713,10 @@ def ball(radius: float) -> NDArray[np.bool_]:
 
     >>> [int(ball(radius).sum()) for radius in (1, 1.5, 1.8)]
     [7, 19, 27]
+
+    Two micrometres, in a stack whose slices are further apart than its pixels:
+
+    >>> ball(2, spacing=(1, 0.25, 0.25)).shape
+    (5, 17, 17)
     """
-    return _within(radius, 3)
+    return _within(radius, spacing, 3)

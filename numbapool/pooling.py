@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
+
+import numpy as np
 
 from numbapool._base import checks
 from numbapool._entry import public
-from numbapool._geometry.parsing import sliding_window
+from numbapool._geometry.parsing import is_footprint, sliding_window
 from numbapool._ops import extremes, norms, totals
-from numbapool._typing import A, Array, Data, NanPolicy, Padding, PerAxis
+from numbapool._typing import A, Array, Data, Modes, NanPolicy, Padding, PerAxis, Window
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -19,25 +21,25 @@ if TYPE_CHECKING:
 
 # fmt: off
 @overload
-def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def max_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, No]]) -> A: ...
 @overload
-def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def max_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, No]]) -> tuple[A, A]: ...
 @overload
-def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def max_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, Yes]]) -> tuple[A, A]: ...
 @overload
-def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def max_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, Yes]]) -> tuple[A, A, A]: ...
 @overload
-def max_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def max_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[bool, bool]]) -> Any: ...
 # fmt: on
 @public(extremes.MAX_POOL)
 def max_pool(
     x: Data[A],
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -45,7 +47,11 @@ def max_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     return_indices: bool = False,
     return_offsets: bool = False,
     out: Array | None = None,
@@ -119,25 +125,25 @@ def max_pool(
 
 # fmt: off
 @overload
-def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def min_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, No]]) -> A: ...
 @overload
-def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def min_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, No]]) -> tuple[A, A]: ...
 @overload
-def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def min_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[No, Yes]]) -> tuple[A, A]: ...
 @overload
-def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def min_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[Yes, Yes]]) -> tuple[A, A, A]: ...
 @overload
-def min_pool(x: Data[A], window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0,
+def min_pool(x: Data[A], window: Window, stride: PerAxis | None = None, padding: Padding = 0,
              dilation: PerAxis = 1, **more: Unpack[PoolKeywords[bool, bool]]) -> Any: ...
 # fmt: on
 @public(extremes.MIN_POOL)
 def min_pool(
     x: Data[A],
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -145,7 +151,11 @@ def min_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     return_indices: bool = False,
     return_offsets: bool = False,
     out: Array | None = None,
@@ -186,7 +196,7 @@ def min_pool(
 @public(totals.AVG_POOL)
 def avg_pool(
     x: Data[A],
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -194,10 +204,13 @@ def avg_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     count_include_pad: bool = False,
     divisor: float | None = None,
-    nan_policy: NanPolicy = "propagate",
-    min_count: int = 1,
     dtype: Any = None,
     out: Array | None = None,
 ) -> A:
@@ -250,7 +263,7 @@ def avg_pool(
 @public(totals.SUM_POOL)
 def sum_pool(
     x: Data[A],
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -258,7 +271,11 @@ def sum_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 0,
     dtype: Any = None,
     out: Array | None = None,
 ) -> A:
@@ -298,7 +315,7 @@ def sum_pool(
 @public(norms.LP_POOL)
 def lp_pool(
     x: Data[A],
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -306,6 +323,11 @@ def lp_pool(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     p: float,
     out: Array | None = None,
 ) -> A:
@@ -344,7 +366,7 @@ def lp_pool(
 def max_pool_backward(
     grad: Data[A],
     x: Array,
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -352,7 +374,11 @@ def max_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     indices: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
@@ -397,7 +423,7 @@ def max_pool_backward(
 def min_pool_backward(
     grad: Data[A],
     x: Array,
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -405,7 +431,11 @@ def min_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     indices: Array | None = None,
     offsets: Array | None = None,
     out: Array | None = None,
@@ -439,7 +469,7 @@ def min_pool_backward(
 def avg_pool_backward(
     grad: Data[A],
     x: Array,
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -447,10 +477,13 @@ def avg_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     count_include_pad: bool = False,
     divisor: float | None = None,
-    nan_policy: NanPolicy = "propagate",
-    min_count: int = 1,
     dtype: Any = None,
     out: Array | None = None,
 ) -> A:
@@ -491,7 +524,7 @@ def avg_pool_backward(
 def sum_pool_backward(
     grad: Data[A],
     x: Array,
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -499,7 +532,11 @@ def sum_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
     nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 0,
     dtype: Any = None,
     out: Array | None = None,
 ) -> A:
@@ -532,7 +569,7 @@ def sum_pool_backward(
 def lp_pool_backward(
     grad: Data[A],
     x: Array,
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -540,6 +577,11 @@ def lp_pool_backward(
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
+    mode: Modes = "ignore",
+    cval: float = 0,
+    nan_policy: NanPolicy = "propagate",
+    where: Array | None = None,
+    min_count: int = 1,
     p: float,
     y: Array | None = None,
     out: Array | None = None,
@@ -576,7 +618,7 @@ def lp_pool_backward(
 
 def output_shape(
     shape: Sequence[int],
-    window: PerAxis,
+    window: Window,
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
@@ -606,7 +648,8 @@ def output_shape(
     >>> output_shape((7, 7), 2), output_shape((7, 7), 2, ceil_mode=True)
     ((3, 3), (4, 4))
     """
-    geometry = window, stride, padding, dilation, axes, layout, ceil_mode
+    box = tuple(np.shape(cast(Any, window))) if is_footprint(window) else window
+    geometry = box, stride, padding, dilation, axes, layout, ceil_mode
     # `torch.compile` traces this, and refuses the cache in `result_shape`.
     spans = sliding_window(checks.shape_of(shape, "shape"), *geometry).spans
     return tuple(span.windows for span in spans)

@@ -57,14 +57,15 @@ def is_number(value: Any, kind: Any) -> bool:
     return isinstance(value, kind) and not isinstance(value, np.timedelta64)
 
 
-def _is_bool(value: Any) -> bool:
+def is_bool(value: Any) -> bool:
+    """Tell whether a value is a bool, or an array of them of any library."""
     return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
 
 
 def _index(value: Any, name: str) -> int:
     check_bare(value, name)
     try:
-        if not _is_bool(value):
+        if not is_bool(value):
             return operator.index(value)
     except TypeError:
         pass

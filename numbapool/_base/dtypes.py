@@ -48,6 +48,8 @@ class DType:
         if self is BOOL:
             # A view of other bytes can hold a true that is not 1.
             return np.minimum(stored, 1)
+        if self is WHERE:
+            return 1 - np.minimum(stored, 1)
         return stored.astype(self.exact)
 
     def encode(self, values: Any) -> Any:
@@ -55,7 +57,7 @@ class DType:
         if self.kind == "f" and self.size == 2 and values.dtype == np.float64:
             values = _rounded_to_odd(values)
         if self is not BFLOAT16:
-            return values.astype(self.stored)
+            return (1 - values if self is WHERE else values).astype(self.stored)
         single = values.astype(np.float32)
         bits = single.view(np.uint32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
@@ -79,6 +81,8 @@ def _dtype(name: str, stored: str = "", exact: str = "", kind: str = "") -> DTyp
 
 
 BOOL = _dtype("bool", stored="uint8")
+#: A bool that kernels read as its opposite. So `where`, like a mask, tells them what is missing.
+WHERE = _dtype("where", stored="uint8", kind="b")
 BFLOAT16 = _dtype("bfloat16", stored="uint16", exact="float32", kind="f")
 FLOAT16 = _dtype("float16", exact="float32")
 FLOAT32 = _dtype("float32")

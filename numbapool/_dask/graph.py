@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
 from operator import getitem
@@ -24,8 +24,9 @@ from numbapool._dask.parts import Part
 from numbapool._geometry.layout import Shape
 from numbapool.cpu.runtime.threads import on_this_thread
 
-#: Takes a block's cells and its part of each axis, and returns one array or several.
-Work: TypeAlias = Callable[[Any, tuple[Part, ...]], Any]
+#: Takes a block's cells and its part of each axis, then those of any other arrays.
+#: It returns one array or several.
+Work: TypeAlias = Callable[..., Any]
 
 #: A block that needs more than so many chunks' worth of memory is worth a warning.
 _MANY_CHUNKS = 8
@@ -65,16 +66,14 @@ def _cut_out(chunk: Any, index: tuple[slice, ...]) -> Any:
 
 
 @dataclass(frozen=True)
-class _Block:
-    """The task that joins the pieces of a block and works on them."""
+class _Join:
+    """The task that joins the pieces of a block."""
 
-    work: Work
-    parts: tuple[Part, ...]
     #: Along each axis, the lengths of the pieces, which come in C order.
     lengths: tuple[Shape, ...]
     masked: bool
 
-    def _joined(self, pieces: Sequence[Any]) -> Any:
+    def __call__(self, *pieces: Any) -> Any:
         model = max(pieces, key=lambda piece: (is_masked(piece), piece.size))
         if self.masked and not is_masked(model):
             model = np.ma.asarray(model)
@@ -89,9 +88,17 @@ class _Block:
             cells[index] = piece
         return cells
 
-    def __call__(self, *pieces: Any) -> Any:
+
+@dataclass(frozen=True)
+class _Block:
+    """The task that works on a block."""
+
+    work: Work
+    parts: tuple[Part, ...]
+
+    def __call__(self, cells: Any, *others: Any) -> Any:
         with on_this_thread():
-            result = self.work(self._joined(pieces), self.parts)
+            result = self.work(cells, self.parts, *others)
         kept = tuple(slice(part.skipped, part.skipped + part.length) for part in self.parts)
         return tuple(one[kept] for one in result) if type(result) is tuple else result[kept]
 
@@ -109,17 +116,14 @@ def _warn_if_large(label: str, array: Array, parts: Sequence[Sequence[Part]]) ->
         )
 
 
-def map_parts(
-    label: str, work: Work, array: Array, parts: Sequence[Sequence[Part]], dtype: Any
-) -> Array:
-    """Return the lazy result of `work` on each combination of parts."""
-    _warn_if_large(label, array, parts)
-    name = f"{label}-{tokenize(work, array, parts)}"
+def _joins(
+    name: str, array: Array, parts: Sequence[Sequence[Part]], tasks: dict[Any, Any]
+) -> Iterator[Task]:
+    """Yield what gathers each block of an array, in C order. Its halos are added to `tasks`."""
     axes = []
     for chunks, axis in zip(array.chunks, parts, strict=True):
         starts = [0, *accumulate(chunks)]
-        axes.append([(at, part, _pieces(part, starts)) for at, part in enumerate(axis)])
-    tasks: dict[Any, Any] = {}
+        axes.append([_pieces(part, starts) for part in axis])
 
     def source(pieces: tuple[_Piece, ...]) -> Any:
         """Refer to some cells. A halo is a task of its own, so that it alone travels."""
@@ -136,13 +140,37 @@ def map_parts(
             tasks[key] = Task(key, _cut_out, chunk, index)
         return TaskRef(key)
 
-    for block in product(*axes):
-        position, its_parts, pieces = zip(*block, strict=True)
+    for pieces in product(*axes):
         lengths = tuple(tuple(piece.stop - piece.start for piece in axis) for axis in pieces)
-        task, key = _Block(work, its_parts, lengths, is_masked(array._meta)), (name, *position)
-        tasks[key] = Task(key, task, *map(source, product(*pieces)))
+        yield Task(None, _Join(lengths, is_masked(array._meta)), *map(source, product(*pieces)))
 
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])  # type: ignore[list-item]
+
+def map_parts(
+    label: str,
+    work: Work,
+    array: Array,
+    parts: Sequence[Sequence[Part]],
+    dtype: Any,
+    *others: Array,
+) -> Array:
+    """Return the lazy result of `work` on each combination of parts.
+
+    The `others` are cut alike, but not along an axis where they are broadcast.
+    """
+    _warn_if_large(label, array, parts)
+    name, tasks = f"{label}-{tokenize(work, array, parts, *others)}", dict[Any, Any]()
+    joins = [_joins(name, array, parts, tasks)]
+    for at, other in enumerate(others):
+        own = [
+            [Part(((0, 1),), 1)] * len(axis) if length == 1 else axis
+            for axis, length in zip(parts, other.shape, strict=True)
+        ]
+        joins.append(_joins(f"{at}-{name}", other, own, tasks))
+    for block, *sources in zip(product(*map(enumerate, parts)), *joins, strict=True):
+        position, its_parts = zip(*block, strict=True)
+        tasks[(name, *position)] = Task((name, *position), _Block(work, its_parts), *sources)
+
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array, *others])  # type: ignore[list-item]
     chunks = tuple(tuple(part.length for part in axis) for axis in parts)
     return Array(graph, name, chunks, meta=empty_like(array._meta, (0,) * array.ndim, dtype))
 

@@ -40,15 +40,13 @@ def _wrapped(low: int, high: int, cells: int) -> tuple[Run, ...]:
     return tuple((max(low - start, 0), min(high - start, cells)) for start in starts)
 
 
-def sliding_parts(
-    span: Span, chunks: Sequence[int], wraps: bool = False, steps: int = 0
-) -> list[Part]:
-    """Give each chunk the windows whose place is in it. `wraps` and `steps` are as in `Local`.
+def sliding_parts(span: Span, chunks: Sequence[int], steps: int = 0) -> list[Part]:
+    """Give each chunk the windows whose place is in it. `steps` is as in `Local`.
 
     Chunks shorter than the padding or the overlap of windows are joined. Then only
     a few blocks read a chunk, however wide the window, so the graph stays linear.
     """
-    cells, windows, _, stride, _, before, after, _ = span
+    cells, windows, _, stride, _, before, after, _, mode = span
     cuts = [-(-end // stride) for end in accumulate(chunks) if max(end, before, after) < cells]
     shares = ranges(cuts, windows, -(-max(span.extent - stride, before, after, 1) // stride))
     if len(shares) == 1:
@@ -58,8 +56,8 @@ def sliding_parts(
 
     def part(first: int, stop: int) -> Part:
         low, high = span.covered(first, stop)
-        if wraps:
-            return Part(_wrapped(low, high, cells), stop - first, halo)
+        if mode == "wrap":
+            return Part(_wrapped(low, min(high, cells + span.after), cells), stop - first, halo)
         # A border mirrors as many cells as it overhangs. More windows bring those into the block.
         start = max(first - max(-(-(low + high + 1 - 2 * cells) // stride), 0) * (high > cells), 0)
         end = stop + max(-(-(1 - low - high) // stride), 0) * (low < 0)

@@ -27,18 +27,21 @@ class OnBlock:
     reach: Local
     #: That of the whole array, if the call returns indices.
     shape: Shape | None = None
+    #: The parameters of any arrays that are cut up as the cells are.
+    alike: tuple[str, ...] = ()
 
     def _whole_indices(self, local: Any, block: Shape, parts: tuple[Part, ...]) -> Any:
         """Turn positions within a block into positions within the array."""
         indices, rest, weight = 0, local, 1
         for axis in sorted(self.axes, reverse=True):
             rest, cell = np.divmod(rest, block[axis])
-            indices += (cell + parts[axis].runs[0][0]) * weight
-            weight *= cast(Shape, self.shape)[axis]
+            cells = cast(Shape, self.shape)[axis]
+            indices += (cell + parts[axis].runs[0][0]) % cells * weight
+            weight *= cells
         return np.where(local < 0, local, indices)
 
-    def __call__(self, cells: Any, parts: tuple[Part, ...]) -> Any:
-        arguments, reach = dict(self.arguments), self.reach
+    def __call__(self, cells: Any, parts: tuple[Part, ...], *alike: Any) -> Any:
+        arguments, reach = self.arguments | dict(zip(self.alike, alike, strict=True)), self.reach
         if reach.lengths:
             arguments[reach.lengths] = [parts[axis].length for axis in self.axes]
         if reach.edges:
@@ -54,16 +57,23 @@ class OnBlock:
 
 
 def pooled(
-    name: str, x: Array, arguments: Arguments, parsed: Parsed, reach: Local, dtypes: Sequence[Any]
+    name: str,
+    x: Array,
+    alike: dict[str, Array],
+    arguments: Arguments,
+    parsed: Parsed,
+    reach: Local,
+    dtypes: Sequence[Any],
 ) -> Any:
-    """Return the lazy result and any labels, which have these dtypes."""
+    """Return the lazy result and any labels, which have these dtypes.
+
+    The arrays that are `alike` have each length of `x`, or else 1.
+    """
     parts = [
-        adaptive_parts(span, chunks)
-        if span.adaptive
-        else sliding_parts(span, chunks, reach.wraps, reach.steps)
+        adaptive_parts(span, chunks) if span.adaptive else sliding_parts(span, chunks, reach.steps)
         for span, chunks in zip(parsed.window.spans, x.chunks, strict=True)
     ]
     shape = x.shape if "indices" in parsed.labels else None
-    work = OnBlock(name, arguments, parsed.window.named, reach, shape)
-    result = map_parts(name, work, x, parts, dtypes[0])
+    work = OnBlock(name, arguments, parsed.window.named, reach, shape, tuple(alike))
+    result = map_parts(name, work, x, parts, dtypes[0], *alike.values())
     return unpacked(result, dtypes) if parsed.labels else result

@@ -13,7 +13,7 @@ from numbapool._arrays.masks import check_out, set_mask, with_mask
 from numbapool._arrays.operand import SIMULATOR, Launch, Operand, Spec, SumOverflowError
 from numbapool._arrays.overlap import may_overlap
 from numbapool._arrays.reading import read_array, read_out
-from numbapool._base.dtypes import BOOL, DTYPES, INT64, DType
+from numbapool._base.dtypes import BOOL, DTYPES, INT64, WHERE, DType
 from numbapool._base.memo import cached_property
 from numbapool._engine.dispatch import backend, family_for, plan, prepared
 from numbapool._engine.portions import Portion, View, portions
@@ -25,8 +25,11 @@ from numbapool._geometry.grid import ceil_divide
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.layout import Order, Shape
 from numbapool._geometry.window import Window
+from numbapool._kernels.broadcast import broadcast_of
 from numbapool._kernels.family import Plan
 from numbapool._kernels.histogram import SUMS, HistogramTask
+from numbapool._kernels.pairwise import PairwiseTask
+from numbapool._kernels.relabel import RelabelTask
 from numbapool._kernels.task import Pass
 
 
@@ -55,6 +58,12 @@ def host_values(operand: Operand) -> NDArray[Any]:
     stream = operand.library.stream(operand.array, operand.device) or 0
     raw = backend(operand.device).download(operand.address + low, size, operand.device, stream)
     return np.ndarray(operand.shape, operand.dtype.stored, raw, -low, operand.strides)
+
+
+def _broadcast_axes(shape: Shape, arrays: Sequence[Operand | None]) -> tuple[int, ...]:
+    """Return the axes along which any `where` among some arrays is broadcast to a shape."""
+    where = next((one.shape for one in arrays if one and one.dtype is WHERE), shape)
+    return tuple(axis for axis, length in enumerate(where) if length < shape[axis])
 
 
 class Call:
@@ -158,8 +167,17 @@ class Call:
         """Allocate an array that suits kernels."""
         return self._allocate(shape, dtype, self.order)
 
+    def _relabelled(self, labels: Operand, wanted: Labelling) -> Operand:
+        target = self.per_window(wanted.dtype)
+        if not self._idle:
+            task = RelabelTask(wanted, labels.dtype, self.order)
+            self.launch(prepared("relabel", labels.device, task), [labels, target])
+        return target
+
     def dense_labels(self, labels: Operand, labelling: Labelling) -> Operand:
-        """Return saved labels as a kernel needs them."""
+        """Return saved labels as a kernel needs them, which is `in_kernels`."""
+        if labelling != labelling.in_kernels:
+            return self._relabelled(self.dense(labels), labelling.in_kernels)
         shift = labelling.shift
         if shift is None:
             return self.dense(labels)
@@ -232,6 +250,8 @@ class Call:
         """Run one pass, on the dense arrays that its formula's `dtypes` lists."""
         if self._idle:
             return
+        if axes := _broadcast_axes(work.window.shape, arrays):
+            work = work._replace(broadcast=axes)
         whole, weights = self.plan(work), self.weights if work.stencil.weights else None
         if not whole.spare and whole.portions == 1:
             whole.run(arrays, weights, self)
@@ -242,7 +262,7 @@ class Call:
 
         x, y, labels, mask = ForwardArrays(*arrays)
         by_indices = work.labelling is not None and work.labelling.name == "indices"
-        view: View = "anchored" if by_indices or work.stencil.border.repeats_cells else "forward"
+        view: View = "anchored" if by_indices or work.window.repeats_cells else "forward"
         count = self.portion_count(
             work.window, view, lambda window: plan_for(window).spare, whole.portions
         )
@@ -266,18 +286,19 @@ class Call:
     ) -> None:
         """Combine dense arrays element by element. The result may be either of them.
 
-        The formula may have `more` fields than the arrays' types.
+        The second may be a `where`. The formula may have `more` fields than the arrays' types.
         """
         if not self._idle:
             formula = kind(a.dtype, b.dtype, result.dtype, *more)
-            launch = prepared("pairwise", result.device, formula, math.prod(result.shape))
-            self.launch(launch, [a, b, result])
+            broadcast = broadcast_of(result.shape, self.order, _broadcast_axes(result.shape, [b]))
+            task = PairwiseTask(formula, math.prod(result.shape), broadcast)
+            self.launch(prepared("pairwise", result.device, task), [a, b, result])
 
     def histogram(
         self, grad: Operand, offsets: Operand, sign: float, channel_axis: int | None
     ) -> Operand:
         """Sum dense gradients by their offsets, into a flat array with a row for each channel."""
-        window, dtype = self.window, grad.dtype
+        window, dtype = self.window.extended, grad.dtype
         if self._idle:
             zeros = np.zeros(math.prod(self.spec.shape), dtype.stored)
             return self._brought(read_array(zeros, "zeros"))._replace(dtype=dtype)
@@ -330,5 +351,7 @@ class Call:
         return self._copy(source, self._allocate(*self.spec[:3])).array
 
     def labels(self, labels: Operand, labelling: Labelling) -> Any:
-        """Return the caller's array for labels that a kernel wrote."""
+        """Return the caller's array for labels that a kernel wrote, as they are `in_kernels`."""
+        if labelling != labelling.in_kernels:
+            return self._returned(self._relabelled(labels, labelling))
         return self._returned(labels, labelling.shift)

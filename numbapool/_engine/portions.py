@@ -11,8 +11,9 @@ from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from numbapool._arrays.operand import Operand
+from numbapool._base.dtypes import WHERE
 from numbapool._geometry.grid import ceil_divide
-from numbapool._geometry.layout import Order, dense_strides
+from numbapool._geometry.layout import Order, Shape, dense_strides
 from numbapool._geometry.window import Span, Window
 
 #: A portion is at least this many times as deep as what it shares with the next.
@@ -32,10 +33,16 @@ class Portion(NamedTuple):
     window: Window
     first_cell: int = 0
     first_window: int = 0
+    #: Its first cell along each axis, unless it is the whole.
+    corner: Shape = ()
 
     def cells(self, array: Operand) -> Operand:
-        """Return its stretch of an array like `x`."""
-        return array.stretch(self.first_cell, self.window.shape)
+        """Return its stretch of an array like `x`, or of a `where`, which may be broadcast."""
+        if array.dtype is not WHERE:
+            return array.stretch(self.first_cell, self.window.shape)
+        along = zip(self.corner, array.shape, array.strides, strict=False)
+        first = sum(at * step for at, length, step in along if length > 1)
+        return array.stretch(first, tuple(map(min, array.shape, self.window.shape)))
 
     def windows(self, array: Operand) -> Operand:
         """Return its stretch of an array with an element for each window."""
@@ -58,7 +65,9 @@ def _cut(span: Span, first: int, stop: int, view: View) -> tuple[Span, int, int]
 def _cuts(span: Span, count: int, view: View) -> list[tuple[Span, int, int]]:
     """Cut an axis into `count` portions or more, if they can be that short."""
     in_padding = span.before >= span.extent or span.start(span.windows - 1) >= span.cells
-    if span.adaptive or in_padding:
+    # A cell's gradient needs the windows over all of its copies.
+    folds = span.mode != "ignore" and view in ("backward", "shares")
+    if span.adaptive or in_padding or folds:
         return [(span, 0, 0)]
     halo = max(span.extent - span.stride, 0)
     cells = max(span.cells // count - halo, HALOS * halo, span.stride)
@@ -93,5 +102,5 @@ def portions(window: Window, order: Order, count: int, view: View) -> Sequence[P
             sum(at * step for at, step in zip(corner, pitch, strict=True))
             for corner, pitch in zip(corners, pitches, strict=True)
         )
-        found.append(Portion(window_of(spans), *firsts))
+        found.append(Portion(window_of(spans), next(firsts), next(firsts), corners[0]))
     return found

@@ -8,15 +8,16 @@ without the decorator, which is a large part of the time to import the package.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numbapool._base.dtypes import BOOL, DType
-from numbapool._geometry.grid import Axis, Link
+from numbapool._base.dtypes import DType
+from numbapool._geometry.grid import Axis, Link, cells_under, counted_taps
 from numbapool._jit.lanes import Lanes
 
 State: TypeAlias = tuple[Lanes, ...]
@@ -24,6 +25,31 @@ State: TypeAlias = tuple[Lanes, ...]
 Links: TypeAlias = Sequence[tuple[Axis, Link]]
 #: Which windows some lanes belong to: a position along each of the three axes.
 Windows: TypeAlias = Sequence[tuple[Axis, Lanes]]
+
+
+class Counted(list[tuple[Axis, Lanes]]):
+    """The `Windows` of a footprint, whose taps cannot be counted axis by axis."""
+
+    def __init__(
+        self, windows: Windows, on_cells: Callable[[], Lanes], counted: Callable[[], Lanes]
+    ) -> None:
+        super().__init__(windows)
+        #: These look up how many of each window's taps hold data, and how many a mean counts.
+        self.on_cells, self.counted = on_cells, counted
+
+
+def cells_in(windows: Windows, dtype: np.dtype[Any]) -> Lanes:
+    """Return how many of each window's taps hold data."""
+    if isinstance(windows, Counted):
+        return windows.on_cells().astype(dtype)
+    return math.prod(np.maximum(cells_under(*one).steps, 0).astype(dtype) for one in windows)
+
+
+def taps_in(windows: Windows, dtype: np.dtype[Any]) -> Lanes:
+    """Return how many of each window's taps a mean counts, but at least 1."""
+    if isinstance(windows, Counted):
+        return np.maximum(windows.counted(), 1).astype(dtype)
+    return math.prod(counted_taps(*one).astype(dtype) for one in windows)
 
 
 def choose(condition: Lanes, a: State, b: State) -> State:
@@ -37,7 +63,6 @@ class ForwardArrays(NamedTuple):
     x: Any
     y: Any
     labels: Any = None
-    #: Only on the host, where masked arrays live.
     mask: Any = None
 
     @property
@@ -65,7 +90,8 @@ class Missing(NamedTuple):
     """Which cells are missing: those that are NaN, and those that a mask marks."""
 
     nan: bool = False
-    mask: bool = False
+    #: The dtype of the mask, if there is one: bool, or `WHERE`.
+    mask: DType | None = None
 
 
 NONE_MISSING = Missing()
@@ -80,17 +106,19 @@ class Reduction(ABC):
     missing: Missing = field(default=NONE_MISSING, kw_only=True)
 
     # A kernel family refuses the work that a formula does not say it is fit for.
-    #: Whether a cell may be counted twice, as in a footprint's runs or a border's copies.
+    #: Whether a cell may be counted twice, which makes runs and borders cheaper.
     idempotent = False
     #: Whether overlapping windows can share what they reduce along one axis.
     separable = False
     #: Whether it has a form that adds a weight to each tap.
     takes_weights = False
+    #: Whether `combine` costs so much that the fewest merges are the quickest way.
+    merges_dearly = False
 
     @property
     def dtypes(self) -> ForwardArrays:
         """The dtype of each array, or None if it is not used."""
-        return ForwardArrays(self.source, self.result, mask=BOOL if self.missing.mask else None)
+        return ForwardArrays(self.source, self.result, mask=self.missing.mask)
 
     def stage_dtypes(self, lifts: bool, finishes: bool) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return what a launch reads and writes: cells and results, or else the parts of states."""
@@ -106,9 +134,19 @@ class Reduction(ABC):
         return self.source.stored.type(0)
 
     @property
+    def pads_with_neutral(self) -> bool:
+        """Whether lifting `neutral` gives `empty`. If not, a kernel must choose between states."""
+        return not self.missing.mask
+
+    @property
+    def counts_taps(self) -> bool:
+        """Whether `finish` needs to know how many taps each window has."""
+        return False
+
+    @property
     def reads_windows(self) -> bool:
         """Whether `finish` needs to know where its windows are."""
-        return False
+        return self.counts_taps
 
     @property
     def lifts_dearly(self) -> bool:
@@ -120,9 +158,14 @@ class Reduction(ABC):
         """The formula without the scaled sum in the second part of its state, if it has one."""
         return None
 
-    def constant(self, stored: Lanes) -> State:
-        """Return the state of padding that holds a value, which is stored as results are."""
-        return self.lift(stored, (), np.float64(1))
+    @property
+    def cval_dtype(self) -> DType:
+        """How the value of constant padding is stored."""
+        return self.source
+
+    def constant(self, stored: Lanes, parameter: Lanes) -> State:
+        """Return the state of a slab's padding that holds a value."""
+        return self.lift(stored, (), parameter)
 
     def empty(self, count: int) -> State:
         """Return the state of `count` windows without any cell."""
@@ -137,7 +180,9 @@ class Reduction(ABC):
         state = self.lift(sources[0], links, parameter)
         if not self.missing.mask:
             return state
-        return choose(sources[1] == 0, state, self.masked(len(sources[0])))
+        return choose(
+            self.missing.mask.decode(sources[1]) == 0, state, self.masked(len(sources[0]))
+        )
 
     @abstractmethod
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:

@@ -1,4 +1,4 @@
-"""Means that leave missing cells out, and their gradients.
+"""Counts of the cells that are not missing, means that leave the others out, and gradients.
 
 They count the cells that are missing, and the geometry says how many a window
 has. So padding needs no mark of its own.
@@ -6,23 +6,30 @@ has. So padding needs no mark of its own.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from numbapool._base.dtypes import BOOL, DType
-from numbapool._formulas.base import BackwardArrays, Gradient, Links, Reduction, State, Windows
+from numbapool._base.dtypes import DType
+from numbapool._formulas.base import (
+    BackwardArrays,
+    Gradient,
+    Links,
+    Reduction,
+    State,
+    Windows,
+    cells_in,
+    taps_in,
+)
 from numbapool._formulas.total import Total, rounded
-from numbapool._geometry.grid import cells_under, counted_taps
 from numbapool._jit.lanes import Lanes, quick_divide
 
 
 def is_missing(dtype: DType, stored: Lanes) -> Lanes:
     """Find the missing cells in what marks them: a mask, or else the values themselves."""
     value = dtype.decode(stored)
-    return value != (0 if dtype is BOOL else value)
+    return value != (0 if dtype.kind == "b" else value)
 
 
 def cleared(values: Lanes, dtype: DType, marks: Lanes) -> Lanes:
@@ -37,7 +44,10 @@ def divided(grad: Lanes, count: Lanes) -> Lanes:
 
 @dataclass(frozen=True)
 class Counting(Reduction):
-    """Counts the missing cells, in the state's last part. The parameter is `min_count`."""
+    """Counts the missing cells, in the state's last part. The parameter is `min_count`.
+
+    The source may be a mask itself.
+    """
 
     counter: np.dtype[Any]
     counts_padding: bool
@@ -47,8 +57,15 @@ class Counting(Reduction):
     separable = True
 
     @property
-    def reads_windows(self) -> bool:
+    def neutral(self) -> Lanes:
+        return self.source.encode(np.zeros((), self.source.exact))[()]
+
+    @property
+    def counts_taps(self) -> bool:
         return True
+
+    def masked(self, count: int) -> State:
+        return (np.ones(count, self.counter),)
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         return (is_missing(self.source, stored).astype(self.counter),)
@@ -59,8 +76,7 @@ class Counting(Reduction):
     def remaining(self, state: State, windows: Windows, if_empty: int = 0) -> Lanes:
         """Return how many of each window's cells are not missing."""
         dtype = np.promote_types(self.counter, np.int32)
-        runs = (np.maximum(cells_under(*one).steps, 0).astype(dtype) for one in windows)
-        return np.maximum(math.prod(runs), if_empty) - state[-1].astype(dtype)
+        return np.maximum(cells_in(windows, dtype), if_empty) - state[-1].astype(dtype)
 
     def counted(self, state: State, windows: Windows, dtype: np.dtype[Any]) -> tuple[Lanes, ...]:
         """Return what each window's sum is divided by, and what `min_count` is compared with."""
@@ -69,17 +85,24 @@ class Counting(Reduction):
         if self.divisor is not None:
             return dtype.type(self.divisor), remaining
         if self.counts_padding:
-            taps = math.prod(counted_taps(*one).astype(dtype) for one in windows)
-            return taps - state[-1].astype(dtype), remaining
+            return taps_in(windows, dtype) - state[-1].astype(dtype), remaining
         return remaining.astype(dtype), remaining
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        """Return the mask of the means."""
+        """Return a masked array's mask: where too few cells are left."""
         return (self.result.encode(_too_few(self.remaining(state, windows), parameter)),)
 
 
 def _too_few(remaining: Lanes, min_count: Lanes) -> Lanes:
     return remaining < min_count.astype(remaining.dtype)
+
+
+class TooFew(Counting):
+    """Marks where too few cells are left, but like a mean spares a window of only padding."""
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        remaining = self.remaining(state, windows, if_empty=1)
+        return (self.result.encode(_too_few(remaining, parameter)),)
 
 
 class Counts(Counting):
@@ -94,7 +117,7 @@ class Counts(Counting):
 
 @dataclass(frozen=True)
 class SparseMean(Counting):
-    """The mean of the cells that are there, or NaN if they are too few."""
+    """The mean or the sum of the cells that are there, or NaN if they are too few."""
 
     total: Total
 

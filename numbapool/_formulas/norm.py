@@ -12,9 +12,15 @@ import numpy as np
 from numbapool._base.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from numbapool._formulas import powers
 from numbapool._formulas.base import Links, Reduction, State, Windows, choose
-from numbapool._formulas.extreme import Extreme, Winner
+from numbapool._formulas.extreme import Extreme, SlidingWinner, Winner
 from numbapool._formulas.total import float_work
 from numbapool._jit.lanes import Lanes
+
+
+def _decoded(formula: Reduction, stored: Lanes) -> Lanes:
+    """Return the values of cells. A NaN that is missing adds as little to a norm as 0 does."""
+    values = formula.source.decode(stored)
+    return np.where(values == values, values, 0) if formula.missing.nan else values
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,13 @@ class Norm(Reduction):
     def lifts_dearly(self) -> bool:
         return self.power is None
 
+    def value(self, stored: Lanes) -> Lanes:
+        """Return the values of cells."""
+        return _decoded(self, stored)
+
     def magnitude(self, stored: Lanes) -> Lanes:
         """Return absolute values."""
-        return abs(self.source.decode(stored).astype(self.work))
+        return abs(self.value(stored).astype(self.work))
 
     def raised(self, values: Lanes, parameter: Lanes) -> Lanes:
         """Raise to the power p."""
@@ -63,7 +73,7 @@ class WideNorm(Norm):
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         if self.power:
             return (powers.product(self.magnitude(stored), self.power),)
-        power = powers.raised(abs(self.source.decode(stored)), parameter)
+        power = powers.raised(abs(self.value(stored)), parameter)
         mantissa, exponent = (part.astype(self.work) for part in power)
         return (mantissa * powers.two_to(exponent),)
 
@@ -116,7 +126,7 @@ class Peak(Extreme):
         return self.source.stored.type(0)
 
     def value(self, stored: Lanes) -> Lanes:
-        values = self.source.decode(stored)
+        values = _decoded(self, stored)
         if self.source.kind == "i":
             # The lowest integer has a magnitude only in the unsigned type.
             bits = values.view(f"u{self.source.size}")
@@ -127,6 +137,11 @@ class Peak(Extreme):
 @dataclass(frozen=True)
 class PeakWinner(Peak, Winner):
     """The largest magnitude and the label of its cell."""
+
+
+@dataclass(frozen=True)
+class SlidingPeakWinner(Peak, SlidingWinner):
+    """The same in a slab."""
 
 
 def whole_power(p: float) -> int | None:

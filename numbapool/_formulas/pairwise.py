@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from numbapool._base.dtypes import DType
-from numbapool._formulas.missing import cleared, divided
+from numbapool._formulas.missing import cleared, divided, is_missing
 from numbapool._jit.lanes import Lanes
 
 
@@ -58,12 +58,22 @@ class Cleared(Pairwise):
         return cleared(a, self.b, b)
 
 
-class Fallback(Pairwise):
-    """`a`, but `b` where that is NaN."""
+@dataclass(frozen=True)
+class Filled(Pairwise):
+    """`a`, but a value where `b` says that it is missing."""
+
+    #: As it is stored.
+    value: bytes
 
     def of(self, a: Lanes, b: Lanes) -> Lanes:
-        value = self.a.decode(a)
-        return np.where(value == value, a, b)
+        return np.where(is_missing(self.b, b), np.frombuffer(self.value, self.a.stored)[0], a)
+
+
+class Added(Pairwise):
+    """``a + b``, of floats."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        return self.result.encode(self.a.decode(a) + self.b.decode(b))
 
 
 class Rescued(Pairwise):

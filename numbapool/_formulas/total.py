@@ -9,7 +9,15 @@ from typing import Any, Literal
 import numpy as np
 
 from numbapool._base.dtypes import FLOAT16, FLOAT64, INT64, UINT64, DType
-from numbapool._formulas.base import Gradient, Links, Reduction, State, Windows
+from numbapool._formulas.base import (
+    BackwardArrays,
+    Gradient,
+    Links,
+    Reduction,
+    State,
+    Windows,
+    taps_in,
+)
 from numbapool._geometry.grid import counted_taps
 from numbapool._jit.lanes import Lanes, quick_divide
 
@@ -17,7 +25,7 @@ from numbapool._jit.lanes import Lanes, quick_divide
 Divisor = Literal["none", "fixed", "count"]
 
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
-#: The most terms that are added in float32, whose error grows with their number.
+#: The most additions in a row that are made in float32, whose error grows with their number.
 _FLOAT32_TERMS = 256
 
 
@@ -29,7 +37,8 @@ def float_work(terms: int, *dtypes: DType) -> np.dtype[Any]:
 
 def most_terms(work: np.dtype[Any]) -> float:
     """Return a power of two that no count of terms exceeds, if they are added in some dtype."""
-    return float(_FLOAT32_TERMS) if work == _F32 else 2.0**64
+    # That many may be the runs of a footprint and the cells of each, together.
+    return (_FLOAT32_TERMS / 2) ** 2 if work == _F32 else 2.0**64
 
 
 def rounded(values: Lanes, dtype: DType) -> Lanes:
@@ -55,7 +64,7 @@ class Total(Reduction):
     separable = True
 
     @property
-    def reads_windows(self) -> bool:
+    def counts_taps(self) -> bool:
         return self.divisor == "count"
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
@@ -69,7 +78,7 @@ class Total(Reduction):
     def count(self, windows: Windows, parameter: Lanes) -> Lanes:
         """Return what each window's sum is divided by."""
         if self.divisor == "count":
-            return math.prod(counted_taps(*window).astype(self.quotient) for window in windows)
+            return taps_in(windows, self.quotient)
         return parameter.astype(self.quotient) if self.divisor == "fixed" else self.quotient.type(1)
 
     def _quotient(self, total: Lanes, count: Lanes) -> Lanes:
@@ -178,18 +187,35 @@ class Spread(Gradient):
         return (value * (1 / parameter.astype(self.work)) if self.divisor == "fixed" else value,)
 
 
+@dataclass(frozen=True)
+class Gathered(Gradient):
+    """Shares that are divided already go to each cell of their windows."""
+
+    result: DType
+
+    @property
+    def dtypes(self) -> BackwardArrays:
+        return BackwardArrays(self.grad, None, None, self.result)
+
+    def finish(self, total: Lanes, x: Lanes) -> Lanes:
+        return self.result.encode(total)
+
+
 def _suits_float32(divisor: float) -> bool:
     return 2.0**-100 < abs(divisor) < 2.0**100 and float(np.float32(divisor)) == divisor
 
 
-def total(source: DType, result: DType | None, terms: int, divisor: Divisor, by: float) -> Total:
+def total(
+    source: DType, result: DType | None, terms: int, divisor: Divisor, by: float, depth: int = 0
+) -> Total:
     """Choose the cheapest accurate way to add up to `terms` cells and divide.
 
     Without a `result`, the type is that of `np.sum` or `np.mean`. `by` is the fixed divisor.
+    `depth` says that no cell passes through more additions than that.
     """
     if source.kind == "f":
         result = result or source
-        work = float_work(terms, source, result)
+        work = float_work(depth or terms, source, result)
         return Total(source, result, work, work if _suits_float32(by) else _F64, divisor)
 
     bound = terms * max(-source.limits[0], source.limits[1])

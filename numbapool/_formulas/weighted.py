@@ -33,7 +33,11 @@ class Weighted(Extreme):
     def empty(self, count: int) -> State:
         return self._worst(count), np.full(count, 0x80, np.uint8)
 
-    def constant(self, stored: Lanes) -> State:
+    @property
+    def cval_dtype(self) -> DType:
+        return self.result
+
+    def constant(self, stored: Lanes, parameter: Lanes) -> State:
         return self.result.decode(stored), self.empty(len(stored))[1] * 0
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:

@@ -211,6 +211,11 @@ def first_cells(grid: Grid, spot: Spot) -> list[Lanes]:
     return [window * axis.stride - axis.before for axis, window in grid.along(spot[1:4])]
 
 
+def tap_of(grid: Grid, links: Iterable[Link]) -> Lanes:
+    """Return the flat position of a tap in its window's box."""
+    return offset_of(tuple(axis.taps for axis in grid.axes), (link.tap for link in links))
+
+
 def counted_taps(axis: Axis, window: Lanes) -> Lanes:
     """Return how many of a window's taps a mean counts along one axis, but at least 1."""
     return np.maximum(taps_between(axis, window, axis.counted_from, axis.counted_to)[1], 1)

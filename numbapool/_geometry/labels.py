@@ -29,7 +29,12 @@ class Labelling(NamedTuple):
     @classmethod
     def compact(cls, window: Window) -> Labelling:
         """Return the labelling for winners that the caller never sees."""
-        return cls("offsets" if window.taps < 2**32 else "indices", window)
+        return cls("offsets" if window.taps < 2**32 or window.bordered else "indices", window)
+
+    @property
+    def in_kernels(self) -> Labelling:
+        """The labelling that kernels use in its place. In a border, a cell has several taps."""
+        return self._replace(name="offsets") if self.window.bordered else self
 
     def _count_after(self, axis: int) -> int:
         spans = [self.window.spans[later] for later in self.window.pooled if later > axis]

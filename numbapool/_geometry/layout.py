@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from itertools import accumulate, groupby
 from typing import TypeAlias
 
 import numpy as np
 
+from numbapool._geometry.border import Border, no_border
 from numbapool._geometry.grid import SHARED, Axis, Channel, Grid, idle_axis
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.window import Span, Window
@@ -110,7 +112,7 @@ def _axis(span: Span, count_padding: bool, weights: tuple[int, int]) -> Axis:
         stride=span.stride,
         dilation=span.dilation,
         before=span.before,
-        overhangs=int(not span.always_full(False)),
+        overhangs=int(not span._replace(mode="ignore").always_full(False)),
         counted_from=counted_from,
         counted_to=counted_to,
         tap_weight=weights[0],
@@ -134,6 +136,24 @@ def grid_of(
     outer, *lengths, inner = (math.prod(window.shape[axis] for axis in axes) for axes in places)
     depth, height, width = map(middle, places[1:4], lengths)
     return Grid(outer, depth, height, width, inner)
+
+
+def borders_of(window: Window, places: list[Order], grid: Grid) -> tuple[Border, ...]:
+    """Describe the borders of depth, height and width, unless no padding is data."""
+    if not window.bordered:
+        return ()
+    return tuple(
+        Border.of(window.spans[axes[0]]) if len(axes) == 1 else no_border(axis.cells)
+        for axis, axes in grid.along(places[1:4])
+    )
+
+
+def extended_grid(grid: Grid, borders: Sequence[Border]) -> Grid:
+    """Return the grid whose cells include the borders."""
+    if not borders:
+        return grid
+    depth, height, width = map(Border.extended, borders, grid.axes)
+    return Grid(grid.outer, depth, height, width, grid.inner)
 
 
 def channel_of(window: Window, places: list[Order], axis: int | None) -> Channel:

@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numbapool._base.checks import flag, integer, is_sequence, show
-from numbapool._geometry.window import Span, Window
+from numbapool._base.checks import choice, flag, integer, is_bool, is_sequence, show
+from numbapool._geometry.window import MODES, Span, Window
 
 LIMIT = 2**31 - 1
 _PADDING_NAMES = ("valid", "same", "same_lower", "causal")
@@ -26,9 +26,14 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
     if not isinstance(layout, str):
         raise TypeError(f"layout must be a string such as 'NCHW', not {show(layout)}")
     letters = layout.upper()
-    if set(letters) - set("NCDHWL") or len(set(letters)) != len(letters):
+    if "T" in letters:
         raise ValueError(
-            f"layout {show(layout)} must use each of N, C, D, H, W and L at most once, "
+            f"layout {show(layout)} has a T, which does not say whether time is pooled; "
+            "write N to leave that axis alone, or D to pool it"
+        )
+    if set(letters) - set("NCDHWLZYX") or len(set(letters)) != len(letters):
+        raise ValueError(
+            f"layout {show(layout)} must use each of N, C, D, H, W, L, Z, Y and X at most once, "
             "and no other letter"
         )
     if len(letters) != rank:
@@ -37,7 +42,7 @@ def _axes_of_layout(layout: Any, rank: int) -> tuple[int, ...]:
         )
     pooled = tuple(axis for axis, letter in enumerate(letters) if letter not in "NC")
     if not pooled:
-        raise ValueError(f"layout {show(layout)} pools nothing; D, H, W and L are the pooled axes")
+        raise ValueError(f"layout {show(layout)} pools nothing; any letter but N and C is pooled")
     return pooled
 
 
@@ -96,6 +101,15 @@ def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0)
     return pooled_axes(rank, None, axes, layout, "")
 
 
+def is_footprint(window: Any) -> bool:
+    """Tell whether a window is given by its cells, and not by the lengths of a box."""
+    if isinstance(window, tuple | list):
+        cells = (is_bool(one) or is_sequence(one) for one in window)
+        return len(window) > 0 and all(cells)
+    rank = getattr(window, "ndim", 0)
+    return bool(rank > 1 or (rank == 1 and is_bool(window)))
+
+
 def check_not_empty(axis: int, cells: int) -> None:
     """Refuse a pooled axis without cells."""
     if type(cells) is int and cells == 0:
@@ -141,6 +155,17 @@ def _paddings(padding: Any, count: int) -> Sequence[str | tuple[int, int]]:
     if padding.lower() not in _PADDING_NAMES:
         raise ValueError(f"padding must be numbers or one of {_PADDING_NAMES}, not {show(padding)}")
     return [padding.lower()] * count
+
+
+def modes_of(mode: Any, count: int) -> list[str]:
+    """Return the name of a mode for each of `count` pooled axes."""
+    if not isinstance(mode, tuple | list):
+        return [choice(mode, "mode", MODES)] * count
+    if len(mode) != count:
+        raise ValueError(
+            f"mode must be one name, or one per pooled axis ({count}), not {show(mode)}"
+        )
+    return [choice(one, "mode", MODES) for one in mode]
 
 
 def _named_padding(name: str, cells: int, extent: int, stride: int) -> tuple[int, int]:
@@ -197,6 +222,7 @@ def sliding_window(
     layout: Any,
     ceil_mode: Any,
     argument: str = "window",
+    mode: Any = "ignore",
 ) -> Window:
     """Validate ordinary windows on a shape. `argument` is what errors call `window`."""
     if not is_sequence(window):
@@ -209,10 +235,12 @@ def sliding_window(
     round_up = flag(ceil_mode, "ceil_mode")
     noun = argument if argument in ("window", "size") else "an element of length"
     spans = [Span(length, length) for length in shape]
-    for at, axis in enumerate(pooled):
-        spans[axis] = _span(
+    for at, (axis, border) in enumerate(zip(pooled, modes_of(mode, len(pooled)), strict=True)):
+        span = _span(
             axis, shape[axis], taps[at], strides[at], dilations[at], paddings[at], round_up, noun
         )
+        unpadded = all(type(side) is int and not side for side in (span.before, span.after))
+        spans[axis] = span if unpadded else span._replace(mode=border)
     return _window(spans, pooled, f"{argument}, stride or padding act")
 
 

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from numbapool._base.memo import cached_property
 
+#: What the padding can hold. Under any but the first, it is data.
+MODES = ("ignore", "constant", "nearest", "reflect", "mirror", "wrap")
+
 
 class Span(NamedTuple):
     """The windows along one axis of an array."""
@@ -21,6 +24,31 @@ class Span(NamedTuple):
     after: int = 0
     #: Whether the windows are adaptive bins of uneven sizes. Then `taps` is the largest size.
     adaptive: bool = False
+    mode: str = "ignore"
+
+    @property
+    def repeats_cells(self) -> bool:
+        """Whether the padding holds cells of the array."""
+        return self.mode not in ("ignore", "constant")
+
+    @property
+    def extended(self) -> Span:
+        """The same windows on an axis whose cells include the padding that is data."""
+        if self.mode == "ignore":
+            return self
+        lead = max(self.before, 0) if type(self.before) is int else self.before
+        cells = lead + self.cells + self.after
+        return self._replace(cells=cells, before=self.before - lead, after=0, mode="ignore")
+
+    @property
+    def most_copies(self) -> int:
+        """A bound on the number of positions that show one cell."""
+        if not self.repeats_cells:
+            return 1
+        padding = self.extended.cells - self.cells
+        if self.mode == "nearest" or self.cells == 1:
+            return 1 + padding
+        return 1 + -(-padding // (self.cells - 1)) + (padding >= self.cells - 1)
 
     @property
     def active(self) -> bool:
@@ -59,7 +87,8 @@ class Span(NamedTuple):
 
     def counted(self, with_padding: bool) -> tuple[int, int]:
         """Return the range of cells that a mean counts."""
-        return (-self.before, self.cells + self.after) if with_padding else (0, self.cells)
+        padded = with_padding or self.mode != "ignore"
+        return (-self.before, self.cells + self.after) if padded else (0, self.cells)
 
     def always_full(self, with_padding: bool) -> bool:
         """Tell whether a mean counts every tap of every window."""
@@ -112,12 +141,53 @@ class Window:
     @cached_property
     def most_cells(self) -> int:
         """A bound on the number of cells in one window."""
-        return math.prod(min(span.taps, span.cells) for span in self.spans)
+        return math.prod(min(span.taps, span.extended.cells) for span in self.spans)
 
     @cached_property
     def most_windows(self) -> int:
         """A bound on the number of windows that hold one cell."""
         return math.prod(span.most_windows for span in self.spans)
+
+    @cached_property
+    def bordered(self) -> bool:
+        """Whether any padding is data."""
+        return any(span.mode != "ignore" for span in self.spans)
+
+    @cached_property
+    def repeats_cells(self) -> bool:
+        """Whether any padding holds cells of the array."""
+        return any(span.repeats_cells for span in self.spans)
+
+    @cached_property
+    def extended(self) -> Window:
+        """The same windows on an array that includes the padding that is data."""
+        return Window(tuple(span.extended for span in self.spans), self.named)
+
+    @cached_property
+    def unfolded(self) -> Window:
+        """Do as `extended`, but only for the padding that repeats cells, and so has a gradient."""
+        spans = (
+            span.extended if span.repeats_cells else span._replace(mode="ignore")
+            for span in self.spans
+        )
+        return Window(tuple(spans), self.named)
+
+    @cached_property
+    def folding(self) -> Window:
+        """The window of one tap that takes this array to the `unfolded` one."""
+        spans = (
+            span._replace(windows=cells, taps=1, stride=1, dilation=1)
+            if span.repeats_cells
+            else Span(cells, cells)
+            for span, cells in zip(self.spans, self.unfolded.shape, strict=True)
+        )
+        return Window(tuple(spans), self.named)
+
+    @cached_property
+    def mirrored(self) -> Window:
+        """The window of the mirrored element, if the result has the shape of the array."""
+        spans = (span._replace(before=span.after, after=span.before) for span in self.spans)
+        return Window(tuple(spans), self.named)
 
     @cached_property
     def adaptive(self) -> bool:
@@ -137,10 +207,11 @@ class Window:
     def transposed(self) -> Window | None:
         """The window that covers, for each cell, the windows that hold it, in the `spacing` shape.
 
-        There is none with more padding than a window can reach across.
+        Its results are the cells of the `unfolded` array. There is none with more padding than a
+        window can reach across.
         """
         spans = []
-        for span, starts in zip(self.spans, self.spacing.shape, strict=True):
+        for span, starts in zip(self.unfolded.spans, self.spacing.shape, strict=True):
             before = span.extent - 1 - span.before
             after = span.cells + span.before - starts
             if span.adaptive or min(before, after) < 0:

@@ -10,7 +10,6 @@ import numpy as np
 
 from numbapool._formulas.extreme import Routed
 from numbapool._geometry.grid import Axis, idle_axis
-from numbapool._geometry.stencil import BOX
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import DIVIDES_BELOW, UNKNOWN_DIVIDER, Divider
 from numbapool._kernels.task import Task
@@ -132,7 +131,8 @@ def _digits(axis: Axis) -> int:
 
 def can_scatter(task: Task) -> bool:
     """A scatter takes the gradient of a max over ordinary windows, if its numbers are small."""
-    if type(task.formula) is not Routed or task.work.window.adaptive or task.work.stencil != BOX:
+    window, stencil = task.work.window, task.work.stencil
+    if type(task.formula) is not Routed or window.adaptive or task.borders or not stencil.is_box:
         return False
     axes = _pooled_axes(task)[1]
     return bool(axes) and all(

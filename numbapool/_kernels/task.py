@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Extent
 from numbapool._formulas.base import Formula, Gradient
+from numbapool._geometry.border import Border
 from numbapool._geometry.grid import Grid
 from numbapool._geometry.labels import Labelling
-from numbapool._geometry.layout import Order, grid_of, places_of
+from numbapool._geometry.layout import Order, borders_of, extended_grid, grid_of, places_of
 from numbapool._geometry.stencil import BOX, Stencil
 from numbapool._geometry.window import Window
+from numbapool._kernels.broadcast import Broadcast, broadcast_of, mask_size
 
 #: Below this many terms, a call is too short to be worth a compile of its own.
 SPECIALISE_FROM = 2**11
@@ -36,6 +38,8 @@ class Pass(NamedTuple):
     count_padding: bool = False
     labelling: Labelling | None = None
     stencil: Stencil = BOX
+    #: The axes along which its mask has length 1. That is the last array of cells that it reads.
+    broadcast: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,21 @@ class Task:
     parameter: float
     #: Which taps count, over depth, height and width. None is a full box.
     footprint: NDArray[np.bool_] | None
+    #: One for each of these three, unless no padding is data.
+    borders: tuple[Border, ...]
+    broadcast: Broadcast
 
     @classmethod
     def of(cls, work: Pass, order: Order) -> Task:
         """Restate a pass for arrays in a `working_order`."""
-        formula, window, parameter, count_padding, labelling, stencil = work
-        grid = grid_of(window, places_of(window, order), count_padding, labelling)
-        return cls(work, order, formula, grid, parameter, stencil.cells(window, order, grid))
+        formula, window, parameter, count_padding, labelling, stencil, axes = work
+        places = places_of(window, order)
+        grid = grid_of(window, places, count_padding, labelling)
+        footprint, borders = stencil.cells(window, order, grid), borders_of(window, places, grid)
+        if isinstance(formula, Gradient) and not window.repeats_cells:
+            borders = ()  # What `cval` is given goes nowhere.
+        broadcast = broadcast_of(window.shape, order, axes)
+        return cls(work, order, formula, grid, parameter, footprint, borders, broadcast)
 
     def worth_a_compile(self, times: int) -> bool:
         """Tell whether the pass is some times as long as one that gets a kernel of its own."""
@@ -74,7 +86,8 @@ class Task:
     @property
     def most_cells(self) -> int:
         """A bound on the number of cells in one window."""
-        return int(math.prod(min(axis.taps, axis.cells) for axis in self.grid.axes))
+        axes = extended_grid(self.grid, self.borders).axes
+        return int(math.prod(min(axis.taps, axis.cells) for axis in axes))
 
     @property
     def terms(self) -> int:
@@ -92,7 +105,9 @@ class Task:
     def extents(self) -> list[Extent]:
         """The size and the dtype of each array."""
         cells, windows = math.prod(self.grid.cell_shape), math.prod(self.grid.window_shape)
+        dtypes = self.formula.dtypes._asdict()
+        sizes = {"x": cells, "mask": cells, "dx": cells}
+        sizes["mask" if dtypes.get("mask") else "x"] = mask_size(self.broadcast, cells)
         return [
-            dtype and (cells if name in ("x", "mask", "dx") else windows, dtype.stored)
-            for name, dtype in self.formula.dtypes._asdict().items()
+            dtype and (sizes.get(name, windows), dtype.stored) for name, dtype in dtypes.items()
         ]

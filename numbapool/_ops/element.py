@@ -1,50 +1,18 @@
-"""Checks the arguments of morphology: a structuring element, and a border."""
+"""Checks the arguments of morphology: a structuring element, and how often it is applied."""
 
 from __future__ import annotations
 
-import numbers
-from typing import Any
-
-import numpy as np
-
-from numbapool._arrays.operand import Operand
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
-from numbapool._base.carried import check_bare
 from numbapool._base.dtypes import DType
-from numbapool._engine.call import host_values
 from numbapool._geometry.parsing import pooled_axes, sliding_window
-from numbapool._geometry.stencil import MODES, Border
 from numbapool._geometry.window import Window
 from numbapool._ops.extremes import Extremes, extreme_dtype
 from numbapool._ops.record import Arguments, Role
+from numbapool._ops.roles import FOOTPRINT
 
-
-def _read_footprint(footprint: Any, name: str) -> Operand:
-    operand = read_array(footprint, name)
-    values = operand.dtype.decode(host_values(operand))
-    if not operand.shape or (
-        len(operand.shape) == 1 and operand.dtype.kind != "b" and (values > 1).any()
-    ):
-        given = checks.show(values.tolist())
-        raise (ValueError if operand.shape else TypeError)(
-            f"footprint must be an array whose non-zero cells belong to the element, not {given}; "
-            f"for a box, give size={given}"
-        )
-    if not values.any():
-        raise ValueError(
-            f"footprint must have a non-zero cell, but this one of shape {operand.shape} has none; "
-            "for a box, give size="
-        )
-    return operand._replace(values=values != 0)
-
-
-ELEMENT = {
-    "footprint": Role(
-        _read_footprint, shared=True, by_value=True, instead="to learn one, give weights"
-    ),
-    "weights": Role(read_array, shared=True),
-}
+ELEMENT = {"footprint": FOOTPRINT, "weights": Role(read_array, shared=True)}
+MOST_ITERATIONS = 4096
 
 
 def _line_up(
@@ -74,15 +42,28 @@ def _line_up(
 class Morphology(Extremes):
     """The arguments of morphology."""
 
+    footprint_name = "footprint"
+
     def __init__(self, given: Arguments) -> None:
         super().__init__(given, self._box)
-        dtype = given["x"].dtype and extreme_dtype(given["x"], given.get("weights"))
-        self.border = _border(given.get("mode", "ignore"), given.get("cval", 0), dtype)
-        if self.labels and self.border != Border():
+        self.iterations = checks.integer(given["iterations"], "iterations", 1, MOST_ITERATIONS)
+        if self.iterations == 1:
+            return
+        placed = any(
+            span.stride > 1
+            or (span.before, span.after) != (span.extent // 2, (span.extent - 1) // 2)
+            for span in self.window.spans
+        )
+        if placed or self.labels or "offsets" in given:
             raise ValueError(
-                f"return_offsets needs mode='ignore', not {self.border.mode!r}: "
-                "gradients know no other border"
+                f"iterations={self.iterations} needs stride=1 and padding='same_lower', so that "
+                "each step keeps the shape and the centre, and cannot be combined with offsets"
             )
+
+    def cval_dtype(self, given: Arguments) -> DType:
+        if given["x"].dtype is None:
+            return super().cval_dtype(given)
+        return extreme_dtype(given["x"], given.get("weights"))
 
     def _box(self, given: Arguments) -> Window:
         """Check all that the shapes of an element decide."""
@@ -118,32 +99,4 @@ class Morphology(Extremes):
                 f"not {footprint}"
             )
         placing = given.get("stride", 1), given.get("padding", "same_lower"), given["dilation"]
-        return sliding_window(shape, taps, *placing, *where, False, name)
-
-
-def _border(mode: Any, cval: Any, dtype: DType) -> Border:
-    """Check `mode` and `cval`, for a result of some dtype."""
-    mode = checks.choice(mode, "mode", MODES)
-    check_bare(cval, "cval")
-    if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0 and cval.dtype.kind not in "mM":
-        cval = cval.item()
-    whole = checks.is_number(cval, numbers.Integral)
-    number = int(cval) if whole else checks.real(cval, "cval")
-    if mode == "ignore" and number != 0:
-        raise ValueError(
-            f"cval={checks.show(cval)} has no effect under mode='ignore', which reads nothing "
-            "beyond the border; give mode='constant' with it, or leave it out"
-        )
-    if mode != "constant":
-        return Border(mode)
-    low, high = dtype.limits
-    if dtype.kind == "f":
-        number = checks.real(number, "cval")
-    elif not low <= number <= high or number % 1:
-        raise ValueError(
-            f"cval must be a whole number from {low} to {high} for {dtype}, "
-            f"not {checks.show(number)}"
-        )
-    with np.errstate(over="ignore"):
-        value = np.array([number], np.float64 if dtype.kind == "f" else dtype.stored)
-        return Border(mode, dtype.encode(value).tobytes())
+        return sliding_window(shape, taps, *placing, *where, False, name, given["mode"])

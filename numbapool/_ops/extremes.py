@@ -3,25 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from numbapool._arrays.operand import Operand, Spec
-from numbapool._base.dtypes import FLOAT64, DType
+from numbapool._base.dtypes import BOOL, FLOAT64, DType
 from numbapool._engine.call import Call
 from numbapool._formulas.base import BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme, MaskedWinner, Routed, Winner
+from numbapool._formulas.pairwise import Added
 from numbapool._formulas.total import float_work
 from numbapool._geometry.labels import KINDS, Kind, Labelling
 from numbapool._geometry.layout import working_order
-from numbapool._geometry.stencil import BOX, Border, Stencil, Weights
+from numbapool._geometry.stencil import BOX, Stencil, Weights
+from numbapool._geometry.window import Window
 from numbapool._kernels.task import Pass
-from numbapool._ops.missing import cells_of, missing_in, settled
-from numbapool._ops.pooling import ADAPTIVE, SLIDING, Geometry, Pooling, gradient_for_x, pooled
+from numbapool._ops import summing
+from numbapool._ops.arguments import ADAPTIVE, SLIDING, Geometry, Pooling
+from numbapool._ops.missing import (
+    cells_of,
+    fill,
+    may_lack_cells,
+    missing_in,
+    too_few,
+    without_cells,
+)
+from numbapool._ops.pooling import gradient_for_x, no_second_derivative, pooled
 from numbapool._ops.record import Arguments, Local, Op, Role, Saved, Schema, Specs, Standard, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, LABELS
 
@@ -29,23 +41,23 @@ _extreme = lru_cache(maxsize=256)(Extreme)
 
 
 class Extremes(Pooling):
-    """Windows with a structuring element. That of pooling is a flat box."""
+    """Windows with a structuring element. That of pooling is flat, and is applied once."""
 
-    border = Border()
+    iterations = 1
     #: The array's axis for each axis of any weights, and the unpooled one along which they vary.
     weight_axes: tuple[int, ...] = ()
     channel_axis: int | None = None
 
+    def reads_whole_border(self, given: Arguments) -> bool:
+        """A bare extreme skips the taps that only repeat a cell."""
+        return bool(self.labels) or "grad" in given or self.min_count > 1
+
     def stencil(self, call: Call, mirrored: bool = False) -> Stencil:
-        """Describe the taps to a kernel."""
-        footprint, weights, window = call.inputs.get("footprint"), call.weights, self.window
-        if footprint is None or footprint.values.all():
-            cells = b"\1" * window.taps if weights else None
-        else:
-            cells = footprint.values.transpose(np.argsort(window.named)).tobytes()
+        cells, weights, window = super().stencil(call).footprint, call.weights, self.window
+        cells = cells or (b"\1" * window.taps if weights else None)
         cells = cells and cells[:: -1 if mirrored else 1]
         if weights is None:
-            return Stencil(cells, None, self.border)
+            return Stencil(cells, None, self.cval)
         strides, origin = [0] * len(window.shape), 0
         for axis, length, step in zip(
             self.weight_axes, weights.shape, weights.strides, strict=True
@@ -55,7 +67,7 @@ class Extremes(Pooling):
                 origin, strides[axis] = origin + (length - 1) * strides[axis], -strides[axis]
         span = math.prod(weights.shape)
         located = Weights(weights.dtype, tuple(strides), origin, span, self.channel_axis)
-        return Stencil(cells, located, self.border)
+        return Stencil(cells, located, self.cval)
 
 
 def extreme_dtype(x: Spec | Operand, weights: Spec | Operand | None) -> DType:
@@ -68,49 +80,106 @@ def results(parsed: Extremes, specs: Specs) -> list[Spec]:
     return pooled(parsed, specs["x"], extreme_dtype(specs["x"], specs.get("weights")))
 
 
-def _formula(largest: bool, parsed: Extremes, x: Operand, y: Operand) -> Extreme:
-    return _extreme(x.dtype, y.dtype, largest, missing=missing_in(x, parsed.omit, y.dtype))
+class Sweep:
+    """One pass of extremes over a dense `x` into `y`, and what missing cells make of it."""
 
+    def __init__(
+        self,
+        largest: bool,
+        parsed: Extremes,
+        call: Call,
+        x: Operand,
+        y: Operand,
+        window: Window,
+        mirrored: bool = False,
+    ) -> None:
+        self._parsed, self._call, self._x, self._y = parsed, call, x, y
+        self._taps = window.mirrored if mirrored else window, parsed.stencil(call, mirrored)
+        missing = missing_in(x, parsed.omit, y.dtype)
+        self._formula = _extreme(x.dtype, y.dtype, largest, missing=missing)
 
-def extremes(
-    largest: bool, parsed: Extremes, call: Call, x: Operand, y: Operand, mirrored: bool = False
-) -> Operand:
-    """Write the extremes of one dense array to another, and return that."""
-    formula, stencil = _formula(largest, parsed, x, y), parsed.stencil(call, mirrored)
-    window = (mirrored and call.window.transposed) or call.window
-    call.run(Pass(formula, window, stencil=stencil), ForwardArrays(x, y, mask=x.mask))
-    return settled(call, formula, x, y, window, stencil)
+    def values(self) -> None:
+        """Write the extremes."""
+        (window, stencil), x = self._taps, self._x
+        work = Pass(self._formula, window, stencil=stencil)
+        self._call.run(work, ForwardArrays(x, self._y, mask=x.mask))
+
+    def winners(self, labelling: Labelling) -> Operand:
+        """Write them too, and return their labels."""
+        missing = self._formula.missing
+        kind = MaskedWinner if missing.mask and not missing.nan else Winner
+        arrays = self._x, self._y, labelling, self._taps[1]
+        return find_winners(self._call, kind, self._formula, *arrays)
+
+    def _too_few(self, as_mask: bool) -> Operand:
+        return too_few(self._call, self._parsed, self._x, *self._taps, as_mask)
+
+    def unlabel(self, labels: Sequence[Operand], few: Operand | None = None) -> None:
+        """Leave no winner to a window with fewer cells than `min_count`."""
+        for one in labels if self._parsed.min_count > 1 else ():
+            none = -1 if one.dtype.kind == "i" else one.dtype.limits[1]
+            fill(self._call, one, few or self._too_few(False), none)
+
+    def _masked(self) -> Operand:
+        """Return the extremes with a mask of the windows that have too few cells."""
+        call, y = self._call, self._y
+        if not self._formula.missing.nan or self._parsed.min_count > 1:
+            return y._replace(mask=self._too_few(True))
+        # NaN is where nothing was left, whatever the cause. Only a masked array needs more.
+        if call.spec.masked:
+            mask = call.per_window(BOOL)
+            np.isnan(np.asarray(y.array), out=mask.array)
+            return y._replace(mask=mask)
+        return y
+
+    def settled(self, labels: Sequence[Operand] = (), last: bool = True) -> Operand:
+        """Return the result. Unless it is the `last` step, `where` leaves it with a mask."""
+        parsed, call, x, y = self._parsed, self._call, self._x, self._y
+        if call.spec.masked or (parsed.has_where and not last):
+            y = self._masked()
+            self.unlabel(labels, y.mask)
+            return y
+        worst, omits = y.dtype.limits[not self._formula.largest], self._formula.missing.nan
+        if parsed.min_count > 1 or (x.mask and y.dtype.kind == "f" and not omits):
+            few = self._too_few(False)
+            fill(call, y, few, math.nan if y.dtype.kind == "f" else worst)
+            self.unlabel(labels, few)
+        elif omits and may_lack_cells(self._taps[0], self._taps[1].footprint):
+            # Kernels take padding for NaN, which is wrong only in a window with nothing else.
+            fill(call, y, without_cells(call, parsed, x, *self._taps), worst)
+        return y
 
 
 def find_winners(
     call: Call,
+    kind: type[Winner],
     extreme: Extreme,
     x: Operand,
     y: Operand,
     labelling: Labelling,
-    stencil: Stencil = BOX,
-    kind: type[Winner] = Winner,
+    stencil: Stencil,
 ) -> Operand:
-    """Write each window's extreme to `y`, which is not `settled` yet, and return the labels."""
-    labels, missing = call.per_window(labelling.dtype), extreme.missing
-    kind = MaskedWinner if missing.mask and not missing.nan else kind
+    """Write each window's extreme to `y`, and return the labels, as they are `in_kernels`."""
+    labelling = labelling.in_kernels
+    labels = call.per_window(labelling.dtype)
     fields = x.dtype, y.dtype, extreme.largest, labels.dtype, labelling.carried(x.dtype)
-    formula = kind(*fields, call.in_c_order, missing=missing)
+    formula = kind(*fields, call.in_c_order, missing=extreme.missing)
     work = Pass(formula, call.window, labelling=labelling, stencil=stencil)
     call.run(work, ForwardArrays(x, y, labels, x.mask))
     return labels
 
 
 def _forward(largest: bool, parsed: Extremes, call: Call) -> Any:
-    x, y = call.dense(cells_of(call, parsed.omit)), call.target()
+    x = call.dense(cells_of(call, parsed.omit))
+    sweep = Sweep(largest, parsed, call, x, call.target(), call.window)
     if not parsed.labels:
-        return call.result(extremes(largest, parsed, call, x, y))
-    formula, stencil = _formula(largest, parsed, x, y), parsed.stencil(call)
-    labellings = (Labelling(kind, call.window) for kind in parsed.labels)
-    labels = [
-        call.labels(find_winners(call, formula, x, y, one, stencil), one) for one in labellings
-    ]
-    return call.result(settled(call, formula, x, y, call.window, stencil)), *labels
+        sweep.values()
+        return call.result(sweep.settled())
+    labellings = [Labelling(kind, call.window) for kind in parsed.labels]
+    labels = [sweep.winners(one) for one in labellings]
+    y = sweep.settled(labels)
+    returned = [call.labels(*pair) for pair in zip(labels, labellings, strict=True)]
+    return call.result(y), *returned
 
 
 def _gradient_spec(kinds: tuple[Kind, ...], parsed: Extremes, specs: Specs) -> list[Spec]:
@@ -126,26 +195,56 @@ def _gradient_spec(kinds: tuple[Kind, ...], parsed: Extremes, specs: Specs) -> l
 
 def _winners(
     largest: bool, parsed: Extremes, call: Call, unused: Operand | None = None
-) -> tuple[Operand, Labelling]:
-    """Return the saved labels, or else find the winners again."""
+) -> tuple[list[Operand], Labelling]:
+    """Return the saved labels, or else find the winners of each iteration again."""
+    x = cells_of(call, parsed.omit) if "x" in call.inputs else None
     for kind in KINDS:
         if kind in call.inputs:
             labelling = Labelling(kind, call.window)
-            return call.dense_labels(call.inputs[kind], labelling), labelling
-    labelling, x = Labelling.compact(call.window), call.dense(call.inputs["x"])
-    y = call.per_window(extreme_dtype(x, call.inputs.get("weights")), unused)
-    formula, stencil = _formula(largest, parsed, x, y), parsed.stencil(call)
-    return find_winners(call, formula, x, y, labelling, stencil), labelling
+            return [call.dense_labels(call.inputs[kind], labelling)], labelling.in_kernels
+    labelling, x, labels = Labelling.compact(call.window), call.dense(cast(Operand, x)), []
+    for left in reversed(range(parsed.iterations)):
+        y = call.per_window(extreme_dtype(x, call.inputs.get("weights")), None if left else unused)
+        sweep = Sweep(largest, parsed, call, x, y, call.window)
+        labels.append(sweep.winners(labelling))
+        if left:
+            x = sweep.settled(last=False)
+    sweep.unlabel(labels)
+    return labels, labelling
+
+
+def _route(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand) -> None:
+    """Send each window's gradient to its winner."""
+    window = call.window
+    formula = Routed(grad.dtype, float_work(BOX.most_shares(window), grad.dtype), labels.dtype)
+
+    def route(window: Window, dx: Operand) -> None:
+        call.run(Pass(formula, window, labelling=labelling), BackwardArrays(grad, labels, None, dx))
+
+    # Only a walk knows borders, and its cost grows with the window. Halves would be rounded twice.
+    if window.most_windows > summing.SPACED_FROM and grad.dtype.size > 2:
+        summing.folded(call, window, grad.dtype, route, dx)
+    else:
+        route(window, dx)
+
+
+def _steps_back(
+    call: Call, steps: list[Operand], labelling: Labelling
+) -> Iterator[tuple[Operand, Operand]]:
+    """Yield the gradient for each iteration's result and its labels, from the last to the first."""
+    grad = call.dense(call.inputs["grad"])
+    while steps:
+        labels = steps.pop()
+        yield grad, labels
+        if steps:
+            later, grad = grad, call.per_window(grad.dtype)
+            _route(call, later, labels, labelling, grad)
 
 
 def _backward(largest: bool, parsed: Extremes, call: Call) -> Any:
-    """Send each window's gradient to its winner."""
-    if "x" in call.inputs:
-        cells_of(call, parsed.omit)
-    window, dx = call.window, call.target()
-    (labels, labelling), grad = _winners(largest, parsed, call, dx), call.dense(call.inputs["grad"])
-    formula = Routed(grad.dtype, float_work(window.most_windows, grad.dtype), labels.dtype)
-    call.run(Pass(formula, window, labelling=labelling), BackwardArrays(grad, labels, None, dx))
+    dx = call.target()
+    steps, labelling = _winners(largest, parsed, call, dx)
+    _route(call, *deque(_steps_back(call, steps, labelling), 1).pop(), labelling, dx)
     return call.gradient(dx)
 
 
@@ -160,10 +259,15 @@ def _weights_spec(parsed: Extremes, specs: Specs) -> list[Spec]:
 def _backward_weights(largest: bool, parsed: Extremes, call: Call) -> Any:
     """Add each window's gradient to the weight of its winner's tap."""
     window, inputs = call.window, call.inputs
-    model = cells_of(call, parsed.omit) if "x" in inputs else inputs["offsets"]
-    call.order = working_order(window, model.spec.order)
-    (labels, labelling), sign = _winners(largest, parsed, call), 1.0 if largest else -1.0
-    sums = call.histogram(call.dense(inputs["grad"]), labels, sign, parsed.channel_axis)
+    call.order = working_order(window, inputs["x" if "x" in inputs else "offsets"].spec.order)
+    (winners, labelling), sign = _winners(largest, parsed, call), 1.0 if largest else -1.0
+    parts = (
+        call.histogram(*step, sign, parsed.channel_axis)
+        for step in _steps_back(call, winners, labelling)
+    )
+    sums = next(parts)
+    for part in parts:
+        call.pairwise(Added, sums, part, sums)
     steps = (
         labelling.weights(axis)[0] if axis in window.pooled else window.taps
         for axis in parsed.weight_axes
@@ -173,20 +277,25 @@ def _backward_weights(largest: bool, parsed: Extremes, call: Call) -> Any:
 
 
 def _saves(smallest: Kind, parsed: Extremes) -> Saved:
-    if (mode := parsed.border.mode) != "ignore":
-        raise ValueError(
-            f"mode must be 'ignore' for a gradient, not {mode!r}; pad x with "
-            "torch.nn.functional.pad first, or call under torch.no_grad()"
-        )
-    return Saved(("footprint", "weights"), parsed.labels[-1] if parsed.labels else smallest)
+    arrays, kind = ("window", "footprint", "weights", "where"), (smallest, *parsed.labels)[-1]
+    if kind == "indices" and parsed.window.bordered:  # Finding their taps takes longer.
+        return Saved(("x", *arrays))
+    return Saved(arrays, kind)
 
 
-def _restated(largest: bool, standard: Standard, parsed: Extremes, x: Any) -> Any:
-    if "offsets" in parsed.labels:
-        standard.refuse("offsets")
+def restated_extreme(
+    largest: bool, standard: Standard, parsed: Extremes, x: Any, mirrored: bool = False
+) -> Any:
+    """Do an operation or one of its steps, for export."""
+    window = parsed.window.mirrored if mirrored else parsed.window
+    if "offsets" in parsed.labels or (parsed.labels and window.bordered):
+        standard.refuse("offsets" if "offsets" in parsed.labels else "indices under a mode")
     if parsed.labels:
-        return standard.winners(x, parsed.window, largest)
-    return standard.extreme(x, parsed.window, largest, parsed.border)
+        return standard.winners(x, window, largest)
+    for _ in range(parsed.iterations):
+        extended = standard.extended(x, window, parsed.cval_number)
+        x = standard.extreme(extended, window.extended, largest)
+    return x
 
 
 def extreme_ops(
@@ -198,14 +307,16 @@ def extreme_ops(
     element: Mapping[str, Role],
     schemas: Sequence[Schema],
 ) -> list[Op[Extremes]]:
-    """Return an operation and its gradient for `x`, and with an element that for the weights.
+    """Return an operation and its gradient for `x`, and if it takes weights that for them.
 
-    `kinds` are the labels that it has, the smallest last.
+    `kinds` are the labels that it has, the smallest last. `element` has its other arrays.
     """
 
     def second(tape: Tape, key: str, grad: Any, of_weights: bool = False) -> Any:
         if key != "grad":  # A small change in x or the weights changes no winner.
             return None
+        if tape.parsed.iterations > 1:
+            no_second_derivative(f"{name}_backward with iterations")
         parsed, kind = tape.parsed, next((one for one in kinds if one in tape.arrays), kinds[-1])
         labels = tape.arrays.get(kind)
         if labels is None:
@@ -223,7 +334,7 @@ def extreme_ops(
         saves=partial(_saves, kinds[-1]),
         gradient=lambda tape, key, grad: tape.apply(backward if key == "x" else for_weights, grad),
         reach=reach,
-        restated=partial(_restated, largest),
+        restated=partial(restated_extreme, largest),
         schema=schemas[0],
     )
     backward = Op(
@@ -246,16 +357,18 @@ def extreme_ops(
         gradient=partial(second, of_weights=True),
         reach="array",
     )
-    return [forward, backward, for_weights] if element else [forward, backward]
+    return [forward, backward, for_weights] if "weights" in element else [forward, backward]
 
 
 def _pool(name: str, largest: bool, geometry: Geometry, kinds: tuple[Kind, ...], saved: str) -> Any:
     schemas = (
-        Schema("Tensor x, str options", with_winners=True),
-        Schema(f"Tensor grad, Tensor? x, {saved}, SymInt[]? shape, int[]? order, str options"),
+        geometry.schema("Tensor x, str options", with_winners=True),
+        geometry.schema(
+            f"Tensor grad, Tensor? x, {saved}, SymInt[]? shape, int[]? order, str options"
+        ),
     )
     parse = partial(Extremes, window=geometry.window)
-    return extreme_ops(name, largest, parse, geometry.reach, kinds, {}, schemas)
+    return extreme_ops(name, largest, parse, geometry.reach, kinds, geometry.arrays, schemas)
 
 
 _BOTH = "Tensor? indices, Tensor? offsets"

@@ -32,9 +32,10 @@ class Function:
         self.op, self.public, self._declared = op, public, declared
         parameters = inspect.signature(declared).parameters
         self._names = names = tuple(parameters)
-        #: Of the parameters that are not arrays.
+        arrays = {"out", *(name for name, role in op.arrays.items() if not role.is_array)}
+        #: Of the parameters that need not be arrays.
         self.defaults = {
-            name: one.default for name, one in parameters.items() if name not in (*op.arrays, "out")
+            name: one.default for name, one in parameters.items() if name not in arrays
         }
         self._optional = {name for name in op.arrays if parameters[name].default is None}
         in_memory = {"out", *(name for name, role in op.arrays.items() if not role.by_value)}
@@ -53,9 +54,12 @@ class Function:
     def split(self, given: Arguments) -> tuple[Arguments, Arguments, Any]:
         """Do as `bind`, with the arguments by their names. Those of other functions are dropped."""
         arrays, options = {}, {name: given[name] for name in given if name in self.defaults}
-        for name in self.op.arrays:
-            if name in given and not (given[name] is None and name in self._optional):
+        for name, role in self.op.arrays.items():
+            if name not in given or (given[name] is None and name in self._optional):
+                continue
+            if not role.is_array or role.is_array(given[name]):
                 arrays[name] = given[name]
+                options.pop(name, None)
         return arrays, options, given.get("out")
 
     def parse(self, specs: Specs, options: Arguments, symbolic: bool = False) -> Any:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
-from numbapool._base.dtypes import FLOAT64, DType
+from numbapool._base.dtypes import FLOAT64
 from numbapool._engine.call import Call
 from numbapool._engine.portions import Portion
-from numbapool._formulas.base import BackwardArrays, ForwardArrays
+from numbapool._formulas.base import NONE_MISSING, BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.norm import PeakWinner, norm, norm_work
 from numbapool._formulas.norm_gradient import (
@@ -23,14 +24,16 @@ from numbapool._formulas.norm_gradient import (
     has_factors,
     norm_gradient,
 )
+from numbapool._formulas.pairwise import Cleared
 from numbapool._formulas.total import float_work
 from numbapool._geometry.labels import Labelling
-from numbapool._geometry.stencil import Border
+from numbapool._geometry.stencil import BOX, Stencil
 from numbapool._kernels.task import Pass
 from numbapool._ops import pooling
+from numbapool._ops.arguments import SLIDING, Pooling
 from numbapool._ops.extremes import find_winners
-from numbapool._ops.pooling import SLIDING, Pooling
-from numbapool._ops.record import Arguments, Op, Role, Saved, Schema, Specs, Standard
+from numbapool._ops.missing import cells_of, clear_missing, fill, marks_of, missing_in, too_few
+from numbapool._ops.record import Arguments, Op, Role, Saved, Specs, Standard
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
 
@@ -53,9 +56,26 @@ def _results(parsed: Norms, specs: Specs) -> list[Spec]:
     return pooling.pooled(parsed, x, x.dtype if x.dtype.kind == "f" else FLOAT64)
 
 
+def _norms(parsed: Norms, call: Call, x: Operand, y: Operand) -> Operand:
+    """Write the norms of the cells that are there."""
+    stencil = parsed.stencil(call)
+    formula = norm(x.dtype, y.dtype, stencil.most_cells(call.window), parsed.p)
+    formula = replace(formula, missing=missing_in(x, parsed.omit))
+    call.run(
+        Pass(formula, call.window, parsed.p, stencil=stencil), ForwardArrays(x, y, mask=x.mask)
+    )
+    return y
+
+
 def _forward(parsed: Norms, call: Call) -> Any:
-    formula = norm(call.inputs["x"].dtype, call.spec.dtype, call.window.most_cells, parsed.p)
-    return pooling.reduce_windows(parsed, call, formula, parsed.p)
+    x = call.dense(cells_of(call, parsed.omit))
+    y, masked = _norms(parsed, call, x, call.target()), call.spec.masked
+    if missing_in(x, parsed.omit) != NONE_MISSING or parsed.min_count > 1:
+        few = too_few(call, parsed, x, call.window, parsed.stencil(call), masked)
+        if masked:
+            return call.result(y._replace(mask=few))
+        fill(call, y, few, math.nan)
+    return call.result(y)
 
 
 def _gradient_spec(parsed: Norms, specs: Specs) -> list[Spec]:
@@ -67,35 +87,41 @@ def _gradient_spec(parsed: Norms, specs: Specs) -> list[Spec]:
     return result
 
 
+def _cleared(call: Call, array: Operand, few: Operand) -> Operand:
+    copy = call.per_window(array.dtype)
+    call.pairwise(Cleared, array, few, copy)
+    return copy
+
+
 def _backward(parsed: Norms, call: Call) -> Any:
-    window, p, dtype = call.window, parsed.p, call.spec.dtype
-    x, dx, labelling, saved = call.inputs["x"], call.target(), None, None
-    # A cell of 0 adds nothing to a norm, and gets no gradient.
-    x = call.dense(read_array(x.given, "x", masks="zero") if x.mask else x)
-    work = float_work(window.most_windows, dtype)
-    formula = SignGradient(dtype, work, x.dtype)
+    window, p, dtype, stencil = call.window, parsed.p, call.spec.dtype, parsed.stencil(call)
+    x, dx, labelling, saved = call.dense(cells_of(call, parsed.omit)), call.target(), None, None
+    grad, taps = call.dense(call.inputs["grad"]), Stencil(stencil.footprint)
+    terms = stencil.most_shares(window)
+    formula = SignGradient(dtype, float_work(terms, dtype), x.dtype)
     if p == math.inf:
-        labelling, peak = Labelling.compact(window), Extreme(x.dtype, dtype, True)
-        saved = find_winners(call, peak, x, call.per_window(dtype, dx), labelling, kind=PeakWinner)
-        formula = PeakGradient(dtype, work, labels=saved.dtype, source=x.dtype)
+        peak = Extreme(x.dtype, dtype, True, missing=missing_in(x, parsed.omit))
+        labelling, y, taps = Labelling.compact(window), call.per_window(dtype, dx), BOX
+        saved = find_winners(call, PeakWinner, peak, x, y, labelling, stencil)
+        formula = PeakGradient(dtype, formula.work, labels=saved.dtype, source=x.dtype)
     elif p != 1:
-        saved = call.dense(call.inputs["y"]) if "y" in call.inputs else _norms(call, x, dtype, p)
-        formula = norm_gradient(dtype, x.dtype, saved.dtype, window.most_windows, p)
-    arrays = BackwardArrays(call.dense(call.inputs["grad"]), saved, x, dx)
-    if not _in_factors(call, p, arrays):
-        call.run(Pass(formula, window, p, labelling=labelling), arrays)
+        if "y" in call.inputs:
+            saved = call.dense(call.inputs["y"])
+        else:  # The forward result again, which is not rounded to a half.
+            saved = _norms(parsed, call, x, call.per_window(norm_work(1, p, dtype, x.dtype)))
+        formula = norm_gradient(dtype, x.dtype, saved.dtype, terms, p)
+    if parsed.min_count > 1:  # A window whose gradient and norm are 0 passes nothing.
+        few = too_few(call, parsed, x, window, stencil, as_mask=False)
+        grad = _cleared(call, grad, few)
+        saved = _cleared(call, saved, few) if saved and not labelling else saved
+    arrays = BackwardArrays(grad, saved, x, dx)
+    if not _in_factors(call, p, taps, arrays):
+        call.run(Pass(formula, window, p, labelling=labelling, stencil=taps), arrays)
+    clear_missing(call, dx, cast(Operand, marks_of(call, x, parsed.omit)))
     return call.gradient(dx)
 
 
-def _norms(call: Call, x: Operand, grad: DType, p: float) -> Operand:
-    """Compute the forward result again, without rounding it to a half."""
-    y = call.per_window(norm_work(1, p, grad, x.dtype))
-    formula = norm(x.dtype, y.dtype, call.window.most_cells, p)
-    call.run(Pass(formula, call.window, p), ForwardArrays(x, y))
-    return y
-
-
-def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
+def _in_factors(call: Call, p: float, stencil: Stencil, arrays: BackwardArrays) -> bool:
     """Compute the gradient by way of that of a sum, if that is safe and pays."""
     (grad, y, x, dx), window = arrays, call.window
     safe = has_factors(p, *(array.dtype for array in arrays if array))
@@ -108,19 +134,25 @@ def _in_factors(call: Call, p: float, arrays: BackwardArrays) -> bool:
     def multiply(own: Portion, sums: Operand) -> None:
         call.pairwise(NormSlopes, sums, own.cells(x), own.cells(dx), p)
 
-    summing = summing_pass(window, FLOAT64 if y else grad.dtype, FLOAT64, FLOAT64.stored)
+    summing = summing_pass(window, stencil, FLOAT64 if y else grad.dtype, FLOAT64, FLOAT64.stored)
     return sum_in_slabs(call, summing, grad, dx, divide if y else None, multiply)
 
 
 def _restated(standard: Standard, parsed: Norms, x: Any) -> Any:
+    x, window = standard.extended(x, parsed.window, parsed.cval_number), parsed.window.extended
     if parsed.p == math.inf:
-        return standard.extreme(abs(x), parsed.window, True, Border()).clip(0, None)
-    return standard.total(abs(x) ** parsed.p, parsed.window) ** (1 / parsed.p)
+        return standard.extreme(abs(x), window, True).clip(0, None)
+    return standard.total(abs(x) ** parsed.p, window) ** (1 / parsed.p)
 
 
 LP_POOL_BACKWARD = Op(
     name="lp_pool_backward",
-    arrays={"grad": GRAD, "x": DATA_OR_SHAPE, "y": Role(partial(read_array, masks="zero"))},
+    arrays={
+        "grad": GRAD,
+        "x": DATA_OR_SHAPE,
+        "y": Role(partial(read_array, masks="zero")),
+        **SLIDING.arrays,
+    },
     parse=Norms,
     results=_gradient_spec,
     run=_backward,
@@ -128,17 +160,19 @@ LP_POOL_BACKWARD = Op(
     gradient=lambda tape, key, grad: pooling.no_second_derivative("lp_pool"),
     reach="plane",
     restated=None,
-    schema=Schema("Tensor grad, Tensor? x, Tensor? y, SymInt[]? shape, int[]? order, str options"),
+    schema=SLIDING.schema(
+        "Tensor grad, Tensor? x, Tensor? y, SymInt[]? shape, int[]? order, str options"
+    ),
 )
 LP_POOL = Op(
     name="lp_pool",
-    arrays={"x": DATA},
+    arrays={"x": DATA, **SLIDING.arrays},
     parse=Norms,
     results=_results,
     run=_forward,
-    saves=lambda parsed: Saved(("x",)),
+    saves=lambda parsed: Saved(("x", *SLIDING.arrays)),
     gradient=lambda tape, key, grad: tape.apply(LP_POOL_BACKWARD, grad),
     reach=SLIDING.reach,
     restated=_restated,
-    schema=Schema("Tensor x, str options"),
+    schema=SLIDING.schema("Tensor x, str options"),
 )

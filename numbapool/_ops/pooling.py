@@ -1,56 +1,16 @@
-"""What all operations over windows share: their arguments, their results' shapes, and a pass."""
+"""The results of operations over windows, and of their gradients."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import NoReturn
 
 from numbapool._arrays.operand import Spec
 from numbapool._base import checks
 from numbapool._base.dtypes import INT64, DType
-from numbapool._engine.call import Call
-from numbapool._formulas.base import ForwardArrays, Reduction
 from numbapool._geometry.labels import KINDS, Labelling
-from numbapool._geometry.parsing import adaptive_window, sliding_window
-from numbapool._geometry.window import Window
-from numbapool._kernels.task import Pass
-from numbapool._ops.missing import cells_of, mask_of_windows, missing_in
-from numbapool._ops.record import Arguments, Local, Parsed, Specs
+from numbapool._ops.arguments import Pooling
+from numbapool._ops.record import Specs
 from numbapool._ops.roles import differ
-
-
-def sliding(given: Arguments) -> Window:
-    """Check the geometry of ordinary pooling."""
-    names = "window", "stride", "padding", "dilation", "axes", "layout", "ceil_mode"
-    return sliding_window(given["x"].shape, *(given[name] for name in names))
-
-
-def adaptive(given: Arguments) -> Window:
-    """Check the geometry of adaptive pooling."""
-    return adaptive_window(given["x"].shape, given["output_size"], given["axes"], given["layout"])
-
-
-class Geometry(NamedTuple):
-    """A way to give windows."""
-
-    window: Callable[[Arguments], Window]
-    reach: Callable[[Any], Local]
-
-
-SLIDING = Geometry(sliding, lambda parsed: Local(edges="padding"))
-ADAPTIVE = Geometry(adaptive, lambda parsed: Local(lengths="output_size"))
-
-
-class Pooling(Parsed):
-    """Windows, and whether NaN is missing in them."""
-
-    def __init__(self, given: Arguments, window: Callable[[Arguments], Window]) -> None:
-        policy = given.get("nan_policy", "propagate")
-        self.omit = checks.choice(policy, "nan_policy", ("propagate", "omit")) == "omit"
-        flags = {kind: f"return_{kind}" for kind in KINDS if f"return_{kind}" in given}
-        labels = tuple(kind for kind, flag in flags.items() if checks.flag(given[flag], flag))
-        super().__init__(window(given), labels)
 
 
 def pooled(parsed: Pooling, x: Spec, dtype: DType) -> list[Spec]:
@@ -85,10 +45,10 @@ def no_second_derivative(what: str) -> NoReturn:
     raise NotImplementedError(f"{what} has no second derivative in numbapool")
 
 
-def reduce_windows(parsed: Pooling, call: Call, formula: Reduction, parameter: float = 1.0) -> Any:
-    """Do an operation that is one pass over `x`. The formula is told which cells are missing."""
-    x, y = call.dense(cells_of(call, parsed.omit)), call.target()
-    if (missing := missing_in(x, parsed.omit)) != formula.missing:
-        formula = replace(formula, missing=missing)
-    call.run(Pass(formula, call.window, parameter), ForwardArrays(x, y, mask=x.mask))
-    return call.result(y._replace(mask=x.mask and mask_of_windows(call, x.mask, call.window)))
+def check_floating(dtype: DType | None) -> None:
+    """Refuse the `dtype` of a result that is to carry a gradient."""
+    if dtype and dtype.kind != "f":
+        raise ValueError(
+            f"a result of dtype {dtype} cannot carry the gradient that x requires; "
+            "give a floating dtype, or pass x.detach()"
+        )

@@ -12,7 +12,6 @@ from numbapool._base.memo import cached_property
 from numbapool._engine.call import Call, check_place
 from numbapool._geometry.blocks import Blocking
 from numbapool._geometry.labels import Kind
-from numbapool._geometry.stencil import Border
 from numbapool._geometry.window import Window
 
 #: A call's arguments by their names.
@@ -33,6 +32,10 @@ class Role(NamedTuple):
     by_value: bool = False
     #: If it can have no gradient: what to do instead.
     instead: str = ""
+    #: Whether it has an element for each cell of the lead, once it is broadcast.
+    broadcasts: bool = False
+    #: For a parameter that also takes plain numbers: tells whether a value is an array.
+    is_array: Callable[[Any], bool] | None = None
 
 
 class Parsed:
@@ -89,11 +92,20 @@ class Tape(Protocol):
     def subtract(self, a: Any, b: Any) -> Any:
         """Subtract in the dtype of the one that is floating."""
 
+    def expand(self, array: Any, like: Any) -> Any:
+        """Broadcast an array to the shape of another."""
+
+    def kept(self, values: Any, where: Any) -> Any:
+        """Return NaN, and pass no gradient, wherever a bool array is false."""
+
 
 class Standard(Protocol):
     """The reductions over boxes that an exchange format such as ONNX has, on floating arrays."""
 
-    def extreme(self, x: Any, window: Window, largest: bool, border: Border) -> Any:
+    def extended(self, x: Any, window: Window, cval: float) -> Any:
+        """Return the array with the padding that is data. The others know no such padding."""
+
+    def extreme(self, x: Any, window: Window, largest: bool) -> Any:
         """Return each window's max or min."""
 
     def winners(self, x: Any, window: Window, largest: bool) -> Any:
@@ -110,7 +122,7 @@ class Standard(Protocol):
 
 
 class Chain(NamedTuple):
-    """In place of a gradient: does an operation in steps, which have gradients of their own."""
+    """In place of what is `Saved`: does a call in steps, which have gradients of their own."""
 
     run: Callable[[Tape], Any]
 
@@ -123,8 +135,6 @@ class Local(NamedTuple):
     lengths: str | None = None
     #: Without either, a block pads itself, and its halo is this many windows deep.
     steps: int = 0
-    #: Whether padding comes from the far side.
-    wraps: bool = False
     #: A shared array that varies along an unpooled axis, and that axis.
     varying: tuple[str, int] | None = None
 
@@ -138,7 +148,7 @@ class Restacked(NamedTuple):
 
 
 class Schema(NamedTuple):
-    """An operation in `torch.library`. Exported programs hold this, so it must never change."""
+    """An operation in `torch.library`. Exported programs hold this: it may only gain defaults."""
 
     #: `shape` and `order` are for the array that takes a shape, and `options` for all but arrays.
     arguments: str
@@ -162,9 +172,9 @@ class Op(Generic[P]):
     results: Callable[[P, Specs], Sequence[Spec]]
     run: Callable[[P, Call], Any]
     #: Says what the gradient needs, or raises if the result cannot have one.
-    saves: Callable[[P], Saved]
-    #: Takes a tape, the name of an array, and the gradient for the result.
-    gradient: Callable[[Tape, str, Any], Any] | Chain
+    saves: Callable[[P], Saved | Chain]
+    #: Takes a tape, the name of an array, and the gradient for the result. A `Chain` needs none.
+    gradient: Callable[[Tape, str, Any], Any] | None
     #: The cells that a result may read, if that is not all of its "plane", or of the "array".
     reach: Callable[[P], Local | Restacked] | Literal["plane", "array"]
     #: Computes it from the lead alone, for export. A rearrangement's `reach` says enough.

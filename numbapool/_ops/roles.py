@@ -9,6 +9,8 @@ from typing import Any
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
+from numbapool._engine.call import host_values
+from numbapool._geometry.parsing import is_footprint
 from numbapool._ops.record import Role
 
 
@@ -28,6 +30,28 @@ def _read_data_or_shape(x: Any, name: str) -> Operand | Spec:
     return _read_shape(x, f"the shape {name}") if isinstance(x, tuple) else DATA.read(x, name)
 
 
+def _read_footprint(footprint: Any, name: str) -> Operand:
+    operand, box = read_array(footprint, name), "size=" if name == "footprint" else "its lengths"
+    values = operand.dtype.decode(host_values(operand))
+    if not operand.shape or (
+        len(operand.shape) == 1 and operand.dtype.kind != "b" and (values > 1).any()
+    ):
+        given = checks.show(values.tolist())
+        raise (ValueError if operand.shape else TypeError)(
+            f"{name} must be an array whose non-zero cells belong to the element, not {given}; "
+            f"for a box, give size={given}"
+        )
+    if not values.any():
+        raise ValueError(
+            f"{name} must have a non-zero cell, but this one of shape {operand.shape} has none; "
+            f"for a box, give {box}"
+        )
+    return operand._replace(values=values != 0)
+
+
+FOOTPRINT = Role(_read_footprint, shared=True, by_value=True, instead="to learn one, give weights")
+WINDOW = FOOTPRINT._replace(instead="pass window.detach()", is_array=is_footprint)
+WHERE = Role(read_array, broadcasts=True)
 DATA = Role(partial(read_array, masks="keep"))
 GRAD = Role(_read_grad)
 #: The input of a forward pass, in its gradient.

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from numbapool._arrays.operand import Operand
-from numbapool._base.dtypes import DType
+from numbapool._base.dtypes import DTYPES, DType
 from numbapool._engine.call import Call
 from numbapool._engine.portions import Portion
 from numbapool._formulas.base import BackwardArrays, ForwardArrays
-from numbapool._formulas.total import Total, spread
+from numbapool._formulas.total import Gathered, Total, float_work, spread
+from numbapool._geometry.stencil import BOX, Stencil
 from numbapool._geometry.window import Window
 from numbapool._kernels.task import Pass
 from numbapool._kernels.walk.variant import LONGEST_FOLD
@@ -27,24 +29,54 @@ SPACED_FROM = 48
 
 
 def summing_pass(
-    window: Window, shares: DType, dx: DType, work: np.dtype[Any], by: float | None = None
+    window: Window,
+    stencil: Stencil,
+    shares: DType,
+    dx: DType,
+    work: np.dtype[Any],
+    by: float | None = None,
 ) -> Pass | None:
     """Return a pass that adds up each cell's shares as a forward one would, if there is one."""
+    if not window.transposed:
+        return None
     formula = Total(shares, dx, work, work, "fixed" if by else "none")
-    return Pass(formula, window.transposed, by or 1.0) if window.transposed else None
+    mirrored = Stencil(stencil.footprint and stencil.footprint[::-1])
+    return Pass(formula, window.transposed, by or 1.0, stencil=mirrored)
 
 
-def _pays(call: Call, summing: Pass) -> bool:
-    """Tell whether `summing_pass` beats a walk."""
+def folded(
+    call: Call, window: Window, dtype: DType, write: Callable[[Window, Operand], None], dx: Operand
+) -> None:
+    """Get a gradient from kernels that know no borders. They `write` it for some window.
+
+    If the padding repeats cells, they write its gradient too, in some dtype. That is folded in.
+    """
+    if not window.repeats_cells:
+        write(window.unfolded, dx)
+        return
+    unfolded = call.allocate(window.unfolded.shape, dtype)
+    write(window.unfolded, unfolded)
+    formula = Gathered(dtype, float_work(BOX.most_shares(window.folding), dtype), dx.dtype)
+    call.run(Pass(formula, window.folding), BackwardArrays(unfolded, None, None, dx))
+
+
+def pays(call: Call, summing: Pass | None) -> bool:
+    """Tell whether a `summing_pass` beats a walk."""
+    if not summing:
+        return False
     window, starts = call.window, call.window.spacing.shape
     if starts != window.result_shape:
         # A walk is not held up by the zeros, but by many windows on a cell, or by long ones.
         long = any(span.taps > LONGEST_FOLD and span.most_windows > 2 for span in window.spans)
         if not (long or window.most_windows > SPACED_FROM):
             return False
-        if math.prod(starts) > 2 * math.prod(window.shape):
+        if math.prod(starts) > 2 * math.prod(window.unfolded.shape):
             return False
     return call.takes_slabs(summing)
+
+
+def _work(summing: Pass) -> DType:
+    return DTYPES[cast(Total, summing.formula).accumulator.name]
 
 
 def _for_portion(summing: Pass, window: Window) -> Pass:
@@ -62,7 +94,13 @@ def _portions(
     def spare(window: Window) -> int:
         starts = window.spacing.shape
         spaced = summing.formula.dtypes.x.size if starts != window.result_shape else 0
-        arrays = (per_window, window.result_shape), (per_cell, window.shape), (spaced, starts)
+        unfolded = _work(summing).size * window.repeats_cells, window.unfolded.shape
+        arrays = (
+            (per_window, window.result_shape),
+            (per_cell, window.shape),
+            (spaced, starts),
+            unfolded,
+        )
         own = sum(size * math.prod(shape) for size, shape in arrays)
         return int(own + call.plan(_for_portion(summing, window)).spare)
 
@@ -79,7 +117,14 @@ def _add_up(call: Call, summing: Pass, window: Window, shares: Operand, dx: Oper
         work = Pass(spread(dtype, 1, "none", 1.0), spacing)
         call.run(work, BackwardArrays(shares, None, None, spaced))
         shares = spaced
-    call.run(_for_portion(summing, window), ForwardArrays(shares, dx))
+
+    def add_up(window: Window, sums: Operand) -> None:
+        formula = replace(cast(Total, summing.formula), result=sums.dtype)
+        call.run(
+            _for_portion(summing, window)._replace(formula=formula), ForwardArrays(shares, sums)
+        )
+
+    folded(call, window, _work(summing), add_up, dx)
 
 
 def sum_in_slabs(
@@ -95,7 +140,7 @@ def sum_in_slabs(
     `divide` writes a portion's shares, and `finish` turns their sums into its gradient.
     Without them, the shares are `grad`, and the sums are `dx`.
     """
-    if not (summing and _pays(call, summing)):
+    if not (summing and pays(call, summing)):
         return False
     source, result = summing.formula.dtypes[:2]
     sizes = source.size if divide else 0, result.size if finish else 0

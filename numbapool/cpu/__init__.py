@@ -1,13 +1,14 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool.cpu.runtime.floats import FLAGS_OVERFLOW, watched
+from numbapool.cpu.scan import SCAN
 from numbapool.cpu.scatter import SCATTER
 from numbapool.cpu.segmented import SEGMENTED
 from numbapool.cpu.slabs import SLABS
 from numbapool.cpu.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.
-FAMILIES = (SLABS, SCATTER, SEGMENTED, WALK)
+FAMILIES = (SCAN, SLABS, SCATTER, SEGMENTED, WALK)
 
 
 def room_for(size: int) -> int:

@@ -2,13 +2,14 @@
 
 from numbapool._arrays.gpu import wait
 from numbapool.cuda.runtime.transfer import download, is_recording, prepare_upload
+from numbapool.cuda.scan import SCAN
 from numbapool.cuda.scatter import SCATTER
 from numbapool.cuda.segmented import SEGMENTED
 from numbapool.cuda.slabs import SLABS
 from numbapool.cuda.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.
-FAMILIES = (SLABS, SCATTER, SEGMENTED, WALK)
+FAMILIES = (SCAN, SLABS, SCATTER, SEGMENTED, WALK)
 #: A GPU keeps no flag that says that a sum has overflowed.
 FLAGS_OVERFLOW = False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -16,7 +16,7 @@ from numbapool._engine.keys import Likeness, remember
 from numbapool._engine.replay import Replay, recorded, recording, scripts
 from numbapool._geometry.labels import Kind
 from numbapool._ops.function import FUNCTIONS, Function
-from numbapool._ops.record import Arguments, Chain, Op
+from numbapool._ops.record import Arguments, Chain, Op, Saved
 from numbapool.torch._onnx import restated
 from numbapool.torch._requests import Request, plain_copy, request_for, with_operators
 from numbapool.torch._tensors import lengths, needs_gradient, order_of
@@ -68,7 +68,7 @@ class _Tape:
         return make(request_for(function, arrays, options), arrays)
 
     def at_winners(self, values: Any, kind: Kind, labels: Any, taps: Mapping[int, bool]) -> Any:
-        cell, tap, found = winners_of(self.parsed.window, kind, labels)
+        cell, tap, found = winners_of(self.parsed.window, kind, labels, any(taps.values()))
         index = tuple((tap if by_tap else cell)[axis] for axis, by_tap in taps.items())
         return torch.where(found, values[index], 0)
 
@@ -78,6 +78,12 @@ class _Tape:
     def subtract(self, a: Any, b: Any) -> Any:
         dtype = a.dtype if a.is_floating_point() else b.dtype
         return a.to(dtype) - b.to(dtype)
+
+    def expand(self, array: Any, like: Any) -> Any:
+        return array.expand(like.shape)
+
+    def kept(self, values: Any, where: Any) -> Any:
+        return torch.where(where, values, torch.nan)
 
 
 def _outline(tensor: torch.Tensor) -> Spec:
@@ -96,7 +102,7 @@ class _Layer:
 
     def __init__(self, request: Request, arrays: Arguments, names: Sequence[str]) -> None:
         function, parsed = request.function, request.parsed
-        saved = function.op.saves(parsed)
+        saved = cast(Saved, function.op.saves(parsed))
         #: Whether there are labels that the caller did not ask for.
         self.hides = bool(saved.labels and not parsed.labels)
         # The caller could change a list or an array before the backward pass.
@@ -221,8 +227,8 @@ _REPLAYED = {name: torch_internals.applier(_named(_Replayed, name)) for name in 
 def record(request: Request, arrays: Arguments, likeness: Likeness | None = None) -> Any:
     """Make a call so that its result carries a gradient."""
     op, arrays = request.function.op, dict(arrays)
-    if isinstance(op.gradient, Chain):
-        return op.gradient.run(_Tape(request, arrays))
+    if isinstance(chain := op.saves(request.parsed), Chain):
+        return chain.run(_Tape(request, arrays))
     for name, array in arrays.items():
         role = op.arrays[name]
         if role.instead and needs_gradient(array):

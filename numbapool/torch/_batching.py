@@ -69,7 +69,12 @@ def over_items(function: Function, given: Arguments, dims: Mapping[str, int], co
         return _one_by_one(run, arrays, batched, count)
     if isinstance(reach, Restacked):
         return _restacked(run, op.lead, batched[op.lead], options.get("layout"))
-    for name in arrays.keys() - batched:
-        batched[name] = arrays[name] if op.arrays[name].shared else _widened(arrays[name], count)
     window = parsed.window  # Counted from the end, the pooled axes stay the same.
+    for name, array in arrays.items():
+        role = op.arrays[name]
+        if name not in batched:
+            batched[name] = array if role.shared or role.broadcasts else _widened(array, count)
+        elif role.broadcasts:
+            more = [None] * (len(window.shape) + 1 - array.ndim)
+            batched[name] = batched[name][(slice(None), *more)]
     return run(batched, axes=[axis - len(window.shape) for axis in window.named], layout=None)

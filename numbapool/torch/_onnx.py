@@ -6,18 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 from numbapool._base.dtypes import FLOAT32, FLOAT64, DType
 from numbapool._geometry.blocks import Blocking
-from numbapool._geometry.stencil import Border
 from numbapool._geometry.window import Span, Window
 from numbapool._ops.record import Arguments, Restacked
 from numbapool.torch._choice import pytorch_can_pad
 from numbapool.torch._requests import Request
 from numbapool.torch._tensors import spec_of
+from numbapool.torch._winners import shown_cells
 
 
 def _refuse(name: str, what: str) -> NoReturn:
@@ -64,7 +63,7 @@ def _after(span: Span) -> Any:
     return torch.sym_max(span.after, span.covered(0, span.windows)[1] - span.cells)
 
 
-def _taps(x: torch.Tensor, axis: int, span: Span, border: Border, fill: float) -> torch.Tensor:
+def _taps(x: torch.Tensor, axis: int, span: Span, fill: float) -> torch.Tensor:
     """Gather the windows along an axis. Their taps become a new axis after it."""
     window, cells = torch.arange(span.windows, device=x.device)[:, None], span.cells
     if _is_binned(span):
@@ -75,13 +74,9 @@ def _taps(x: torch.Tensor, axis: int, span: Span, border: Border, fill: float) -
         tap = torch.arange(span.taps, device=x.device)
         cell = window * span.stride - span.before + tap * span.dilation
         inside = (cell >= 0) & (cell < cells)
-    if border.mode in ("wrap", "reflect", "mirror"):
-        period, turn = border.cycle(cells)
-        cell = cell % torch.full_like(cell, period)
-        cell = torch.where(cell < cells, cell, turn - cell)
     taps = x.index_select(axis, cell.clamp(0, cells - 1).flatten()).unflatten(axis, cell.shape)
     later = (None,) * (x.ndim - 1 - axis)
-    return taps if border.repeats_cells else torch.where(inside[(..., *later)], taps, fill)
+    return torch.where(inside[(..., *later)], taps, fill)
 
 
 def _has_operator(x: torch.Tensor, spans: Sequence[Span], dilates: bool) -> bool:
@@ -149,18 +144,22 @@ class _Standard:
         y, indices = self._max_pool(x if largest else -x, spans, indices=True)
         return y if largest else -y, indices
 
-    def extreme(self, x: torch.Tensor, window: Window, largest: bool, border: Border) -> Any:
-        spans, sign = _active(window), 1 if largest else -1
-        fill, x = -math.inf, x if largest else -x
-        if border.mode == "constant":
-            fill = sign * float(
-                self._result.decode(np.frombuffer(border.constant, self._result.stored))[0]
-            )
-        if spans and border == Border() and _has_operator(x, [*spans.values()], True):
+    def extended(self, x: torch.Tensor, window: Window, cval: float) -> torch.Tensor:
+        for axis, span in enumerate(window.spans):
+            if span.repeats_cells:
+                positions = torch.arange(span.extended.cells, device=x.device) - span.before
+                x = x.index_select(axis, shown_cells(span, positions))
+            elif span.mode == "constant":
+                x = _pad(x, {axis: (span.before, span.after)}, cval)
+        return x
+
+    def extreme(self, x: torch.Tensor, window: Window, largest: bool) -> Any:
+        spans, x = _active(window), x if largest else -x
+        if spans and _has_operator(x, [*spans.values()], True):
             x = self._max_pool(x, spans)
         else:
             for axis, span in spans.items():
-                x = _taps(x, axis, span, border, fill).amax(axis + 1)
+                x = _taps(x, axis, span, -math.inf).amax(axis + 1)
         return self.saturated(x if largest else -x)
 
     def total(self, x: torch.Tensor, window: Window) -> torch.Tensor:
@@ -170,7 +169,7 @@ class _Standard:
             taps, strides = zip(*((span.taps, span.stride) for span in spans.values()), strict=True)
             return _pool("avg_pool", x, [*spans], taps, strides) * window.taps  # type: ignore[no-any-return]
         for axis, span in spans.items():
-            x = _taps(x, axis, span, Border(), 0).sum(axis + 1)
+            x = _taps(x, axis, span, 0).sum(axis + 1)
         return x
 
     def counts(self, like: torch.Tensor, window: Window, with_padding: bool) -> torch.Tensor:
@@ -178,7 +177,7 @@ class _Standard:
         for axis, span in _active(window).items():
             if with_padding:
                 span = span._replace(cells=span.before + span.cells + span.after, before=0, after=0)
-            each = _taps(like.new_ones(span.cells), 0, span, Border(), 0).sum(1)
+            each = _taps(like.new_ones(span.cells), 0, span, 0).sum(1)
             counts = counts * each.reshape(-1, *[1] * (like.ndim - 1 - axis))
         return counts.clamp(min=1)
 
@@ -192,7 +191,11 @@ def restated(request: Request, arrays: Arguments) -> Any:
     if not op.restated:
         _refuse(op.name, "it")
     if len(arrays) > 1:
-        _refuse(op.name, f"{[*arrays][1]}; give a flat box as size=")
+        name, box = [*arrays][1], "size=" if "size" in request.function.defaults else "its lengths"
+        what = "a footprint as window" if name == "window" else name
+        _refuse(
+            op.name, what if op.arrays[name].broadcasts else f"{what}; give a flat box as {box}"
+        )
     if request.options.get("nan_policy") == "omit":
         _refuse(op.name, "nan_policy='omit'")
     source = spec_of(x, op.lead)

@@ -72,7 +72,7 @@ class _Operator:
         return results if self._with_winners else results[0]
 
     def _on_autograd(self, *inputs: Any) -> Any:
-        for name, one in zip(parameters_of(self._op), inputs, strict=True):
+        for name, one in zip(parameters_of(self._op), inputs, strict=False):
             if isinstance(one, torch.Tensor) and unpack_dual(one).tangent is not None:
                 raise tangent_error(name)
         if torch_internals.is_exporting_onnx():  # It was given an exported program.
@@ -88,7 +88,7 @@ class _Operator:
             return self._overload(*map(_plain, inputs))
 
     def _on_batches(self, info: Any, dims: tuple[Any, ...], *inputs: Any) -> Any:
-        pairs = zip(parameters_of(self._op), dims, strict=True)
+        pairs = zip(parameters_of(self._op), dims, strict=False)
         batched = {name: dim for name, dim in pairs if isinstance(dim, int)}
         result = over_items(
             self._function, arguments_of(self._op, inputs), batched, info.batch_size

@@ -77,12 +77,12 @@ def _plain(value: Any) -> Any:
 @cache
 def parameters_of(op: Op[Any]) -> list[str]:
     """Return the names in an operator's schema."""
-    return [argument.split()[-1] for argument in op.schema.arguments.split(", ")]
+    return [one.split()[-1].removesuffix("=None") for one in op.schema.arguments.split(", ")]
 
 
 def arguments_of(op: Op[Any], inputs: Sequence[Any]) -> Arguments:
-    """Turn an operator's arguments into the function's."""
-    given = dict(zip(parameters_of(op), inputs, strict=True))
+    """Turn an operator's arguments into the function's. PyTorch leaves out any last defaults."""
+    given = dict(zip(parameters_of(op), inputs, strict=False))
     shape, order = given.pop("shape", None), given.pop("order", None)
     if shape is not None:
         name = next(name for name, role in op.arrays.items() if role.takes_shape)

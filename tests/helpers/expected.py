@@ -5,7 +5,9 @@ and options. It yields the forward call, and then those of the gradients.
 """
 
 import math
+from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
 from tests.helpers import morphology_reference, reference
@@ -31,6 +33,20 @@ def _terms(x, geometry):
     return max(taps, math.prod((size or 0) // x.shape[axis] + 2 for axis, size in sizes))
 
 
+def _shares(x, geometry):
+    """Bound the terms in a cell's gradient. In a border, it may lie under many taps of a window."""
+    if not isinstance(geometry, reference.Bordered):
+        return _terms(x, geometry)
+    ones = np.ones(reference.output_shape(x.shape, geometry))
+    return max(_terms(x, geometry), reference.total_backward(ones, x.shape, geometry, False).max())
+
+
+def _sizes(geometry):
+    """Return the geometry for the magnitudes of the cells."""
+    bordered = isinstance(geometry, reference.Bordered)
+    return replace(geometry, cval=abs(geometry.cval)) if bordered else geometry
+
+
 @np.errstate(all="ignore")
 def _ordered_as(x, values, dtype=None):
     """Copy a result to the memory order that a call on `x` would give it."""
@@ -43,29 +59,35 @@ def _per_window(expected, x, geometry, missing, min_count=1):
     """A masked array's result is masked where too few cells are left."""
     if missing.mask is None:
         return expected
-    return Masked(expected, reference.too_few(x.shape, geometry, missing.cells(x), min_count))
+    return Masked(
+        expected, reference.too_few(x.shape, geometry, missing.cells(x), max(min_count, 1))
+    )
 
 
 def _per_cell(expected, x, missing):
     """Its gradient is masked where cells are missing."""
-    return expected if missing.mask is None else Masked(expected, missing.cells(x))
+    return expected if missing.mask is None else Masked(expected, np.asarray(missing.cells(x)))
 
 
-def extreme(largest, name, x, geometry, grad, labels=(), missing=NONE_MISSING):
+def extreme(largest, name, x, geometry, grad, labels=(), missing=NONE_MISSING, **count):
     """`labels` are the kinds to return. The gradient gets the last of them in place of `x`."""
-    arguments, cells = vars(geometry) | missing.keywords, missing.cells(x)
-    y, indices, offsets = reference.extreme(x, geometry, largest, cells)
+    arguments, cells = vars(geometry) | missing.keywords | count, missing.cells(x)
+    y, indices, offsets = reference.extreme(x, geometry, largest, cells, **count)
     if missing.mask is not None:
-        y = np.ma.array(y, mask=reference.too_few(x.shape, geometry, cells))
+        y = np.ma.array(y, mask=reference.too_few(x.shape, geometry, cells, **count))
     found, flags = {"indices": indices, "offsets": offsets}, {f"return_{k}": True for k in labels}
     results = [Exact(y), *(Exact(found[kind]) for kind in labels)]
     yield Call(name, {"x": missing.on(x)} | arguments | flags, results)
 
-    scale = reference.extreme_backward(_magnitudes(grad), x, geometry, largest, cells)
-    error = _terms(x, geometry) * _work_epsilon(grad.dtype) * scale
-    dx = Close(reference.extreme_backward(grad, x, geometry, largest, cells), grad.dtype, error)
+    values, scale = (
+        reference.extreme_backward(one, x, geometry, largest, cells, **count)
+        for one in (grad, _magnitudes(grad))
+    )
+    dx = Close(values, grad.dtype, _shares(x, geometry) * _work_epsilon(grad.dtype) * scale)
     if labels:
         given = {"x": x.shape, labels[-1]: found[labels[-1]]}
+        if missing.where is None and not missing.omit:  # A shape has no mask to allow a count.
+            arguments.pop("min_count", None)
     else:
         given, dx = {"x": missing.on(x)}, _per_cell(dx, x, missing)
     yield Call(f"{name}_backward", {"grad": grad} | given | arguments, [dx])
@@ -79,11 +101,11 @@ def _total(x, geometry, mean, dtype, cells, division):
         # Integers are added exactly, so no error of theirs grows with the terms.
         return Close(exact, result, 2.0**-51 * _magnitudes(exact))
     if dtype is None and not floats:
-        wrapped = np.array([int(one) % 2**64 for one in exact.flat], np.uint64)
+        wrapped = np.array([int(one) % 2**64 if one == one else 0 for one in exact.flat], np.uint64)
         return Exact(wrapped.view(result).reshape(exact.shape))
     if not floats and not (division.get("divisor") or 1) % 1:
         return Exact(reference.to_integers(exact, result))
-    scale = _magnitudes(reference.total(_magnitudes(x), geometry, mean, cells, **division))
+    scale = _magnitudes(reference.total(_magnitudes(x), _sizes(geometry), mean, cells, **division))
     if reference.is_float(result):
         return Close(exact, result, terms * _work_epsilon(x.dtype, result) * scale)
     error = terms * 2.0**-52 * np.nan_to_num(scale, posinf=0)
@@ -100,9 +122,9 @@ def total(mean, name, x, geometry, grad, dtype=None, missing=NONE_MISSING, **div
         reference.total_backward(one, x.shape, geometry, mean, cells, **division)
         for one in (grad, _magnitudes(grad))
     )
-    error = (_terms(x, geometry) + 4) * _work_epsilon(grad.dtype) * abs(scale)
+    error = (_shares(x, geometry) + 4) * _work_epsilon(grad.dtype) * abs(scale)
     dx = _per_cell(Close(values, grad.dtype, error), x, missing)
-    given = x.shape if missing is NONE_MISSING else missing.on(x)
+    given = missing.on(x) if missing.omit or missing.mask is not None else x.shape
     yield Call(f"{name}_backward", {"grad": grad, "x": given} | arguments, [dx])
 
 
@@ -136,6 +158,7 @@ def reduction(
     errors=rounding_errors,
     give_y=False,
     missing=NONE_MISSING,
+    min_count=1,
     **options,
 ):
     """Any reduction to floats, given its plain loops. They take `missing` and its options.
@@ -145,10 +168,20 @@ def reduction(
     arguments = {"x": missing.on(x)} | vars(geometry) | options | missing.keywords
     dtype, cells = reference.floating(x.dtype), missing.cells(x)
     give_y = give_y and dtype.itemsize >= 4  # A half is too coarse to compare.
-    forward, backward = errors(_terms(x, geometry), dtype, grad.dtype, give_y, **options)
-    y, scale = (loops(one, geometry, missing=cells, **options) for one in (x, _magnitudes(x)))
+    forward, backward = (
+        errors(terms(x, geometry), dtype, grad.dtype, give_y, **options)[at]
+        for at, terms in enumerate((_terms, _shares))
+    )
+    arguments["min_count"] = options["min_count"] = min_count
+    y = loops(x, geometry, missing=cells, **options)
+    scale = loops(_magnitudes(x), _sizes(geometry), missing=cells, **options)
     expected = Close(y, dtype, forward * np.nan_to_num(abs(scale), posinf=0))
-    yield Call(name, arguments, [_per_window(expected, x, geometry, missing)])
+    if missing.mask is not None:  # No NaN is put under the mask.
+        unfilled = loops(x, geometry, missing=cells, **options | {"min_count": 0})
+        expected = expected._replace(
+            values=unfilled, error=forward * np.nan_to_num(unfilled, posinf=0)
+        )
+    yield Call(name, arguments, [_per_window(expected, x, geometry, missing, min_count)])
 
     dx, scale = (
         loops_backward(one, x, geometry, missing=cells, **options)
@@ -161,10 +194,32 @@ def reduction(
     yield Call(f"{name}_backward", {"grad": grad} | arguments | saved, [expected])
 
 
+def variance(root, name, x, geometry, grad, dtype=None, missing=NONE_MISSING, **options):
+    """Measured from one of them, the squares of n cells add up to at most n + 1 times more."""
+    arguments = {"x": missing.on(x), "dtype": dtype} | vars(geometry) | options | missing.keywords
+    terms, least = (
+        _terms(x, geometry) + 4,
+        max(options.get("min_count", 1), options.get("ddof", 0) + 1),
+    )
+    options["missing"], relative = missing.cells(x), terms**2 * 2.0**-52
+    y = reference.variance(root, x, geometry, **options)
+    expected = Close(y, np.dtype(dtype or reference.floating(x.dtype)), relative * y)
+    yield Call(name, arguments, [_per_window(expected, x, geometry, missing, least)])
+
+    dx = reference.variance_backward(root, grad, x, geometry, **options)
+    scale = reference.variance_backward(root, _magnitudes(grad), x, geometry, **options, bound=True)
+    # Beside a gradient that is not finite, which infinity or NaN appears is not promised.
+    defined = np.isfinite(scale) | np.isfinite(grad.astype(np.float64)).all()
+    error = (relative + _shares(x, geometry) * 2.0**-52) * scale
+    expected = _per_cell(Close(dx, grad.dtype, error, defined), x, missing)
+    yield Call(f"{name}_backward", {"grad": grad} | arguments, [expected])
+
+
 def morphology(largest, name, x, element, grad, saved=False, missing=NONE_MISSING):
     """With a `grad`, the offsets may be `saved`: returned, and given in place of `x`."""
     y, offsets = morphology_reference.extreme(x, element, largest, missing)
     arguments = {"x": missing.on(x)} | element.keywords() | missing.keywords
+    saved = saved and element.iterations == 1
     if saved and grad is not None:
         yield Call(name, arguments | {"return_offsets": True}, [Exact(y), Exact(offsets)])
     else:
@@ -176,15 +231,20 @@ def morphology(largest, name, x, element, grad, saved=False, missing=NONE_MISSIN
         morphology_reference.gradients(one, x, element, largest, missing)
         for one in (grad, _magnitudes(grad))
     )
-    dx = Close(dx, grad.dtype, math.prod(element.shape) * _work_epsilon(grad.dtype) * x_scale)
+    terms = math.prod(element.shape) if set(element.modes) == {"ignore"} else grad.size
+    # The gradient between two iterations is rounded to its dtype.
+    between = (element.iterations - 1) * (
+        float(ml_dtypes.finfo(grad.dtype).eps) + terms * _work_epsilon(grad.dtype)
+    )
+    dx = Close(dx, grad.dtype, (terms * _work_epsilon(grad.dtype) + between) * x_scale)
     if saved:
         given = {"x": x.shape, "offsets": _ordered_as(x, offsets)}
     else:
         given, dx = {"x": missing.on(x)}, _per_cell(dx, x, missing)
-    arguments = {"grad": grad} | given | element.keywords(border=False) | missing.keywords
+    arguments = {"grad": grad} | given | element.keywords() | missing.keywords
     yield Call(f"{name}_backward", arguments, [dx])
     if dw is not None:
-        dw = Close(dw, grad.dtype, grad.size * 2.0**-52 * abs(w_scale))
+        dw = Close(dw, grad.dtype, (grad.size * 2.0**-52 + 2 * between) * abs(w_scale))
         yield Call(f"{name}_backward_weights", arguments, [dw])
 
 

@@ -25,7 +25,7 @@ class Trial(NamedTuple):
     simulated: float
     #: Where compiles are to be saved, only these are drawn, and a row's `few_options`.
     dtypes: tuple = ()
-    #: "nan" is for rows that take `nan_policy`, and "mask" is for the host.
+    #: "nan", "where", or for the host "mask".
     missing: str | None = None
     slow: bool = False
 
@@ -66,10 +66,20 @@ def _segmented(draw, case, costly):
     return kernels("segmented", parts=draw(st.booleans()))
 
 
+def _adaptive(draw, case, costly):
+    return kernels(specialised=draw(st.booleans()), parts=draw(st.booleans()))
+
+
 def _any_family(draw, case, costly):
     choices = [(), ("walk",), ("slabs", "scatter"), ("segmented",)]
     families = () if costly else draw(st.sampled_from(choices))
     return kernels(*families, plan=draw(_PLANS), parts="segmented" in families)
+
+
+def _large_family(draw, case, costly):
+    families = draw(st.sampled_from([("walk",), ("slabs", "scatter"), ("walk",), ("segmented",)]))
+    wide = draw(st.integers(0, 4)) == 4
+    return kernels(*families, plan=draw(_PLANS), parts="segmented" in families, wide=wide)
 
 
 def _bands(draw, case, costly):
@@ -83,6 +93,10 @@ def _moves(draw, case, costly):
 
 def _undilated(dtypes):
     return strategies.cases(dtypes).filter(lambda case: max(case[1].dilation) == 1)
+
+
+def _any_windows(dtypes):
+    return strategies.cases(dtypes) | strategies.stencil_cases(dtypes)
 
 
 def _elements(*kinds, **options):
@@ -110,8 +124,11 @@ def array_and_axes(rng, shapes=((2, 3, 4), (2, 3, 4), (3, 12, 1), (1, 2, 20))):
 
 
 def _ordinary_pooling(rng, parameters, needed):
-    x, where = array_and_axes(rng)
-    return pick(rng, [where, where, {"layout": "HWC"}]) | {"x": x, "window": 2, "output_size": 2}
+    x, axes = array_and_axes(rng)
+    windows = {"window": pick(rng, [2, 2, np.tri(2, dtype=bool)]), "output_size": 2}
+    border = {"padding": 1, "mode": pick(rng, ["wrap", ("constant", "reflect")])}
+    more = pick(rng, [{}, {}, {}, border, {"where": x[0, :, :1] > -3}])
+    return pick(rng, [axes, axes, {"layout": "HWC"}]) | {"x": x} | windows | more
 
 
 def _ordinary_morphology(rng, parameters, needed):
@@ -148,8 +165,20 @@ SLIDING = Form(
         "segmented": Trial(_undilated, _segmented, 0.02, 0.1, (F32, U8)),
         "omitted": Trial(strategies.cases, _any_family, 0.25, 0.25, (F32,), "nan"),
         "masked": Trial(strategies.cases, _any_family, 0.25, 0, (I16,), "mask"),
+        "stencils": Trial(strategies.stencil_cases, _any_family, 0.12, 0.3, (F32,)),
+        "stencils with gaps": Trial(
+            strategies.stencil_cases, _any_family, 0.05, 0.2, (F32,), "nan", True
+        ),
+        "masked stencils": Trial(
+            strategies.stencil_cases, _any_family, 0.04, 0, (I16,), "mask", True
+        ),
+        "specialised stencils": Trial(
+            strategies.stencil_cases, _large_family, 0.05, 0.2, slow=True
+        ),
+        "where": Trial(_any_windows, _any_family, 0.05, 0.25, (F32,), "where"),
+        "specialised where": Trial(_any_windows, _large_family, 0.03, 0.15, (), "where", True),
     },
-    cheap=["general walks", "omitted", "masked"],
+    cheap=["general walks", "omitted", "masked", "stencils", "where"],
     ordinary=_ordinary_pooling,
     read=oracle.read_windows,
 )
@@ -168,8 +197,10 @@ ADAPTIVE = Form(
             (F32, U8),
         ),
         "masked": Trial(strategies.adaptive_cases, _always(), 0.15, 0, (I16,), "mask"),
+        "omitted": Trial(strategies.adaptive_cases, _always(), 0.05, 0.1, (F32,), "nan"),
+        "where": Trial(strategies.adaptive_cases, _adaptive, 0.06, 0.2, (F32,), "where"),
     },
-    cheap=["general", "parts", "masked"],
+    cheap=["general", "parts", "masked", "where"],
     ordinary=_ordinary_pooling,
     read=oracle.read_windows,
 )
@@ -193,9 +224,17 @@ ELEMENT = Form(
         "omitted": Trial(_centred_with_few_modes, _planned, 0.05, 0.05, (F32,), "nan"),
         "masked": Trial(_centred_with_few_modes, _planned, 0.05, 0, (I16,), "mask"),
         "omitted gradients": Trial(_elements(gradient=True), _planned, 0.15, 0.15, (F32,), "nan"),
+        "where": Trial(_elements(gradient=True), _planned, 0.05, 0.15, (F32,), "where"),
         "masked gradients": Trial(_elements(gradient=True), _planned, 0.15, 0, (I16,), "mask"),
     },
-    cheap=["gradients of weights", "footprints", "weights", "boxes", "gradients of footprints"],
+    cheap=[
+        "gradients of weights",
+        "footprints",
+        "weights",
+        "boxes",
+        "gradients of footprints",
+        "where",
+    ],
     ordinary=_ordinary_morphology,
     read=oracle.read_element,
     weighted=True,
@@ -205,8 +244,9 @@ COMPOUND = Form(
         "elements": Trial(_elements(geometry=False), _planned, 0.22, 0.22, (F32, U8)),
         "omitted": Trial(_centred_with_few_modes, _planned, 0.12, 0.12, (F32,), "nan"),
         "masked": Trial(_centred_with_few_modes, _planned, 0.12, 0, (I16,), "mask"),
+        "where": Trial(_centred_with_few_modes, _planned, 0.1, 0.2, (F32,), "where"),
     },
-    cheap=["elements"],
+    cheap=["elements", "where"],
     ordinary=_ordinary_morphology,
     weighted=True,
 )

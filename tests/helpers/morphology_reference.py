@@ -19,19 +19,26 @@ class Element:
     dilation: tuple
     footprint: object = None
     weights: object = None
-    mode: str = "ignore"
+    #: One name, or one for each.
+    mode: object = "ignore"
     cval: object = 0
     stride: tuple = None
     padding: object = "same_lower"
+    iterations: int = 1
 
-    def keywords(self, border=True, geometry=True):
-        """Return what a function takes: a backward one has no border, a compound no geometry."""
+    @property
+    def modes(self):
+        return (self.mode,) * len(self.axes) if isinstance(self.mode, str) else self.mode
+
+    def keywords(self, geometry=True):
+        """Return what a function takes: a compound has no geometry."""
         given = {"axes": self.axes, "dilation": self.dilation}
         if self.footprint is None and self.weights is None:
             given["size"] = self.shape
         given |= {"footprint": self.footprint, "weights": self.weights}
-        if border:
-            given |= {"mode": self.mode, "cval": 0 if self.mode == "ignore" else self.cval}
+        given |= {"mode": self.mode, "cval": 0 if set(self.modes) == {"ignore"} else self.cval}
+        if self.iterations > 1:
+            given["iterations"] = self.iterations
         if geometry:
             given |= {"stride": self.stride or 1, "padding": self.padding}
         return given
@@ -48,25 +55,6 @@ class Element:
             ),
             padding="same",
         )
-
-
-def _extended(cell, length, mode):
-    """Return the cell that a position shows, or None."""
-    period = {"wrap": length, "reflect": 2 * length, "mirror": 2 * length - 2}.get(mode)
-    if period and abs(cell) > 100 * period:  # Only to save time.
-        cell %= period
-    while not 0 <= cell < length:
-        if mode in ("ignore", "constant"):
-            return None
-        if mode == "nearest" or length == 1:
-            cell = 0 if cell < 0 else length - 1
-        elif mode == "wrap":
-            cell += length if cell < 0 else -length
-        elif mode == "reflect":
-            cell = -1 - cell if cell < 0 else 2 * length - 1 - cell
-        else:
-            cell = -cell if cell < 0 else 2 * length - 2 - cell
-    return cell
 
 
 def result_dtype(x, element):
@@ -140,6 +128,7 @@ def _winners(x, element, largest, missing):
         cval = float(np.array(cval).astype(dtype))
     if weights is not None:
         weights = reference.numbers(weights.astype(dtype) if reference.is_float(dtype) else weights)
+    marks = replace(missing, omit=False).cells(x)
     ascending = np.argsort([axis % x.ndim for axis in element.axes])
     pitches = [
         math.prod(element.shape[at] for at in ascending[rank + 1 :])
@@ -158,14 +147,19 @@ def _winners(x, element, largest, missing):
             cell = list(place)
             for at, axis in enumerate(element.axes):
                 position = starts[at][place[axis]] + tap[at] * element.dilation[at]
-                cell[axis] = _extended(position, x.shape[axis], element.mode)
-            if None in cell and element.mode == "ignore":
+                cell[axis] = reference.shown(position, x.shape[axis], element.modes[at])
+            outside = (
+                mode
+                for mode, at in zip(element.modes, element.axes, strict=True)
+                if cell[at] is None
+            )
+            if "ignore" in outside:
                 continue
             value, weight = cval if None in cell else values[tuple(cell)], None
             if weights is not None:
                 weight = _weight_place(element, place, tap)
                 value = _add(value, weights[weight] if largest else -weights[weight], dtype)
-            masked = missing.mask is not None and None not in cell and missing.mask[tuple(cell)]
+            masked = None not in cell and marks[tuple(cell)]
             if masked or (missing.omit and value != value):
                 lost = True
                 continue
@@ -180,8 +174,7 @@ def _winners(x, element, largest, missing):
 
 
 @np.errstate(all="ignore")
-def extreme(x, element, largest, missing=reference.NONE_MISSING):
-    """Return the values and the offsets."""
+def _once(x, element, largest, missing):
     dtype, shape = result_dtype(x, element), output_shape(x.shape, element)
     offset_type = reference.offset_dtype(element.shape)
     y = np.full(shape, _limits(dtype)[not largest], dtype)
@@ -195,24 +188,67 @@ def extreme(x, element, largest, missing=reference.NONE_MISSING):
     return np.ma.array(y, mask=offsets == np.iinfo(offset_type).max), offsets
 
 
+def _carrying(x, missing):
+    """Return an array that is masked wherever a mask or `where` has a say."""
+    if missing.mask is None and missing.where is None:
+        return x
+    return np.ma.array(x, mask=np.asarray(missing.cells(x)))
+
+
+def _apart(array, missing):
+    """Undo `_carrying`."""
+    return np.asarray(array), reference.Missing(missing.omit, getattr(array, "mask", None))
+
+
+def _steps(array, element, largest, missing):
+    """Return the input of each iteration, and then the result."""
+    arrays = [array]
+    for _ in range(element.iterations):
+        x, own = _apart(arrays[-1], missing)
+        arrays.append(_once(x, element, largest, own)[0])
+    return arrays
+
+
+def _filled(y, missing, integer):
+    """Only a masked array's result keeps its mask."""
+    if missing.mask is not None or missing.where is None:
+        return y
+    return np.where(y.mask, np.nan if reference.is_float(y.dtype) else integer, y.data).astype(
+        y.dtype
+    )
+
+
+def extreme(x, element, largest, missing=reference.NONE_MISSING):
+    """Return the values, and unless there are iterations the offsets."""
+    if element.iterations == 1:
+        return _once(x, element, largest, missing)
+    y = _steps(_carrying(x, missing), element, largest, missing)[-1]
+    return _filled(y, missing, np.asarray(y)), None
+
+
 @np.errstate(all="ignore")
 def gradients(grad, x, element, largest, missing=reference.NONE_MISSING):
     """Return the gradients for x and, if there are any, for the weights."""
-    grads, dx = grad.astype(np.float64), np.zeros(x.shape)
-    dw = None if element.weights is None else np.zeros(element.weights.shape)
-    for place, _, _, cell, weight in _winners(x, element, largest, missing):
-        if cell is None:
-            continue
-        dx[cell] += grads[place]
-        if dw is not None:
-            dw[weight] += grads[place] if largest else -grads[place]
+    dx, dw = (
+        grad.astype(np.float64),
+        None if element.weights is None else np.zeros(element.weights.shape),
+    )
+    inputs = _steps(_carrying(x, missing), element, largest, missing)[:-1]
+    for array, own in (_apart(one, missing) for one in reversed(inputs)):
+        grads, dx = dx, np.zeros(x.shape)
+        for place, _, _, cell, weight in _winners(array, element, largest, own):
+            if cell is not None and None not in cell:
+                dx[cell] += grads[place]
+            if cell is not None and dw is not None:
+                dw[weight] += grads[place] if largest else -grads[place]
     return dx, dw
 
 
 def routed(grad, shape, element, largest, offsets):
     """Do as `gradients` for saved offsets, which may name any tap of the box that is on a cell."""
     stride = element.stride or (1,) * len(element.axes)
-    box = reference.Geometry(element.axes, element.shape, stride, element.padding, element.dilation)
+    placing = stride, element.padding, element.dilation
+    box = reference.Bordered(element.axes, element.shape, *placing, mode=element.modes)
     dx = reference.routed(grad, shape, box, "offsets", offsets)
     if element.weights is None:
         return dx, None
@@ -236,15 +272,15 @@ def _subtract(a, b, dtype):
 
 def compound(name, x, element, missing=reference.NONE_MISSING):
     def step(array, element, largest):
-        mask = array.mask if np.ma.isMaskedArray(array) else None
-        return extreme(np.asarray(array), element, largest, replace(missing, mask=mask))[0]
+        return _steps(array, element, largest, missing)[-1]
 
-    dtype = result_dtype(x, element)
-    x = x if missing.mask is None else np.ma.array(x, mask=missing.cells(x))
+    dtype, x = result_dtype(x, element), _carrying(x, missing)
     if name == "morphological_gradient":
-        return _subtract(step(x, element, True), step(x, element, False), dtype)
+        return _filled(
+            _subtract(step(x, element, True), step(x, element, False), dtype), missing, 0
+        )
     closes = name in ("closing", "black_tophat")
     y = step(step(x, element, closes), element.mirrored(x.ndim), not closes)
-    if name == "white_tophat":
-        return _subtract(x, y, dtype)
-    return _subtract(y, x, dtype) if name == "black_tophat" else y
+    if name in ("opening", "closing"):
+        return _filled(y, missing, np.asarray(y))
+    return _filled(_subtract(y, x, dtype) if closes else _subtract(x, y, dtype), missing, 0)

@@ -84,8 +84,12 @@ class Operation:
         return {self.name: self.answer} | {one.name: one.answer for one in self.gradients}
 
     @property
+    def parameters(self):
+        return inspect.signature(getattr(nb, self.name)).parameters
+
+    @property
     def omits(self):
-        return "nan_policy" in inspect.signature(getattr(nb, self.name)).parameters
+        return "nan_policy" in self.parameters
 
     def calls(self, x, geometry, grad=None, **options):
         return self.expect(self.name, x, geometry, grad, **options)
@@ -101,8 +105,8 @@ class Operation:
             label = self.form.cheap[0]
             trial = self.form.trials[label]
             return {label: trial._replace(dtypes=trial.dtypes[:1])}
-        applies = {None: True, "nan": self.omits, "mask": on_host}
-        return {label: one for label, one in self.form.trials.items() if applies[one.missing]}
+        trials = self.form.trials.items()
+        return {label: one for label, one in trials if on_host or one.missing != "mask"}
 
     def draw(self, draw, trial, costly):
         """Return a case of a trial, and options for it."""
@@ -113,8 +117,12 @@ class Operation:
             st.fixed_dictionaries(choices | (self.missing_options if trial.missing else {}))
         )
         if trial.missing:
-            masked = trial.missing == "mask"
-            x, options["missing"] = draw(strategies.with_missing(x, masked, self.omits))
+            x, options["missing"] = draw(strategies.with_missing(x, trial.missing))
+            if not self.omits:
+                options["missing"] = reference.Missing(mask=options["missing"].mask)
+            if "min_count" in self.parameters:
+                least = self.parameters["min_count"].default
+                options["min_count"] = draw(_one_of(least, least, 1, 2, 5))
         return (x, *rest), options
 
     def for_examples(self, share, label, test):
@@ -146,6 +154,31 @@ def _compound(name):
         expect=expected.compound,
         example=_weighted(getattr(nb, name)),
         share=0.3,
+    )
+
+
+def _variance(name, root, **more):
+    readers = {"ddof": oracle.count, "dtype": oracle.result_dtype}
+    return Operation(
+        name,
+        forms.SLIDING,
+        answer=partial(oracle.reduction, partial(reference.variance, root), **readers),
+        gradients=[
+            Gradient(
+                f"{name}_backward",
+                partial(
+                    oracle.reduction_backward, partial(reference.variance_backward, root), **readers
+                ),
+            )
+        ],
+        expect=partial(expected.variance, root),
+        example=partial(getattr(nb, name), window=3, stride=2, padding=1, mode="wrap", **NCHW),
+        options={"ddof": _one_of(0, 1, 0, 3), "dtype": st.none() | _one_of(*strategies.FLOATS)},
+        few_options={"ddof": st.just(0), "dtype": st.none()},
+        plain=[{}, {"ddof": 1}],
+        extremes={"ddof": [1, 3, 2**31 - 1]},
+        second_derivative=False,
+        **more,
     )
 
 
@@ -188,7 +221,6 @@ _ROWS = [
             "divisor": st.none() | _one_of(4, -3, 0.1),
         },
         few_options={"dtype": _one_of(None, np.int16)},
-        missing_options={"min_count": _one_of(1, 2, 5)},
         plain=[{}, {"count_include_pad": True}, {"divisor": 5}],
         extremes={
             "count_include_pad": [True],
@@ -239,6 +271,10 @@ _ROWS = [
         ],
         second_derivative=False,
     ),
+    _variance(
+        "std_pool", True, variants=[(F32, {}), (F64, {"ddof": 1}), (np.int64, {})], share=0.6
+    ),
+    _variance("var_pool", False, variants=[(F16, {})], share=0.4, mirrors=True),
     Operation(
         "adaptive_avg_pool",
         forms.ADAPTIVE,

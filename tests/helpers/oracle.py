@@ -91,7 +91,7 @@ def _axes(given, rank, per_axis=None):
     axes, layout = given.get("axes"), given["layout"]
     if layout is not None:
         letters = layout.upper()
-        _require(axes is None and len(set(letters) & set("NCDHWL")) == len(letters) == rank)
+        _require(axes is None and len(set(letters) & set("NCDHWLZYX")) == len(letters) == rank)
         axes = [axis for axis in range(rank) if letters[axis] not in "NC"]
     elif axes is None:
         _require(per_axis is not None and (_listed(per_axis) or rank <= 2))
@@ -109,6 +109,26 @@ def _fitted(shape, pooled, axes, window=(), dilation=()):
     return pooled
 
 
+def _border(given, count):
+    """Return a mode for each axis, and `cval`."""
+    mode, cval = given.get("mode", "ignore"), given.get("cval", 0)
+    _require(isinstance(mode, str | tuple | list) and not np.ma.is_masked(cval))
+    modes = _each(mode, count, str)
+    _require(set(modes) <= {"ignore", "constant", "nearest", "reflect", "mirror", "wrap"})
+    _require(set(modes) != {"ignore"} or cval == 0)
+    return modes, float(cval) if "constant" in modes else 0
+
+
+def _window(window):
+    """Return a footprint, or else None; and the box."""
+    if isinstance(window, range) or not _listed(window):
+        return None, window
+    if np.ndim(window) == 1 and np.asarray(window).dtype != bool:
+        return None, window
+    _require(_array(window).any())
+    return _array(window) != 0, np.shape(window)
+
+
 def read_windows(given, shape):
     """Also return the pooled shape."""
     if "output_size" in given:
@@ -117,11 +137,14 @@ def read_windows(given, shape):
         sizes = _each(given["output_size"], len(axes), lambda n: None if n is None else _integer(n))
         geometry = reference.Adaptive(axes, sizes)
         return geometry, _fitted(shape, reference.output_shape(shape, geometry), axes)
-    axes = _axes(given, len(shape), given["window"])
-    window, dilation = (_each(given[name], len(axes)) for name in ("window", "dilation"))
+    footprint, box = _window(given["window"])
+    axes = _axes(given, len(shape), box)
+    window, dilation = _each(box, len(axes)), _each(given["dilation"], len(axes))
     stride = window if given["stride"] is None else _each(given["stride"], len(axes))
     padding, ceil_mode = _padding(given["padding"], len(axes)), _flag(given["ceil_mode"])
-    geometry = reference.Geometry(axes, window, stride, padding, dilation, ceil_mode)
+    taps, border = window if footprint is None else footprint, _border(given, len(axes))
+    geometry = reference.Bordered(axes, taps, stride, padding, dilation, ceil_mode, *border)
+    _small([math.prod(window)] if set(geometry.mode) != {"ignore"} else [])
     return geometry, _fitted(shape, reference.output_shape(shape, geometry), axes, window, dilation)
 
 
@@ -141,33 +164,40 @@ def read_element(given, shape):
         )
     box, dilation = _each(box, len(axes)), _each(given["dilation"], len(axes))
     _require(footprint is None or (footprint.shape == box and footprint.any()))
-    stride, mode = given.get("stride", 1), given.get("mode", "ignore")
-    _require(str(mode) in ("ignore", "constant", "nearest", "reflect", "mirror", "wrap"))
-    _require(not np.ma.is_masked(given.get("cval")))
-    _require(mode != "ignore" or given.get("cval", 0) == 0)
+    stride, iterations = given.get("stride", 1), _integer(given["iterations"], 1, 4096)
+    _small([iterations**3])
     element = morphology_reference.Element(
         axes,
         box,
         dilation,
         footprint,
         weights,
-        mode,
-        float(given["cval"]) if mode == "constant" else 0,
+        *_border(given, len(axes)),
         box if stride is None else _each(stride, len(axes)),
         _padding(given.get("padding", "same_lower"), len(axes)),
+        iterations,
     )
     pooled = morphology_reference.output_shape(shape, element)
+    _require(iterations == 1 or (pooled == tuple(shape) and given.get("offsets") is None))
     return element, _fitted(shape, pooled, axes, box, dilation)
 
 
 def _input(given):
     """Return `x`, or None if a gradient was given its shape; that shape; and what is missing."""
     _require(str(given.get("nan_policy", "omit")) in ("omit", "propagate"))
-    missing = reference.Missing(given.get("nan_policy") == "omit")
-    if "grad" in given and isinstance(given["x"], tuple):
-        return None, _shape(given["x"]), missing
-    x = _array(given["x"])
-    return x, x.shape, missing
+    is_shape = "grad" in given and isinstance(given["x"], tuple)
+    x = None if is_shape else _array(given["x"])
+    shape, where = _shape(given["x"]) if is_shape else x.shape, given.get("where")
+    if where is not None:
+        _require(not np.ma.isMaskedArray(where) and np.asarray(where).dtype == bool)
+        where = np.broadcast_to(where, _small(shape))
+    return x, shape, reference.Missing(given.get("nan_policy") == "omit", None, where)
+
+
+def _min_count(given, least=1):
+    count = _integer(given["min_count"], least, math.inf)
+    _require(count <= 1 or given["nan_policy"] == "omit" or given["where"] is not None)
+    return count
 
 
 def _per_window(given, name, kinds, pooled):
@@ -190,12 +220,16 @@ def _division(given):
         return {}
     divisor = None if given["divisor"] is None else _real(given["divisor"])
     _require(divisor is None or 0 < abs(divisor) < math.inf)
-    _require(_integer(given["min_count"], 1, math.inf) == 1 or given["nan_policy"] == "omit")
-    return {
-        "divisor": divisor,
-        "count_include_pad": _flag(given["count_include_pad"]),
-        "min_count": _integer(given["min_count"], 1, math.inf),
-    }
+    return {"divisor": divisor, "count_include_pad": _flag(given["count_include_pad"])}
+
+
+def count(value):
+    return _integer(value, 0)
+
+
+def result_dtype(value):
+    _require(value is None or np.dtype(value).kind in "iuf")
+    return None if value is None else np.dtype(value)
 
 
 def positive(value):
@@ -222,12 +256,12 @@ def _pooling_backward(given):
     x, shape, missing = _input(given)
     geometry, pooled = read_windows(given, shape)
     grad = _per_window(given, "grad", "f", pooled)
-    return grad, x, _small(shape), geometry, None if x is None else missing.cells(x)
+    return grad, x, shape, geometry, missing.cells(np.zeros(_small(shape)) if x is None else x)
 
 
 def extreme(largest, given):
     x, geometry, missing = _pooling(given)
-    y, *labels = reference.extreme(x, geometry, largest, missing)
+    y, *labels = reference.extreme(x, geometry, largest, missing, _min_count(given))
     wanted = (_flag(given.get(f"return_{kind}", False)) for kind in ("indices", "offsets"))
     labels = [one for one, kept in zip(labels, wanted, strict=True) if kept]
     return (y, *labels) if labels else y
@@ -237,9 +271,11 @@ def extreme_backward(largest, given):
     grad, x, shape, geometry, missing = _pooling_backward(given)
     saved = [kind for kind in ("indices", "offsets") if given.get(kind) is not None]
     if not saved:
-        return reference.extreme_backward(grad, x, geometry, largest, missing).astype(grad.dtype)
+        _require(x is not None)
+        dx = reference.extreme_backward(grad, x, geometry, largest, missing, _min_count(given))
+        return dx.astype(grad.dtype)
     (kind,) = saved
-    lengths = geometry.window if kind == "offsets" else [shape[at] for at in geometry.axes]
+    lengths = geometry.box if kind == "offsets" else [shape[at] for at in geometry.axes]
     labels = _saved(given, kind, grad.shape, math.prod(lengths))
     return reference.routed(grad, shape, geometry, kind, labels).astype(grad.dtype)
 
@@ -248,14 +284,16 @@ def total(mean, given):
     x, geometry, missing = _pooling(given)
     dtype = reference.floating(x.dtype) if mean else x.sum().dtype
     dtype = dtype if given["dtype"] is None else np.dtype(given["dtype"])
-    exact = reference.total(x, geometry, mean, missing, **_division(given))
+    exact = reference.total(x, geometry, mean, missing, _min_count(given, mean), **_division(given))
     return (_as_floats if dtype.kind == "f" else reference.to_integers)(exact, dtype)
 
 
 def total_backward(mean, given):
     grad, x, shape, geometry, missing = _pooling_backward(given)
     _require(x is not None or given.get("nan_policy") != "omit")
-    dx = reference.total_backward(grad, shape, geometry, mean, missing, **_division(given))
+    dx = reference.total_backward(
+        grad, shape, geometry, mean, missing, _min_count(given, mean), **_division(given)
+    )
     return dx.astype(grad.dtype)
 
 
@@ -263,7 +301,9 @@ def reduction(loops, given, **readers):
     """Answer a reduction to floats by its plain loops. `readers` read its own options."""
     x, geometry, missing = _pooling(given)
     options = {name: read(given[name]) for name, read in readers.items()}
-    return loops(x, geometry, missing=missing, **options).astype(reference.floating(x.dtype))
+    dtype = options.pop("dtype", None) or reference.floating(x.dtype)
+    y = loops(x, geometry, missing=missing, min_count=_min_count(given), **options)
+    return y.astype(dtype) if dtype.kind == "f" else reference.to_integers(y, dtype)
 
 
 def reduction_backward(loops, given, **readers):
@@ -271,7 +311,9 @@ def reduction_backward(loops, given, **readers):
     if given.get("y") is not None:
         _per_window(given, "y", "f", grad.shape)
     options = {name: read(given[name]) for name, read in readers.items()}
-    return loops(grad, x, geometry, missing=missing, **options).astype(grad.dtype)
+    options = {name: one for name, one in options.items() if name != "dtype"}
+    dx = loops(grad, x, geometry, missing=missing, min_count=_min_count(given), **options)
+    return dx.astype(grad.dtype)
 
 
 def _morphing(given):
@@ -283,7 +325,7 @@ def _morphing(given):
 
 def morphology(largest, given):
     x, _, element, _, missing = _morphing(given)
-    _require(element.mode == "ignore" or not _flag(given["return_offsets"]))
+    _require(element.iterations == 1 or not _flag(given["return_offsets"]))
     y, offsets = morphology_reference.extreme(x, element, largest, missing)
     return (y, offsets) if _flag(given["return_offsets"]) else y
 
@@ -356,10 +398,12 @@ def depth(packs, given):
 
 def ball(rank, given):
     radius = _real(given["radius"])
-    _require(radius >= 0)
-    shape = _small([2 * int(radius) + 1] * rank)
-    cells = [math.dist(at, [int(radius)] * len(at)) <= radius for at in np.ndindex(shape)]
-    return np.reshape(cells, shape)
+    spacing = _each(given["spacing"], rank, positive)
+    _require(radius >= 0 and max(spacing) < math.inf)
+    centre = [int(radius / step) for step in spacing]
+    shape = _small([2 * half + 1 for half in centre])
+    places = (np.subtract(at, centre) * spacing for at in np.ndindex(shape))
+    return np.reshape([math.hypot(*place) <= radius for place in places], shape)
 
 
 def output_shape(given):

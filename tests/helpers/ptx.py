@@ -11,13 +11,13 @@ import pytest
 from numba import cuda
 
 from numbapool._arrays.gpu import SIMULATED
-from numbapool._base.dtypes import DTYPES, DType
+from numbapool._base.dtypes import DTYPES, WHERE, DType
 from numbapool._jit import internals
 from tests.helpers.processes import run_python
 
 
 def _dtype(name):
-    return DTYPES[name]
+    return WHERE if name == WHERE.name else DTYPES[name]
 
 
 # Dtypes are compared by identity, which pickling must keep.

@@ -97,7 +97,7 @@ def values(rng, shape, dtype, flavour):
 
 
 def in_memory_order(array, order):
-    return np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))
+    return array.transpose(order).copy().transpose(np.argsort(order))
 
 
 @st.composite
@@ -124,6 +124,40 @@ def cases(draw, dtypes=dtypes):
     )
 
 
+MODES = ["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
+
+
+def _modes(count, modes=MODES):
+    """Draw one mode for all axes, or one for each."""
+    one = st.sampled_from(modes)
+    return one.map(lambda mode: (mode,) * count) | st.tuples(*[one] * count)
+
+
+def _cvals(dtype):
+    return st.sampled_from([1.5, -2, np.nan, np.inf, 0] if reference.is_float(dtype) else [1, 0])
+
+
+def _footprint(draw, taps):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    footprint = rng.random(taps) < draw(st.sampled_from([0.85, 0.5, 0.15]))
+    footprint.flat[rng.integers(footprint.size)] = True
+    return footprint
+
+
+@st.composite
+def stencil_cases(draw, dtypes=dtypes):
+    """Do as `cases`, with a footprint as the window, or with modes, or both."""
+    x, geometry, grad = draw(cases(dtypes))
+    hollow, bordered = draw(st.booleans()), draw(st.booleans())
+    if hollow:
+        geometry = replace(geometry, window=_footprint(draw, geometry.window))
+    if bordered or not hollow:
+        modes = draw(_modes(len(geometry.axes), MODES[::-1]))
+        cval = draw(_cvals(x.dtype)) if "constant" in modes else 0
+        geometry = reference.Bordered(**vars(geometry), mode=modes, cval=cval)
+    return x, geometry, grad
+
+
 @st.composite
 def adaptive_cases(draw, dtypes=dtypes):
     """Do as `cases`. Sizes shrink, grow, divide, stay or are 1, and one axis may be long."""
@@ -140,22 +174,30 @@ def adaptive_cases(draw, dtypes=dtypes):
 
 
 @st.composite
-def with_missing(draw, x, masked, may_omit):
-    """Return an array that has NaN if it can, and what a call is to take for missing."""
+def with_missing(draw, x, kind):
+    """Return an array that has NaN if it can, and what a call is to take for missing.
+
+    The `kind` is "nan", "mask" or "where". The last two may come with those before them.
+    """
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
 
-    def some():
-        return rng.random(x.shape) < rng.choice([0.1, 0.5, 0.9])
+    def some(shape=x.shape):
+        return rng.random(shape) < rng.choice([0.1, 0.5, 0.9])
 
-    if reference.is_float(x.dtype):
+    def where():
+        shape = [draw(st.sampled_from([length, 1])) for length in x.shape]
+        shape = shape[draw(st.sampled_from([0, 0, 1, x.ndim])) :]
+        marks = in_memory_order(np.asarray(some(shape)), draw(st.permutations(range(len(shape)))))
+        return np.broadcast_to(marks, x.shape) if draw(st.integers(0, 3)) == 3 else marks
+
+    omit = kind == "nan" or draw(st.booleans())
+    if reference.is_float(x.dtype) and (kind != "where" or omit or draw(st.booleans())):
         x = x.copy("K")
         x[some()] = np.nan
-    if masked:
-        return x, reference.Missing(may_omit and draw(st.booleans()), some())
-    return x, reference.Missing(omit=True)
-
-
-MODES = ["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
+    has_where = kind == "where" or (kind == "mask" and draw(st.integers(0, 3)) == 3)
+    return x, reference.Missing(
+        omit, some() if kind == "mask" else None, where() if has_where else None
+    )
 
 
 @st.composite
@@ -201,20 +243,19 @@ def morphology_cases(draw, kind, modes=MODES, geometry=True, dtypes=dtypes):
 
     x, footprint, weights = draw(arrays(tuple(shape), dtypes)), None, None
     if kind == "footprint" or (kind == "weights" and draw(st.booleans())):
-        rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-        footprint = rng.random(taps) < draw(st.sampled_from([0.85, 0.5, 0.15]))
-        footprint.flat[rng.integers(footprint.size)] = True
+        footprint = _footprint(draw, taps)
     if kind == "weights":
         weights = draw(_weights(shape, axes, tuple(taps), x.dtype))
-    cvals = [1.5, -2, np.nan, np.inf] if reference.is_float(x.dtype) else [1, 0]
-    border = {"mode": draw(st.sampled_from(modes)), "cval": draw(st.sampled_from(cvals))}
+    mode = draw(st.sampled_from(modes) | _modes(len(axes), modes))
+    border = {"mode": mode, "cval": draw(_cvals(x.dtype))}
+    if not placing and windows * math.prod(taps) <= 2000:
+        border["iterations"] = draw(st.sampled_from([1, 1, 1, 2, 3]))
     return x, replace(element, footprint=footprint, weights=weights, **border)
 
 
 @st.composite
 def element_cases(draw, kinds, dtypes=dtypes, gradient=False, **options):
-    """Do as `cases`, with an element of one of some kinds. A gradient has no border to choose."""
-    options |= {"modes": ["ignore"]} if gradient else {}
+    """Do as `cases`, with an element of one of some kinds."""
     x, element = draw(morphology_cases(draw(st.sampled_from(kinds)), dtypes=dtypes, **options))
     shape = morphology_reference.output_shape(x.shape, element)
     grads = floats if dtypes is ALL_DTYPES else st.just(np.float32)

@@ -12,6 +12,7 @@ from numbapool._base.memo import cached_property
 from numbapool._formulas.base import Formula, Gradient, Reduction, State, Windows
 from numbapool._geometry.grid import Axis, Link, Run, Spot, cells_under, follow
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.divider import Divider, split_up
 
 
@@ -78,6 +79,7 @@ class Frame(NamedTuple):
     counts: tuple[Divider, ...]
     #: The rows, the columns and the channels of the target that an item has.
     extent: tuple[Lanes, ...]
+    broadcast: Broadcast
 
     def _shape(self, lengths: Any) -> tuple[Lanes, ...]:
         return self.outer, *lengths, self.inner

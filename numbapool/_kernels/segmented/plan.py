@@ -11,6 +11,7 @@ import numpy as np
 
 from numbapool._arrays.operand import Extent
 from numbapool._geometry.grid import Axis, ceil_divide
+from numbapool._kernels.broadcast import baked_broadcast, source_extents
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider
 from numbapool._kernels.segmented.frame import Frame, SegmentAxis, SegmentVariant
 from numbapool._kernels.segmented.task import SegmentTask
@@ -120,13 +121,17 @@ class Stage:
         axes = tuple(map(_segment_axis, task.axes, task.adaptive, part))
         stacks, apart = _stacks(task.outer, share.planes, share.apart)
         last = task.outer - apart * share.planes
-        frame = Frame(task.outer, axes, task.inner, Divider.of(apart), last, (), share.extent)
+        broadcast = task.task.broadcast if lifts else ()
+        sizes = Divider.of(apart), last, (), share.extent
+        frame = Frame(task.outer, axes, task.inner, *sizes, broadcast)
         shape = frame.window_shape if finishes else frame.part_shape
         lengths = (frame.cell_shape if task.task.backward else shape)[1:]
         counts = list(map(ceil_divide, lengths, (1, *share.extent)))
         frame = frame._replace(counts=tuple(map(Divider.of, counts)))
         baked = _trivial(frame, task.task.worth_specialising)
-        baked = baked._replace(outer=None, apart=UNKNOWN_DIVIDER, last_stack=None)
+        baked = baked._replace(
+            outer=None, apart=UNKNOWN_DIVIDER, last_stack=None, broadcast=baked_broadcast(broadcast)
+        )
         index = _index_dtype(frame, share.room)
         variant = SegmentVariant(
             task.task.formula, lifts, finishes, baked, index, share.planes, share.layout
@@ -148,4 +153,4 @@ class Stage:
     def extents(self) -> list[Extent]:
         """The same for all of its arrays."""
         size = math.prod(self.variant.source_shape(self.frame))
-        return [*((size, dtype) for dtype in self.variant.dtypes[0]), *self.written]
+        return [*source_extents(size, self.variant.dtypes[0], self.frame.broadcast), *self.written]

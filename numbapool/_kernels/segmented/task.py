@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from numbapool._geometry.grid import Axis, idle_axis
 from numbapool._geometry.layout import places_of
-from numbapool._geometry.stencil import BOX
 from numbapool._kernels.task import Task
 
 #: They beat a walk if a window covers whole rows of this many cells, or has more cells than this.
@@ -36,8 +35,9 @@ def _is_whole(axis: Axis) -> bool:
 
 
 def can_segment(task: Task) -> bool:
-    """These kernels take any formula over a box without gaps, be it adaptive or not."""
-    return task.work.stencil == BOX and all(axis.dilation == 1 for axis in task.grid.axes)
+    """These kernels take any formula over a box without gaps or borders, adaptive or not."""
+    plain = task.work.stencil.is_box and not task.borders
+    return plain and all(axis.dilation == 1 for axis in task.grid.axes)
 
 
 def segments_pay(task: Task, long_from: float, overlapping_from: float = math.inf) -> bool:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from numbapool._formulas.base import Reduction
+from numbapool._geometry.border import Border
 from numbapool._geometry.grid import Axis, idle_axis
 from numbapool._kernels.slabs import program
 from numbapool._kernels.slabs.program import Piece, Step
@@ -80,7 +82,7 @@ def _batches(task: SlabTask, machine: Machine, pieces: Iterable[Piece]) -> list[
     batches: dict[Any, Batch] = {}
     for piece in pieces:
         shape, part = tuple(map(len, piece)), None
-        if task.footprint is not None:
+        if task.footprint is not None and not task.reduced:
             part = task.footprint[tuple(slice(run.start, run.stop, run.step) for run in piece)]
         kind = shape, None if part is None else part.tobytes()
         if kind not in batches:
@@ -91,19 +93,58 @@ def _batches(task: SlabTask, machine: Machine, pieces: Iterable[Piece]) -> list[
             elif task.weights.span:
                 steps = program.tap_steps(part, machine.joined_taps)
             else:
-                steps = program.run_steps(part, machine.in_place)
+                steps = program.run_steps(part, machine.formula.idempotent, machine.in_place)
             batches[kind] = Batch([], list(steps))
         batches[kind].pieces.append(piece)
     return [batch for batch in batches.values() if batch.steps]
 
 
+def _telling_taps(formula: Reduction, border: Border, axis: Axis) -> list[range]:
+    """Return the taps of a box that matter: the others bring no window anything new."""
+    if not formula.idempotent or formula.dtypes.labels:  # Then every tap on data does.
+        axis = border.extended(axis)
+    elif border.period:
+        return [range(min(axis.taps, border.period))]
+
+    def between(first: int, last: int) -> range:
+        """List the taps that are on or next to the array, for the windows `first` to `last`."""
+        low = (axis.before - last * axis.stride - 1) // axis.dilation
+        high = -((first * axis.stride - axis.before - axis.cells) // axis.dilation)
+        low, high = (min(max(tap, 0), axis.taps - 1) for tap in (low, high))
+        return range(low, high + 1)
+
+    whole = between(0, axis.windows - 1)
+    if len(whole) <= axis.windows * (axis.cells + 2):
+        return [whole]
+    runs = [between(window, window) for window in reversed(range(axis.windows))]
+    pairs = itertools.pairwise([range(0), *runs])
+    return list(filter(None, (range(max(a.stop, b.start), b.stop) for a, b in pairs)))
+
+
+def _comes_apart(task: SlabTask) -> bool:
+    """Tell whether each axis may have a launch of its own.
+
+    A later launch takes its constant padding for the state of whole windows of the earlier axes.
+    """
+    if task.footprint is not None:
+        return False
+    later = [at for at, border in enumerate(task.borders) if border.constant]
+    earlier = [axis for axis in task.extended.axes[: max(later, default=0)] if not axis.idle]
+    if not earlier or all(part[0] == part[1] for part in task.padding(task.formula)):
+        return True
+    return task.formula.idempotent and not any(axis.overhangs for axis in earlier)
+
+
 def _draft(task: SlabTask, view: View) -> Draft:
     """Plan a launch. Its cost is infinite if it reduces too large a box at once."""
     machine, axes, boxed = view.machine, view.axes[1:4], task.footprint is None
-    taps = [task.border.telling_taps(axis) if boxed else [range(axis.taps)] for axis in axes]
+    taps = [
+        _telling_taps(task.formula, task.border(at, axis), axis) if boxed else [range(axis.taps)]
+        for at, axis in enumerate(axes)
+    ]
     shape = [axis.windows for axis in view.axes]
     most = [machine.most_across(at, task.weights.channel) or shape[at] for at in (1, 2)]
-    joint = boxed and sum(not axis.idle for axis in axes) > 1
+    joint = _comes_apart(task) and sum(not axis.idle for axis in axes) > 1
     # How many buffers a program needs is known only once it is written. So guess, and try again.
     room, cost = machine.capacity // (2 if machine.in_place or task.weights.span else 3), math.inf
     while cost == math.inf:
@@ -132,7 +173,7 @@ def cheapest(task: SlabTask, machine: Machine) -> list[Draft]:
         return [_best_draft(task, machine, (3,))]
     groupings = [
         [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
-        for grouping in (_GROUPINGS if task.footprint is None else _GROUPINGS[:1])
+        for grouping in (_GROUPINGS if _comes_apart(task) else [[(0, 1, 2)]])
     ]
     drafts = {
         group: _best_draft(task, machine, group) for group in set(itertools.chain(*groupings))

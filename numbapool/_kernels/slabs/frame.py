@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbapool._base.memo import cached_property
-from numbapool._formulas.base import Reduction, State
+from numbapool._formulas.base import Counted, Reduction, State
 from numbapool._formulas.weighted import Weighted
+from numbapool._geometry.border import UNKNOWN_BORDER
 from numbapool._geometry.grid import (
     UNKNOWN_AXIS,
     UNKNOWN_CHANNEL,
@@ -20,8 +22,9 @@ from numbapool._geometry.grid import (
     Spot,
     is_within,
 )
-from numbapool._geometry.stencil import source_cell
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.broadcast import Broadcast
+from numbapool._kernels.slabs.rims import COUNTS, UNKNOWN_RIM, Rim, entry_of
 
 
 class SlabAxis(NamedTuple):
@@ -34,24 +37,28 @@ class SlabAxis(NamedTuple):
     slab: Lanes
     #: Neighbours in a slab are this many cells apart, so that a stride needs no other code.
     stride: Lanes
-    #: From `Border.cycle`.
-    period: Lanes
-    turn: Lanes
+    #: Empty in a kernel that knows no borders.
+    border: Any
 
 
-UNKNOWN_SLAB_AXIS = SlabAxis(*[None] * len(SlabAxis._fields))
+def unknown_axis(bordered: bool) -> SlabAxis:
+    """Return an axis whose numbers are all passed at run time."""
+    return SlabAxis(None, None, None, None, None, UNKNOWN_BORDER if bordered else ())
 
 
 class Frame(NamedTuple):
     """The numbers of one launch."""
 
-    #: The whole operation's geometry, of which this launch may do only some axes.
+    #: The whole operation's geometry, borders included. This launch may do only some axes.
     grid: Grid
     axes: tuple[SlabAxis, ...]
     steps: Lanes
     channel: Channel
     #: The distance between two channels' weights.
     channel_pitch: Lanes
+    broadcast: Broadcast
+    #: One for each of the three axes, if a footprint's taps are counted.
+    rims: tuple[Rim, ...]
 
     @property
     def source_shape(self) -> tuple[Lanes, ...]:
@@ -102,8 +109,10 @@ class Arrays(NamedTuple):
     target: tuple[Any, ...]
     weights: Any
     program: Any
-    #: The state of one cell of constant or ignored padding.
+    #: From `SlabTask.padding`.
     padding: tuple[Any, ...]
+    #: The `count_tables`, if there are rims.
+    counts: tuple[Any, ...]
     scratch: tuple[Any, ...]
 
 
@@ -139,13 +148,16 @@ class SlabVariant:
     #: Whether the source holds cells and the target results. Otherwise they hold states.
     lifts: bool
     finishes: bool
-    repeats_cells: bool
+    bordered: bool
     #: Whether neighbours in memory have different weights.
     weights_in_lanes: bool
     one_channel: bool
     undilated: bool
     index: np.dtype[Any]
     group: Group
+    #: As it is baked.
+    broadcast: Broadcast
+    has_rims: bool
     #: Whether the arrays allow a group of neighbours to move in one instruction.
     aligned: bool = True
     #: On a GPU: the formula of which this one is the `unscaled` form, for tiles that overflow.
@@ -162,30 +174,44 @@ class SlabVariant:
         state = tuple(part.dtype for part in self.formula.empty(1))
         weights = self.formula.weights.stored if isinstance(self.formula, Weighted) else None
         source, target = self.formula.stage_dtypes(self.lifts, self.finishes)
-        return Arrays(source, target, weights, self.index, state, state)
+        counts = (COUNTS, COUNTS) if self.has_rims else ()
+        return Arrays(source, target, weights, self.index, state, counts, state)
 
     @cached_property
     def baked(self) -> Frame:
         """The frame's constants. None stands for a number that is passed at run time."""
         pooled = UNKNOWN_AXIS._replace(dilation=1 if self.undilated else None)
-        axis, channels = UNKNOWN_SLAB_AXIS, 1 if self.one_channel else None
-        axes = axis, axis, axis, SlabAxis(channels, channels, channels, channels, 1, 0, 0)
-        return Frame(Grid(None, pooled, pooled, pooled, None), axes, None, UNKNOWN_CHANNEL, None)
+        axis, channels = unknown_axis(self.bordered), 1 if self.one_channel else None
+        axes = axis, axis, axis, SlabAxis(channels, channels, channels, channels, 1, ())
+        grid, rims = Grid(None, pooled, pooled, pooled, None), (UNKNOWN_RIM,) * 3 * self.has_rims
+        return Frame(grid, axes, None, UNKNOWN_CHANNEL, None, self.broadcast, rims)
 
-    def cell_at(self, axis: SlabAxis, position: Lanes) -> tuple[Lanes, Lanes]:
-        """Return the cell that a position on a padded axis shows, and whether it shows one."""
-        if self.repeats_cells:
-            return source_cell(position, axis.cells, axis.period, axis.turn)[0], np.True_
-        return position, is_within(position, axis.cells)
+    def cell_at(self, axis: SlabAxis, position: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        """Return the cell that a position shows, whether it holds data, and if that is `cval`."""
+        if not self.bordered:
+            return position, is_within(position, axis.cells), np.False_
+        border = axis.border
+        return border.source(position)[0], border.holds_data(position), border.holds_cval(position)
 
     def lift(self, job: Job, stored: Sequence[Lanes]) -> State:
         """Make a state of what was loaded from the source."""
         return self.formula.lift_sources(stored, (), job.parameter) if self.lifts else tuple(stored)
 
-    def finish(self, job: Job, state: State, windows: Sequence[Lanes]) -> tuple[Lanes, ...]:
-        """Return what to store in the target, for the windows at a layer, a row and a column."""
+    def finish(
+        self, job: Job, state: State, windows: Sequence[Lanes], look_up: Callable[..., Lanes]
+    ) -> tuple[Lanes, ...]:
+        """Return what to store in the target, for the windows at a layer, a row and a column.
+
+        `look_up` takes a table of counts, some places in it, and the place of the whole windows.
+        """
         if not self.finishes:
             return state
         axes = [Axis(*(one.astype(self.index) for one in axis)) for axis in job.frame.grid.axes]
         positions = [position.astype(self.index) for position in windows]
-        return self.formula.finish(state, list(zip(axes, positions, strict=True)), job.parameter)
+        located = list(zip(axes, positions, strict=True))
+        if self.has_rims:
+            rims = [Rim(*(one.astype(self.index) for one in rim)) for rim in job.frame.rims]
+            places = entry_of(rims, positions), entry_of(rims, [rim.first for rim in rims])
+            tables = (partial(look_up, table, *places) for table in job.arrays.counts)
+            located = Counted(located, *tables)
+        return self.formula.finish(state, located, job.parameter)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numbapool._formulas.base import State
 from numbapool._formulas.extreme import Extreme
+from numbapool._kernels.broadcast import baked_broadcast, source_extents
 from numbapool._kernels.slabs.drafts import Batch, Draft, cheapest
 from numbapool._kernels.slabs.frame import Frame, SlabAxis, SlabVariant
 from numbapool._kernels.slabs.program import (
@@ -22,6 +23,7 @@ from numbapool._kernels.slabs.program import (
     Command,
     Term,
 )
+from numbapool._kernels.slabs.rims import Rim, count_tables
 from numbapool._kernels.slabs.task import SlabTask, label_steps
 from numbapool._kernels.slabs.tiling import Machine, spacing
 from numbapool._kernels.task import index_dtype
@@ -36,6 +38,7 @@ class Stage:
     frame: Frame
     program: NDArray[Any]
     padding: State
+    counts: list[NDArray[np.int32]]
     #: The cells of scratch memory that a tile needs.
     scratch: int
     cost: float
@@ -46,7 +49,8 @@ class Stage:
         shapes = self.frame.source_shape, self.frame.target_shape
         cells, results = (math.prod(shape) * self.variant.group.size for shape in shapes)
         dtypes = self.variant.dtypes
-        return [(cells, one) for one in dtypes.source] + [(results, one) for one in dtypes.target]
+        source = source_extents(cells, dtypes.source, self.frame.broadcast)
+        return source + [(results, one) for one in dtypes.target]
 
     @property
     def written(self) -> list[tuple[int, np.dtype[Any]]]:
@@ -125,25 +129,27 @@ def _index_dtype(frame: Frame, words: NDArray[np.int64], span: int, group: int) 
 
 def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
     """Return the launches that do a task, each of which reads what the last one wrote."""
-    grid, formula, border, weights = task.grid, machine.formula, task.border, task.weights
-    padding = formula.empty(1)
-    if border.mode == "constant":
-        padding = formula.constant(np.frombuffer(border.constant, formula.result.stored))
-    drafts, stages = cheapest(task, machine), []
+    grid, formula, weights = task.extended, machine.formula, task.weights
+    drafts, stages, counts, rims = cheapest(task, machine), [], [], tuple[Rim, ...]()
+    if task.footprint is not None and formula.counts_taps:
+        counts, rims = count_tables(task.footprint, grid), tuple(map(Rim.of, grid.axes))
     for draft in drafts:
+        borders = [task.border(at, axis) for at, axis in enumerate(draft.view.axes[1:4])]
+        bordered = any(border.exists for border in borders)
+        along = zip(draft.view.axes[1:], draft.tile, draft.slab, [*borders, ()], strict=True)
         axes = tuple(
-            SlabAxis(axis.cells, axis.windows, tile, slab, axis.stride, *border.cycle(axis.cells))
-            for axis, tile, slab in zip(draft.view.axes[1:], draft.tile, draft.slab, strict=True)
+            SlabAxis(axis.cells, axis.windows, tile, slab, axis.stride, border if bordered else ())
+            for axis, tile, slab, border in along
         )
         steps, words = _write_program(task, draft)
         group, outer = draft.view.machine.group, draft.view.axes[0].cells
-        whole = grid._replace(outer=outer)
-        frame = Frame(whole, axes, steps, weights.channel, weights.channel_pitch)
+        whole, broadcast = grid._replace(outer=outer), task.broadcast if draft is drafts[0] else ()
+        frame = Frame(whole, axes, steps, weights.channel, weights.channel_pitch, broadcast, rims)
         variant = SlabVariant(
             formula,
             lifts=draft is drafts[0],
             finishes=draft is drafts[-1],
-            repeats_cells=border.repeats_cells,
+            bordered=bordered,
             weights_in_lanes=weights.channel.place == 4,
             one_channel=machine.bakes_one_channel and axes[3].cells == 1,
             undilated=not isinstance(formula, Extreme)
@@ -151,9 +157,10 @@ def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
             and all(axis.dilation == 1 for axis in grid.axes),
             index=_index_dtype(frame, words, weights.span, group.size),
             group=group,
+            broadcast=baked_broadcast(broadcast),
+            has_rims=bool(rims),
         )
         scratch = draft.view.machine.scratch(draft.tile, draft.slab, draft.work)
-        stages.append(
-            Stage(variant, frame, words.astype(variant.index), padding, int(scratch), draft.cost)
-        )
+        constants = words.astype(variant.index), task.padding(formula), counts
+        stages.append(Stage(variant, frame, *constants, int(scratch), draft.cost))
     return stages

@@ -66,6 +66,18 @@ def _cover(length: int, table: int) -> list[int]:
     return [min(shift, length - table) for shift in range(0, length, table)]
 
 
+def _terms(length: int, table: int, buffer: int, singles: int | None) -> list[tuple[int, int]]:
+    """Return the buffers and the shifts that cover a run, with a table that is in a `buffer`.
+
+    Where copies may not overlap, the taps that are left over come from the buffer of `singles`.
+    """
+    if singles is None:
+        return [(buffer, shift) for shift in _cover(length, table)]
+    whole = length - length % table
+    copies = [(buffer, shift) for shift in range(0, whole, table)]
+    return copies + [(singles, shift) for shift in range(whole, length)]
+
+
 def _spare(*busy: int) -> int:
     return min({0, 1, 2} - set(busy))
 
@@ -95,9 +107,7 @@ def box_steps(shape: tuple[int, ...], overlap: bool, in_place: bool) -> Iterator
         singles = table
         for shorter, length in itertools.pairwise(_ladder(taps, overlap)[1]):
             yield step
-            whole = length if overlap else length - length % shorter
-            terms = [(table, shift) for shift in _cover(whole, shorter)]
-            terms += [(singles, shift) for shift in range(whole, length)]
+            terms = _terms(length, shorter, table, None if overlap else singles)
             needed_later = [] if overlap or length == taps else [singles]
             table = _spare(*needed_later, *([] if in_place else [buffer for buffer, _ in terms]))
             covered[axis] = length
@@ -115,33 +125,36 @@ def _runs(footprint: NDArray[np.bool_], axis: int) -> tuple[NDArray[np.int64], N
     return np.insert(starts[:, :2], axis, starts[:, 2], axis=1), ends[:, 2] - starts[:, 2]
 
 
-def _tables_for(runs: Counter[int]) -> tuple[int, ...]:
+def _tables_for(runs: Counter[int], overlap: bool) -> tuple[int, ...]:
     """Choose the tables that cover runs, counted by their length, with the fewest terms."""
     longest = max(runs)
-    choices = sorted(
-        {size << power for size in (1, 3, 5, 7) for power in range(longest.bit_length())}
-    )
+    sizes = {size << power for size in (1, 3, 5, 7) for power in range(longest.bit_length())}
+    # Without overlap, a table that is just as long as a run saves its single taps.
+    choices = sorted(size for size in sizes.union(() if overlap else runs) if size <= longest)
 
-    def served(table: int, below: int) -> int:
-        return sum(count * -(-run // table) for run, count in runs.items() if table <= run < below)
+    def terms(length: int, table: int) -> int:
+        return -(-length // table) if overlap else sum(divmod(length, table))
 
     best: dict[int, tuple[int, tuple[int, ...]]] = {}
-    for table in reversed([size for size in choices if size <= longest]):
-        options = [(served(table, longest + 1), ())] + [
-            (served(table, longer) + _HALO_COST * (-(-longer // table) + STEP_COST) + cost, rest)
-            for longer, (cost, rest) in best.items()
-        ]
-        cost, rest = min(options)
+    for table in reversed(choices):
+        options, served = [], 0
+        for length in sorted(length for length in {*runs, *best} if length >= table):
+            if length in best:
+                cost, rest = best[length]
+                built = _HALO_COST * (terms(length, table) + STEP_COST)
+                options.append((served + built + cost, rest))
+            served += runs[length] * terms(length, table)
+        cost, rest = min([(served, ()), *options])
         best[table] = cost + STEP_COST, (table, *rest)
     return best[1][1]
 
 
-def run_steps(footprint: NDArray[np.bool_], in_place: bool) -> Iterator[Step]:
-    """Cover each run of a footprint with the longest table that fits in it."""
+def run_steps(footprint: NDArray[np.bool_], overlap: bool, in_place: bool) -> Iterator[Step]:
+    """Cover each run of a footprint with the longest table that fits. The rest is as for a box."""
     by_axis = {axis: _runs(footprint, axis) for axis in (2, 1, 0)}
     axis = min(by_axis, key=lambda axis: len(by_axis[axis][1]))
-    (starts, lengths), buffer = by_axis[axis], 0
-    tables = _tables_for(Counter(lengths.tolist()))
+    (starts, lengths), buffer, singles = by_axis[axis], 0, None if overlap else 0
+    tables = _tables_for(Counter(lengths.tolist()), overlap)
     # The terms that are not gathered yet, for each buffer. A gather waits while it can.
     waiting: dict[int, list[NDArray[np.int64]]] = {}
 
@@ -154,13 +167,12 @@ def run_steps(footprint: NDArray[np.bool_], in_place: bool) -> Iterator[Step]:
     yield _LOADING
     for table, longer in itertools.zip_longest(tables, tables[1:]):
         waiting[buffer] = [
-            _along(axis, [(buffer, shift) for shift in _cover(lengths[run], table)])
-            + np.r_[0, starts[run]]
+            _along(axis, _terms(lengths[run], table, buffer, singles)) + np.r_[0, starts[run]]
             for run in np.flatnonzero((table <= lengths) & (lengths < (longer or np.inf)))
         ]
         if longer:
-            copies = _along(axis, [(buffer, shift) for shift in _cover(longer, table)])
-            buffer = buffer if in_place else _spare(buffer)
+            copies = _along(axis, _terms(longer, table, buffer, singles))
+            buffer = _spare(*[0] * (not overlap), *[buffer] * (not in_place))
             if waiting.get(buffer):
                 yield from gathered()
             covered = tuple(longer if at == axis else 1 for at in range(3))

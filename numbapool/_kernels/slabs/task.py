@@ -10,13 +10,16 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool._formulas.base import Reduction
+from numbapool._formulas.base import Reduction, State
 from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner
 from numbapool._formulas.missing import Counting
+from numbapool._formulas.norm import PeakWinner, SlidingPeakWinner
 from numbapool._formulas.weighted import Weighted, WeightedWinner
-from numbapool._geometry.grid import SHARED, Channel, Grid
-from numbapool._geometry.layout import channel_of, grid_of, places_of
-from numbapool._geometry.stencil import Border, Weights
+from numbapool._geometry.border import Border, no_border
+from numbapool._geometry.grid import SHARED, Axis, Channel, Grid
+from numbapool._geometry.layout import borders_of, channel_of, extended_grid, grid_of, places_of
+from numbapool._geometry.stencil import Weights
+from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.variant import fold_of
 
@@ -25,6 +28,7 @@ OVERLAP_FROM = 8
 #: Footprints come in many shapes, so one gets a walk only for this many times the work of a box.
 _WALKED_FROM = 512
 _PHASES_PER_OVERLAP, _MOST_PHASES = 16, 4096
+_SLIDING = {Winner: SlidingWinner, MaskedWinner: SlidingWinner, PeakWinner: SlidingPeakWinner}
 
 
 class WeightPlaces(NamedTuple):
@@ -47,8 +51,30 @@ class SlabTask:
     #: Over depth, height and width. None is a box without weights.
     footprint: NDArray[np.bool_] | None
     weights: WeightPlaces
-    border: Border
+    #: Of those three axes, or of none.
+    borders: tuple[Border, ...]
+    cval: bytes
+    broadcast: Broadcast
     reduced: bool
+
+    @property
+    def extended(self) -> Grid:
+        """The grid that formulas see, whose cells include the borders."""
+        return extended_grid(self.grid, self.borders)
+
+    def border(self, at: int, axis: Axis) -> Border:
+        """Return the border of one of the three axes, as a launch sees it."""
+        return self.borders[at] if self.borders and not axis.idle else no_border(axis.cells)
+
+    @np.errstate(all="ignore")
+    def padding(self, formula: Reduction) -> State:
+        """Return the state of a tap that is left out, and in a second lane that of `cval`."""
+        empty = formula.empty(1)
+        if not any(border.constant for border in self.borders):
+            return tuple(np.repeat(part, 2) for part in empty)
+        stored = np.frombuffer(self.cval, formula.cval_dtype.stored)
+        constant = formula.constant(stored, np.float64(self.parameter))
+        return tuple(np.append(*pair) for pair in zip(empty, constant, strict=True))
 
 
 def label_steps(grid: Grid) -> list[int]:
@@ -62,19 +88,16 @@ def _highest_label(grid: Grid) -> int:
 
 
 def can_slabs(task: Task) -> bool:
-    """Slabs take a separable reduction over a box. For more, it must have more properties."""
-    formula, (footprint, weights, border, _) = task.formula, task.work.stencil
+    """Slabs take a separable reduction over any box or footprint, with any border."""
+    formula, weights = task.formula, task.work.stencil.weights
     if task.work.window.adaptive or not (isinstance(formula, Reduction) and formula.separable):
         return False
     # `_sliding` has forms with weights or labels for these, but not for their subclasses.
-    if (weights or formula.dtypes.labels) and type(formula) not in (Extreme, Winner, MaskedWinner):
+    if weights and not (formula.takes_weights and type(formula) in (Extreme, Winner, MaskedWinner)):
         return False
-    bordered = border != Border()
-    if formula.dtypes.labels and (bordered or _highest_label(task.grid) >= 2**62):
-        return False
-    # The tables that cover a run overlap, and the taps that only repeat a cell are left out.
-    plain = not (footprint or bordered)
-    return (plain or formula.idempotent) and (not weights or formula.takes_weights)
+    if not isinstance(formula, Winner):
+        return True
+    return type(formula) in _SLIDING and _highest_label(task.grid) < 2**62
 
 
 def slabs_pay(task: Task, felt_overlap: Callable[[Task, Sequence[float]], float]) -> bool:
@@ -82,7 +105,7 @@ def slabs_pay(task: Task, felt_overlap: Callable[[Task, Sequence[float]], float]
 
     From the overlap along each axis, `felt_overlap` gives the one that the backend's walk pays for.
     """
-    axes, formula = task.grid.axes, task.formula
+    axes, formula = extended_grid(task.grid, task.borders).axes, task.formula
     if task.footprint is not None:
         return not task.worth_a_compile(_WALKED_FROM)
     if not task.worth_specialising:
@@ -113,7 +136,7 @@ def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reducti
         shared = formula.source, formula.result, formula.largest, formula.labels, carried, False
         if weights:
             return WeightedWinner(*shared, weights.dtype, missing=formula.missing)
-        return SlidingWinner(*shared, missing=formula.missing)
+        return _SLIDING[type(formula)](*shared, missing=formula.missing)
     if isinstance(formula, Counting):  # Then more of a slab fits in scratch memory.
         most = math.prod(min(axis.taps, axis.cells) for axis in grid.axes)
         return replace(formula, counter=np.min_scalar_type(most)) if most < 2**16 else formula
@@ -126,7 +149,8 @@ def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reducti
 
 def slab_task(task: Task) -> SlabTask:
     """Restate a task that slabs can do."""
-    (formula, window, parameter, count_padding, labelling, stencil), order = task.work, task.order
+    formula, window, parameter, count_padding, labelling, stencil, _ = task.work
+    order = task.order
     weights, located = stencil.weights, WeightPlaces()
     channel_axis = weights.channel_axis if weights else None
     places = places_of(window, order, channel_axis)
@@ -141,6 +165,9 @@ def slab_task(task: Task) -> SlabTask:
             channel_of(window, places, channel_axis),
             0 if channel_axis is None else weights.strides[channel_axis],
         )
-    sliding = _sliding(cast(Reduction, formula), grid, weights)
-    footprint = stencil.cells(window, order, grid)
-    return SlabTask(sliding, grid, parameter, footprint, located, stencil.border, stencil.reduced)
+    borders = borders_of(window, places, grid)
+    if stencil.reduced:  # Then only the formula needs to know of them.
+        grid, borders = extended_grid(grid, borders), ()
+    sliding = _sliding(cast(Reduction, formula), extended_grid(grid, borders), weights)
+    taps = stencil.cells(window, order, grid), located, borders, stencil.cval
+    return SlabTask(sliding, grid, parameter, *taps, task.broadcast, stencil.reduced)

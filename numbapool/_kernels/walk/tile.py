@@ -138,6 +138,11 @@ class Tile:
             rounds.append(Round(position, lane, tap, live[result]))
         return rounds
 
+    @property
+    def pixel(self) -> Tile:
+        """The tile of one position, with the same channels."""
+        return Tile(self.backward, 1, self.channels, per_register=self.per_register)
+
     def counts(self, shape: Sequence[Lanes], along: int) -> tuple[Lanes, ...]:
         """Count the tiles on each axis of a result, if they run `along` one of them."""
         sizes = [1, 1, 1, 1, self.channels]
@@ -184,9 +189,11 @@ class Tile:
             terms.append(reduction.locate(tuple(part[lane] for part in strip), [(axis, where)]))
         return terms
 
-    def over_footprint(self, reduction: Reduction, strips: Sequence[State]) -> State:
+    def over_footprint(
+        self, reduction: Reduction, strips: Sequence[State], parameter: Lanes
+    ) -> State:
         """Reduce every strip of a `footprint`. Those with the same taps are merged first."""
-        combine, terms = partial(reduction.combine, parameter=np.float64(1)), []
+        combine, terms = partial(reduction.combine, parameter=parameter), []
         for taps in sorted(set(self.footprint) - {()}):
             pairs = zip(strips, self.footprint, strict=True)
             merged = reduce(combine, (strip for strip, own in pairs if own == taps))

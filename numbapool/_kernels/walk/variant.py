@@ -9,15 +9,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._formulas.base import Formula, Reduction
+from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
 from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, Grid
-from numbapool._geometry.stencil import BOX
+from numbapool._geometry.layout import extended_grid
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.broadcast import Broadcast, baked_broadcast
 from numbapool._kernels.task import Task, index_dtype
+from numbapool._kernels.trees import unbaked
 from numbapool._kernels.walk.tile import Fold, Tile
 
 #: The most taps along an axis that are baked in.
@@ -29,6 +33,23 @@ _FOOTPRINT_TAPS = 27
 GENERAL = Grid(None, UNKNOWN_AXIS, UNKNOWN_AXIS, UNKNOWN_AXIS, None)
 
 
+class Extras(NamedTuple):
+    """The numbers that only some walks need. Each is empty in the others."""
+
+    #: Of depth, height and width.
+    borders: tuple[Border, ...]
+    #: The two halves of its stored bits.
+    cval: tuple[Lanes, ...]
+    broadcast: Broadcast
+
+    @classmethod
+    def of(cls, task: Task) -> Extras:
+        """Collect them."""
+        words = np.frombuffer(task.work.stencil.cval.ljust(8, b"\0"), np.int32).tolist()
+        constant = any(border.constant for border in task.borders)
+        return cls(task.borders, tuple(words) if constant else (), task.broadcast)
+
+
 @dataclass(frozen=True)
 class WalkVariant:
     """Everything that tells one compiled kernel from another."""
@@ -38,6 +59,26 @@ class WalkVariant:
     baked: Grid
     tile: Tile
     index: np.dtype[Any]
+    extras: Extras
+    #: Whether a footprint comes after the other arrays, and says which taps of a gradient count.
+    reads_footprint: bool
+
+    @property
+    def broadcast(self) -> Broadcast:
+        """That of the mask, as it is baked."""
+        return self.extras.broadcast
+
+    def has_border(self, at: int) -> bool:
+        """Tell whether depth, height or width may have one."""
+        return bool(self.extras.borders) and self.extras.borders[at].before is None
+
+    def numbers(self, task: Task) -> list[int]:
+        """Return what is passed at run time."""
+        return unbaked((self.baked, self.extras), (task.grid, Extras.of(task)))
+
+    def tables(self, task: Task) -> list[NDArray[np.uint8]]:
+        """Return the arrays that come after the formula's."""
+        return [np.array(task.footprint, np.uint8).ravel()] if self.reads_footprint else []
 
     def most_steps(self, axis: Axis) -> int | None:
         """Return the length of the longest run along an axis of `baked`, if it is a constant."""
@@ -71,15 +112,30 @@ def fold_of(axis: Axis) -> Fold | None:
     return Fold(axis.taps, axis.stride, axis.dilation, axis.before % axis.stride)
 
 
+def foldable(task: Task, axis: Axis) -> Fold | None:
+    """Do as `fold_of` for a tile's axis. A gradient looks up each tap of a footprint by itself."""
+    return None if task.backward and task.footprint is not None else fold_of(axis)
+
+
+def as_walked(task: Task) -> Task:
+    """Give a forward task the grid that includes its borders. A gradient's tiles are real cells."""
+    return task if task.backward else replace(task, grid=extended_grid(task.grid, task.borders))
+
+
 def can_walk(task: Task) -> bool:
-    """A walk takes any formula over an ordinary box, and an extreme over a small footprint."""
-    formula, work = task.formula, task.work
-    if work.window.adaptive or work.stencil._replace(footprint=None) != BOX:
+    """A walk takes any gradient, and a reduction over a box or a small footprint.
+
+    A reduction's borders must be no wider than the array.
+    """
+    formula, stencil = task.formula, task.work.stencil
+    if task.work.window.adaptive or stencil.weights or stencil.reduced:
+        return False
+    if not isinstance(formula, Reduction):
+        return True
+    if not all(border.is_near for border in task.borders):
         return False
     return task.footprint is None or (
-        isinstance(formula, Reduction)
-        and formula.idempotent
-        and not formula.reads_windows
+        not formula.reads_windows
         and task.worth_specialising
         and task.footprint.size <= _FOOTPRINT_TAPS
         and all(axis.stride == 1 and fold_of(axis) for axis in task.grid.axes)
@@ -115,14 +171,25 @@ def _taps_of_strips(footprint: NDArray[np.bool_], tile: Tile, along: int) -> Any
     return tuple(tuple(np.flatnonzero(row).tolist()) for row in rows.reshape(-1, rows.shape[-1]))
 
 
+def _baked_border(border: Border) -> Border:
+    """One kernel serves all modes that repeat cells."""
+    if border.exists:
+        return UNKNOWN_BORDER._replace(constant=border.constant)
+    return no_border(1)._replace(cells=None)
+
+
 def variant_of(task: Task, tile: Tile, along: int) -> WalkVariant:
     """Return the variant that runs a task with the tile that a backend chose, `along` an axis."""
-    if task.footprint is not None:
+    if task.footprint is not None and not task.backward:
         tile = replace(tile, footprint=_taps_of_strips(task.footprint, tile, along))
     grid, baked = task.grid, GENERAL
+    borders, cval = tuple(UNKNOWN_BORDER for _ in task.borders), len(Extras.of(task).cval)
     if task.worth_specialising:
         depth, height, width = map(_baked_axis, grid.axes)
         baked = Grid(
             None, depth, height, width, grid.inner if grid.inner == tile.channels else None
         )
-    return WalkVariant(task.formula, baked, tile, _index_dtype(grid, tile))
+        borders = tuple(map(_baked_border, task.borders))
+    extras = Extras(borders, (None,) * cval, baked_broadcast(task.broadcast))
+    reads_footprint = task.backward and task.footprint is not None
+    return WalkVariant(task.formula, baked, tile, _index_dtype(grid, tile), extras, reads_footprint)

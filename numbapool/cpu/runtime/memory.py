@@ -6,7 +6,7 @@ interpreted one. At an array's ends, a vector passes through the stack.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -209,3 +209,38 @@ def store_rows(
 def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
     """Do as `store_rows`, for one row."""
     store_rows(array, stop, start, [values], np.int64(0))
+
+
+def gather(array: Lanes, dtype: np.dtype[Any], places: Lanes) -> Lanes:
+    """Load an element for each lane, one at a time, from memory that is known to be there."""
+    if not isinstance(array, Symbol):
+        return array[places]
+    emitter, builder, count = array.emitter, array.emitter.builder, len(places)
+    asked, found = (
+        cgutils.alloca_once(builder, llvm_type(kind), count) for kind in (places.dtype, dtype)
+    )
+    _write(asked, places)
+    with cgutils.for_range(builder, _WORD(count)) as loop:
+        place = emitter.scalar(builder.load(builder.gep(asked, [loop.index])), places.dtype)
+        value = peek(array, dtype, place.astype(np.int64))
+        builder.store(value.value, builder.gep(found, [loop.index]))
+    return _read(emitter, found, dtype, count)
+
+
+def either(usual: Lanes, quickly: Callable[[], Lanes], slowly: Callable[[], Lanes]) -> Lanes:
+    """Get the same lanes in one of two ways. The quick one serves where a scalar is `usual`."""
+    if not isinstance(usual, Symbol):
+        return quickly() if usual else slowly()
+    builder, ways = usual.emitter.builder, []
+    with builder.if_else(usual.value, likely=True) as branches:
+        for branch, way in zip(branches, (quickly, slowly), strict=True):
+            with branch:
+                ways.append((way(), builder.block))
+
+    def merged(*registers: ir.Value) -> ir.Value:
+        phi = builder.phi(registers[0].type)
+        for register, (_, block) in zip(registers, ways, strict=True):
+            phi.add_incoming(register, block)
+        return phi
+
+    return usual.emitter.each(merged, ways[0][0].dtype, *(lanes for lanes, _ in ways))

@@ -30,7 +30,7 @@ def spread_kernel(variant: SegmentVariant) -> Callable[..., None]:
             return [None] * variant.planes
         if repeated and layout.channels == 1:
             return [peek(array, dtype, start + plane * pitch) for plane in range(variant.planes)]
-        planes = load_planes(variant, array, dtype, place)
+        planes = load_planes(variant, array, dtype, job.frame.broadcast * (name == "x"), place)
         channels = np.arange(layout.lanes) % layout.channels
         return [one[channels] for one in planes] if repeated else planes
 

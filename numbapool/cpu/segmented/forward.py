@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from numbapool._formulas.base import State, choose
 from numbapool._geometry.grid import Run, Spot, ceil_divide, follow, offset_of
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.broadcast import Broadcast, for_each_source
 from numbapool._kernels.segmented.frame import Frame, Job, SegmentVariant
 from numbapool._kernels.trees import bind, leaves, refill
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import AMD, inliner_for, keep_loops_as_written
+from numbapool.cpu.runtime.masks import load_mask
 from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, load_rows, store_rows
 
 #: The most that is asked into the second-level cache at once, and a short way along a row.
@@ -64,10 +67,18 @@ def place_in(frame: Frame, shape: Any, spot: Any) -> tuple[Lanes, Lanes, Lanes]:
 
 
 def load_planes(
-    variant: SegmentVariant, array: Lanes, dtype: np.dtype[Any], place: Any, ahead: Lanes = None
+    variant: SegmentVariant,
+    array: Lanes,
+    dtype: np.dtype[Any],
+    broadcast: Broadcast,
+    place: Any,
+    ahead: Lanes = None,
 ) -> list[Lanes]:
     """Load lanes from each of an item's planes, and ask for the memory some elements `ahead`."""
     size, start, pitch = place
+    if broadcast:
+        mask = partial(load_mask, variant.baked.broadcast, variant.index, broadcast, array, size)
+        return [mask(start + at * pitch, variant.layout.lanes) for at in range(variant.planes)]
     distance = PREFETCH_DISTANCE if ahead is None else ahead * dtype.itemsize
     return load_rows(
         array, dtype, size, start, variant.layout.lanes, variant.planes, pitch, distance
@@ -178,8 +189,9 @@ def reduce_kernel(variant: SegmentVariant) -> Callable[..., None]:
             if layout.in_row
             else _ahead(job.frame, layout, spot, runs[2], turn[2])
         )
-        pairs = zip(job.arrays[0], variant.dtypes[0], strict=True)
-        planes = zip(*(load_planes(variant, *pair, place, ahead) for pair in pairs), strict=True)
+        broadcasts = for_each_source(job.frame.broadcast, len(job.arrays[0]))
+        arrays = zip(job.arrays[0], variant.dtypes[0], broadcasts, strict=True)
+        planes = zip(*(load_planes(variant, *one, place, ahead) for one in arrays), strict=True)
         layer, row, column = map(follow, runs, steps)
         column = column._replace(tap=column.tap + layout.columns, cell=column.cell + layout.columns)
         inside = between(layout, np.int32(0), runs[2].steps - steps[2]) if last else np.True_

@@ -66,7 +66,7 @@ def _weight_tables(
         parts = formula.addend(
             stored[firsts + places.channel_pitch * np.arange(places.channel.length)]
         )
-        unusual = not np.isfinite(parts[0]).all() or np.isnan(stage.padding[0][0])
+        unusual = not np.isfinite(parts[0]).all() or np.isnan(stage.padding[0]).any()
         return [
             *(part.take(columns, axis=1).ravel() for part in parts),
             np.array([unusual], np.uint8),
@@ -78,7 +78,8 @@ def _weight_tables(
 def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     variant, frame = stage.variant, stage.frame
     program, weight_tables = _weight_tables(task, stage, machine.strip)
-    constants = [program, *(np.repeat(part, machine.lanes) for part in stage.padding)]
+    padding = (np.repeat(part, machine.lanes) for part in stage.padding)
+    constants = [program, *padding, *stage.counts]
     blank_weights = np.zeros(task.weights.span, variant.dtypes.weights)
     extents = [
         *stage.extents,

@@ -183,7 +183,7 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
     @inline
     def needs_care(job: Job, padded: Lanes, has_nan: Lanes) -> Lanes:
         if not _watches_for_nan(variant):
-            return padded | variant.formula.missing.mask
+            return padded | bool(variant.formula.missing.mask)
         return has_nan | (peek(job.arrays.weights.unusual, blank.weights.unusual, np.int64(0)) != 0)
 
     def slabs(packet: Any, band: int, first: int, last: int) -> None:

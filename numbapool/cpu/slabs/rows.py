@@ -8,23 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._formulas.base import State
+from numbapool._formulas.base import State, choose
 from numbapool._geometry.grid import Spot, ceil_divide, offset_of
-from numbapool._geometry.stencil import source_cell
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.slabs.frame import Job, SlabVariant
+from numbapool._kernels.slabs.rims import COUNTS
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, load, peek, poke, store
+from numbapool.cpu.runtime.masks import load_sources
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, either, gather, peek, poke, store
 from numbapool.cpu.slabs.tiling import CpuMachine
 
 #: How many rows ahead of each load to ask for memory.
 _ROWS_AHEAD = 2
+#: In place of a position in the array: the two kinds of padding.
+_LEFT_OUT, _CVAL = np.int64(-1), np.int64(-2)
 
 
 class _Stretch(NamedTuple):
     """Part of a row that is copied in one way: some equal pieces, evenly spaced."""
 
-    #: In the array. For padding it is negative.
+    #: In the array, or else `_LEFT_OUT` or `_CVAL`.
     there: Lanes
     pitch: Lanes
     pieces: Lanes
@@ -41,27 +44,32 @@ def state_at(variant: SlabVariant, job: Job, start: Lanes, count: int) -> State:
 
 def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
     """Return the part of the kernel that copies a slab to scratch memory."""
-    dtypes, lanes, repeats_cells = variant.dtypes, machine.lanes, variant.repeats_cells
+    dtypes, lanes, bordered = variant.dtypes, machine.lanes, variant.bordered
     inline = inliner_for(lanes)
 
     @inline
     def find_row(job: Job, origin: Spot, layer: Lanes, row: Lanes) -> tuple[Lanes, Lanes]:
-        """Return where a slab's row starts in the array, or -1 for padding, and in the slab."""
+        """Return where a slab's row starts in the array, if it is there, and in the slab."""
         frame = job.frame
-        (deep, has_layer), (down, has_row) = (
+        (deep, has_layer, cval_layer), (down, has_row, cval_row) = (
             variant.cell_at(axis, first + at * axis.stride)
             for axis, first, at in zip(frame.axes, origin[1:], (layer, row), strict=False)
         )
         start = offset_of(frame.source_shape, (origin.plane, deep, down, 0, origin.channel))
-        return np.where(has_layer & has_row, start, -1), offset_of(frame.slab_shape, (layer, row))
+        start = np.where(has_layer & has_row, np.where(cval_layer | cval_row, _CVAL, start), -1)
+        return start, offset_of(frame.slab_shape, (layer, row))
 
     @inline
     def find_edges(job: Job, origin: Spot) -> tuple[Lanes, ...]:
-        """Return the slab's first column in the array, and its first one beyond."""
+        """Return the slab's first column in the array, and its first one beyond.
+
+        With a border, those of the data follow.
+        """
         width = job.frame.axes[2]
+        data = (-width.border.before, width.cells + width.border.after) if bordered else ()
         return tuple(
             np.minimum(ceil_divide(np.maximum(edge - origin.column, 0), width.stride), width.slab)
-            for edge in (0, width.cells)
+            for edge in (0, width.cells, *data)
         )
 
     @inline
@@ -69,49 +77,93 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         job: Job, origin: Spot, edges: Any, row_start: Lanes, column: Lanes
     ) -> _Stretch:
         width, channels = job.frame.axes[2:]
-        position, left = origin.column + column * width.stride, width.slab - column
-        cell, shown = variant.cell_at(width, position)
-        columns = (
-            np.where(column < edges[0], edges[0], np.where(column < edges[1], edges[1], width.slab))
-            - column
-        )
-        step = width.stride
-        if variant.repeats_cells:  # A stretch also ends where the cells turn back or start again.
-            way = source_cell(position, width.cells, width.period, width.turn)[1]
+        position, stop, step = origin.column + column * width.stride, width.slab, width.stride
+        cell, has_data, cval = variant.cell_at(width, position)
+        for edge in edges:
+            stop = np.where(
+                (column < edge) & (row_start != _LEFT_OUT), np.minimum(stop, edge), stop
+            )
+        columns, shown = stop - column, has_data & ~cval & (row_start >= 0)
+        if bordered:  # A stretch also ends where the cells turn back or start again.
+            way = width.border.source(position)[1]
             ahead = np.where(way < 0, cell, width.cells - 1 - cell) // width.stride + 1
-            columns, step = np.where(way == 0, columns, np.minimum(columns, ahead)), way * step
-        columns, shown = np.where(row_start < 0, left, columns), shown & (row_start >= 0)
+            columns = np.where(shown & (way != 0), np.minimum(columns, ahead), columns)
+            step = way * step
+        kind = np.where(has_data & (row_start != _LEFT_OUT), _CVAL, _LEFT_OUT)
         joined = ~shown | (step == 1) & (channels.slab == channels.cells)
         return _Stretch(
-            np.where(shown, row_start + cell * channels.cells, -1),
+            np.where(shown, row_start + cell * channels.cells, kind),
             step * channels.cells,
             np.where(joined, 1, columns),
             np.where(joined, columns, 1) * channels.slab,
             columns,
         )
 
-    @inline
-    def copy_cells(job: Job, there: Lanes, here: Lanes) -> Lanes:
-        """Copy a register of cells, and tell if one of them is NaN."""
+    def load_cells(job: Job, there: Lanes) -> list[Lanes]:
         shape, height = job.frame.source_shape, job.frame.axes[1]
         ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
         usual = PREFETCH_DISTANCE // dtypes.source[0].itemsize
         ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, usual // 2), 2 * usual)
-        stored = [
-            load(array, dtype, math.prod(shape), there, lanes, ahead * dtype.itemsize)
-            for array, dtype in zip(job.arrays.source, dtypes.source, strict=True)
-        ]
-        state = variant.lift(job, stored)
+        arrays, ahead = (job.arrays.source, dtypes.source), ahead * dtypes.source[0].itemsize
+        where = math.prod(shape), there, lanes
+        return load_sources(variant, job.frame.broadcast, *arrays, *where, ahead=ahead)
+
+    def padding(job: Job, kind: Lanes) -> State:
+        start = np.where(kind == _CVAL, np.int64(lanes), 0) if bordered else np.int64(0)
+        pairs = zip(job.arrays.padding, dtypes.padding, strict=True)
+        return tuple(peek(*pair, start, lanes) for pair in pairs)
+
+    def put(job: Job, here: Lanes, state: State) -> Lanes:
+        """Write a register to the slab, and tell if a lane is NaN."""
         for array, part in zip(job.arrays.scratch, state, strict=True):
             poke(array, here, part)
         return np.any(state[0] != state[0])
 
     @inline
-    def copy_padding(job: Job, here: Lanes) -> None:
-        for source, array, dtype in zip(
-            job.arrays.padding, job.arrays.scratch, dtypes.padding, strict=True
-        ):
-            poke(array, here, peek(source, dtype, np.int64(0), lanes))
+    def copy_cells(job: Job, there: Lanes, here: Lanes) -> Lanes:
+        return put(job, here, variant.lift(job, load_cells(job, there)))
+
+    @inline
+    def copy_padding(job: Job, kind: Lanes, here: Lanes) -> None:
+        put(job, here, padding(job, kind))
+
+    @inline
+    def copy_border(job: Job, row_start: Lanes, position: Lanes, here: Lanes) -> Lanes:
+        """Copy what lies beside a row, from some element on. Its cells may run any way."""
+        if not bordered:
+            put(job, here, padding(job, _LEFT_OUT))
+            return np.False_
+        border, channels = job.frame.axes[2].border, job.frame.axes[3].cells
+        first = (
+            np.where(position < 0, border.below, border.above) * channels + border.way * position
+        )
+        forward = np.arange(lanes)
+        stored = [
+            np.where(
+                border.way > 0, one, np.where(border.way < 0, one[forward[::-1]], one[forward * 0])
+            )
+            for one in load_cells(job, row_start + first - np.where(border.way < 0, lanes - 1, 0))
+        ]
+        return put(
+            job, here, choose(border.constant != 0, padding(job, _CVAL), variant.lift(job, stored))
+        )
+
+    @inline
+    def find_parts(job: Job, edges: Any) -> tuple[Lanes, ...]:
+        """Return the elements at which a slab's row meets cells, leaves them, and leaves the data.
+
+        First tell whether its cells are one stretch, and `copy_border` can do each side.
+        """
+        width, channels = job.frame.axes[2:]
+        simple, stop = (width.stride == 1) & (channels.slab == channels.cells), width.slab
+        if bordered:
+            border, stop = width.border, edges[3]
+            near = np.maximum(border.before, border.after) <= border.lap
+            in_order = (
+                (channels.cells == 1) | (border.way > 0) | (border.stop_lap - border.first_lap == 1)
+            )
+            simple = simple & near & in_order
+        return simple, *(edge * channels.slab for edge in (edges[0], edges[1], stop))
 
     @part_of_kernel
     def load_slab(job: Job, origin: Spot) -> bool:
@@ -121,28 +173,29 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         """
         depth, height, width, channels = job.frame.axes
         edges, has_nan = find_edges(job, origin), False
-        in_three_parts = not repeats_cells and width.stride == 1 and channels.slab == channels.cells
-        left, right = edges[0] * channels.slab, edges[1] * channels.slab
+        in_three_parts, left, right, stop = find_parts(job, edges)
         for layer in range(depth.slab):
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
                 column = 0
                 if in_three_parts and row_start >= 0:
                     # For short rows, finding each stretch would take longer than copying it.
+                    first = origin.column * channels.cells
                     for lane in range(0, left, lanes):
-                        copy_padding(job, start + lane)
-                    there = row_start + origin.column * channels.cells
+                        has_nan |= copy_border(job, row_start, first + lane, start + lane)
                     for lane in range(left, right, lanes):
-                        has_nan |= copy_cells(job, there + lane, start + lane)
-                    for lane in range(right, width.slab * channels.slab, lanes):
-                        copy_padding(job, start + lane)
+                        has_nan |= copy_cells(job, row_start + first + lane, start + lane)
+                    for lane in range(right, stop, lanes):
+                        has_nan |= copy_border(job, row_start, first + lane, start + lane)
+                    for lane in range(stop, width.slab * channels.slab if bordered else 0, lanes):
+                        copy_padding(job, _LEFT_OUT, start + lane)
                     column = width.slab
                 while column < width.slab:
                     stretch = find_stretch(job, origin, edges, row_start, column)
                     here, there = start + column * channels.slab, stretch.there
                     if there < 0:
                         for lane in range(0, stretch.length, lanes):
-                            copy_padding(job, here + lane)
+                            copy_padding(job, there, here + lane)
                     else:
                         for _ in range(stretch.pieces):
                             for lane in range(0, stretch.length, lanes):
@@ -152,6 +205,15 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         return has_nan
 
     return load_slab
+
+
+def _look_up(table: Lanes, places: Lanes, whole: Lanes) -> Lanes:
+    """Load counts. Most strips have only whole windows."""
+    return either(
+        ~np.any(places != whole),
+        lambda: np.zeros(len(places), COUNTS) + peek(table, COUNTS, whole.astype(np.int64)),
+        lambda: gather(table, COUNTS, places),
+    )
 
 
 def store_steps(variant: SlabVariant, machine: CpuMachine) -> tuple[Callable[..., Any], ...]:
@@ -192,7 +254,8 @@ def store_steps(variant: SlabVariant, machine: CpuMachine) -> tuple[Callable[...
         middles = lane.astype(np.float64) + (np.arange(len(state[0])) + 0.5)
         across = (middles * (1 / job.frame.axes[3].tile.astype(np.float64))).astype(variant.index)
         layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
-        results = variant.finish(job, state, (layer, row, column.astype(variant.index) + across))
+        windows = layer, row, column.astype(variant.index) + across
+        results = variant.finish(job, state, windows, _look_up)
         for array, values in zip(job.arrays.target, results, strict=True):
             store(array, stop, there + lane, values)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from numbapool._arrays.operand import address_of
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.task import Task
-from numbapool._kernels.trees import unbaked
-from numbapool._kernels.walk.variant import can_walk, variant_of
+from numbapool._kernels.walk.variant import as_walked, can_walk, variant_of
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.walk.backward import backward_kernel
@@ -17,12 +17,16 @@ from numbapool.cpu.walk.tiling import ALONG, choose_tile
 
 
 def _prepare(task: Task, device: object) -> Plan:
-    task = for_cpu(task)
+    extents, task = task.extents, as_walked(for_cpu(task))
     variant = variant_of(task, choose_tile(task), ALONG)
     build = backward_kernel if task.backward else forward_kernel
     work = Workload(math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms)
-    numbers = unbaked(variant.baked, task.grid)
-    return single(driver.launcher(build, variant, work, task.parameter, numbers, task.extents))
+    tables = variant.tables(task)
+    extents += [(table.size, table.dtype) for table in tables]
+    run = driver.launcher(build, variant, work, task.parameter, variant.numbers(task), extents)
+    if not tables:
+        return single(run)
+    return single(lambda addresses, stream: run([*addresses, address_of(tables[0])], stream))
 
 
 WALK = Family("walk", can_walk, lambda task: True, _prepare)

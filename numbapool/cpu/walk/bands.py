@@ -16,10 +16,15 @@ from numbapool._formulas.base import Windows
 from numbapool._geometry.grid import Axis, Grid, Run, Spot, offset_of, position_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import bind, leaves
-from numbapool._kernels.walk.variant import WalkVariant
+from numbapool._kernels.walk.variant import Extras, WalkVariant
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for
 from numbapool.cpu.walk.tiling import ALONG
+
+
+def position_dtype(variant: WalkVariant, data: np.dtype[Any]) -> np.dtype[Any]:
+    """Compared at the data's own width, positions give what a select needs."""
+    return np.dtype(f"u{max(data.itemsize, 1 + (variant.tile.strip_lanes > 255))}")
 
 
 def in_row(variant: WalkVariant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) -> Lanes:
@@ -27,8 +32,12 @@ def in_row(variant: WalkVariant, first: Lanes, length: Lanes, dtype: np.dtype[An
     tile = variant.tile
     if (tile.span == 1 and not tile.fold) or not (tile.backward or variant.baked.width.overhangs):
         return np.True_  # Its run was cut to the row already, or only idle lanes leave the row.
-    # Compared at the data's own width, the answer is in the form that a select needs.
-    unsigned = np.dtype(f"u{max(dtype.itemsize, 1 + (tile.strip_lanes > 255))}")
+    return on_cells(variant, first, length, dtype)
+
+
+def on_cells(variant: WalkVariant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) -> Lanes:
+    """Do the same, whatever the kernel knows of its windows."""
+    tile, unsigned = variant.tile, position_dtype(variant, dtype)
     if unsigned.itemsize < variant.index.itemsize:
         low = np.minimum(np.maximum(-first, 0), tile.span)
         first, length = -low, np.minimum(np.maximum(length - first, low), tile.span) - low
@@ -59,6 +68,9 @@ class Job(NamedTuple):
     grid: Grid
     #: The flat position in the result at which the band ends.
     stop: Lanes
+    extras: Extras
+    #: From `WalkVariant.tables`.
+    tables: tuple[Any, ...]
 
 
 def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
@@ -82,10 +94,14 @@ def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
     @inline
     def start_band(packet: Any, first: Lanes, last: Lanes) -> tuple[Job, Spot]:
         """Unpack the addresses, the parameter and the grid, and find the first tile."""
-        arrays, parameter, numbers = unpack(packet, len(dtypes), leaves(variant.baked).count(None))
-        grid = bind(baked, numbers, np.dtype(np.int64))
+        blank, count = (baked, variant.extras), len(dtypes)
+        arrays, parameter, numbers = unpack(
+            packet, count + variant.reads_footprint, leaves(blank).count(None)
+        )
+        grid, extras = bind(blank, numbers, np.dtype(np.int64))
         stop = offset_of(result_shape(grid), spot_of(grid, last))
-        return Job(type(dtypes)(*arrays), parameter, grid, stop), spot_of(grid, first)
+        job = Job(type(dtypes)(*arrays[:count]), parameter, grid, stop, extras, (*arrays[count:],))
+        return job, spot_of(grid, first)
 
     @inline
     def start_row(job: Job, spot: Spot) -> tuple[Run, Run, Lanes]:

@@ -22,7 +22,7 @@ class RescaledL2(Norm):
     """
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
-        scaled = self.source.decode(stored) * parameter.astype(self.work)
+        scaled = self.value(stored) * parameter.astype(self.work)
         return (scaled * scaled,)
 
     def review(self, kept: State, state: State, wanted: Lanes, scale: Lanes) -> tuple[State, Lanes]:

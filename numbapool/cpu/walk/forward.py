@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -13,10 +13,21 @@ import numpy as np
 from numbapool._formulas.base import Links, Reduction, State, choose
 from numbapool._geometry.grid import Run, Spot, first_cells, follow, is_within, offset_of
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.walk.borders import shown, source_shape, with_cval
+from numbapool._kernels.walk.tile import Tile
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cpu.runtime.memory import load, store
-from numbapool.cpu.walk.bands import Job, band_steps, in_row, meets_an_end, windows_at
+from numbapool.cpu.runtime.masks import load_sources
+from numbapool.cpu.runtime.memory import store
+from numbapool.cpu.walk.bands import (
+    Job,
+    band_steps,
+    in_row,
+    meets_an_end,
+    on_cells,
+    position_dtype,
+    windows_at,
+)
 from numbapool.cpu.walk.formulas import RescaledL2
 from numbapool.cpu.walk.tiling import ALONG
 
@@ -25,28 +36,86 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
     """Return the function that computes one band of windows."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     inline = inliner_for(tile.per_register)
+    is_constant = variant.has_border(2) and variant.extras.borders[2].constant == 1
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     @inline
-    def empty_states() -> tuple[State, State]:
-        return reduction.empty(tile.lanes), reduction.empty(tile.strip_lanes)
+    def empty_state() -> State:
+        return reduction.empty(tile.lanes)
 
-    def load_strip(job: Job, first: Sequence[Lanes], links: Links) -> State:
-        shape = job.grid.cell_shape
-        sources = [
-            load(array, dtype.stored, math.prod(shape), offset_of(shape, first), tile.strip_lanes)
-            for array, dtype in zip(
-                (job.arrays.x, job.arrays.mask), reduction.dtypes.sources, strict=False
-            )
-        ]
-        return reduction.lift_sources(sources, links, job.parameter)
+    def load_strip(job: Job, first: Spot, links: Links, tile: Tile = tile) -> State:
+        """Lanes of a longer strip that repeat cells of the row hold anything."""
+        shape, dtypes = source_shape(job), [one.stored for one in reduction.dtypes.sources]
+        spot, cval = shown(variant, job, first, 3 if tile.span == 1 else 2)
+        if is_constant and tile.span > 1:
+            cells, dtype = job.extras.borders[2].cells, reduction.source.stored
+            cval = cval | ~on_cells(variant, spot.column, cells, dtype)
+        arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
+        where = math.prod(shape), offset_of(shape, spot), tile.strip_lanes
+        sources = load_sources(variant, job.extras.broadcast, *arrays, *where)
+        return reduction.lift_sources(
+            with_cval(reduction, job.extras.cval, sources, cval), links, job.parameter
+        )
+
+    def row_adder(tile: Tile) -> Callable[..., State]:
+        """Return the part of the kernel that reduces the strips of a tile at some column."""
+
+        @inline
+        def start_strip() -> State:
+            return reduction.empty(tile.strip_lanes)
+
+        @inline
+        def add_row(job: Job, spot: Spot, strip: State, runs: Any, steps: Any, at: Lanes) -> State:
+            layer, row = map(follow, runs, steps)
+            first = Spot(spot.plane, layer.cell, row.cell, at, spot.channel)
+            cells = load_strip(job, first, [(job.grid.depth, layer), (job.grid.height, row)], tile)
+            return reduction.append(strip, cells, job.parameter)
+
+        @part_of_kernel
+        def add_rows(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any, at: Lanes) -> State:
+            strip = start_strip()
+            for layer in range(turns[0]):
+                for row in range(turns[1]):
+                    if layer < runs[0].steps and row < runs[1].steps:
+                        strip = add_row(job, spot, strip, runs, (layer, row), at)
+            return strip
+
+        return add_rows
+
+    # Where a strip leaves the row, the pixels of the border are put into it one by one.
+    patches = variant.has_border(2) and tile.span > 1 and not is_constant
+    add_rows = row_adder(tile)
+    add_pixels: Callable[..., Any] = row_adder(tile.pixel) if patches else inline(lambda *_: None)
 
     @inline
-    def add_row(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], steps: Any) -> State:
-        layer, row, column = map(follow, runs, steps)
-        first = spot.plane, layer.cell, row.cell, column.cell, spot.channel
-        cells = load_strip(job, first, [(job.grid.depth, layer), (job.grid.height, row)])
-        return reduction.append(strip, cells, job.parameter)
+    def first_column(columns: Run, step: Lanes) -> Lanes:
+        return follow(columns, step).cell
+
+    def in_border(job: Job, column: Lanes) -> Lanes:
+        """Return the first column from some one on that is not among the row's cells."""
+        before, cells = job.extras.borders[2].before, job.extras.borders[2].cells
+        return np.where(is_within(column - before, cells), before + cells, column)
+
+    @inline
+    def find_patches(job: Job, first: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the first column of the border in a strip, and where the strip's data end."""
+        if not patches:
+            return np.int64(0), np.int64(0)
+        stop = np.minimum(first + tile.span, job.grid.width.cells)
+        return in_border(job, np.maximum(first, 0)), stop
+
+    @inline
+    def next_patch(job: Job, column: Lanes) -> Lanes:
+        return in_border(job, column + 1) if patches else column
+
+    def patched(strip: State, pixel: State, position: Lanes) -> State:
+        if not patches:
+            return strip
+        unsigned, lanes = position_dtype(variant, strip[0].dtype), np.arange(tile.strip_lanes)
+        here = tile.strip_positions.astype(unsigned) == position.astype(unsigned)
+        return choose(here, tuple(part[lanes % tile.channels] for part in pixel), strip)
+
+    patch_strip = inline(patched)
 
     @inline
     def needs_trimming(job: Job, columns: Run, step: Lanes) -> Lanes:
@@ -89,49 +158,74 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
             yield Spot(spot.plane, layer, row, column, spot.channel), exists
 
     @inline
-    def meets_padding(job: Job, spot: Spot) -> Lanes:
-        meets = np.False_
+    def meets_padding(job: Job, spot: Spot) -> tuple[Lanes, Lanes]:
+        """Also return the column at which the strips start."""
+        meets, width = np.False_, job.grid.width.cells
         for first, exists in strip_starts(job, spot):
-            meets = meets | ~exists | meets_an_end(variant, first.column, job.grid.width.cells)
-        return meets
+            meets = meets | ~exists | meets_an_end(variant, first.column, width)
+            if patches:
+                border = job.extras.borders[2]
+                meets = meets | meets_an_end(variant, first.column - border.before, border.cells)
+        return meets, first_cells(job.grid, spot)[2]
 
     @inline
-    def footprint_inside(job: Job, spot: Spot) -> State:
-        strips = [load_strip(job, first, ()) for first, _ in strip_starts(job, spot)]
-        return tile.over_footprint(reduction, strips)
+    def load_strips(job: Job, spot: Spot) -> tuple[State, ...]:
+        return tuple(load_strip(job, first, ()) for first, _ in strip_starts(job, spot))
 
     @inline
-    def footprint_at_edge(job: Job, spot: Spot) -> State:
-        width, strips, empty = job.grid.width.cells, [], reduction.empty(tile.strip_lanes)
-        for first, inside in strip_starts(job, spot):
+    def patch_strips(job: Job, spot: Spot, strips: Any, column: Lanes) -> tuple[State, ...]:
+        if not patches:
+            return strips  # type: ignore[no-any-return]
+        return tuple(
+            patched(
+                strip,
+                load_strip(job, first._replace(column=column), (), tile.pixel),
+                column - first.column,
+            )
+            for strip, (first, _) in zip(strips, strip_starts(job, spot), strict=True)
+        )
+
+    @inline
+    def trim_strips(job: Job, spot: Spot, strips: Any) -> tuple[State, ...]:
+        width, kept, empty = job.grid.width.cells, [], reduction.empty(tile.strip_lanes)
+        for strip, (first, inside) in zip(strips, strip_starts(job, spot), strict=True):
             if tile.span == 1:
                 inside = inside & is_within(first.column, width)
             inside = inside & in_row(variant, first.column, width, empty[0].dtype)
-            strips.append(choose(inside, load_strip(job, first, ()), empty))
-        return tile.over_footprint(reduction, strips)
+            kept.append(choose(inside, strip, empty))
+        return tuple(kept)
+
+    @inline
+    def over_footprint(job: Job, strips: Any) -> State:
+        return tile.over_footprint(reduction, strips, job.parameter)
 
     @part_of_kernel
     def reduce_footprint(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
         """Load every strip, be it in the padding or not, and reduce them all at once."""
-        if meets_padding(job, spot):
-            return footprint_at_edge(job, spot)
-        return footprint_inside(job, spot)
+        meets, first = meets_padding(job, spot)
+        if not meets:
+            return over_footprint(job, load_strips(job, spot))
+        strips, (column, stop) = load_strips(job, spot), find_patches(job, first)
+        while column < stop:
+            strips, column = patch_strips(job, spot, strips, column), next_patch(job, column)
+        return over_footprint(job, trim_strips(job, spot, strips))
 
     @part_of_kernel
     def reduce_box(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:
         """Reduce a tile's rows into one strip of registers, then reduce along the strip."""
-        layers, rows, columns = runs
-        state, empty_strip = empty_states()
-        for column in range(turns[2]):
-            if column < columns.steps:
-                strip = empty_strip
-                for layer in range(turns[0]):
-                    for row in range(turns[1]):
-                        if layer < layers.steps and row < rows.steps:
-                            strip = add_row(job, spot, strip, runs, (layer, row, column))
-                if needs_trimming(job, columns, column):
-                    strip = trimmed(job, strip, columns, column)
-                state = add_strip(job, state, strip, columns, column)
+        state, columns = empty_state(), runs[2]
+        for step in range(turns[2]):
+            if step < columns.steps:
+                first = first_column(columns, step)
+                strip = add_rows(job, spot, runs, turns, first)
+                column, stop = find_patches(job, first)
+                while column < stop:
+                    pixel = add_pixels(job, spot, runs, turns, column)
+                    strip = patch_strip(strip, pixel, column - first)
+                    column = next_patch(job, column)
+                if needs_trimming(job, columns, step):
+                    strip = trimmed(job, strip, columns, step)
+                state = add_strip(job, state, strip, columns, step)
         return state
 
     reduce_tile = reduce_footprint if tile.footprint else reduce_box
@@ -143,7 +237,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
             layers, rows, row_end = start_row(job, spot)
             while position(job, spot) < row_end:
                 spot, runs, turns = start_tile(job, spot, layers, rows)
-                state, again = empty_states()[0], True
+                state, again = empty_state(), True
                 while again:
                     fresh = reduce_tile(job, spot, runs, turns)
                     job, state, again = review(job, spot, state, fresh)

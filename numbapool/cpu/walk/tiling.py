@@ -17,7 +17,7 @@ from numbapool._formulas.missing import SparseMean
 from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.tile import Tile
-from numbapool._kernels.walk.variant import fold_of
+from numbapool._kernels.walk.variant import foldable
 from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
 
 #: The axis that tiles run along, among the five.
@@ -59,7 +59,7 @@ def choose_tile(task: Task) -> Tile:
     sizes, per_register = _lane_sizes(task.formula), lanes_in_register(task.formula)
     if isinstance(task.formula, SparseMean):  # Spilling its counts costs less than shorter tiles.
         sizes.pop()
-    share = _STRIP_SHARE / (1 if task.footprint is None else 2)  # That keeps several strips.
+    share = _STRIP_SHARE / (1 if task.footprint is None or task.backward else 2)  # For its strips.
     most_lanes = per_register * max(
         2, int(share * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
     )
@@ -75,7 +75,7 @@ def choose_tile(task: Task) -> Tile:
         return min(
             (Tile(task.backward, 1, chunk, per_register=per_register) for chunk in chunks), key=cost
         )
-    fold = fold_of(axis)
+    fold = foldable(task, axis)
     step = axis.stride if fold and task.backward else 1
     tiles: list[Tile] = []
     for length in itertools.count(step, step) if fold or axis.stride == 1 else ():

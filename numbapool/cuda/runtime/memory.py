@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from numbapool._jit.lanes import Emitter, Lanes, Symbol, llvm_type
+from numbapool._kernels.broadcast import Broadcast, element_of, for_each_source
 
 #: The bytes that one instruction can move.
 WIDEST_ACCESS = 16
@@ -220,12 +221,32 @@ class Access(NamedTuple):
         wanted: Lanes = np.True_,
         apart: Lanes = 1,
         changes: bool = False,
+        broadcast: Broadcast = (),
     ) -> Lanes:
         """Load from global memory, or give zeros where a group is not `wanted`."""
+        if broadcast:
+            places, wanted = self._elements(places, wanted, apart)
+            return gather(array, dtype, element_of(broadcast, places), wanted)
         if not (self.aligned and isinstance(array, Symbol)):
             return gather(array, dtype, *self._elements(places, wanted, apart), changes)
         starts, inside = _by_lane(array, places, wanted)
         return load(array, starts, inside, self.group, dtype.type(0), changes)
+
+    def gather_sources(
+        self,
+        arrays: Any,
+        dtypes: Any,
+        broadcast: Broadcast,
+        places: Lanes,
+        wanted: Lanes,
+        apart: Lanes = 1,
+    ) -> list[Lanes]:
+        """Do that for each of some arrays, of which the last may be a mask that is broadcast."""
+        sources = zip(arrays, dtypes, for_each_source(broadcast, len(arrays)), strict=True)
+        return [
+            self.gather(array, dtype, places, wanted, apart, broadcast=own)
+            for array, dtype, own in sources
+        ]
 
     def scatter(
         self, array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, apart: Lanes = 1

@@ -11,6 +11,7 @@ from numba import cuda
 from numbapool._formulas.base import Gradient
 from numbapool._geometry.grid import Spot, offset_of
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.broadcast import element_of
 from numbapool._kernels.segmented.frame import Job, SegmentVariant
 from numbapool._kernels.trees import bind, refill
 from numbapool.cuda.runtime.driver import Capability
@@ -69,7 +70,9 @@ def spread_kernel(variant: SegmentVariant, capability: Capability) -> Callable[.
             axis.windows_over(spot[1 + at], reach if at == line.axis else 1)
             for at, axis in enumerate(job.frame.axes)
         )
-        x = None if dtypes.x is None else gather(job.arrays.x, dtypes.x, *own_cells(job, spot))
+        places, exists = own_cells(job, spot)
+        places = element_of(job.frame.broadcast, places)
+        x = None if dtypes.x is None else gather(job.arrays.x, dtypes.x, places, exists)
         return spot, ranges, x, np.zeros(len(plane_of), gradient.work)
 
     @inline

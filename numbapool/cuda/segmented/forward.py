@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numba import cuda
 
-from numbapool._formulas.base import Reduction, State
+from numbapool._formulas.base import Reduction, State, choose
 from numbapool._geometry.grid import Run, Spot, follow, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
@@ -78,6 +78,8 @@ def _block_runner(
     reduction = variant.reduction
     inline, shared, nothing = inliner_for(capability), Access(1, False), reduction.empty(1)
     fills = [reduction.neutral] if variant.lifts else [part[0] for part in nothing]
+    has_fills = not variant.lifts or (reduction.pads_with_neutral and not variant.baked.broadcast)
+    planes = np.arange(variant.planes)
 
     @inline
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> tuple[Job, Lanes, Lanes]:
@@ -117,6 +119,16 @@ def _block_runner(
         busy = exists & (member < columns.steps)
         return _Seat(spot, runs, member, starts, slot), (np.where(busy, layers.steps, 0), *turns)
 
+    def load_cells(job: Job, places: Lanes, inside: Lanes) -> list[Lanes]:
+        if not has_fills:
+            arrays = job.arrays[0], variant.dtypes[0], job.frame.broadcast
+            return shared.gather_sources(*arrays, places, inside & (planes >= 0))
+        starts, pairs = (
+            [places[plane] for plane in planes.tolist()],
+            zip(job.arrays[0], fills, strict=True),
+        )
+        return [load(array, starts, [inside] * len(starts), 1, fill) for array, fill in pairs]
+
     @inline
     def add_cells(job: Job, seat: _Seat, turn: Any, state: State) -> State:
         shape, members = variant.source_shape(job.frame), job.own.members.divisor
@@ -130,14 +142,11 @@ def _block_runner(
             places = seat.starts + offset_of(shape, (0, *steps))
             steps = *steps[:2], steps[2] + seat.member
             inside = steps[2 - down] < seat.runs[2 - down].steps
-            starts = [places[plane] for plane in range(variant.planes)]
-            sources = [
-                load(array, starts, [inside] * variant.planes, 1, fill)
-                for array, fill in zip(job.arrays[0], fills, strict=True)
-            ]
-            terms.append((sources, list(map(follow, seat.runs, steps))))
-        for term in terms:  # Only now, so that no load waits for another.
-            cells = variant.lift(job, *term)
+            links = list(map(follow, seat.runs, steps))
+            terms.append((load_cells(job, places, inside), links, inside))
+        for sources, links, inside in terms:  # Only now, so that no load waits for another.
+            cells = variant.lift(job, sources, links)
+            cells = cells if has_fills else choose(inside, cells, reduction.empty(variant.planes))
             state = variant.add(job, state, rescue.scaled_down(cells) if second_try else cells)
         return state
 

@@ -22,7 +22,7 @@ from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 from numbapool.cuda.runtime.rescue import first_try
 from numbapool.cuda.slabs.columns import Columns
 from numbapool.cuda.slabs.kernel import slab_kernel
-from numbapool.cuda.slabs.steps import UNKNOWN_SHARES, Shares
+from numbapool.cuda.slabs.steps import Shares, unknown_shares
 from numbapool.cuda.slabs.tiling import PART_GRAIN, THREADS, GpuMachine
 from numbapool.cuda.walk.tiling import felt_overlap
 
@@ -57,7 +57,7 @@ def _shares(task: SlabTask, machine: GpuMachine, frame: Frame) -> Shares:
 def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
     variant, frame, dtypes = stage.variant, stage.frame, stage.variant.dtypes
     shares = _shares(task, GpuMachine(task, variant.group), frame)
-    constants = [stage.program, *stage.padding]
+    constants = [stage.program, *stage.padding, *stage.counts]
     resident = transfer.Resident(constants, device)
     count = -(-stage.scratch // PART_GRAIN) * PART_GRAIN * variant.group.size
     *starts, size = itertools.accumulate(
@@ -70,7 +70,7 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
         *((stage.scratch * variant.group.size, dtype) for dtype in dtypes.scratch),
     ]
 
-    numbers = unbaked((variant.baked, UNKNOWN_SHARES), (frame, shares))
+    numbers = unbaked((variant.baked, unknown_shares(variant)), (frame, shares))
     tiles, team = math.prod(frame.tile_counts), driver.Team(THREADS, size, len(starts))
 
     @cache

@@ -16,7 +16,7 @@ import numpy as np
 from numbapool._formulas.base import Reduction
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._kernels.slabs.frame import UNKNOWN_SLAB_AXIS, SlabAxis
+from numbapool._kernels.slabs.frame import SlabAxis, unknown_axis
 
 _WIDTH = 2
 
@@ -84,6 +84,7 @@ class Columns(NamedTuple):
         )
 
 
-UNKNOWN_COLUMNS = Columns(
-    None, UNKNOWN_SLAB_AXIS, None, None, None, None, None, (UNKNOWN_DIVIDER,) * 3
-)
+def unknown_columns(bordered: bool) -> Columns:
+    """Return columns whose numbers are all passed at run time."""
+    axis = unknown_axis(bordered)
+    return Columns(None, axis, None, None, None, None, None, (UNKNOWN_DIVIDER,) * 3)

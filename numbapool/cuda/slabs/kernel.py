@@ -73,8 +73,8 @@ def _tile_runner(
     read_command, plus = inline(steps.read_command), inline(steps.plus)
     place_slab, load_column = inline(steps.place_slab), inline(steps.load_column)
     # Finding the cell that padding repeats takes a division, which most slabs can do without.
-    repeats_cells = variant.repeats_cells
-    load_inner_column = inline(kind(replace(variant, repeats_cells=False)).load_column)
+    bordered, masked = variant.bordered, bool(variant.formula.missing.mask)
+    load_inner_column = inline(kind(replace(variant, bordered=False)).load_column)
     start_strip, end_strip = inline(steps.start_strip), inline(steps.end_strip)
     start_column, resume_column = inline(steps.start_column), inline(steps.resume_column)
     keep_column, store_column = inline(steps.keep_column), inline(steps.store_column)
@@ -100,7 +100,7 @@ def _tile_runner(
                 if command.kind == LOAD:
                     origin, padded = place_slab(job, corner, command)
                     while number < shares.slab.count:
-                        if repeats_cells and not padded:
+                        if bordered and not padded:
                             again |= load_inner_column(job, shares.slab, origin, number)
                         else:
                             again |= load_column(job, shares.slab, origin, number)
@@ -119,7 +119,7 @@ def _tile_runner(
                         if command.resumes:
                             state = resume_column(job, shares.tile, command, number)
                         word = command.first
-                        while weighted and padded and word < command.stop:
+                        while weighted and (padded or masked) and word < command.stop:
                             state = add_padded_term(job, shares, cells, word, weights, state)
                             word = plus(word, TERM_WORDS)
                         while word < command.stop:

@@ -19,10 +19,11 @@ from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.slabs.frame import Job, SlabVariant
 from numbapool._kernels.slabs.program import BLANK_COMMAND, COMMAND_WORDS, TERM_WORDS, Command, Term
+from numbapool._kernels.slabs.rims import COUNTS
 from numbapool._kernels.trees import bind, refill
 from numbapool.cuda.runtime.memory import Access, gather
 from numbapool.cuda.runtime.sweep import strip_of
-from numbapool.cuda.slabs.columns import UNKNOWN_COLUMNS, Columns, column_length
+from numbapool.cuda.slabs.columns import Columns, column_length, unknown_columns
 
 
 class Shares(NamedTuple):
@@ -38,9 +39,10 @@ class Shares(NamedTuple):
     weight_step: Lanes
 
 
-UNKNOWN_SHARES = Shares(
-    (UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 2, UNKNOWN_COLUMNS, UNKNOWN_COLUMNS, None, None
-)
+def unknown_shares(variant: SlabVariant) -> Shares:
+    """Return shares whose numbers are all passed at run time."""
+    columns = unknown_columns(variant.bordered)
+    return Shares((UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 2, columns, columns, None, None)
 
 
 class Target(NamedTuple):
@@ -49,6 +51,11 @@ class Target(NamedTuple):
     places: Lanes
     wanted: Lanes
     apart: Lanes
+
+
+def look_up(table: Lanes, places: Lanes, whole: Lanes) -> Lanes:
+    """Load counts. Most threads of a warp ask for the same one."""
+    return gather(table, COUNTS, places)
 
 
 def _widened(state: State) -> State:
@@ -104,7 +111,8 @@ class Steps:
         return [gather(job.arrays.program, self.variant.index, first + at) for at in range(count)]
 
     def open_job(self, addresses: Any, parameter: Lanes, numbers: Any) -> tuple[Job, Shares]:
-        frame, shares = bind((self.variant.baked, UNKNOWN_SHARES), numbers, self.variant.index)
+        baked = self.variant.baked, unknown_shares(self.variant)
+        frame, shares = bind(baked, numbers, self.variant.index)
         return Job(refill(self.dtypes, iter(addresses)), parameter, frame), shares
 
     def find_tile(self, job: Job, shares: Shares, number: Lanes) -> Spot:
@@ -124,29 +132,32 @@ class Steps:
         """Return what a slab holds of some cells, and whether its tile needs a second try."""
         return state, np.False_
 
+    def _padding(self, job: Job, lane: int) -> State:
+        pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
+        return tuple(gather(*pair, job.frame.steps * 0 + lane) for pair in pairs)
+
     def load_column(self, job: Job, columns: Columns, origin: Spot, number: Lanes) -> Lanes:
         """Copy one column of a slab to shared memory. Tell whether its tile needs a second try."""
         variant, frame = self.variant, job.frame
         at = columns.first(number, variant.one_channel)
         triples = zip(origin[1:], at, frame.axes, strict=True)
         positions = [first + one * axis.stride for first, one, axis in triples]
-        spot, inside = [origin.plane], positions[3] < frame.axes[3].cells
+        spot, inside, cval = [origin.plane], positions[3] < frame.axes[3].cells, np.False_
         for dimension, axis in enumerate(frame.axes[:3]):
-            cell, shown = variant.cell_at(axis, positions[dimension])
+            cell, has_data, has_cval = variant.cell_at(axis, positions[dimension])
             spot.append(np.where(columns.dimension == dimension, 0, cell))
-            inside = inside & (shown | (columns.dimension == dimension))
+            inside = inside & (has_data | (columns.dimension == dimension))
+            cval = cval | (has_cval & (columns.dimension != dimension))
         along = self._along(columns, columns.pick(positions), columns.axis.stride)
-        cells, shown = variant.cell_at(columns.axis, along)
+        cells, has_data, has_cval = variant.cell_at(columns.axis, along)
         places = offset_of(frame.source_shape, (*spot, positions[3])) + cells * columns.array_pitch
         places, apart = self._in_array(frame.source_shape, places)
-        inside = inside & shown & (self.cells >= 0)
-        pairs = zip(job.arrays.source, self.dtypes.source, strict=True)
-        found = variant.lift(
-            job, [self.access.gather(*pair, places, inside, apart) for pair in pairs]
-        )
-        pairs = zip(job.arrays.padding, self.dtypes.padding, strict=True)
-        padding = [gather(*pair, origin.plane * 0) for pair in pairs]
-        state, again = self.loaded(choose(inside[self.cell_of], found, tuple(padding)))
+        inside = inside & has_data & (self.cells >= 0)
+        arrays = job.arrays.source, self.dtypes.source, frame.broadcast
+        found = variant.lift(job, self.access.gather_sources(*arrays, places, inside, apart))
+        if variant.bordered:
+            found = choose((cval | has_cval)[self.cell_of], self._padding(job, 1), found)
+        state, again = self.loaded(choose(inside[self.cell_of], found, self._padding(job, 0)))
         wanted = self._along(columns, columns.pick(at)) < columns.axis.slab
         first = offset_of(frame.slab_shape, at)
         self._write(job, first, self._along(columns, 0, columns.slab_pitch), state, wanted)
@@ -207,7 +218,7 @@ class Steps:
 
     def results(self, job: Job, state: State, windows: Sequence[Lanes], target: Target) -> State:
         """Return what to store for a column."""
-        return self.variant.finish(job, state, windows)
+        return self.variant.finish(job, state, windows, look_up)
 
     def _held(self, job: Job, start: Lanes, cells: Lanes) -> State:
         state = self._read(job, start, cells)

@@ -17,7 +17,7 @@ from numbapool._formulas.total import most_terms
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.slabs.frame import Job, SlabVariant
 from numbapool.cuda.runtime.rescue import after_overflow, rescued, scaled_down
-from numbapool.cuda.slabs.steps import Steps, Target
+from numbapool.cuda.slabs.steps import Steps, Target, look_up
 
 
 def _top_word(values: Lanes) -> Lanes:
@@ -89,4 +89,5 @@ class SecondTry(FirstTry):
             return np.where(fits, first, self.range.squeezed(state[0])), *state[1:]
         formula = cast(Reduction, self.variant.rescue)
         whole = replace(self.variant, formula=formula)
-        return (rescued(formula, first, *whole.finish(job, after_overflow(state), windows)),)
+        second = whole.finish(job, after_overflow(state), windows, look_up)
+        return (rescued(formula, first, *second),)

@@ -9,9 +9,8 @@ from functools import cache
 from numbapool._arrays.operand import Launch
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.task import Task
-from numbapool._kernels.trees import unbaked
-from numbapool._kernels.walk.variant import WalkVariant, can_walk, variant_of
-from numbapool.cuda.runtime import driver
+from numbapool._kernels.walk.variant import WalkVariant, as_walked, can_walk, variant_of
+from numbapool.cuda.runtime import driver, transfer
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 from numbapool.cuda.walk.backward import backward_kernel
 from numbapool.cuda.walk.formulas import for_gpu
@@ -24,7 +23,7 @@ def variant_for(task: Task, aligned: bool) -> tuple[Task, WalkVariant]:
 
     `aligned` says that the arrays allow the widest accesses.
     """
-    task = upright(task)
+    task = upright(as_walked(task))
     task, sideways = regrouped(task) if aligned else (task, ())
     tile = choose_tile(task, aligned, sideways)
     task = for_gpu(task, tile.channels)
@@ -38,9 +37,13 @@ def _prepare(task: Task, device: int) -> Plan:
     def launcher(aligned: bool) -> Launch:
         own, variant = variant_for(task, aligned)
         tiles = math.prod(variant.tile.counts(own.result_shape, ALONG))
-        numbers = unbaked(variant.baked, own.grid)
-        source = driver.Source(build, variant, variant.index)
-        return driver.launcher(source, device, tiles, task.parameter, numbers, task.extents)
+        source, tables = driver.Source(build, variant, variant.index), variant.tables(own)
+        extents = [*task.extents, *((table.size, table.dtype) for table in tables)]
+        run = driver.launcher(source, device, tiles, task.parameter, variant.numbers(own), extents)
+        if not tables:
+            return run
+        resident = transfer.Resident(tables, device)
+        return lambda addresses, stream: run([*addresses, *resident.addresses(stream)], stream)
 
     def launch(addresses: Sequence[int], stream: int) -> None:
         launcher(math.gcd(*addresses) % WIDEST_ACCESS == 0)(addresses, stream)

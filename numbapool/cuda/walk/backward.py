@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,36 +11,41 @@ from numba import cuda
 
 from numbapool._base.dtypes import DType
 from numbapool._formulas.base import Gradient
-from numbapool._geometry.grid import Run, Spot
+from numbapool._geometry.grid import Run, Spot, offset_of
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.walk.borders import copy_gatherer
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cuda.runtime.driver import Capability
-from numbapool.cuda.runtime.instructions import inliner_for
-from numbapool.cuda.runtime.memory import load, store
+from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cuda.runtime.memory import Access, load, store
 from numbapool.cuda.walk.strips import Column, Job, column_of, strips, tile_steps
+from numbapool.cuda.walk.tiling import ALONG
 
 
-def backward_kernel(variant: WalkVariant, capability: Capability) -> Callable[..., None]:
-    """Return the kernel that computes the gradient of every cell."""
+def _tile_steps(variant: WalkVariant, capability: Capability) -> tuple[Callable[..., Any], ...]:
+    """Return the step that starts a tile, and the part of the kernel that gathers over runs."""
     gradient, tile = cast(Gradient, variant.formula), variant.tile
-    dtypes = gradient.dtypes
-    inline = inliner_for(capability)
-    open_job, find_tile = map(inline, tile_steps(variant))
+    dtypes, inline = gradient.dtypes, inliner_for(capability)
 
     def read(array: Lanes, dtype: DType | None, column: Column) -> Lanes:
         return dtype and load(array, *column, tile.channels, dtype.stored.type(0))
 
     @inline
     def start_tile(job: Job, spot: Spot) -> tuple[Lanes, Lanes]:
-        x = read(job.arrays.x, dtypes.x, column_of(job.grid.cell_shape, spot, tile.length))
-        return x, np.zeros(tile.lanes, gradient.work)
+        shape, total = job.grid.cell_shape, np.zeros(tile.lanes, gradient.work)
+        if not variant.broadcast:
+            return read(job.arrays.x, dtypes.x, column_of(shape, spot, tile.length)), total
+        rows = spot.row + np.arange(tile.length, dtype=variant.index)
+        where = offset_of(shape, spot._replace(row=rows)), rows < job.grid.height.cells
+        marks = partial(Access(tile.channels, True).gather, job.arrays.x, dtypes.x.stored)
+        return marks(*where, broadcast=job.extras.broadcast), total
 
     @inline
     def add_strips(
         job: Job, spot: Spot, x: Lanes, total: Lanes, runs: tuple[Run, ...], turn: Any
     ) -> Lanes:
         grid = job.grid
-        for (layer, row, column), source in strips(variant, job, spot, runs, turn):
+        for (layer, row, column), source, _ in strips(variant, job, spot, runs, turn):
             grad = read(job.arrays.grad, dtypes.grad, source)
             saved = read(job.arrays.saved, dtypes.saved, source)
             windows = grid.along((layer.window, row.window + tile.strip_positions, column.window))
@@ -47,6 +53,39 @@ def backward_kernel(variant: WalkVariant, capability: Capability) -> Callable[..
             links = [(grid.depth, layer), (grid.width, column), (grid.height, row)]
             total = tile.gather(gradient, total, strip, x, links, job.parameter)
         return total
+
+    @part_of_kernel
+    def gather_runs(job: Job, spot: Spot, runs: Any, turns: Any, x: Lanes, total: Lanes) -> Lanes:
+        layers, rows, columns = turns
+        for row in range(rows):
+            for layer in range(layers):
+                for column in range(columns):
+                    total = add_strips(job, spot, x, total, runs, (layer, row, column))
+        return total
+
+    return start_tile, gather_runs
+
+
+def _gatherer(capability: Capability, variant: WalkVariant) -> tuple[Any, Callable[..., Lanes]]:
+    """Do the same for any spot, as `copy_gatherer` needs."""
+    start_tile, gather_runs = _tile_steps(variant, capability)
+    find_runs = inliner_for(capability)(tile_steps(variant)[2])
+
+    @part_of_kernel
+    def gather_spot(job: Job, spot: Spot, x: Lanes, total: Lanes) -> Lanes:
+        runs, turns = find_runs(job, spot)
+        return gather_runs(job, spot, runs, turns, x, total)
+
+    return start_tile, gather_spot
+
+
+def backward_kernel(variant: WalkVariant, capability: Capability) -> Callable[..., None]:
+    """Return the kernel that computes the gradient of every cell."""
+    gradient, tile, inline = cast(Gradient, variant.formula), variant.tile, inliner_for(capability)
+    open_job, find_tile, _ = map(inline, tile_steps(variant))
+    start_tile, gather_runs = _tile_steps(variant, capability)
+    gatherer = partial(_gatherer, capability)
+    gather_copies = copy_gatherer(variant, ALONG, inline, part_of_kernel, gatherer)
 
     @inline
     def store_tile(job: Job, spot: Spot, x: Lanes, total: Lanes) -> None:
@@ -58,13 +97,10 @@ def backward_kernel(variant: WalkVariant, capability: Capability) -> Callable[..
         job = open_job(addresses, parameter, numbers)
         number = cuda.grid(1)
         while number < tiles:
-            spot, runs, (layers, rows, columns) = find_tile(job, number)
+            spot, runs, turns = find_tile(job, number)
             x, total = start_tile(job, spot)
-            for row in range(rows):
-                for layer in range(layers):
-                    for column in range(columns):
-                        total = add_strips(job, spot, x, total, runs, (layer, row, column))
-            store_tile(job, spot, x, total)
+            total = gather_runs(job, spot, runs, turns, x, total)
+            store_tile(job, spot, x, gather_copies(job, spot, x, total))
             number += cuda.gridsize(1)
 
     return backward

@@ -10,15 +10,24 @@ from typing import Any, cast
 import numpy as np
 from numba import cuda
 
-from numbapool._formulas.base import Reduction, State
-from numbapool._geometry.grid import Run, Spot, ceil_divide, first_cells, follow, is_within
+from numbapool._formulas.base import Links, Reduction, State, choose
+from numbapool._geometry.grid import (
+    Run,
+    Spot,
+    ceil_divide,
+    first_cells,
+    follow,
+    is_within,
+    offset_of,
+)
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.walk.borders import shown, source_shape, with_cval
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cuda.runtime import rescue
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cuda.runtime.memory import load, store
-from numbapool.cuda.walk.strips import Job, column_of, strips, tile_steps, unrolled_steps
+from numbapool.cuda.runtime.memory import Access, load, store
+from numbapool.cuda.walk.strips import Column, Job, column_of, strips, tile_steps, unrolled_steps
 from numbapool.cuda.walk.tiling import ALONG
 
 
@@ -31,7 +40,30 @@ def _tile_runner(
     # The second try takes half a tile at a time, so that it needs no more registers than the first.
     tile = replace(whole, length=ceil_divide(whole.length, 2)) if second_try else whole
     variant, last_part = replace(variant, tile=tile), whole.length - tile.length
-    open_job, find_tile = map(inline, tile_steps(variant, whole))
+    open_job, find_tile, _ = map(inline, tile_steps(variant, whole))
+    plain = reduction.pads_with_neutral and not any(variant.extras)
+
+    def lift_anywhere(job: Job, top: Spot, exists: Lanes, links: Links) -> State:
+        """Load a strip from any cells that its rows show, and from a mask."""
+        rows, row_of = np.arange(tile.span, dtype=variant.index), np.arange(tile.strip_lanes)
+        rows, row_of = top.row + rows, row_of // tile.channels
+        inside = exists & is_within(rows, job.grid.height.cells)
+        spot, cval = shown(variant, job, top._replace(row=rows))
+        dtypes = [one.stored for one in reduction.dtypes.sources]
+        arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, job.extras.broadcast
+        places = offset_of(source_shape(job), spot)
+        sources = Access(tile.channels, True).gather_sources(*arrays, places, inside)
+        sources = with_cval(reduction, job.extras.cval, sources, (cval & inside)[row_of])
+        state = reduction.lift_sources(sources, links, job.parameter)
+        return choose(inside[row_of], state, reduction.empty(tile.strip_lanes))
+
+    def lift_strip(job: Job, top: Spot, source: Column, exists: Lanes, links: Links) -> State:
+        if plain:
+            cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
+            state = reduction.lift(cells, links, job.parameter)
+        else:
+            state = lift_anywhere(job, top, exists, links)
+        return rescue.scaled_down(state) if second_try else state
 
     def shifted(terms: list[State]) -> list[State]:
         columns = variant.baked.width.taps
@@ -46,10 +78,10 @@ def _tile_runner(
     def add_columns(job: Job, spot: Spot, strip: State, runs: tuple[Run, ...], turn: Any) -> State:
         grid = job.grid
         terms, (layers, columns) = [], unrolled_steps(variant)
-        for (layer, _, column), source in strips(variant, job, spot, runs, turn):
-            cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
-            term = reduction.lift(cells, [(grid.depth, layer), (grid.width, column)], job.parameter)
-            terms.append(rescue.scaled_down(term) if second_try else term)
+        for (layer, row, column), source, exists in strips(variant, job, spot, runs, turn):
+            top = Spot(spot.plane, layer.cell, row.cell, column.cell, spot.channel)
+            links = [(grid.depth, layer), (grid.width, column)]
+            terms.append(lift_strip(job, top, source, exists, links))
         terms = shifted(terms) if tile.sideways else terms
         terms = terms if layers and columns else [strip, *terms]
         return reduce(partial(reduction.append, parameter=job.parameter), terms)
@@ -86,9 +118,10 @@ def _tile_runner(
             exists = exists & is_within(column + across, grid.width.cells)
             top, aside = (spot.plane, layer, row + down, column, spot.channel), (0, deep, 0, across)
             source = column_of(grid.cell_shape, top, tile.span, aside, exists)
-            cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
-            terms.append(reduction.lift(cells, (), job.parameter))
-        return tile.over_footprint(reduction, shifted(terms) if tile.sideways else terms)
+            first = Spot(spot.plane, layer + deep, row + down, column + across, spot.channel)
+            terms.append(lift_strip(job, first, source, exists, ()))
+        terms = shifted(terms) if tile.sideways else terms
+        return tile.over_footprint(reduction, terms, job.parameter)
 
     @part_of_kernel
     def reduce_box(job: Job, spot: Spot, runs: tuple[Run, ...], turns: Any) -> State:

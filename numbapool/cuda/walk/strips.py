@@ -16,11 +16,13 @@ from numbapool._geometry.grid import (
     is_within,
     offset_of,
     position_of,
+    tap_of,
 )
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import bind
 from numbapool._kernels.walk.tile import Tile
-from numbapool._kernels.walk.variant import WalkVariant
+from numbapool._kernels.walk.variant import Extras, WalkVariant
+from numbapool.cuda.runtime.memory import gather
 from numbapool.cuda.walk.tiling import ALONG
 
 #: The most lanes that one turn of a kernel's loops loads.
@@ -33,6 +35,9 @@ class Job(NamedTuple):
     arrays: Any
     parameter: Lanes
     grid: Grid
+    extras: Extras
+    #: From `WalkVariant.tables`.
+    tables: tuple[Any, ...]
 
 
 class Column(NamedTuple):
@@ -72,8 +77,8 @@ def unrolled_steps(variant: WalkVariant) -> tuple[int | None, int | None]:
 
 def strips(
     variant: WalkVariant, job: Job, spot: Spot, runs: tuple[Run, ...], turn: Any
-) -> Iterator[tuple[tuple[Link, Link, Link], Column]]:
-    """Yield the links and the memory of each strip that one turn of the loops reads."""
+) -> Iterator[tuple[tuple[Link, Link, Link], Column, Lanes]]:
+    """Yield the links and the memory of each strip that a turn reads, and whether it exists."""
     backward, (layers, rows, columns) = variant.tile.backward, runs
     shape = job.grid.window_shape if backward else job.grid.cell_shape
 
@@ -89,7 +94,9 @@ def strips(
         links = follow(layers, down), follow(rows, turn[1]), follow(columns, across)
         if variant.tile.sideways:
             exists = exists & (links[2].cell >= 0) & (links[2].cell < shape[3])
-        yield links, column_of(shape, top, variant.tile.span, aside, exists)
+        if variant.reads_footprint:
+            exists = gather(job.tables[0], np.dtype(np.uint8), tap_of(job.grid, links), exists) != 0
+        yield links, column_of(shape, top, variant.tile.span, aside, exists), exists
 
 
 def tile_steps(variant: WalkVariant, whole: Tile | None = None) -> tuple[Callable[..., Any], ...]:
@@ -101,18 +108,23 @@ def tile_steps(variant: WalkVariant, whole: Tile | None = None) -> tuple[Callabl
     whole = whole or tile
 
     def open_job(addresses: Any, parameter: Lanes, numbers: Any) -> Job:
-        arrays = type(variant.formula.dtypes)(*addresses)
-        return Job(arrays, parameter, bind(variant.baked, numbers, variant.index))
+        dtypes, baked = variant.formula.dtypes, (variant.baked, variant.extras)
+        arrays, tables = type(dtypes)(*addresses[: len(dtypes)]), addresses[len(dtypes) :]
+        return Job(arrays, parameter, *bind(baked, numbers, variant.index), tuple(tables))
 
-    def find_tile(
-        job: Job, number: Lanes, skipped: Lanes = 0
-    ) -> tuple[Spot, tuple[Run, ...], tuple[Lanes, ...]]:
-        """Return a tile's first spot, its run along each axis, and the turns of each loop."""
-        grid = job.grid
-        counts = whole.counts(grid.cell_shape if tile.backward else grid.window_shape, ALONG)
+    def find_tile(job: Job, number: Lanes, skipped: Lanes = 0) -> tuple[Any, ...]:
+        """Return a tile's first spot, and what `find_runs` does."""
+        counts = whole.counts(
+            job.grid.cell_shape if tile.backward else job.grid.window_shape, ALONG
+        )
         plane, layer, row, column, chunk = position_of(counts, number.astype(variant.index))
         row = (row * whole.length + skipped).astype(variant.index)
         spot = Spot(plane, layer, row, column, chunk * tile.channels)
+        return spot, *find_runs(job, spot)
+
+    def find_runs(job: Job, spot: Spot) -> tuple[tuple[Run, ...], tuple[Lanes, ...]]:
+        """Return a tile's run along each axis, and the turns of each loop."""
+        grid, layer, column = job.grid, spot.layer, spot.column
         # Shifts count on every column being in its place, so then those in the padding stay.
         width = grid.width._replace(overhangs=np.False_) if tile.sideways else grid.width
         layers, columns = tile.across(grid.depth, layer), tile.across(width, column)
@@ -125,6 +137,6 @@ def tile_steps(variant: WalkVariant, whole: Tile | None = None) -> tuple[Callabl
             rows.steps,
             once if fixed_columns else columns.steps,
         )
-        return spot, (layers, rows, columns), turns
+        return (layers, rows, columns), turns
 
-    return open_job, find_tile
+    return open_job, find_tile, find_runs

@@ -13,10 +13,11 @@ from dataclasses import replace
 
 from numbapool._formulas.base import Reduction
 from numbapool._formulas.extreme import Extreme
+from numbapool._geometry.border import no_border
 from numbapool._geometry.grid import Grid, idle_axis
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.tile import Tile
-from numbapool._kernels.walk.variant import fold_of
+from numbapool._kernels.walk.variant import fold_of, foldable
 from numbapool.cuda.runtime.driver import WARP
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 
@@ -47,7 +48,9 @@ def upright(task: Task) -> Task:
         return task
     outer, one = grid.outer * grid.depth.cells * grid.height.cells, idle_axis(1)
     footprint = None if task.footprint is None else task.footprint.swapaxes(1, 2)
-    return replace(task, grid=Grid(outer, one, grid.width, one, grid.inner), footprint=footprint)
+    borders = task.borders and (no_border(1), task.borders[2], no_border(1))
+    turned = Grid(outer, one, grid.width, one, grid.inner)
+    return replace(task, grid=turned, footprint=footprint, borders=borders)
 
 
 def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:
@@ -64,6 +67,7 @@ def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:
     taps = -(-shifts[-1] // group) + 1
     if not (
         type(formula) is Extreme
+        and not (formula.missing.mask or task.broadcast or task.borders)
         and formula.source.size <= 2
         and task.worth_specialising
         and width.stride == 1
@@ -87,7 +91,7 @@ def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Ti
         widest = min(widest, _DEAR_CHANNELS)
     channels = math.gcd(task.grid.inner, widest) if aligned else 1
     height, rows = task.grid.height, task.result_shape[ALONG]
-    fold = fold_of(height)
+    fold = foldable(task, height)
     step = height.stride if fold and task.backward else 1
     single = Tile(task.backward, 1, channels, sideways=sideways)
     if not fold and height.stride > 1:

@@ -1,0 +1,183 @@
+"""Variance and standard deviation, and their gradients.
+
+A state measures its cells from one of them, its *origin*. Two states merge by moving the second to
+the origin of the first. So no number is larger than the spread of its own window makes it, equal
+cells give exactly 0, and unlike the merge of two means this takes no division.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numbapool._base.dtypes import FLOAT64, DType
+from numbapool._formulas.base import BackwardArrays, ForwardArrays, Links, Reduction, State, Windows
+from numbapool._formulas.pairwise import Pairwise
+from numbapool._formulas.total import Gathered, rounded
+from numbapool._jit.lanes import Lanes
+
+_F64, _BITS = np.dtype(np.float64), np.dtype(np.int64)
+_SMALLEST, _LARGEST, _EXPONENT = np.array([2.0**-1022, 2.0**1022, np.inf]).view(_BITS)
+
+
+@dataclass(frozen=True)
+class Variance(Reduction):
+    """Its state is the origin, the count, and the sums of the distances and of their squares.
+
+    The parameter is the fewest cells that have a result, which is more than `ddof`.
+    """
+
+    ddof: int
+    #: Whether the result is the standard deviation.
+    root: bool
+
+    separable = merges_dearly = True
+
+    @property
+    def pads_with_neutral(self) -> bool:
+        return False
+
+    @property
+    def _origin_dtype(self) -> np.dtype[Any]:
+        # A float64 holds any value but that of a 64-bit integer.
+        return self.source.exact if self.source.size == 8 else _F64
+
+    def empty(self, count: int) -> State:
+        return np.zeros(count, self._origin_dtype), *[np.zeros(count, _F64)] * 3
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        origin = self.source.decode(stored).astype(self._origin_dtype)
+        there = origin == origin if self.missing.nan else np.ones(len(stored), bool)
+        origin, zeros = np.where(there, origin, 0), np.zeros(len(stored), _F64)
+        # A cell that is not finite is at no known distance from itself.
+        distance = (
+            np.where(abs(origin) < np.inf, zeros, np.nan) if self.source.kind == "f" else zeros
+        )
+        return origin, there.astype(_F64), distance, zeros
+
+    def _origins(self, a: State, b: State) -> tuple[Lanes, Lanes]:
+        """Return the origin of two states together, and that of the second. One may be empty."""
+        origin = np.where(a[1] != 0, a[0], b[0])
+        return origin, np.where(b[1] != 0, b[0], origin)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        origin, other = self._origins(a, b)
+        if origin.dtype.kind == "f":
+            return origin, *_merged(a[1:], b[1:], other - origin)
+        gap = np.maximum(origin, other).view(np.uint64) - np.minimum(origin, other).view(np.uint64)
+        gap = gap.astype(_F64)
+        return origin, *_merged(a[1:], b[1:], np.where(other < origin, -gap, gap))
+
+    def unit(self, state: State) -> Lanes:
+        """Return what the distances are multiples of."""
+        return np.float64(1)
+
+    def spread(self, state: State) -> Lanes:
+        """Return the variance, as a multiple of the squared `unit`."""
+        count, distances, squares = state[1:4]
+        excess = squares * count - distances * distances
+        return np.where(excess < 0, 0, excess) / (count * (count - self.ddof))
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        spread, unit = self.spread(state), self.unit(state)
+        result = np.sqrt(spread) * unit if self.root else spread * unit * unit
+        return (rounded(np.where(state[1] < parameter, np.nan, result), self.result),)
+
+
+def _merged(a: State, b: State, step: Lanes) -> State:
+    """Add two counts and their sums, if the second origin is a `step` beyond the first."""
+    moved = b[1] + b[0] * step
+    return a[0] + b[0], a[1] + moved, a[2] + (b[2] + step * (b[1] + moved))
+
+
+class ScaledVariance(Variance):
+    """For float64, whose squares would leave its range. The state's last part is its `unit`.
+
+    That is a power of two near the largest distance.
+    """
+
+    def empty(self, count: int) -> State:
+        return *super().empty(count), np.full(count, _SMALLEST)
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        return *super().lift(stored, links, parameter), np.full(len(stored), _SMALLEST)
+
+    def combine(self, a: State, b: State, parameter: Lanes) -> State:
+        origin, other = self._origins(a, b)
+        step = other - origin
+        unit = np.maximum(
+            np.maximum(a[4], b[4]), np.minimum(step.view(_BITS) & _EXPONENT, _LARGEST)
+        )
+        inverse = (_LARGEST - unit + _SMALLEST).view(_F64)
+
+        def in_units(state: State) -> State:
+            ratio = state[4].view(_F64) * inverse
+            return state[1], state[2] * ratio, state[3] * ratio * ratio
+
+        step = np.where(abs(step) < np.inf, step * inverse, other * inverse - origin * inverse)
+        return origin, *_merged(in_units(a), in_units(b), step), unit
+
+    def unit(self, state: State) -> Lanes:
+        return state[4].view(_F64)
+
+
+class Moments(Variance):
+    """Writes what a gradient needs: each window's factor, and as its label its mean.
+
+    A cell's share is the window's gradient, times that factor, times its distance from the mean.
+    """
+
+    @property
+    def dtypes(self) -> ForwardArrays:
+        return super().dtypes._replace(labels=FLOAT64)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        origin, count, distances = state[:3]
+        spread, unit = self.spread(state), self.unit(state)
+        # Half of the distance between any two floats is in range.
+        half = distances / count * 0.5 * unit
+        mean = origin.astype(_F64) + half + half
+        factor = 2 / (count - self.ddof)
+        factor = factor / (2 * np.sqrt(spread)) / unit if self.root else factor
+        passes = (count >= parameter) & (spread != 0)
+        factor = np.where(spread == spread, factor, np.nan)
+        return np.where(passes, factor, 0), np.where(passes, mean, 0)
+
+
+class ScaledMoments(Moments, ScaledVariance):
+    """The same for float64."""
+
+
+class Product(Pairwise):
+    """``a * b`` in float64, but 0 wherever `b` is."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        a, b = self.a.decode(a).astype(_F64), self.b.decode(b).astype(_F64)
+        return self.result.encode(np.where(b == 0, 0, a * b))
+
+
+class Excess(Pairwise):
+    """``a - b`` of two float64 arrays, rounded afterwards."""
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        return self.result.encode(a - b)
+
+
+@dataclass(frozen=True)
+class VarianceGradient(Gathered):
+    """Takes the gradients times their `Moments`' factors, and the means."""
+
+    source: DType
+
+    @property
+    def dtypes(self) -> BackwardArrays:
+        return super().dtypes._replace(saved=FLOAT64, x=self.source)
+
+    def weigh(self, grad: Lanes, saved: Lanes, windows: Windows, parameter: Lanes) -> State:
+        return grad, saved
+
+    def share(self, state: State, x: Lanes, links: Links, parameter: Lanes) -> Lanes:
+        factor, mean = state
+        return np.where(factor == 0, 0, factor * (self.source.decode(x).astype(_F64) - mean))

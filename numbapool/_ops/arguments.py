@@ -1,0 +1,162 @@
+"""Checks what all operations over windows are told: the windows, their border, and what is missing.
+
+An operation that builds on `Pooling` gets footprints, modes, masks and counts with it.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._arrays.operand import Spec
+from numbapool._base import checks
+from numbapool._base.carried import check_bare
+from numbapool._base.dtypes import BOOL, FLOAT64, DType
+from numbapool._engine.call import Call
+from numbapool._geometry.labels import KINDS
+from numbapool._geometry.parsing import adaptive_window, modes_of, sliding_window
+from numbapool._geometry.stencil import Stencil
+from numbapool._geometry.window import Window
+from numbapool._ops.record import Arguments, Local, Parsed, Role, Schema
+from numbapool._ops.roles import WHERE, WINDOW
+
+#: With its borders, a plane may have this many cells, or else this many times its own.
+MOST_EXTENDED, MOST_GROWTH = 2**24, 27
+
+
+def _sliding(given: Arguments) -> Window:
+    window, name = given["window"], "window"
+    if type(window) is Spec:
+        window, name = tuple(map(int, window.shape)), "the shape of window"
+    names = "stride", "padding", "dilation", "axes", "layout", "ceil_mode"
+    placing = {key: given[key] for key in (*names, "mode")}
+    return sliding_window(given["x"].shape, window, **placing, argument=name)
+
+
+def _adaptive(given: Arguments) -> Window:
+    return adaptive_window(given["x"].shape, given["output_size"], given["axes"], given["layout"])
+
+
+class Geometry(NamedTuple):
+    """A way to give windows."""
+
+    window: Callable[[Arguments], Window]
+    reach: Callable[[Any], Local]
+    #: The arrays that every such operation takes besides its own.
+    arrays: dict[str, Role]
+
+    def schema(self, arguments: str, with_winners: bool = False) -> Schema:
+        """Return a schema in which those arrays follow an operation's own arguments."""
+        shared = (f"Tensor? {name}=None" for name in self.arrays)
+        return Schema(", ".join([arguments, *shared]), with_winners)
+
+
+SLIDING = Geometry(_sliding, lambda _: Local(edges="padding"), {"window": WINDOW, "where": WHERE})
+ADAPTIVE = Geometry(_adaptive, lambda _: Local(lengths="output_size"), {"where": WHERE})
+
+
+def _check_where(where: Spec, shape: tuple[int, ...]) -> None:
+    if where.dtype is not BOOL:
+        raise TypeError(f"where must have the dtype bool, not {where.dtype}; compare it with 0")
+    pairs = zip(where.shape[::-1], shape[::-1], strict=False)
+    if len(where.shape) > len(shape) or any(
+        type(own) is type(cells) is int and own not in (1, cells) for own, cells in pairs
+    ):
+        raise ValueError(
+            f"where must broadcast to the shape {shape} of x, but has the shape {where.shape}"
+        )
+
+
+def _stored_cval(cval: Any, modes: list[str], dtype: DType) -> bytes:
+    """Check `cval`, and return its bits in some dtype if a mode uses it."""
+    check_bare(cval, "cval")
+    if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0 and cval.dtype.kind not in "mM":
+        cval = cval.item()
+    whole = checks.is_number(cval, numbers.Integral)
+    number = int(cval) if whole else checks.real(cval, "cval")
+    if set(modes) == {"ignore"} and number != 0:
+        raise ValueError(
+            f"cval={checks.show(cval)} has no effect under mode='ignore', which reads nothing "
+            "beyond the border; give mode='constant' with it, or leave it out"
+        )
+    if "constant" not in modes:
+        return b""
+    low, high = dtype.limits
+    if dtype.kind == "f":
+        number = checks.real(number, "cval")
+    elif not low <= number <= high or number % 1:
+        raise ValueError(
+            f"cval must be a whole number from {low} to {high} for {dtype}, "
+            f"not {checks.show(number)}"
+        )
+    with np.errstate(over="ignore"):
+        value = np.array([number], np.float64 if dtype.kind == "f" else dtype.stored)
+        return bytes(dtype.encode(value).tobytes())
+
+
+class Pooling(Parsed):
+    """Windows, what their padding holds, and which cells they leave out."""
+
+    #: The array that holds a footprint, if one is given.
+    footprint_name = "window"
+    #: The lowest `min_count` that may be given.
+    least_count = 1
+
+    def __init__(self, given: Arguments, window: Callable[[Arguments], Window]) -> None:
+        policy, x = given["nan_policy"], given["x"]
+        self.omit = checks.choice(policy, "nan_policy", ("propagate", "omit")) == "omit"
+        flags = {kind: f"return_{kind}" for kind in KINDS if f"return_{kind}" in given}
+        labels = tuple(kind for kind, flag in flags.items() if checks.flag(given[flag], flag))
+        super().__init__(window(given), labels)
+        self.has_where = "where" in given
+        if self.has_where:
+            _check_where(given["where"], x.shape)
+        self.min_count = checks.integer(given.get("min_count", 1), "min_count", self.least_count)
+        if self.min_count > 1 and not (self.omit or x.masked or self.has_where):
+            raise ValueError(
+                f"min_count={checks.show(self.min_count)} needs nan_policy='omit', where= or a "
+                "masked array: otherwise no cell is missing"
+            )
+        #: As it is stored, and as a number.
+        self.cval, self.cval_number = b"", 0.0
+        if "mode" in given:
+            dtype, modes = self.cval_dtype(given), modes_of(given["mode"], len(self.window.named))
+            self.cval = _stored_cval(given["cval"], modes, dtype)
+            if self.cval:
+                self.cval_number = float(dtype.decode(np.frombuffer(self.cval, dtype.stored))[0])
+        if self.window.bordered and self.reads_whole_border(given):
+            self._check_border()
+
+    def cval_dtype(self, given: Arguments) -> DType:
+        """Return the dtype that `cval` must fit."""
+        return given["x"].dtype or FLOAT64
+
+    def reads_whole_border(self, given: Arguments) -> bool:
+        """Tell whether the time that a call takes grows with its border."""
+        return True
+
+    def _check_border(self) -> None:
+        shapes = self.window.shape, self.window.extended.shape
+        own, extended = (math.prod(shape[axis] for axis in self.window.pooled) for shape in shapes)
+        if type(extended) is int and extended > max(MOST_EXTENDED, MOST_GROWTH * own):
+            raise ValueError(
+                f"under this mode, padding is data, and makes a plane of {own} cells one of "
+                f"{extended}; the limit is {MOST_EXTENDED}, or {MOST_GROWTH} times as many"
+            )
+
+    @property
+    def cval_is_missing(self) -> bool:
+        """Whether constant padding is left out as a cell is."""
+        return self.omit and math.isnan(self.cval_number)
+
+    def stencil(self, call: Call) -> Stencil:
+        """Describe the taps to a kernel."""
+        footprint = call.inputs.get(self.footprint_name)
+        if footprint is None or footprint.values.all():
+            return Stencil(cval=self.cval)
+        cells = footprint.values.transpose(np.argsort(self.window.named))
+        return Stencil(cells.tobytes(), cval=self.cval)
