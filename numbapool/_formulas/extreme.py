@@ -88,6 +88,14 @@ class RankedExtreme(Extreme):
         return ((bits if self.largest else bits ^ ranks.min).view(self.result.stored),)
 
 
+class SparseExtreme(RankedExtreme):
+    """For floats with a mask. No cell is a rank below all others, which is stored as NaN."""
+
+    def empty(self, count: int) -> State:
+        ranks = np.iinfo(f"i{self.source.size}")
+        return (np.full(count, ranks.min, ranks.dtype),)
+
+
 class Furthest(Extreme):
     """The index that is furthest out of range: -1 is the least of all, and -2 the greatest."""
 

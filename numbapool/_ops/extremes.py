@@ -12,10 +12,10 @@ from typing import Any, cast
 import numpy as np
 
 from numbapool._arrays.operand import Operand, Spec
-from numbapool._base.dtypes import BOOL, FLOAT64, DType
+from numbapool._base.dtypes import BOOL, FLOAT64, WHERE, DType
 from numbapool._engine.call import Call
-from numbapool._formulas.base import BackwardArrays, ForwardArrays
-from numbapool._formulas.extreme import Extreme, MaskedWinner, Routed, Winner
+from numbapool._formulas.base import BackwardArrays, ForwardArrays, Missing
+from numbapool._formulas.extreme import Extreme, MaskedWinner, Routed, SparseExtreme, Winner
 from numbapool._formulas.pairwise import Added
 from numbapool._formulas.total import float_work
 from numbapool._geometry.labels import KINDS, Kind, Labelling
@@ -97,11 +97,16 @@ class Sweep:
         self._taps = window.mirrored if mirrored else window, parsed.stencil(call, mirrored)
         missing = missing_in(x, parsed.omit, y.dtype)
         self._formula = _extreme(x.dtype, y.dtype, largest, missing=missing)
+        #: Whether the pass writes NaN for every window without a cell.
+        self._writes_nan = missing.nan
 
     def values(self) -> None:
         """Write the extremes."""
-        (window, stencil), x = self._taps, self._x
-        work = Pass(self._formula, window, stencil=stencil)
+        (window, stencil), x, formula = self._taps, self._x, self._formula
+        if formula.missing == Missing(mask=WHERE) and x.dtype.kind == "f" and not stencil.weights:
+            formula = SparseExtreme(x.dtype, x.dtype, formula.largest, missing=formula.missing)
+            self._writes_nan = True
+        work = Pass(formula, window, stencil=stencil)
         self._call.run(work, ForwardArrays(x, self._y, mask=x.mask))
 
     def winners(self, labelling: Labelling) -> Operand:
@@ -139,12 +144,12 @@ class Sweep:
             y = self._masked()
             self.unlabel(labels, y.mask)
             return y
-        worst, omits = y.dtype.limits[not self._formula.largest], self._formula.missing.nan
-        if parsed.min_count > 1 or (x.mask and y.dtype.kind == "f" and not omits):
+        worst = y.dtype.limits[not self._formula.largest]
+        if parsed.min_count > 1 or (x.mask and y.dtype.kind == "f" and not self._writes_nan):
             few = self._too_few(False)
             fill(call, y, few, math.nan if y.dtype.kind == "f" else worst)
             self.unlabel(labels, few)
-        elif omits and may_lack_cells(self._taps[0], self._taps[1].footprint):
+        elif self._writes_nan and may_lack_cells(self._taps[0], self._taps[1].footprint):
             # Kernels take padding for NaN, which is wrong only in a window with nothing else.
             fill(call, y, without_cells(call, parsed, x, *self._taps), worst)
         return y

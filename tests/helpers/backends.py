@@ -17,6 +17,7 @@ from numbapool._kernels import task
 from numbapool._kernels.slabs import drafts
 from numbapool._ops import norms, summing, variances
 from numbapool.cpu import moves as cpu_moves
+from numbapool.cpu import scan as cpu_scan
 from numbapool.cpu import scatter as cpu_scatter
 from numbapool.cpu import segmented as cpu_segmented
 from numbapool.cpu import slabs as cpu_slabs
@@ -154,6 +155,7 @@ def _cut_finely():
         mock.patch.object(cuda_segmented, "PART_CELLS", 1),
         mock.patch.object(cuda_segmented, "THREADS", 2),
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
+        mock.patch.object(cpu_scan, "LONGEST_BLOCK", 3),
     ):
         yield
 

@@ -82,6 +82,10 @@ def _large_family(draw, case, costly):
     return kernels(*families, plan=draw(_PLANS), parts="segmented" in families, wide=wide)
 
 
+def _scans(draw, case, costly):
+    return kernels("scan", parts=draw(st.booleans()), wide=not costly and draw(st.booleans()))
+
+
 def _bands(draw, case, costly):
     bands, size = draw(st.integers(0, 5)), case[2].size
     return in_bands(bands and 8 * min(size // bands + 1, 4096), draw(st.booleans()))
@@ -174,6 +178,10 @@ SLIDING = Form(
         ),
         "specialised stencils": Trial(
             strategies.stencil_cases, _large_family, 0.05, 0.2, slow=True
+        ),
+        "scans": Trial(strategies.rolling_cases, _scans, 0.04, 0.12, (F32,)),
+        "scans with gaps": Trial(
+            strategies.rolling_cases, _scans, 0.03, 0.12, (F32,), "where", True
         ),
         "where": Trial(_any_windows, _any_family, 0.05, 0.25, (F32,), "where"),
         "specialised where": Trial(_any_windows, _large_family, 0.03, 0.15, (), "where", True),

@@ -159,6 +159,19 @@ def stencil_cases(draw, dtypes=dtypes):
 
 
 @st.composite
+def rolling_cases(draw, dtypes=dtypes):
+    """Do as `cases`, with a window at stride 1 along one axis, and any mode."""
+    shape = draw(st.integers(1, 2)), draw(st.integers(1, 24)), draw(st.sampled_from([3, 1, 17]))
+    taps, mode = draw(st.integers(2, 13)), draw(st.sampled_from(MODES))
+    padding = draw(st.sampled_from(["causal", "same", "same_lower", ((taps, 2),)]))
+    x = draw(arrays(shape, dtypes))
+    border = (mode,), draw(_cvals(x.dtype)) if mode == "constant" else 0
+    geometry = reference.Bordered((1,), (taps,), (1,), padding, (1,), False, *border)
+    grads = st.just(x.dtype if x.dtype in FLOATS else FLOATS[1])
+    return x, geometry, draw(arrays(reference.output_shape(shape, geometry), grads))
+
+
+@st.composite
 def adaptive_cases(draw, dtypes=dtypes):
     """Do as `cases`. Sizes shrink, grow, divide, stay or are 1, and one axis may be long."""
     rank = draw(st.integers(1, 5))

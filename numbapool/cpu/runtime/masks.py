@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from llvmlite import ir
 
 from numbapool._jit.lanes import Lanes, Symbol
 from numbapool._kernels.broadcast import Broadcast, element_of, for_each_source
-from numbapool.cpu.runtime.memory import either, gather, load
+from numbapool.cpu.runtime.memory import either, gather, load, peek
 
 _BYTE = np.dtype(np.uint8)
 
@@ -31,8 +32,12 @@ def load_mask(
     cells: Lanes,
     start: Lanes,
     count: int,
+    used: Lanes = None,
 ) -> Lanes:
-    """Do as `load`, for the mask of so many `cells`, whose positions fit in the dtype `index`."""
+    """Do as `load`, for the mask of so many `cells`, whose positions fit in the dtype `index`.
+
+    If only some lanes are `used`, the later ones hold anything.
+    """
 
     def clipped(position: Lanes) -> Lanes:
         return np.minimum(np.maximum(position.astype(index), 0), (cells - 1).astype(index))
@@ -45,7 +50,7 @@ def load_mask(
         return lane_by_lane()
     # Single elements that repeat, as over the channels of a pixel, are spread in registers.
     spreads, width = baked[0].stretch.divisor == 1, array.emitter.width
-    ends = clipped(start), clipped(start + (count - 1))
+    ends = clipped(start), clipped(start + (count if used is None else used) - 1)
     first, last = (element_of(broadcast, end) for end in ends)
     low, high = (element_of(broadcast[:spreads], end) for end in ends)
     size = element_of(broadcast, clipped(cells)) + 1
@@ -56,13 +61,19 @@ def load_mask(
         marks = load(array, _BYTE, size, first + (element - low), width)
         return _picked(marks, period.divide(phase + np.arange(width, dtype=index))[0])
 
-    def in_one_stretch() -> Lanes:
-        if spreads:
-            return np.concatenate([spread(skipped) for skipped in range(0, count, width)])
-        return load(array, _BYTE, size, first + (start - low), count)
-
     unbroken = last - first == high - low
-    return either(unbroken & (start >= 0) if spreads else unbroken, in_one_stretch, lane_by_lane)
+    if not spreads:
+        in_order = partial(load, array, _BYTE, size, first + (start - low), count)
+        return either(unbroken, in_order, lane_by_lane)
+
+    def all_spread() -> Lanes:
+        return np.concatenate([spread(skipped) for skipped in range(0, count, width)])
+
+    return either(
+        low == high,
+        lambda: np.zeros(count, _BYTE) + peek(array, _BYTE, first),
+        lambda: either(unbroken & (start >= 0), all_spread, lane_by_lane),
+    )
 
 
 def load_sources(

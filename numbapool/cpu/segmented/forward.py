@@ -73,12 +73,17 @@ def load_planes(
     broadcast: Broadcast,
     place: Any,
     ahead: Lanes = None,
+    used: Lanes = None,
 ) -> list[Lanes]:
-    """Load lanes from each of an item's planes, and ask for the memory some elements `ahead`."""
+    """Load lanes from each of an item's planes, and ask for the memory some elements `ahead`.
+
+    A mask is quicker to load if it is known how many lanes are `used`.
+    """
     size, start, pitch = place
     if broadcast:
         mask = partial(load_mask, variant.baked.broadcast, variant.index, broadcast, array, size)
-        return [mask(start + at * pitch, variant.layout.lanes) for at in range(variant.planes)]
+        lanes = variant.layout.lanes
+        return [mask(start + at * pitch, lanes, used) for at in range(variant.planes)]
     distance = PREFETCH_DISTANCE if ahead is None else ahead * dtype.itemsize
     return load_rows(
         array, dtype, size, start, variant.layout.lanes, variant.planes, pitch, distance
@@ -191,7 +196,9 @@ def reduce_kernel(variant: SegmentVariant) -> Callable[..., None]:
         )
         broadcasts = for_each_source(job.frame.broadcast, len(job.arrays[0]))
         arrays = zip(job.arrays[0], variant.dtypes[0], broadcasts, strict=True)
-        planes = zip(*(load_planes(variant, *one, place, ahead) for one in arrays), strict=True)
+        used = None if layout.in_row else np.minimum(job.frame.inner - spot.channel, layout.lanes)
+        loaded = (load_planes(variant, *one, place, ahead, used) for one in arrays)
+        planes = zip(*loaded, strict=True)
         layer, row, column = map(follow, runs, steps)
         column = column._replace(tap=column.tap + layout.columns, cell=column.cell + layout.columns)
         inside = between(layout, np.int32(0), runs[2].steps - steps[2]) if last else np.True_

@@ -43,8 +43,11 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
     def empty_state() -> State:
         return reduction.empty(tile.lanes)
 
-    def load_strip(job: Job, first: Spot, links: Links, tile: Tile = tile) -> State:
-        """Lanes of a longer strip that repeat cells of the row hold anything."""
+    def load_strip(job: Job, first: Spot, links: Links, tile: Tile, at_edge: bool = True) -> State:
+        """Lanes of a longer strip that repeat cells of the row hold anything.
+
+        Only a strip `at_edge` may hold `cval`.
+        """
         shape, dtypes = source_shape(job), [one.stored for one in reduction.dtypes.sources]
         spot, cval = shown(variant, job, first, 3 if tile.span == 1 else 2)
         if is_constant and tile.span > 1:
@@ -53,11 +56,10 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
         where = math.prod(shape), offset_of(shape, spot), tile.strip_lanes
         sources = load_sources(variant, job.extras.broadcast, *arrays, *where)
-        return reduction.lift_sources(
-            with_cval(reduction, job.extras.cval, sources, cval), links, job.parameter
-        )
+        sources = with_cval(reduction, job.extras.cval * at_edge, sources, cval)
+        return reduction.lift_sources(sources, links, job.parameter)
 
-    def row_adder(tile: Tile) -> Callable[..., State]:
+    def row_adder(tile: Tile, at_edge: bool = True) -> Callable[..., State]:
         """Return the part of the kernel that reduces the strips of a tile at some column."""
 
         @inline
@@ -68,7 +70,8 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         def add_row(job: Job, spot: Spot, strip: State, runs: Any, steps: Any, at: Lanes) -> State:
             layer, row = map(follow, runs, steps)
             first = Spot(spot.plane, layer.cell, row.cell, at, spot.channel)
-            cells = load_strip(job, first, [(job.grid.depth, layer), (job.grid.height, row)], tile)
+            links = [(job.grid.depth, layer), (job.grid.height, row)]
+            cells = load_strip(job, first, links, tile, at_edge)
             return reduction.append(strip, cells, job.parameter)
 
         @part_of_kernel
@@ -84,8 +87,32 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
 
     # Where a strip leaves the row, the pixels of the border are put into it one by one.
     patches = variant.has_border(2) and tile.span > 1 and not is_constant
-    add_rows = row_adder(tile)
+    # Numba compiles even a call that is never reached, so one that is not needed is empty.
+    add_rows = row_adder(tile, at_edge=False)
     add_pixels: Callable[..., Any] = row_adder(tile.pixel) if patches else inline(lambda *_: None)
+    add_edge_rows: Callable[..., Any] = (
+        row_adder(tile)
+        if variant.extras.cval
+        else inline(lambda *_: reduction.empty(tile.strip_lanes))
+    )
+
+    def meets_border(job: Job, spot: Spot, column: Lanes) -> Lanes:
+        """Tell whether any of a tile's strips at some column reaches into a border."""
+        extents = [(axis.taps - 1) * axis.dilation + 1 for axis in job.grid.axes[:2]]
+        firsts, meets = (*first_cells(job.grid, spot)[:2], column), np.False_
+        for at, (first, extent) in enumerate(zip(firsts, (*extents, tile.span), strict=True)):
+            if variant.has_border(at):
+                border = job.extras.borders[at]
+                meets = (
+                    meets
+                    | (first < border.before)
+                    | (first + extent > border.before + border.cells)
+                )
+        return meets
+
+    @inline
+    def meets_cval(job: Job, spot: Spot, column: Lanes) -> Lanes:
+        return meets_border(job, spot, column) if variant.extras.cval else np.False_
 
     @inline
     def first_column(columns: Run, step: Lanes) -> Lanes:
@@ -163,14 +190,19 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         meets, width = np.False_, job.grid.width.cells
         for first, exists in strip_starts(job, spot):
             meets = meets | ~exists | meets_an_end(variant, first.column, width)
-            if patches:
-                border = job.extras.borders[2]
-                meets = meets | meets_an_end(variant, first.column - border.before, border.cells)
+            if patches or variant.extras.cval:
+                meets = meets | meets_border(job, spot, first.column)
         return meets, first_cells(job.grid, spot)[2]
 
     @inline
     def load_strips(job: Job, spot: Spot) -> tuple[State, ...]:
-        return tuple(load_strip(job, first, ()) for first, _ in strip_starts(job, spot))
+        return tuple(
+            load_strip(job, first, (), tile, False) for first, _ in strip_starts(job, spot)
+        )
+
+    @inline
+    def load_edge_strips(job: Job, spot: Spot) -> tuple[State, ...]:
+        return tuple(load_strip(job, first, (), tile) for first, _ in strip_starts(job, spot))
 
     @inline
     def patch_strips(job: Job, spot: Spot, strips: Any, column: Lanes) -> tuple[State, ...]:
@@ -205,7 +237,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         meets, first = meets_padding(job, spot)
         if not meets:
             return over_footprint(job, load_strips(job, spot))
-        strips, (column, stop) = load_strips(job, spot), find_patches(job, first)
+        strips, (column, stop) = load_edge_strips(job, spot), find_patches(job, first)
         while column < stop:
             strips, column = patch_strips(job, spot, strips, column), next_patch(job, column)
         return over_footprint(job, trim_strips(job, spot, strips))
@@ -217,7 +249,10 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         for step in range(turns[2]):
             if step < columns.steps:
                 first = first_column(columns, step)
-                strip = add_rows(job, spot, runs, turns, first)
+                if meets_cval(job, spot, first):
+                    strip = add_edge_rows(job, spot, runs, turns, first)
+                else:
+                    strip = add_rows(job, spot, runs, turns, first)
                 column, stop = find_patches(job, first)
                 while column < stop:
                     pixel = add_pixels(job, spot, runs, turns, column)
