@@ -12,9 +12,11 @@ from typing import Any
 import torch
 
 from benchmarks import (
+    borders,
     busy,
     cliffs,
     costs,
+    focal,
     missing,
     morphology,
     pooling,
@@ -24,10 +26,10 @@ from benchmarks import (
     training,
 )
 from benchmarks.contest import UnsupportedError
-from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row
+from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row, Statistic
 
-_KINDS = {Pooling: pooling, Dilation: morphology, Rearranging: rearranging}
-_PEERS = list(pooling.CPU_PEERS | morphology.CPU_PEERS | morphology.GPU_PEERS)
+_KINDS = {Pooling: pooling, Dilation: morphology, Rearranging: rearranging, Statistic: focal}
+_PEERS = sorted({*pooling.CPU_PEERS, *morphology.CPU_PEERS, *morphology.GPU_PEERS, *focal.PEERS})
 
 
 def _progress(text: str) -> None:
@@ -40,7 +42,9 @@ def _progress(text: str) -> None:
 
 def _check(name: str, result: Any, expected: Any) -> None:
     tensor = torch.as_tensor(result, device=expected.device).to_dense()
-    tolerance = {"rtol": 1e-4, "atol": 1e-5} if expected.is_floating_point() else {}
+    tolerance = (
+        {"rtol": 1e-4, "atol": 1e-5, "equal_nan": True} if expected.is_floating_point() else {}
+    )
     torch.testing.assert_close(tensor, expected, **tolerance, msg=lambda m: f"{name}: {m}")
 
 
@@ -103,6 +107,7 @@ def main() -> None:
     choice.add_argument(
         "--missing", action="store_true", help="time NaN and masks beside plain calls"
     )
+    choice.add_argument("--borders", action="store_true", help="time each mode beside the default")
     choice.add_argument(
         "--training", action="store_true", help="time real models before and after the switch"
     )
@@ -135,9 +140,12 @@ def main() -> None:
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
-    if options.missing or options.training:
-        suite, results = missing if options.missing else training, []
-        cases = missing.CASES if options.missing else training.cases(options.gpu)
+    if options.missing or options.borders or options.training:
+        suite, results = (
+            missing if options.missing else borders if options.borders else training,
+            [],
+        )
+        cases = training.cases(options.gpu) if options.training else suite.CASES
         for at, case in enumerate(cases, 1):
             _progress(f"[{at}/{len(cases)}] {case.name}")
             results.append(suite.measure(case, options.gpu))

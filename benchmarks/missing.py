@@ -1,4 +1,4 @@
-"""What missing cells cost: calls with a tenth of them NaN or masked, beside the plain call."""
+"""What missing cells cost: calls with a tenth of them left out, beside the plain call."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _pooling(kind: str, shape: tuple[int, ...], *sizes: int, gradient: bool = Fa
     return Case(name, function, shape, options | {"axes": (-2, -1)})
 
 
-LEGEND = "Times in ms. omit, masked: time / plain time."
+LEGEND = "Times in ms. omit, where, masked: time / plain time."
 CASES = (
     _pooling("max", _IMAGES, 3, 2, 1),
     _pooling("max", _IMAGES, 3, 2, 1, gradient=True),
@@ -64,6 +64,7 @@ def _calls(case: Case, gpu: bool) -> Iterator[tuple[str, Callable[[], Any]]]:
     torch.testing.assert_close(call(clean, nan_policy="omit"), call(clean))
     yield "plain", partial(call, clean)
     yield "omit", partial(call, holed, nan_policy="omit")
+    yield "where", partial(call, clean, where=holed == holed)
     if not gpu:
         yield "masked", partial(call, np.ma.masked_invalid(holed))
 

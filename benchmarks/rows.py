@@ -98,7 +98,23 @@ class Rearranging:
         return self.batch[gpu], *self.item
 
 
-Row = Pooling | Dilation | Rearranging
+@dataclass(frozen=True)
+class Statistic:
+    """A statistic of float32 cells over a footprint, or over windows with gaps."""
+
+    name: str
+    #: On the CPU and on the GPU.
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    #: The length of a rolling window, or the radius of a disk.
+    size: int
+    targets: tuple[Target, Target]
+
+    def shape(self, gpu: bool) -> tuple[int, ...]:
+        """Return the input's shape."""
+        return self.shapes[gpu]
+
+
+Row = Pooling | Dilation | Rearranging | Statistic
 
 
 def _cubes(cpu: int, gpu: int, rank: int = 2) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -152,6 +168,9 @@ ROWS: tuple[Row, ...] = (
     _ADAPTIVE.trained(),
     _PACKING,
     replace(_PACKING, name="batch-to-space", inverse=True),
+    Statistic("rolling-std", ((3650, 2048), (3650, 4096)), 31, (Target(speed_up=2), Target(4))),
+    Statistic("focal-mean", _cubes(4096, 8192), 10, (Target(speed_up=2.5), Target(12))),
+    Statistic("masked-mean", ((32, 512, 768), (256, 512, 768)), 0, _faster(1, 1)),
 )
 #: How time grows with an element's size.
 SWEEP: tuple[Row, ...] = (

@@ -39,7 +39,7 @@ def adaptive_avg_pool(
     output_size
         One length, or one per pooled axis. 1 is global pooling, and an entry None
         keeps that axis as it is. A length may exceed that of `x`.
-    axes, layout, out
+    axes, layout, nan_policy, where, min_count, out
         As for `max_pool`.
     dtype
         As for `avg_pool`.
@@ -63,6 +63,12 @@ def adaptive_avg_pool(
     >>> import numpy as np
     >>> adaptive_avg_pool(np.ones((8, 3, 32, 32)), 1, layout="NCHW").shape
     (8, 3, 1, 1)
+
+    The mean of each padded sequence, for any number of features:
+
+    >>> tokens = np.array([[True, True, False]])
+    >>> adaptive_avg_pool([[[1.0], [3.0], [9.0]]], 1, axes=1, where=tokens[..., None])
+    array([[[2.]]])
     """
 
 
@@ -100,7 +106,7 @@ def adaptive_max_pool(
         The array, on the CPU or on a GPU.
     output_size
         One length, or one per pooled axis, as for `adaptive_avg_pool`.
-    axes, layout, return_indices, out
+    axes, layout, nan_policy, where, min_count, return_indices, out
         As for `max_pool`.
 
     Returns
@@ -145,8 +151,9 @@ def adaptive_avg_pool_backward(
     grad, dtype, out
         As for `avg_pool_backward`.
     x
-        The array that was pooled. Unless it or `grad` is masked, its shape will do, as a tuple.
-    output_size, axes, layout
+        The array that was pooled. Its shape will do, as a tuple, unless it or `grad` is
+        masked or NaN is omitted.
+    output_size, axes, layout, nan_policy, where, min_count
         As they were given to `adaptive_avg_pool`.
 
     Returns
@@ -187,7 +194,7 @@ def adaptive_max_pool_backward(
         As for `max_pool_backward`.
     x
         The array that was pooled. With `indices`, its shape will do, as a tuple.
-    output_size, axes, layout
+    output_size, axes, layout, nan_policy, where, min_count
         As they were given to `adaptive_max_pool`.
     indices
         What the forward call returned, which saves finding the winners again. An

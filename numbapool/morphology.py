@@ -81,17 +81,16 @@ def dilate(
     stride, padding
         As for `max_pool`, but with other defaults. With those, the result has the
         shape of `x`, and an even element has its extra cell before the centre.
-    mode
-        What the padding holds. After ``a b c d`` comes nothing (``"ignore"``), `cval`
-        (``"constant"``), ``d d d`` (``"nearest"``), ``d c b`` (``"reflect"``),
-        ``c b a`` (``"mirror"``) or ``a b c`` (``"wrap"``).
-    cval
-        The padding's value under ``mode="constant"``. An integer result must be able to hold it.
-        Under ``"ignore"`` it must be 0.
-    nan_policy, out
+    iterations
+        How often to apply the element, up to 4096 times. Above 1, it needs the default
+        stride and padding, and gives no offsets.
+    mode, cval
+        What the padding holds, as for `max_pool`. Weights are added to `cval` too, which
+        the result's dtype must be able to hold.
+    nan_policy, where, out
         As for `max_pool`.
     return_offsets
-        Also return the winners, for the backward functions. It needs ``mode="ignore"``.
+        Also return the winners, for the backward functions.
 
     Returns
     -------
@@ -175,7 +174,7 @@ def erode(
         The axes along which the element moves, as ``axes=(0, 1)`` or as
         ``layout="HWC"``. With neither, it moves along all, and above 2-D `size`
         needs one entry for each.
-    dilation, stride, padding, mode, cval, nan_policy, return_offsets, out
+    dilation, stride, padding, iterations, mode, cval, nan_policy, where, return_offsets, out
         As for `dilate`. By default the result has the shape of `x`, and what lies
         beyond the border is ignored.
 
@@ -232,8 +231,10 @@ def opening(
         The array, on the CPU or on a GPU.
     footprint, size, weights
         The element, as for `dilate`. Give one of them, or `footprint` with `weights`.
-    dilation, axes, layout, mode, cval, nan_policy, out
+    dilation, axes, layout, mode, cval, nan_policy, where, out
         As for `dilate`. Both the dilation and the erosion use the mode.
+    iterations
+        So many erosions are followed by as many dilations.
 
     Returns
     -------
@@ -276,8 +277,10 @@ def closing(
 
     Parameters
     ----------
-    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+    x, footprint, size, weights, dilation, axes, layout
         As for `opening`. Give the element as `size`, `footprint` or `weights`.
+    iterations, mode, cval, nan_policy, where, out
+        As for `opening`.
 
     Returns
     -------
@@ -318,8 +321,10 @@ def white_tophat(
 
     Parameters
     ----------
-    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+    x, footprint, size, weights, dilation, axes, layout
         As for `opening`. Give the element as `size`, `footprint` or `weights`.
+    iterations, mode, cval, nan_policy, where, out
+        As for `opening`.
 
     Returns
     -------
@@ -361,8 +366,10 @@ def black_tophat(
 
     Parameters
     ----------
-    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+    x, footprint, size, weights, dilation, axes, layout
         As for `opening`. Give the element as `size`, `footprint` or `weights`.
+    iterations, mode, cval, nan_policy, where, out
+        As for `opening`.
 
     Returns
     -------
@@ -404,8 +411,10 @@ def morphological_gradient(
 
     Parameters
     ----------
-    x, footprint, size, weights, dilation, axes, layout, mode, cval, nan_policy, out
+    x, footprint, size, weights, dilation, axes, layout
         As for `opening`. Give the element as `size`, `footprint` or `weights`.
+    iterations, mode, cval, nan_policy, where, out
+        As for `opening`.
 
     Returns
     -------
@@ -447,7 +456,7 @@ def dilate_backward(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
-    """Return the gradient for the `x` of `dilate`, whose mode must be ``"ignore"``.
+    """Return the gradient for the `x` of `dilate`.
 
     Each window's gradient goes to its winner. A cell that wins several gets their sum.
 
@@ -457,7 +466,9 @@ def dilate_backward(
         The gradient for the result. It must have that shape, and be floating.
     x
         The array that was dilated. With `offsets`, its shape will do, as a tuple.
-    footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
+    footprint, size, weights, dilation, axes, layout, stride, padding
+        As they were given to `dilate`.
+    iterations, mode, cval, nan_policy, where
         As they were given to `dilate`.
     offsets
         What the forward call returned, which saves finding the winners again.
@@ -503,7 +514,7 @@ def erode_backward(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
-    """Return the gradient for the `x` of `erode`, whose mode must be ``"ignore"``.
+    """Return the gradient for the `x` of `erode`.
 
     Each window's gradient goes to its winner. A cell that wins several gets their sum.
 
@@ -511,7 +522,9 @@ def erode_backward(
     ----------
     grad, x, offsets, out
         As for `dilate_backward`, with the winners that `erode` returned.
-    footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
+    footprint, size, weights, dilation, axes, layout, stride, padding
+        As they were given to `erode`.
+    iterations, mode, cval, nan_policy, where
         As they were given to `erode`.
 
     Returns
@@ -553,7 +566,7 @@ def dilate_backward_weights(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
-    """Return the gradient for the `weights` of `dilate`, whose mode must be ``"ignore"``.
+    """Return the gradient for the `weights` of `dilate`.
 
     Each window's gradient goes to the weight that was added to its winner. The sums
     are taken in float64 and in a fixed order, so they repeat bit for bit.
@@ -564,7 +577,9 @@ def dilate_backward_weights(
         As for `dilate_backward`.
     weights
         As they were given to `dilate`. They are required: for a flat element, give zeros.
-    footprint, dilation, axes, layout, stride, padding, nan_policy
+    footprint, dilation, axes, layout, stride, padding
+        As they were given to `dilate`.
+    iterations, mode, cval, nan_policy, where
         As they were given to `dilate`.
     size
         It must be None, as it cannot be combined with `weights`.
@@ -608,7 +623,7 @@ def erode_backward_weights(
     offsets: Array | None = None,
     out: Array | None = None,
 ) -> A:
-    """Return the gradient for the `weights` of `erode`, whose mode must be ``"ignore"``.
+    """Return the gradient for the `weights` of `erode`.
 
     Each window's gradient goes, negated, to the weight that was subtracted from its
     winner. The sums are taken as in `dilate_backward_weights`.
@@ -617,8 +632,10 @@ def erode_backward_weights(
     ----------
     grad, x, offsets, out
         As for `erode_backward`.
-    footprint, size, weights, dilation, axes, layout, stride, padding, nan_policy
+    footprint, size, weights, dilation, axes, layout, stride, padding
         As they were given to `erode`. `weights` are required: for a flat element, give zeros.
+    iterations, mode, cval, nan_policy, where
+        As they were given to `erode`.
 
     Returns
     -------

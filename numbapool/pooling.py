@@ -58,7 +58,7 @@ def max_pool(
 ) -> Any:
     """Return the largest value in each window of `x`.
 
-    Padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
+    By default, padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
 
     Parameters
     ----------
@@ -66,9 +66,12 @@ def max_pool(
         The array. It is pooled where it lives, on the CPU or on its GPU, and the
         result is of the same kind and memory order. Autograd follows a tensor.
     window
-        The number of cells in a window: one length, or one per pooled axis.
+        The lengths of a box: one number, or one per pooled axis. Or a footprint, whose
+        non-zero cells belong to the window: a bool array, or any array of two or more
+        dimensions, with one axis per pooled axis.
     stride
-        The step between windows, given in the same way. It defaults to the window.
+        The step between windows: one number, or one per pooled axis. It defaults to the
+        window's box.
     padding
         One number for all sides; a number or a ``(before, after)`` pair per pooled
         axis; or a name. ``"valid"`` is none. ``"same"`` gives ``ceil(n / stride)``
@@ -78,14 +81,28 @@ def max_pool(
         The step between the cells of a window: one number, or one per pooled axis.
     axes, layout
         The pooled axes, at most three, as ``axes=(2, 3)`` or as ``layout="NCHW"``,
-        whose D, H, W and L are pooled. With neither, every axis is pooled, and
-        above 2-D `window` needs one entry for each.
+        whose D, H, W, L, Z, Y and X are pooled. With neither, every axis is pooled,
+        and above 2-D `window` needs one entry for each.
     ceil_mode
         Keep a last, partial window, unless it would start past the input's end.
+    mode
+        What the padding holds: one name, or one per pooled axis. After ``a b c d`` comes
+        nothing (``"ignore"``), `cval` (``"constant"``), ``d d d`` (``"nearest"``), ``d c b``
+        (``"reflect"``), ``c b a`` (``"mirror"``) or ``a b c`` (``"wrap"``). Under any but
+        the first, padding is data: it is counted, and it can win.
+    cval
+        The padding's value under ``"constant"``, which the dtype of `x` must be able to hold.
+        If every mode is ``"ignore"``, it must be 0.
     nan_policy
         ``"propagate"`` or ``"omit"``. With ``"omit"``, NaN is missing, as the masked
         cells of a masked array always are. A window of only missing cells gives
         NaN, or is masked.
+    where
+        A bool array that broadcasts to `x` and lives with it. Its false cells are missing.
+    min_count
+        A window with fewer cells that are not missing gives NaN, or is masked. An integer
+        result is that of a window with no cell. Above 1, it needs ``nan_policy="omit"``,
+        `where` or a masked array.
     return_indices, return_offsets
         Also return where each winner is. With both, the result is
         ``(y, indices, offsets)``.
@@ -99,7 +116,7 @@ def max_pool(
         The largest values, in the dtype of `x`.
     indices : array
         Only with `return_indices`: each winner's flat C-order position within the
-        pooled axes, as int64. A window without a cell has -1.
+        pooled axes, as int64. It is -1 for a window without a cell, or one that `cval` wins.
     offsets : array
         Only with `return_offsets`: each winner's flat C-order position within its
         window, in the smallest unsigned dtype that leaves its top value for "no cell".
@@ -114,6 +131,8 @@ def max_pool(
     array([5, 4])
     >>> max_pool([1, 5, 2, 4, 3], 2, ceil_mode=True)
     array([5, 4, 3])
+    >>> max_pool([1, 5, 2, 4, 3], [True, False, True], stride=1, padding=1, mode="wrap")
+    array([5, 2, 5, 3, 4])
     >>> max_pool([[1, 5, 2, 2], [4, 3, 2, 7]], 2, return_indices=True)
     (array([[5, 7]]), array([[1, 7]]))
 
@@ -162,15 +181,15 @@ def min_pool(
 ) -> Any:
     """Return the smallest value in each window of `x`.
 
-    Padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
+    By default, padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
 
     Parameters
     ----------
     x
         The array, on the CPU or on a GPU.
-    window, stride, padding, dilation, axes, layout, ceil_mode
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         The windows, as for `max_pool`. The stride defaults to the window.
-    nan_policy, return_indices, return_offsets, out
+    nan_policy, where, min_count, return_indices, return_offsets, out
         As for `max_pool`.
 
     Returns
@@ -222,17 +241,14 @@ def avg_pool(
     ----------
     x
         The array, on the CPU or on a GPU. A tensor gives a tensor, which autograd follows.
-    window, stride, padding, dilation, axes, layout, ceil_mode
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         The windows, as for `max_pool`. The stride defaults to the window.
     count_include_pad
-        Count padding, as zeros. What `ceil_mode` adds beyond it is never counted.
+        Count padding under ``"ignore"``, as zeros. What `ceil_mode` adds is never counted.
     divisor
         Divide every sum by this number instead of a count.
-    nan_policy
-        With ``"omit"``, NaN is missing, as masked cells are: neither added nor counted.
-    min_count
-        A window with fewer cells that are not missing gives NaN, or is masked.
-        Above 1, it needs ``nan_policy="omit"`` or a masked array.
+    nan_policy, where, min_count
+        As for `max_pool`. A missing cell is neither added nor counted.
     dtype
         The result's. An integer dtype rounds half to even, saturates, and makes NaN 0.
     out
@@ -285,10 +301,11 @@ def sum_pool(
     ----------
     x
         The array, on the CPU or on a GPU.
-    window, stride, padding, dilation, axes, layout, ceil_mode
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         The windows, as for `max_pool`. The stride defaults to the window.
-    nan_policy
-        With ``"omit"``, NaN adds nothing, and a window of only NaN gives 0.
+    nan_policy, where, min_count
+        As for `max_pool`. A missing cell adds nothing. A window of only such cells gives 0,
+        or NaN with ``min_count=1``.
     dtype
         The result's. An integer dtype rounds half to even, saturates, and makes NaN 0.
     out
@@ -339,11 +356,11 @@ def lp_pool(
     ----------
     x
         The array, on the CPU or on a GPU.
-    window, stride, padding, dilation, axes, layout, ceil_mode
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         The windows, as for `max_pool`. The stride defaults to the window.
     p
         Any number above 0. ``inf`` gives the largest magnitude.
-    out
+    nan_policy, where, min_count, out
         As for `max_pool`.
 
     Returns
@@ -393,7 +410,7 @@ def max_pool_backward(
         The gradient for the pooled result. It must have that shape, and be floating.
     x
         The array that was pooled. With `indices` or `offsets`, its shape will do, as a tuple.
-    window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval, nan_policy, where, min_count
         As they were given to `max_pool`.
     indices, offsets
         One of the two, as `max_pool` returned it, saves finding the winners
@@ -448,7 +465,7 @@ def min_pool_backward(
     ----------
     grad, x, indices, offsets, out
         As for `max_pool_backward`, with the winners that `min_pool` returned.
-    window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval, nan_policy, where, min_count
         As they were given to `min_pool`.
 
     Returns
@@ -496,10 +513,11 @@ def avg_pool_backward(
     grad
         The gradient for the pooled result. It must have that shape, and be floating.
     x
-        The array that was pooled. Unless cells can be missing, its shape will do, as a tuple.
-    window, stride, padding, dilation, axes, layout, ceil_mode
+        The array that was pooled. Its shape will do, as a tuple, unless it is masked or NaN
+        is omitted.
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         As they were given to `avg_pool`.
-    count_include_pad, divisor, nan_policy, min_count
+    count_include_pad, divisor, nan_policy, where, min_count
         As they were given to `avg_pool`.
     dtype
         The forward call's. It changes nothing here.
@@ -548,7 +566,7 @@ def sum_pool_backward(
     ----------
     grad, x, dtype, out
         As for `avg_pool_backward`.
-    window, stride, padding, dilation, axes, layout, ceil_mode, nan_policy
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval, nan_policy, where, min_count
         As they were given to `sum_pool`.
 
     Returns
@@ -596,7 +614,9 @@ def lp_pool_backward(
         As for `max_pool_backward`.
     x
         The array that was pooled. Its shape is not enough.
-    window, stride, padding, dilation, axes, layout, ceil_mode, p
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
+        As they were given to `lp_pool`.
+    nan_policy, where, min_count, p
         As they were given to `lp_pool`.
     y
         The forward result, which saves computing it again. It is used as it is, so

@@ -31,6 +31,8 @@ Broadcast: TypeAlias = tuple[Repeat, ...]
 
 def broadcast_of(shape: Shape, order: Order, axes: Sequence[int]) -> Broadcast:
     """Describe a mask that is the same along some axes of the cells."""
+    if not axes:
+        return ()
     repeats, stretch = [], 1
     present = (axis for axis in reversed(order) if shape[axis] > 1)
     for repeated, group in itertools.groupby(present, axes.__contains__):

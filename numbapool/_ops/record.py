@@ -164,7 +164,7 @@ class Op(Generic[P]):
 
     #: No two operations share it. It is also the name of the operator in PyTorch.
     name: str
-    #: In the order of the parameters. The first, the *lead*, decides where a call runs.
+    #: The first, the *lead*, is the first parameter, and decides where a call runs.
     arrays: Mapping[str, Role]
     #: Checks all arguments, with a `Spec` for each array. Lengths may be a compiler's symbols.
     parse: Callable[[Arguments], P]

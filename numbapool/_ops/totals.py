@@ -232,7 +232,8 @@ def _restated(standard: Standard, parsed: Totals, x: Any) -> Any:
 def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Totals]]:
     def second(tape: Tape, key: str, grad: Any) -> Any:
         if tape.parsed.omit or tape.parsed.has_where:
-            pooling.no_second_derivative(f"{name} under nan_policy='omit' or with where")
+            cause = "under nan_policy='omit'" if tape.parsed.omit else "with where"
+            pooling.no_second_derivative(f"{name} {cause}")
         if key != "grad":
             return None
         changes = {"cval": 0} if "cval" in tape.options else {}

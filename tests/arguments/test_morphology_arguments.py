@@ -155,7 +155,6 @@ NCHW = {"x": IMAGES, "layout": "NCHW"}
             )
             for cval in (-1, 256, 0.5, np.nan, np.inf)
         ),
-        ({"size": 3, "mode": "wrap", "return_offsets": True}, ValueError, "needs mode='ignore'"),
         ({"size": 3, "nan_policy": "skip"}, ValueError, "nan_policy"),
         ({"size": 7, "padding": "valid"}, ValueError, "size 7 does not fit axis 0"),
         (

@@ -9,7 +9,7 @@ import pytest
 import numbapool
 from numbapool._ops.function import Function
 from tests.helpers.backends import forget_plans
-from tests.helpers.operations import FOOTPRINT, NCHW, SHAPE, WEIGHTS
+from tests.helpers.operations import FOOTPRINT, NCHW, OPERATIONS, SHAPE, WEIGHTS
 from tests.helpers.torch_calls import (
     CALLS,
     WITHOUT_SECOND_DERIVATIVE,
@@ -98,10 +98,12 @@ def test_a_jacobian_and_a_hessian(torch):
         torch.testing.assert_close(transform(ours)(x), transform(theirs)(x))
 
 
+@pytest.mark.parametrize("mode", ["ignore", ("constant", "reflect")])
 @pytest.mark.parametrize("labels", ["indices", "offsets", None])
-def test_the_gradient_functions_are_differentiable_whatever_the_labels(torch, labels):
+def test_the_gradient_functions_are_differentiable_whatever_the_labels(torch, labels, mode):
     (x,) = inputs(torch, "max_pool", "cpu")
     geometry = {"window": (2, 3), "stride": 1, "padding": 2, "dilation": (1, 2), **NCHW}
+    geometry["mode"] = mode
     y, indices, offsets = numbapool.max_pool(
         x.detach(), **geometry, return_indices=True, return_offsets=True
     )
@@ -127,6 +129,46 @@ def test_missing_cells_get_no_gradient(torch, device):
     )
     with pytest.raises(NotImplementedError, match="avg_pool under nan_policy='omit' has no second"):
         dx.sum().backward()
+
+
+@pytest.mark.parametrize("name", ["adaptive_avg_pool", "std_pool", "lp_pool", "max_pool"])
+def test_a_where_for_each_item(torch, device, name):
+    (xs,), options = inputs(torch, name, device, (3,)), {"p": 3} if name == "lp_pool" else {}
+    wheres = (
+        torch.arange(3, device=device)[:, None, None] != torch.arange(5, device=device)[:, None]
+    )
+
+    def pool(x, where):
+        return getattr(numbapool, name)(x, 2, where=where, **NCHW, **options)
+
+    assert torch.autograd.gradcheck(pool, [xs[0], wheres[0]], fast_mode=True)
+    for dims, items in ((0, 0), xs), ((None, 0), xs[0]):
+        whole = torch.vmap(pool, dims)(items, wheres)
+        each = torch.stack(list(map(pool, items.expand(xs.shape), wheres)))
+        torch.testing.assert_close(whole, each)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y.square().sum(), xs) for y in (whole, each))
+        )
+
+
+@pytest.mark.parametrize("name", [name for name, row in OPERATIONS.items() if row.form.weighted])
+def test_steps_on_the_tape_leave_out_what_those_in_memory_do(torch, name):
+    row = OPERATIONS[name]
+    trial = row.form.trials["where"]
+
+    def test(draw):
+        case, options = row.draw(draw, trial, costly=True)
+        call = next(
+            row.calls(*case, **options | {"saved": False} if "saved" in options else options)
+        )
+        given = {
+            key: torch.tensor(value.copy()) if key in ("x", "where") else value
+            for key, value in call.arguments.items()
+        }
+        given["x"].requires_grad_()
+        call.results[0].check(getattr(numbapool, name)(**given).detach().numpy())
+
+    row.for_examples(0.1, "where", test)
 
 
 def test_what_is_saved(torch):
@@ -212,8 +254,6 @@ def test_deterministic_algorithms(torch, device):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: numbapool.dilate(x, size=2, mode="wrap"), ValueError, "mode must be 'ignore'"),
-        (lambda x: numbapool.opening(x, size=2, mode="mirror"), ValueError, "not 'mirror'"),
         (lambda x: numbapool.avg_pool(x, 2, dtype="int32"), ValueError, "int32 cannot carry"),
         (lambda x: numbapool.dilate(x.detach(), x), TypeError, "footprint requires a gradient"),
         (lambda x: numbapool.lp_pool(x.detach(), 2, p=x[0]), TypeError, "p requires a gradient"),

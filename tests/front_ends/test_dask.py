@@ -123,6 +123,19 @@ def test_borders_in_two_chunks_and_in_tiny_ones(mode):
             assert_same(call(lazy, mode=mode).compute(scheduler="sync"), call(x, mode=mode))
 
 
+@pytest.mark.parametrize("chunks", [(5, 7), (1, 20), (12, 3)])
+def test_a_periodic_axis_with_a_where_in_chunks_of_its_own(chunks):
+    where, border = X[0] > 0.2, {"mode": ("ignore", "wrap"), "ceil_mode": True}
+    for pool, more in (numbapool.max_pool, {"return_indices": True}), (numbapool.std_pool, {}):
+        call = partial(pool, window=numbapool.disk(2), stride=3, padding=2, **border, **more)
+        check(call, X, chunks, where=where, rounds=not more)
+    with dask.config.set(scheduler=forbidden):
+        lazy = call(da.from_array(X, chunks), where=da.from_array(where, 6))
+    np.testing.assert_allclose(lazy.compute(), call(X, where=where), 1e-6)
+    with pytest.raises(TypeError, match="where is a Dask array, but x is not"):
+        call(X, where=da.from_array(where))
+
+
 def test_masked_chunks_among_plain_ones():
     x = np.ma.array(X, mask=(X > 0.3) & (np.arange(12) < 6)[:, None], fill_value=-9)
     lazy = da.concatenate([da.from_array(x[:6], 4, asarray=False), da.from_array(X[6:], 4)])

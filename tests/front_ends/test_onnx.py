@@ -24,6 +24,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 BOXES = "dilate", "erode", "opening", "closing", "white_tophat", "black_tophat"
 MODES = "constant", "nearest", "reflect", "mirror", "wrap"
+NOT_EXPORTED = "max_unpool", "std_pool", "var_pool"
 CALLS = [
     partial(nb.max_pool, window=3, stride=2, padding=1, **NCHW),
     partial(nb.max_pool, window=3, stride=2, padding=1, ceil_mode=True, **NCHW),
@@ -46,6 +47,9 @@ CALLS = [
     partial(nb.morphological_gradient, size=3, **NCHW),
     partial(nb.dilate, size=3, mode="constant", cval=0, **NCHW),
     *(partial(nb.erode, size=(4, 9), mode=mode, cval=1, **NCHW) for mode in MODES),
+    partial(nb.avg_pool, window=3, stride=2, padding=1, mode=("wrap", "ignore"), **NCHW),
+    partial(nb.sum_pool, window=3, padding=2, mode=("constant", "mirror"), cval=2, **NCHW),
+    partial(nb.opening, size=(2, 3), iterations=2, mode="reflect", **NCHW),
     partial(nb.space_to_depth, block=2, **NCHW),
     partial(nb.depth_to_space, block=2, order="crd", **NCHW),
     partial(nb.space_to_batch, block=(2, 3), padding=((1, 1), (0, 3)), **NCHW),
@@ -127,6 +131,13 @@ def test_a_usual_pool_is_one_operator():
     ("call", "cause"),
     [
         (partial(nb.dilate, footprint=nb.disk(1), **NCHW), "footprint"),
+        (partial(nb.avg_pool, window=nb.disk(1), **NCHW), "a footprint as window"),
+        (lambda x: nb.avg_pool(x, 2, where=x > 0, **NCHW), "where"),
+        (partial(nb.std_pool, window=2, **NCHW), "it"),
+        (
+            partial(nb.max_pool, window=2, padding=1, mode="wrap", return_indices=True, **NCHW),
+            "indices under a mode",
+        ),
         (Dilation2d(4, 3).requires_grad_(False), "weights"),
         (partial(nb.avg_pool, window=2, nan_policy="omit", **NCHW), "nan_policy='omit'"),
         (partial(nb.max_pool, window=2, return_offsets=True, **NCHW), "offsets"),
@@ -140,11 +151,13 @@ def test_what_onnx_cannot_express_is_refused(call, cause):
         exported(Calls(call), image(*SHAPE))
 
 
-@pytest.mark.parametrize("name", [name for name in OPERATIONS if name != "max_unpool"])
+@pytest.mark.parametrize("name", [name for name in OPERATIONS if name not in NOT_EXPORTED])
 def test_any_geometry(name):
     """The TorchScript exporter is the quicker one, and is given the same restated calls."""
     row, dtypes = OPERATIONS[name], st.sampled_from([*map(np.dtype, "fdbh?")])
     cases = next(iter(row.form.trials.values())).cases(dtypes)
+    if row.form is forms.SLIDING:
+        cases |= strategies.stencil_cases(dtypes).filter(lambda case: case[1].footprint is None)
     if row.form.weighted:
         cases = strategies.element_cases(["box"], dtypes, geometry=row.form is forms.ELEMENT)
 

@@ -119,6 +119,24 @@ def _border(given, count):
     return modes, float(cval) if "constant" in modes else 0
 
 
+def _check_border(given, shape, windows, box, modes):
+    """Under a mode, padding is data, and counts towards the limit and towards what loops can do."""
+    if set(modes) == {"ignore"}:
+        return
+    own, extended = [shape[axis] for axis in windows.axes], []
+    for at, (cells, taps, mode) in enumerate(zip(own, box, modes, strict=True)):
+        padding = windows.padding if isinstance(windows.padding, str) else windows.padding[at]
+        extent = (taps - 1) * windows.dilation[at] + 1
+        pair = reference.padding_pair(padding, cells, extent, windows.stride[at])
+        extended.append(cells + sum(pair) * (mode != "ignore"))
+    labels = [
+        given[f"return_{kind}"] for kind in ("indices", "offsets") if f"return_{kind}" in given
+    ]
+    unlimited = labels and not any(map(_flag, labels)) and given.get("min_count", 1) == 1
+    _require(unlimited or math.prod(extended) <= max(2**24, 27 * math.prod(own)))
+    _small([min(math.prod(extended), MOST_CELLS + 1)])
+
+
 def _window(window):
     """Return a footprint, or else None; and the box."""
     if isinstance(window, range) or not _listed(window):
@@ -144,7 +162,7 @@ def read_windows(given, shape):
     padding, ceil_mode = _padding(given["padding"], len(axes)), _flag(given["ceil_mode"])
     taps, border = window if footprint is None else footprint, _border(given, len(axes))
     geometry = reference.Bordered(axes, taps, stride, padding, dilation, ceil_mode, *border)
-    _small([math.prod(window)] if set(geometry.mode) != {"ignore"} else [])
+    _check_border(given, shape, geometry, window, geometry.mode)
     return geometry, _fitted(shape, reference.output_shape(shape, geometry), axes, window, dilation)
 
 
@@ -177,6 +195,8 @@ def read_element(given, shape):
         _padding(given.get("padding", "same_lower"), len(axes)),
         iterations,
     )
+    if "grad" in given or _flag(given.get("return_offsets", False)):
+        _check_border(given, shape, element, box, element.modes)
     pooled = morphology_reference.output_shape(shape, element)
     _require(iterations == 1 or (pooled == tuple(shape) and given.get("offsets") is None))
     return element, _fitted(shape, pooled, axes, box, dilation)
@@ -189,7 +209,8 @@ def _input(given):
     x = None if is_shape else _array(given["x"])
     shape, where = _shape(given["x"]) if is_shape else x.shape, given.get("where")
     if where is not None:
-        _require(not np.ma.isMaskedArray(where) and np.asarray(where).dtype == bool)
+        _require(not isinstance(where, range | np.ma.MaskedArray))
+        _require(np.asarray(where).dtype == bool)
         where = np.broadcast_to(where, _small(shape))
     return x, shape, reference.Missing(given.get("nan_policy") == "omit", None, where)
 

@@ -2,12 +2,34 @@
 
 from contextlib import contextmanager
 
+import numpy as np
+
 import numbapool as nb
-from tests.helpers.operations import NCHW, OPERATIONS, SHAPE, WEIGHTS
+from tests.helpers.operations import FOOTPRINT, NCHW, OPERATIONS, SHAPE, WEIGHTS
 
 #: Each takes an `x` of `SHAPE`.
 CALLS = {name: row.example for name, row in OPERATIONS.items()}
 CALLS["dilate a box"] = lambda x: nb.dilate(x, size=3, stride=2, **NCHW)
+
+
+def _where(x):
+    """No window of the calls below is left empty."""
+    return x.new_tensor([1, 1, 0, 1, 1, 1]).bool()
+
+
+_HOLLOW = np.array(FOOTPRINT, bool), 1, "same"
+CALLS |= {
+    "mean over a footprint": lambda x: nb.avg_pool(
+        x, *_HOLLOW, mode=("constant", "wrap"), cval=2, **NCHW
+    ),
+    "max under a border": lambda x: nb.max_pool(
+        x, *_HOLLOW, mode="reflect", where=_where(x), return_indices=True, **NCHW
+    )[0],
+    "erode twice": lambda x: nb.erode(x, size=3, iterations=2, mode="nearest", **NCHW),
+    "closing with where": lambda x: nb.closing(
+        x, size=(2, 3), where=_where(x), mode="wrap", **NCHW
+    ),
+}
 #: These also take weights of the shape `WEIGHTS`.
 WEIGHTED = [name for name, row in OPERATIONS.items() if row.form.weighted]
 WITHOUT_SECOND_DERIVATIVE = [name for name, row in OPERATIONS.items() if not row.second_derivative]

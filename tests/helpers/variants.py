@@ -6,13 +6,14 @@ from unittest import mock
 
 import numpy as np
 
+import numbapool
 from numbapool.cpu.runtime import driver as cpu_driver
 from numbapool.cuda.runtime import driver as cuda_driver
 from tests.helpers import reference, strategies
 from tests.helpers.backends import BACKENDS, in_bands, kernels
 from tests.helpers.morphology_reference import Element
 from tests.helpers.operations import OPERATIONS, SLIDING_ROWS
-from tests.helpers.reference import Geometry
+from tests.helpers.reference import Bordered, Geometry
 
 F32, F64, F16, BF16 = strategies.FLOATS
 SLABS, SEGMENTED = ("slabs", "scatter"), ("segmented",)
@@ -49,6 +50,8 @@ def _missing(rng, x, kind):
     """Return the keywords for a check, after putting any NaN into `x`."""
     if kind is None:
         return {}
+    if isinstance(kind, tuple):
+        return {"missing": reference.Missing(where=rng.random(kind) < 0.6)}
     chosen = rng.random(x.shape) < 0.6
     if kind == "mask":
         return {"missing": reference.Missing(mask=chosen)}
@@ -57,7 +60,7 @@ def _missing(rng, x, kind):
 
 
 def _case(shape, operation, missing=None, families=("walk",), specialised=None, **kind):
-    """`missing` is "nan" or "mask"."""
+    """`missing` is "nan", "mask", or the shape of a `where`."""
 
     def run(backend):
         (lengths, geometry), (name, dtype, options) = shape, operation
@@ -107,6 +110,7 @@ def _morphology(
     missing=None,
     size=(10, 3),
     saved=None,
+    iterations=1,
     **kind,
 ):
     """A hollow element on axes 1 and 2. `skew` moves the array off its alignment.
@@ -118,7 +122,7 @@ def _morphology(
         rng, footprint = np.random.default_rng(0), np.arange(math.prod(size)).reshape(size) % 7 > 0
         x = strategies.values(rng, math.prod(shape) + skew, dtype, "plain")[skew:].reshape(shape)
         taps = weights and strategies.values(rng, (*size, shape[3]), weights, "plain")
-        element = Element((1, 2), size, (1, 1), footprint, taps, mode, 1)
+        element = Element((1, 2), size, (1, 1), footprint, taps, mode, 1, iterations=iterations)
         grad = strategies.values(rng, shape, F32, "plain")
         options = _missing(rng, x, missing) | (
             {} if saved is None else {"grad": grad, "saved": saved}
@@ -188,6 +192,46 @@ SEGMENTED_CASES = [
     _adaptive((1, 1, 35, 16), (1, 2), _MEAN),
     _adaptive((1, 1, 530, 2), (1, 1), _MEAN),
     *(_case(_image(9, 1, 6, 4), of_row[0], families=SEGMENTED) for of_row in _OF_ROWS),
+]
+
+
+def _bordered(width, channels, window, stride, *mode, padding="same"):
+    cval = int("constant" in mode)
+    placing = (stride, stride), padding, (1, 1), stride > 1
+    window = (window, window) if isinstance(window, int) else window
+    return (2, 7, width, channels), Bordered((1, 2), window, *placing, mode, cval)
+
+
+_CROSS, _RING = numbapool.disk(1), numbapool.disk(3) & ~np.pad(numbapool.disk(1), 2)
+_STD, _PEAK = ("std_pool", F32, {}), ("lp_pool", F32, {"p": math.inf})
+STENCIL_CASES = [
+    _case(_bordered(70, 1, 3, 1, "mirror", "reflect"), _MEAN, specialised=True),
+    _case(
+        _bordered(9, 3, 3, 2, "wrap", "constant", padding=((1, 1),) * 2), _INDICES, specialised=True
+    ),
+    _case(_bordered(4, 32, 3, 1, "ignore", "nearest"), _HALF_MAX, specialised=True),
+    _case(_bordered(3, 1, 2, 1, "constant", "wrap"), _STD),
+    _case(
+        _bordered(70, 1, _CROSS, 1, "constant", "wrap"),
+        ("lp_pool", F32, {"p": 2}),
+        specialised=True,
+    ),
+    _case(_bordered(9, 1, _RING, 1, "reflect", "ignore"), _MEAN, families=SLABS),
+    _case(_bordered(9, 2, _RING, 2, "ignore", "ignore"), _MEAN),
+    _case(_bordered(2, 1, 7, 1, "nearest", "mirror"), _INDICES, families=SLABS, wide=True),
+    _case(_bordered(9, 1, _CROSS, 1, "wrap", "nearest"), _PEAK, families=SLABS),
+    _case(_bordered(9, 1, 5, 1, "wrap", "constant"), _STD, families=SLABS),
+    _morphology("dilate", _PLANES, F32, weights=F32, mode="reflect", saved=False, iterations=2),
+]
+_ROLLING = (2, 20, 17), Bordered((1,), (9,), (1,), "causal", (1,), False, ("wrap",))
+WHERE_CASES = [
+    _case(_image(40, 3, 3, 1), _MEAN, (11, 40, 1), specialised=True),
+    _case(_SMALL, _MAX, (2, 1, 8, 2), specialised=True),
+    _case(_SMALL, ("lp_pool", F32, {"p": 1}), (8, 1)),
+    _case(_image(6, 1, 5, 1), _MEAN, (11, 6, 1), families=SLABS),
+    _case(_ROLLING, ("std_pool", F64, {"ddof": 1}), (20, 1), families=("scan",)),
+    _adaptive((2, 3, 9, 40), (1, 1), _MEAN, (2, 3, 9, 1), wide=True),
+    _morphology("white_tophat", _GROUPS, np.int8, weights=np.int8, missing=(9, 3, 1)),
 ]
 
 

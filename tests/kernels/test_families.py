@@ -16,7 +16,7 @@ from numbapool._formulas.norm import Peak, PeakWinner
 from numbapool._formulas.total import spread, total
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.parsing import adaptive_window, sliding_window
-from numbapool._geometry.stencil import BOX, Border, Stencil, Weights
+from numbapool._geometry.stencil import BOX, Stencil, Weights
 from numbapool._kernels.task import Pass, Task
 from tests.helpers.backends import kernels
 
@@ -26,7 +26,6 @@ LABELLED = FLOAT32, FLOAT32, True, BYTE, np.dtype(np.uint32), True
 ROUTED = Routed(FLOAT32, FLOAT32.stored, BYTE)
 DISK, CROSS = (Stencil(numbapool.disk(radius).tobytes()) for radius in (7, 1))
 WEIGHTED = Stencil(b"\1" * 9, Weights(FLOAT32, (3, 1), 0, 9, None))
-WRAPPED = Stencil(border=Border("wrap"))
 
 
 class Undeclared(Reduction):
@@ -38,15 +37,15 @@ class Magnitude(Extreme):
         return abs(stored)
 
 
-def work(formula, taps, stencil=BOX, dilation=1):
-    window = sliding_window((64, 64), taps, 1, "same", dilation, None, None, False)
+def work(formula, taps, stencil=BOX, dilation=1, mode="ignore"):
+    window = sliding_window((64, 64), taps, 1, "same", dilation, None, None, False, mode=mode)
     labelling = Labelling("offsets", window) if hasattr(formula, "labels") else None
     return Pass(formula, window, labelling=labelling, stencil=stencil)
 
 
 def test_the_backends_have_the_same_families_and_end_in_the_walk():
     for backend in cpu, cuda:
-        assert [one.name for one in backend.FAMILIES] == ["slabs", "scatter", "segmented", "walk"]
+        assert " ".join(one.name for one in backend.FAMILIES) == "scan slabs scatter segmented walk"
 
 
 @pytest.mark.parametrize("backend", [cpu, cuda], ids=["cpu", "cuda"])
@@ -60,21 +59,25 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
         (work(MAX, 3, CROSS), "slabs walk"),
         (work(MAX, 15, DISK), "slabs"),
         (work(MAX, 3, WEIGHTED), "slabs"),
-        (work(MAX, 3, WRAPPED), "slabs"),
+        (work(MAX, 3, mode="wrap"), "slabs walk"),
+        (work(SUM, 301, mode="wrap"), "slabs"),
+        (work(SUM, (3, 1)), "scan slabs segmented walk"),
+        (work(Winner(*LABELLED), (3, 1)), "slabs segmented walk"),
         (work(Winner(*LABELLED), 3, CROSS), "slabs"),
-        (work(PeakWinner(*LABELLED), 3), "segmented walk"),
+        (work(PeakWinner(*LABELLED), 3), "slabs segmented walk"),
         (work(Undeclared(FLOAT32, FLOAT32), 3), "segmented walk"),
         (work(ROUTED, 3), "scatter segmented walk"),
         (work(spread(FLOAT32, 9, "none", 1.0), 3), "segmented walk"),
-        # The runs of a disk overlap, so slabs would add 177 ones where there are 149.
-        (work(SUM, 15, DISK), ""),
-        (work(SUM, 3, CROSS), ""),
-        (work(SUM, 3, WRAPPED), ""),
+        (work(ROUTED, 3, mode="constant"), "scatter segmented walk"),
+        (work(ROUTED, 301, mode="wrap"), "walk"),
+        (work(spread(FLOAT32, 9, "none", 1.0), 15, DISK), "walk"),
+        (work(SUM, 15, DISK), "slabs"),
+        (work(SUM, 3, CROSS), "slabs walk"),
+        (work(replace(SUM, divisor="count"), 3, CROSS), "slabs"),
+        (work(Undeclared(FLOAT32, FLOAT32), 15, DISK), ""),
         (work(SUM, 3, WEIGHTED), ""),
         (work(Peak(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
         (work(Magnitude(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
-        (work(Winner(*LABELLED), 3, WRAPPED), ""),
-        (work(ROUTED, 3, CROSS), ""),
     ],
 )
 def test_what_each_family_can_do(backend, given, able):
@@ -85,7 +88,7 @@ def test_what_each_family_can_do(backend, given, able):
 @pytest.mark.parametrize("device", [None, SIMULATOR], ids=["cpu", "cuda"])
 def test_work_that_no_family_can_do_is_refused(device):
     with pytest.raises(NotImplementedError, match="no kernel family can do"):
-        family_for(device, ORDER, work(replace(SUM, divisor="count"), 15, DISK))
+        family_for(device, ORDER, work(SUM, 3, WEIGHTED))
 
 
 @pytest.mark.parametrize("device", [None, SIMULATOR], ids=["cpu", "cuda"])

@@ -15,12 +15,18 @@ from numbapool._formulas.extreme import (
     MaskedWinner,
     RankedExtreme,
     SlidingWinner,
+    SparseExtreme,
 )
-from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread
+from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread, TooFew
+from numbapool._formulas.norm import SlidingPeakWinner
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
-from numbapool._formulas.pairwise import Cleared, Divided, Fallback, Pairwise
-from numbapool._formulas.total import ScaledTotal
+from numbapool._formulas.pairwise import Added, Cleared, Divided, Filled, Pairwise
+from numbapool._formulas.total import Gathered, ScaledTotal
+from numbapool._formulas.variance import Excess
 from numbapool._formulas.weighted import Weighted, WeightedWinner
+from numbapool._kernels.pairwise import PairwiseVariant
+from numbapool._kernels.relabel import RelabelVariant
+from numbapool._kernels.scan import ScanVariant
 from numbapool._kernels.scatter import ScatterVariant
 from numbapool._kernels.segmented.frame import SegmentVariant
 from numbapool._kernels.slabs.frame import SlabVariant
@@ -37,11 +43,16 @@ pytestmark = pytest.mark.slow
 
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
 MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
+STENCIL_FORMULAS = {Gathered, SlidingPeakWinner, SparseExtreme, TooFew}
 
 
 def _descendants(kind):
     children = (one for one in kind.__subclasses__() if one.__module__.startswith("numbapool"))
     return {one for child in children for one in {child} | _descendants(child)}
+
+
+def _formulas(variants):
+    return {type(getattr(one, "formula", one)) for one in variants}
 
 
 def _tile_kind(variant):
@@ -88,7 +99,7 @@ def test_every_kind_of_walk_is_right(backend, launch):
     other_backend = "numbapool.cuda" if on_cpu else "numbapool.cpu"
     formulas = _descendants(Reduction) | _descendants(Gradient)
     formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
-    formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | {Furthest}
+    formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | STENCIL_FORMULAS | {Furthest}
     # The CPU's walk takes scaled sums only after an overflow, or for an integer result.
     formulas -= {ScaledTotal} if on_cpu else {RankedExtreme}
     assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
@@ -114,10 +125,10 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
     assert {one.group for one in seen} >= (
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}
     )
-    assert {NormShares, NormSlopes} <= set(map(type, launched))
+    assert {NormShares, NormSlopes} <= _formulas(launched)
     routers = [getattr(one, "variant", one) for one in launched]
     assert {one.by_indices for one in routers if isinstance(one, ScatterVariant)} == {False, True}
-    flags = ["lifts", "finishes", "repeats_cells", "weights_in_lanes", "undilated"]
+    flags = ["lifts", "finishes", "bordered", "weights_in_lanes", "undilated"]
     for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
         assert {getattr(one, flag) for one in seen} == {False, True}, flag
 
@@ -125,15 +136,43 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
 def test_every_way_to_leave_cells_out_is_right(backend, launch):
     on_cpu = backend is BACKENDS["cpu"]
     seen = launch(variants.MISSING_CASES + variants.MASKED_CASES * on_cpu)
-    formulas = {type(getattr(one, "formula", one)) for one in seen}
+    formulas = _formulas(seen)
     assert formulas >= MISSING_FORMULAS | {
         Divided,
         Cleared,
-        Fallback,
+        Filled,
         RankedExtreme,
         WeightedWinner,
     }
     assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
+
+
+def test_every_way_to_read_a_border_or_a_footprint_is_right(launch):
+    seen = launch(variants.STENCIL_CASES)
+    assert _formulas(seen) >= {Added, Excess, Gathered, SlidingPeakWinner}
+    walks = [one for one in seen if isinstance(one, WalkVariant) and one.extras.borders]
+    for backward in False, True:
+        chosen = [one for one in walks if one.tile.backward == backward]
+        assert set(map(_tile_kind, chosen)) >= {"general", "folded"}
+        assert {bool(one.extras.cval) for one in chosen} == {False, True}
+    assert any(one.tile.footprint for one in walks)
+    assert any(one.reads_footprint for one in walks)
+    assert any(one.has_rims for one in seen if isinstance(one, SlabVariant))
+    relabels = {(one.to_indices, one.near) for one in seen if isinstance(one, RelabelVariant)}
+    assert relabels == set(itertools.product((False, True), repeat=2))
+
+
+def test_every_kernel_that_reads_a_broadcast_where_is_right(launch):
+    seen = launch(variants.WHERE_CASES)
+    assert _formulas(seen) >= {SparseExtreme, TooFew}
+    broadcasting = {
+        (type(one), isinstance(one.formula, Gradient))
+        for one in seen
+        if getattr(one.baked if isinstance(one, SegmentVariant) else one, "broadcast", ())
+    }
+    forward = WalkVariant, SegmentVariant, SlabVariant, ScanVariant, PairwiseVariant
+    backward = {(WalkVariant, True), (SegmentVariant, True)}
+    assert broadcasting == {(kind, False) for kind in forward} | backward
 
 
 def test_every_kind_of_segmented_kernel_is_right(backend, launch):

@@ -13,6 +13,16 @@ GEOMETRIES = [
         {"window": (2, 3), "stride": 1, "padding": "same", "dilation": (1, 2), "axes": (2, 0)},
     ),
     ((2, 3, 3), {"window": (2, 2, 2), "stride": (1, 2, 1), "padding": (0, 1, 0)}),
+    (
+        (3, 4),
+        {
+            "window": np.tri(2, 3, dtype=bool),
+            "stride": 1,
+            "padding": ((1, 2), (3, 1)),
+            "mode": ("constant", "reflect"),
+            "cval": 0.5,
+        },
+    ),
 ]
 
 
@@ -30,4 +40,5 @@ def test_finite_differences(backend, name, options, shape, geometry):
     dx = getattr(backend, f"{name}_backward")(grad, x, **geometry, **options)
     for direction in rng.standard_normal((3, *shape)):
         change = (forward(x + step * direction) - forward(x - step * direction)) / (2 * step)
+        change = np.nan_to_num(change)  # A window with too few cells passes no gradient.
         assert np.vdot(dx, direction) == pytest.approx(np.vdot(grad, change), rel=1e-6, abs=1e-6)

@@ -42,7 +42,7 @@ def test_erosion_is_the_dual_of_dilation(backend, kind):
         floating = reference.is_float(plain.result_dtype(x, element))
         flip = np.negative if floating else np.invert  # Both reverse the order of their whole type.
         x, keywords = x.astype(plain.result_dtype(x, element)), element.keywords()
-        cval = 0 if element.mode == "ignore" else flip(x.dtype.type(element.cval))
+        cval = 0 if set(element.modes) == {"ignore"} else flip(x.dtype.type(element.cval))
         dual = backend.dilate(flip(x), **keywords | {"cval": cval})
         checks.assert_same(backend.erode(x, **keywords), flip(dual))
 

@@ -23,6 +23,9 @@ LIBRARIES = {
     "SciPy": ("scipy.ndimage", "ndi"),
     "scikit-image": ("skimage", "ski"),
     "OpenCV": ("cv2", "cv2"),
+    "pandas": ("pandas", "pd"),
+    "xarray": ("xarray", "xr"),
+    "Bottleneck": ("bottleneck", "bn"),
 }
 NUMBERS = {"np": np, "nan": np.nan, "inf": np.inf}
 OURS = {name: getattr(numbapool, name) for name in numbapool.__all__}
@@ -58,12 +61,16 @@ def check_equivalence(names, their_cell, our_cell):
     (their_call,), (our_call,) = their_cell, our_cell
     # Blocks of 2 by 3 divide only the image for `resize`, whose row asks for that.
     shape = (6, 9) if "cv2.resize" in their_call else (7, 8)
-    for inputs in batches(names["torch"]) if "torch" in names else images(shape):
+    rolls = names.keys() & {"pd", "xr", "bn"}
+    cases = (
+        batches(names["torch"]) if "torch" in names else tables(names) if rolls else images(shape)
+    )
+    for inputs in cases:
         results = ours(our_call, names | inputs), theirs(their_call, names | inputs)
         for actual, expected in zip(
             *(one if isinstance(one, tuple) else (one,) for one in results), strict=True
         ):
-            assert_allclose(actual, expected, rtol=1e-6, atol=1e-6, strict=True)
+            assert_allclose(actual, np.asarray(expected), rtol=1e-6, atol=1e-6, strict=True)
 
 
 def check_difference(names, _, x_cell, their_cell, our_cell):
@@ -113,6 +120,17 @@ def batches(torch):
         y, indices = (one.numpy() for one in pooled)
         g = values(rng, *y.shape)
         yield {"x": x, "y": y, "indices": indices, "g": g, "k": k, "s": s, "p": p, "d": d}
+
+
+def tables(names):
+    rng = np.random.default_rng(0)
+    for k in 3, 4:
+        x = np.where(rng.random((14, 5)) < 0.3, np.nan, values(rng, 14, 5)).astype(np.float64)
+        inputs = {"x": x, "k": k, "gaps": {"axes": 0, "nan_policy": "omit"}}
+        inputs |= {"df": names["pd"].DataFrame(x)} if "pd" in names else {}
+        yield inputs | (
+            {"a": names["xr"].DataArray(x, dims=("time", "site"))} if "xr" in names else {}
+        )
 
 
 def images(shape):

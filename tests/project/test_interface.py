@@ -10,125 +10,55 @@ import pytest
 
 import numbapool
 
+_WINDOWS = "window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, ceil_mode=False"
+_BORDER, _GAPS = "mode='ignore', cval=0", "nan_policy='propagate', where=None"
+_POOL = f"x, {_WINDOWS}, {_BORDER}, {_GAPS}, min_count"
+_MEAN = f"{_POOL}=1, count_include_pad=False, divisor=None, dtype=None, out=None"
+_ADAPTIVE = f"x, output_size, *, axes=None, layout=None, {_GAPS}, min_count=1"
+_ELEMENTS = "x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None"
+_COMPOUND = f"({_ELEMENTS}, iterations=1, {_BORDER}, {_GAPS}, out=None)"
+_SIMPLE = f"{_ELEMENTS}, stride=1, padding='same_lower', iterations=1, {_BORDER}, {_GAPS}"
 SIGNATURES = {
-    "adaptive_avg_pool": "(x, output_size, *, axes=None, layout=None, dtype=None, out=None)",
-    "adaptive_avg_pool_backward": (
-        "(grad, x, output_size, *, axes=None, layout=None, dtype=None, out=None)"
-    ),
-    "adaptive_max_pool": (
-        "(x, output_size, *, axes=None, layout=None, return_indices=False, out=None)"
-    ),
-    "adaptive_max_pool_backward": (
-        "(grad, x, output_size, *, axes=None, layout=None, indices=None, out=None)"
-    ),
-    "avg_pool": (
-        "(x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, count_include_pad=False, divisor=None, nan_policy='propagate', "
-        "min_count=1, dtype=None, out=None)"
-    ),
-    "avg_pool_backward": (
-        "(grad, x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, count_include_pad=False, divisor=None, nan_policy='propagate', "
-        "min_count=1, dtype=None, out=None)"
-    ),
-    "ball": "(radius)",
+    "adaptive_avg_pool": f"({_ADAPTIVE}, dtype=None, out=None)",
+    "adaptive_avg_pool_backward": f"(grad, {_ADAPTIVE}, dtype=None, out=None)",
+    "adaptive_max_pool": f"({_ADAPTIVE}, return_indices=False, out=None)",
+    "adaptive_max_pool_backward": f"(grad, {_ADAPTIVE}, indices=None, out=None)",
+    "avg_pool": f"({_MEAN})",
+    "avg_pool_backward": f"(grad, {_MEAN})",
+    "ball": "(radius, spacing=1)",
     "batch_to_space": "(y, block, crops=0, *, axes=None, layout=None, out=None)",
-    "black_tophat": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "mode='ignore', cval=0, nan_policy='propagate', out=None)"
-    ),
+    "black_tophat": _COMPOUND,
     "block_padding": "(shape, block, *, axes=None, layout=None)",
-    "closing": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "mode='ignore', cval=0, nan_policy='propagate', out=None)"
-    ),
+    "closing": _COMPOUND,
     "depth_to_space": "(y, block, *, layout, order='dcr', out=None)",
-    "dilate": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "stride=1, padding='same_lower', mode='ignore', cval=0, nan_policy='propagate', "
-        "return_offsets=False, out=None)"
-    ),
-    "dilate_backward": (
-        "(grad, x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, "
-        "layout=None, stride=1, padding='same_lower', nan_policy='propagate', offsets=None, "
-        "out=None)"
-    ),
-    "dilate_backward_weights": (
-        "(grad, x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, "
-        "layout=None, stride=1, padding='same_lower', nan_policy='propagate', offsets=None, "
-        "out=None)"
-    ),
-    "disk": "(radius)",
-    "erode": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "stride=1, padding='same_lower', mode='ignore', cval=0, nan_policy='propagate', "
-        "return_offsets=False, out=None)"
-    ),
-    "erode_backward": (
-        "(grad, x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, "
-        "layout=None, stride=1, padding='same_lower', nan_policy='propagate', offsets=None, "
-        "out=None)"
-    ),
-    "erode_backward_weights": (
-        "(grad, x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, "
-        "layout=None, stride=1, padding='same_lower', nan_policy='propagate', offsets=None, "
-        "out=None)"
-    ),
-    "lp_pool": (
-        "(x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, p, out=None)"
-    ),
-    "lp_pool_backward": (
-        "(grad, x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, p, y=None, out=None)"
-    ),
-    "max_pool": (
-        "(x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, nan_policy='propagate', return_indices=False, return_offsets=False, "
-        "out=None)"
-    ),
-    "max_pool_backward": (
-        "(grad, x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, nan_policy='propagate', indices=None, offsets=None, out=None)"
-    ),
+    "dilate": f"({_SIMPLE}, return_offsets=False, out=None)",
+    "dilate_backward": f"(grad, {_SIMPLE}, offsets=None, out=None)",
+    "dilate_backward_weights": f"(grad, {_SIMPLE}, offsets=None, out=None)",
+    "disk": "(radius, spacing=1)",
+    "erode": f"({_SIMPLE}, return_offsets=False, out=None)",
+    "erode_backward": f"(grad, {_SIMPLE}, offsets=None, out=None)",
+    "erode_backward_weights": f"(grad, {_SIMPLE}, offsets=None, out=None)",
+    "lp_pool": f"({_POOL}=1, p, out=None)",
+    "lp_pool_backward": f"(grad, {_POOL}=1, p, y=None, out=None)",
+    "max_pool": f"({_POOL}=1, return_indices=False, return_offsets=False, out=None)",
+    "max_pool_backward": f"(grad, {_POOL}=1, indices=None, offsets=None, out=None)",
     "max_unpool": "(y, indices, shape, *, axes=None, layout=None, out=None)",
     "max_unpool_backward": "(grad, indices, *, axes=None, layout=None, out=None)",
-    "min_pool": (
-        "(x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, nan_policy='propagate', return_indices=False, return_offsets=False, "
-        "out=None)"
-    ),
-    "min_pool_backward": (
-        "(grad, x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, nan_policy='propagate', indices=None, offsets=None, out=None)"
-    ),
-    "morphological_gradient": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "mode='ignore', cval=0, nan_policy='propagate', out=None)"
-    ),
-    "opening": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "mode='ignore', cval=0, nan_policy='propagate', out=None)"
-    ),
-    "output_shape": (
-        "(shape, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False)"
-    ),
+    "min_pool": f"({_POOL}=1, return_indices=False, return_offsets=False, out=None)",
+    "min_pool_backward": f"(grad, {_POOL}=1, indices=None, offsets=None, out=None)",
+    "morphological_gradient": _COMPOUND,
+    "opening": _COMPOUND,
+    "output_shape": f"(shape, {_WINDOWS})",
     "show_config": "()",
     "space_to_batch": "(x, block, padding=0, *, axes=None, layout=None, out=None)",
     "space_to_depth": "(x, block, *, layout, order='dcr', out=None)",
-    "sum_pool": (
-        "(x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, nan_policy='propagate', dtype=None, out=None)"
-    ),
-    "sum_pool_backward": (
-        "(grad, x, window, stride=None, padding=0, dilation=1, *, axes=None, layout=None, "
-        "ceil_mode=False, nan_policy='propagate', dtype=None, out=None)"
-    ),
-    "white_tophat": (
-        "(x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None, "
-        "mode='ignore', cval=0, nan_policy='propagate', out=None)"
-    ),
+    "std_pool": f"({_POOL}=1, ddof=0, dtype=None, out=None)",
+    "std_pool_backward": f"(grad, {_POOL}=1, ddof=0, dtype=None, out=None)",
+    "sum_pool": f"({_POOL}=0, dtype=None, out=None)",
+    "sum_pool_backward": f"(grad, {_POOL}=0, dtype=None, out=None)",
+    "var_pool": f"({_POOL}=1, ddof=0, dtype=None, out=None)",
+    "var_pool_backward": f"(grad, {_POOL}=1, ddof=0, dtype=None, out=None)",
+    "white_tophat": _COMPOUND,
 }
 
 TORCH_SIGNATURES = {
@@ -142,50 +72,56 @@ TORCH_SIGNATURES = {
     "replace_pooling": "(model)",
 }
 
+_WHERE = "Tensor? where=None"
+_SHARED, _SHAPE = f"Tensor? window=None, {_WHERE}", "SymInt[]? shape, int[]? order, str options"
 _X, _Y = "(Tensor x, str options) -> Tensor", "(Tensor y, str options) -> Tensor"
-_X_WITH_WINNERS = "(Tensor x, str options) -> (Tensor, Tensor)"
-_ELEMENT = "Tensor? footprint, Tensor? weights"
-_MORPHOLOGY = f"(Tensor x, {_ELEMENT}, str options) -> Tensor"
-_MORPHOLOGY_WITH_WINNERS = f"(Tensor x, {_ELEMENT}, str options) -> (Tensor, Tensor)"
-_GRAD, _SHAPED = "(Tensor grad, Tensor? x", "SymInt[]? shape, int[]? order, str options) -> Tensor"
+_POOLED, _BINNED = f"(Tensor x, str options, {_SHARED})", f"(Tensor x, str options, {_WHERE})"
+_GRAD, _ELEMENT = "(Tensor grad, Tensor? x", "Tensor? footprint, Tensor? weights"
+_POOLED_BACK, _BINNED_BACK = f"{_SHAPE}, {_SHARED}) -> Tensor", f"{_SHAPE}, {_WHERE}) -> Tensor"
+_MORPHED = f"(Tensor x, {_ELEMENT}, str options, {_WHERE})"
+_MORPHED_BACK = f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_BINNED_BACK}"
 #: Saved programs hold these.
 SCHEMAS = {
-    "adaptive_avg_pool": _X,
-    "adaptive_avg_pool_backward": f"{_GRAD}, {_SHAPED}",
-    "adaptive_max_pool": _X,
-    "adaptive_max_pool_backward": f"{_GRAD}, Tensor? indices, {_SHAPED}",
-    "adaptive_max_pool_with_winners": _X_WITH_WINNERS,
-    "avg_pool": _X,
-    "avg_pool_backward": f"{_GRAD}, {_SHAPED}",
+    "adaptive_avg_pool": f"{_BINNED} -> Tensor",
+    "adaptive_avg_pool_backward": f"{_GRAD}, {_BINNED_BACK}",
+    "adaptive_max_pool": f"{_BINNED} -> Tensor",
+    "adaptive_max_pool_backward": f"{_GRAD}, Tensor? indices, {_BINNED_BACK}",
+    "adaptive_max_pool_with_winners": f"{_BINNED} -> (Tensor, Tensor)",
+    "avg_pool": f"{_POOLED} -> Tensor",
+    "avg_pool_backward": f"{_GRAD}, {_POOLED_BACK}",
     "batch_to_space": _Y,
-    "black_tophat": _MORPHOLOGY,
-    "closing": _MORPHOLOGY,
+    "black_tophat": f"{_MORPHED} -> Tensor",
+    "closing": f"{_MORPHED} -> Tensor",
     "depth_to_space": _Y,
-    "dilate": _MORPHOLOGY,
-    "dilate_backward": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
-    "dilate_backward_weights": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
-    "dilate_with_winners": _MORPHOLOGY_WITH_WINNERS,
-    "erode": _MORPHOLOGY,
-    "erode_backward": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
-    "erode_backward_weights": f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_SHAPED}",
-    "erode_with_winners": _MORPHOLOGY_WITH_WINNERS,
-    "lp_pool": _X,
-    "lp_pool_backward": f"{_GRAD}, Tensor? y, {_SHAPED}",
-    "max_pool": _X,
-    "max_pool_backward": f"{_GRAD}, Tensor? indices, Tensor? offsets, {_SHAPED}",
-    "max_pool_with_winners": _X_WITH_WINNERS,
-    "max_unpool": f"(Tensor y, Tensor? indices, {_SHAPED}",
+    "dilate": f"{_MORPHED} -> Tensor",
+    "dilate_backward": _MORPHED_BACK,
+    "dilate_backward_weights": _MORPHED_BACK,
+    "dilate_with_winners": f"{_MORPHED} -> (Tensor, Tensor)",
+    "erode": f"{_MORPHED} -> Tensor",
+    "erode_backward": _MORPHED_BACK,
+    "erode_backward_weights": _MORPHED_BACK,
+    "erode_with_winners": f"{_MORPHED} -> (Tensor, Tensor)",
+    "lp_pool": f"{_POOLED} -> Tensor",
+    "lp_pool_backward": f"{_GRAD}, Tensor? y, {_POOLED_BACK}",
+    "max_pool": f"{_POOLED} -> Tensor",
+    "max_pool_backward": f"{_GRAD}, Tensor? indices, Tensor? offsets, {_POOLED_BACK}",
+    "max_pool_with_winners": f"{_POOLED} -> (Tensor, Tensor)",
+    "max_unpool": f"(Tensor y, Tensor? indices, {_SHAPE}) -> Tensor",
     "max_unpool_backward": "(Tensor grad, Tensor? indices, str options) -> Tensor",
-    "min_pool": _X,
-    "min_pool_backward": f"{_GRAD}, Tensor? indices, Tensor? offsets, {_SHAPED}",
-    "min_pool_with_winners": _X_WITH_WINNERS,
-    "morphological_gradient": _MORPHOLOGY,
-    "opening": _MORPHOLOGY,
+    "min_pool": f"{_POOLED} -> Tensor",
+    "min_pool_backward": f"{_GRAD}, Tensor? indices, Tensor? offsets, {_POOLED_BACK}",
+    "min_pool_with_winners": f"{_POOLED} -> (Tensor, Tensor)",
+    "morphological_gradient": f"{_MORPHED} -> Tensor",
+    "opening": f"{_MORPHED} -> Tensor",
     "space_to_batch": _X,
     "space_to_depth": _X,
-    "sum_pool": _X,
-    "sum_pool_backward": f"{_GRAD}, {_SHAPED}",
-    "white_tophat": _MORPHOLOGY,
+    "std_pool": f"{_POOLED} -> Tensor",
+    "std_pool_backward": f"{_GRAD}, {_POOLED_BACK}",
+    "sum_pool": f"{_POOLED} -> Tensor",
+    "sum_pool_backward": f"{_GRAD}, {_POOLED_BACK}",
+    "var_pool": f"{_POOLED} -> Tensor",
+    "var_pool_backward": f"{_GRAD}, {_POOLED_BACK}",
+    "white_tophat": f"{_MORPHED} -> Tensor",
 }
 
 

@@ -13,7 +13,7 @@ from numbapool._entry import public
 from numbapool._formulas.base import Gradient, Reduction
 from numbapool._formulas.pairwise import Pairwise
 from numbapool._jit import source
-from numbapool._ops import extremes, pooling
+from numbapool._ops import arguments, extremes
 from numbapool._ops.function import FUNCTIONS, parses
 from numbapool._ops.record import Op
 from tests.helpers.processes import ROOT
@@ -33,9 +33,12 @@ def test_a_second_operation_of_one_name_is_refused():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_record_fits_its_signature_and_its_schema(name):
     op, parameters = FUNCTIONS[name].op, inspect.signature(FUNCTIONS[name].public).parameters
-    typed = [key for key, one in parameters.items() if re.search("Array|Data", one.annotation)]
-    assert [key for key in op.arrays if key != "shape"] == [key for key in typed if key != "out"]
-    assert re.findall(r"Tensor\?? (\w+)", op.schema.arguments) == typed[:-1]
+    typed = [
+        key for key, one in parameters.items() if re.search("Array|Data|Window", one.annotation)
+    ]
+    assert {*op.arrays} - {"shape"} == {*typed} - {"out"}
+    assert op.lead == typed[0]
+    assert sorted(re.findall(r"Tensor\?? (\w+)", op.schema.arguments)) == sorted(typed[:-1])
     shaped = any(role.takes_shape for role in op.arrays.values())
     assert ("SymInt[]? shape, int[]? order" in op.schema.arguments) == shaped
     assert op.schema.with_winners == any(key.startswith("return_") for key in parameters)
@@ -44,7 +47,7 @@ def test_a_record_fits_its_signature_and_its_schema(name):
 def test_a_gradient_does_not_parse_its_arguments_again(torch):
     x = torch.ones(6, requires_grad=True)
     parses.clear()
-    with mock.patch.object(pooling, "sliding_window", wraps=pooling.sliding_window) as parse:
+    with mock.patch.object(arguments, "sliding_window", wraps=arguments.sliding_window) as parse:
         for _ in range(2):
             numbapool.max_pool(x, 3, 1).sum().backward()
     assert parse.call_count == 1

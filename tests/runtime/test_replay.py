@@ -160,8 +160,8 @@ def test_an_equal_argument_of_another_type_is_still_refused(good, bad):
 
 
 def test_large_arguments_are_not_copied_into_a_key():
-    window = np.broadcast_to(2, (2000, 2000))
-    for given, cause in (window, "2000 axes"), ([window], "which of"):
+    window = np.broadcast_to(2, 4_000_000)
+    for given, cause in (window, "4000000 axes"), ([window, 2], "must be an integer"):
         tracemalloc.start()
         with pytest.raises((TypeError, ValueError), match=cause):
             nb.max_pool(np.ones((2, 2)), given)

@@ -131,7 +131,6 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
     def copy_border(job: Job, row_start: Lanes, position: Lanes, here: Lanes) -> Lanes:
         """Copy what lies beside a row, from some element on. Its cells may run any way."""
         if not bordered:
-            put(job, here, padding(job, _LEFT_OUT))
             return np.False_
         border, channels = job.frame.axes[2].border, job.frame.axes[3].cells
         first = (
@@ -150,20 +149,21 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
 
     @inline
     def find_parts(job: Job, edges: Any) -> tuple[Lanes, ...]:
-        """Return the elements at which a slab's row meets cells, leaves them, and leaves the data.
+        """Return the elements of a slab's row at which its data and its cells start, and end.
 
         First tell whether its cells are one stretch, and `copy_border` can do each side.
         """
         width, channels = job.frame.axes[2:]
-        simple, stop = (width.stride == 1) & (channels.slab == channels.cells), width.slab
+        simple = (width.stride == 1) & (channels.slab == channels.cells)
         if bordered:
-            border, stop = width.border, edges[3]
+            border = width.border
             near = np.maximum(border.before, border.after) <= border.lap
-            in_order = (
-                (channels.cells == 1) | (border.way > 0) | (border.stop_lap - border.first_lap == 1)
-            )
-            simple = simple & near & in_order
-        return simple, *(edge * channels.slab for edge in (edges[0], edges[1], stop))
+            repeats = border.stop_lap - border.first_lap > 1
+            simple = simple & near & ((channels.cells == 1) | (border.way > 0) | ~repeats)
+        left, right, start, stop = (
+            edge * channels.slab for edge in (edges if bordered else edges * 2)
+        )
+        return simple, start, left, right, stop
 
     @part_of_kernel
     def load_slab(job: Job, origin: Spot) -> bool:
@@ -173,21 +173,23 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         """
         depth, height, width, channels = job.frame.axes
         edges, has_nan = find_edges(job, origin), False
-        in_three_parts, left, right, stop = find_parts(job, edges)
+        in_parts, data_start, left, right, data_stop = find_parts(job, edges)
         for layer in range(depth.slab):
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
                 column = 0
-                if in_three_parts and row_start >= 0:
+                if in_parts and row_start >= 0:
                     # For short rows, finding each stretch would take longer than copying it.
                     first = origin.column * channels.cells
-                    for lane in range(0, left, lanes):
+                    for lane in range(0, data_start, lanes):
+                        copy_padding(job, _LEFT_OUT, start + lane)
+                    for lane in range(data_start, left, lanes):
                         has_nan |= copy_border(job, row_start, first + lane, start + lane)
                     for lane in range(left, right, lanes):
                         has_nan |= copy_cells(job, row_start + first + lane, start + lane)
-                    for lane in range(right, stop, lanes):
+                    for lane in range(right, data_stop, lanes):
                         has_nan |= copy_border(job, row_start, first + lane, start + lane)
-                    for lane in range(stop, width.slab * channels.slab if bordered else 0, lanes):
+                    for lane in range(data_stop, width.slab * channels.slab, lanes):
                         copy_padding(job, _LEFT_OUT, start + lane)
                     column = width.slab
                 while column < width.slab:

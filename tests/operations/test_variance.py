@@ -1,0 +1,71 @@
+"""A variance neither cancels nor lingers, in any kernel family."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose
+
+import numbapool
+from tests.helpers.backends import kernels
+from tests.helpers.checks import assert_same
+
+
+@pytest.fixture(params=["scan", "slabs", "segmented", "walk"])
+def family(request):
+    with kernels(request.param):
+        yield
+
+
+def test_a_spike_touches_only_its_own_windows(backend):
+    y = backend.std_pool(np.float64([1e9, 1, 2, 3, 4]), 3, 1, ddof=1)
+    assert y[1:].tolist() == [1, 1]
+
+
+def test_temperatures_in_float32(backend, family):
+    x = (300 + 0.5 * np.random.default_rng(0).standard_normal((60, 2))).astype(np.float32)
+    x[45], x[:35, 1] = 3e38, 300.1
+    expected = sliding_window_view(x.astype(np.float64), 31, 0).std(-1)
+    y = backend.std_pool(x, 31, 1, axes=0)
+    assert_allclose(y, expected, 2e-7)
+    assert not y[:5, 1].any()
+
+
+@pytest.mark.parametrize("size", [5e-324 * 2**20, 1e-200, 1e200, 1.7e308])
+def test_a_deviation_has_the_range_of_its_dtype(backend, size):
+    x = np.array([size, -size, size, -size])
+    assert_allclose(backend.std_pool(x, 4), [size], 1e-15)
+
+
+def test_a_variance_beyond_the_range_is_infinite(backend):
+    assert backend.var_pool(np.float64([1.7e308, -1.7e308, 0]), 3).tolist() == [np.inf]
+
+
+def test_large_integers_are_subtracted_exactly(backend):
+    assert backend.var_pool(np.uint64([2**64 - 1, 2**64 - 3]), 2).tolist() == [1]
+    assert backend.std_pool(np.int64([-(2**63), 2**63 - 1]), 2).tolist() == [2.0**63]
+
+
+def test_too_few_cells_for_ddof():
+    x = np.ma.masked_invalid([1, 3, 5, np.nan])
+    assert_same(numbapool.var_pool(x.data, 2, ddof=1, nan_policy="omit"), np.array([2, np.nan]))
+    assert_same(numbapool.var_pool(x, 2, ddof=1), np.ma.array([2.0, 0], mask=[False, True]))
+
+
+def test_an_integer_result_is_rounded():
+    y = numbapool.std_pool([0, 5, 0, 7, 0, 999, 0, np.nan], 2, dtype=np.uint8)
+    assert_same(y, np.uint8([2, 4, 255, 0]))
+
+
+@pytest.mark.parametrize("name", ["var_pool_backward", "std_pool_backward"])
+@pytest.mark.parametrize("families", [("walk",), ("slabs",)])
+def test_equal_cells_have_no_gradient(backend, name, families):
+    x = np.full(40, 1e30, np.float32)
+    with kernels(*families):
+        dx = getattr(backend, name)(np.linspace(1, 2, 32, dtype=np.float32), x, 9, 1)
+    assert_same(dx, np.zeros_like(x))
+
+
+@pytest.mark.parametrize(("ddof", "error"), [(-1, ValueError), (0.5, TypeError)])
+def test_ddof_is_a_count(ddof, error):
+    with pytest.raises(error, match="ddof must be"):
+        numbapool.var_pool([1, 2], 2, ddof=ddof)
