@@ -669,10 +669,11 @@ def _within(radius: Any, spacing: Any, rank: int) -> NDArray[np.bool_]:
         raise ValueError(f"radius must be from 0 to {limit}{unit}, not {radius}")
     # A spacing such as 0.1 is rounded, which must not cost the cells that are just at the radius.
     radii = [reach / step * (1 if set(steps) == {1} else 1 + 2.0**-50) for step in steps]
-    along = [np.arange(-math.floor(one), math.floor(one) + 1) for one in radii]
-    ratios = (min(step / min(steps), limit + 1) for step in steps)
-    squares = ((cells * ratio) ** 2 for cells, ratio in zip(np.ix_(*along), ratios, strict=True))
-    return np.sqrt(sum(squares)) <= max(radii)
+    squares = np.zeros((), np.float64)
+    for cells, step in zip(map(math.floor, radii), steps, strict=True):
+        along = np.arange(-cells, cells + 1, dtype=np.float64) * min(step / min(steps), limit + 1)
+        squares = squares[..., None] + along**2
+    return np.sqrt(squares) <= max(radii)
 
 
 def disk(radius: float, spacing: float | Sequence[float] = 1) -> NDArray[np.bool_]:

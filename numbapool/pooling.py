@@ -58,7 +58,8 @@ def max_pool(
 ) -> Any:
     """Return the largest value in each window of `x`.
 
-    By default, padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
+    By default, padding never wins. NaN beats every number. Of equal cells, the first in C order
+    wins.
 
     Parameters
     ----------
@@ -181,7 +182,8 @@ def min_pool(
 ) -> Any:
     """Return the smallest value in each window of `x`.
 
-    By default, padding never wins. NaN beats every number. Of equal cells, the first in C order wins.
+    By default, padding never wins. NaN beats every number. Of equal cells, the first in C order
+    wins.
 
     Parameters
     ----------
@@ -410,8 +412,10 @@ def max_pool_backward(
         The gradient for the pooled result. It must have that shape, and be floating.
     x
         The array that was pooled. With `indices` or `offsets`, its shape will do, as a tuple.
-    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval, nan_policy, where, min_count
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         As they were given to `max_pool`.
+    nan_policy, where, min_count
+        Likewise.
     indices, offsets
         One of the two, as `max_pool` returned it, saves finding the winners
         again. An entry that names no cell of its window passes no gradient.
@@ -465,8 +469,10 @@ def min_pool_backward(
     ----------
     grad, x, indices, offsets, out
         As for `max_pool_backward`, with the winners that `min_pool` returned.
-    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval, nan_policy, where, min_count
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         As they were given to `min_pool`.
+    nan_policy, where, min_count
+        Likewise.
 
     Returns
     -------
@@ -566,8 +572,10 @@ def sum_pool_backward(
     ----------
     grad, x, dtype, out
         As for `avg_pool_backward`.
-    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval, nan_policy, where, min_count
+    window, stride, padding, dilation, axes, layout, ceil_mode, mode, cval
         As they were given to `sum_pool`.
+    nan_policy, where, min_count
+        Likewise.
 
     Returns
     -------

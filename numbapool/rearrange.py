@@ -143,7 +143,7 @@ def space_to_depth(
     x
         The array, on the CPU or on a GPU.
     block
-        One length, or one for each of the layout's D, H, W and L. It must divide that axis.
+        One length, or one for each of the layout's spatial axes. It must divide that axis.
     layout
         One letter per axis, such as ``"NCHW"`` or ``"HWC"``. It must have a C.
     order
@@ -189,14 +189,14 @@ def depth_to_space(
     y
         The array. The number of places in a block must divide its channels.
     block
-        One length, or one for each of the layout's D, H, W and L.
+        One length, or one for each of the layout's spatial axes.
     layout, order, out
         As for `space_to_depth`. With ``order="crd"`` this is PyTorch's ``pixel_shuffle``.
 
     Returns
     -------
     x : array
-        In the dtype and the memory order of `y`. Each of D, H, W and L is multiplied by
+        In the dtype and the memory order of `y`. Each spatial axis is multiplied by
         its block, and the channels are divided by the number of places.
 
     See Also

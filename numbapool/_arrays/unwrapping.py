@@ -127,9 +127,10 @@ def unwrapped(value: Any, name: str, takes_unit: bool) -> Any:
     if found.dtype.kind in "OSU" and found.ndim == 0:
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
     if found.dtype == object and hasattr(value, "to_numpy"):
+        cast = "bool, na_value=False" if name == "where" else "float, na_value=np.nan"
         raise TypeError(
             f"{name} has dtypes that NumPy reads as objects; if they are numbers, "
-            f"pass {name}.to_numpy(float, na_value=np.nan)"
+            f"pass {name}.to_numpy({cast})"
         )
     if is_masked(found):
         return found

@@ -49,9 +49,8 @@ def call(function: Function, args: tuple[Any, ...], kwargs: Arguments, _: Likene
     cut_up = [lead, *(name for name in arrays if op.arrays[name].broadcasts)]
     for key, value in (arrays | options | {"out": out}).items():
         if key not in cut_up and is_lazy(value):
-            raise TypeError(
-                f"only {' and '.join(cut_up)} may be a Dask array, but {key} is one; compute it first"
-            )
+            names = " and ".join(cut_up)
+            raise TypeError(f"only {names} may be a Dask array, but {key} is one; compute it first")
     if out is not None:
         raise TypeError("out cannot take a lazy result; write it with dask.array.store or to_zarr")
     array = arrays[lead]

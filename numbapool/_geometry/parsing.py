@@ -64,6 +64,7 @@ def _every_axis(window: Any, rank: int, argument: str) -> tuple[int, ...]:
     if count and count > rank:
         raise ValueError(
             f"{argument} {show(window)} has {count} axes, but the array has only {rank}"
+            + "; a footprint of one axis must hold bools" * (argument == "window" and rank == 1)
         )
     raise ValueError(
         f"{argument} {show(window)} does not say which of the array's {rank} axes to pool. "

@@ -56,6 +56,13 @@ class Stencil(NamedTuple):
         runs = ((np.diff(taps, axis=axis, prepend=0) > 0).sum() for axis in window.pooled)
         return min(cells, int(min(runs)) + max(window.tap_shape))
 
+    def is_symmetric(self, window: Window, axis: int) -> bool:
+        """Tell whether the same taps count when an axis is reversed."""
+        if not self.footprint:
+            return True
+        taps = np.frombuffer(self.footprint, np.bool_).reshape(window.tap_shape)
+        return np.array_equal(taps, np.flip(taps, axis))
+
     def most_shares(self, window: Window) -> int:
         """Return a bound on the terms in a cell's gradient, with those of its copies."""
         copies = math.prod(span.most_copies for span in window.spans)

@@ -10,6 +10,8 @@ from numbapool._base.memo import cached_property
 
 #: What the padding can hold. Under any but the first, it is data.
 MODES = ("ignore", "constant", "nearest", "reflect", "mirror", "wrap")
+#: One of them for each axis of an array.
+Modes = tuple[str, ...]
 
 
 class Span(NamedTuple):
@@ -147,6 +149,18 @@ class Window:
     def most_windows(self) -> int:
         """A bound on the number of windows that hold one cell."""
         return math.prod(span.most_windows for span in self.spans)
+
+    @cached_property
+    def modes(self) -> Modes:
+        """What the padding holds."""
+        return tuple(span.mode for span in self.spans)
+
+    def under(self, modes: Modes) -> Window:
+        """Return the same windows under other modes."""
+        if modes == self.modes:
+            return self
+        pairs = zip(self.spans, modes, strict=True)
+        return Window(tuple(span._replace(mode=mode) for span, mode in pairs), self.named)
 
     @cached_property
     def bordered(self) -> bool:

@@ -10,11 +10,8 @@ import numpy as np
 from numbapool._arrays.operand import Extent
 from numbapool._formulas.pairwise import Pairwise
 from numbapool._kernels.broadcast import Broadcast, baked_broadcast, source_extents
-from numbapool._kernels.task import index_dtype
+from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool._kernels.trees import unbaked
-
-#: More than the idle lanes that can follow the last element.
-_ROOM = 1024
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class PairwiseTask(NamedTuple):
     @property
     def variant(self) -> PairwiseVariant:
         """Its kernel."""
-        index = index_dtype(self.elements + _ROOM) if self.broadcast else np.dtype(np.int64)
+        index = index_dtype(self.elements + IDLE_LANES) if self.broadcast else np.dtype(np.int64)
         return PairwiseVariant(self.formula, baked_broadcast(self.broadcast), index)
 
     @property

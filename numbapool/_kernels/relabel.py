@@ -19,10 +19,7 @@ from numbapool._geometry.layout import Order, dense_strides
 from numbapool._geometry.window import Window
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._kernels.task import index_dtype
-
-#: More than the idle lanes that can follow the last window.
-_ROOM = 1024
+from numbapool._kernels.task import IDLE_LANES, index_dtype
 
 
 class LabelAxis(NamedTuple):
@@ -152,7 +149,9 @@ class RelabelTask(NamedTuple):
         """Its kernel."""
         frame, spans = self.frame, self._window.spans
         reach = max(2 * (span.before + span.cells + span.after + span.extent) for span in spans)
-        dtype = index_dtype(frame.windows + _ROOM, frame.positions, self.wanted.positions, reach)
+        dtype = index_dtype(
+            frame.windows + IDLE_LANES, frame.positions, self.wanted.positions, reach
+        )
         near = all(axis.border.is_near for axis in frame.axes)
         dtypes = self.source, self.wanted.dtype
         return RelabelVariant(self.wanted.name == "indices", *dtypes, len(frame.axes), near, dtype)

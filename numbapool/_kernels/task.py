@@ -24,6 +24,10 @@ SPECIALISE_FROM = 2**11
 NARROW_BELOW = 2**31
 
 
+#: More than the idle lanes that can follow the last element of a flat array.
+IDLE_LANES = 1024
+
+
 def index_dtype(*largest: int) -> np.dtype[Any]:
     """Return the dtype for a kernel's index arithmetic, given bounds on all of its numbers."""
     return np.dtype(np.int32 if max(largest) < NARROW_BELOW else np.int64)

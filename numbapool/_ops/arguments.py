@@ -17,7 +17,7 @@ from numbapool._base import checks
 from numbapool._base.carried import check_bare
 from numbapool._base.dtypes import BOOL, FLOAT64, DType
 from numbapool._engine.call import Call
-from numbapool._geometry.labels import KINDS
+from numbapool._geometry.labels import KINDS, Kind
 from numbapool._geometry.parsing import adaptive_window, modes_of, sliding_window
 from numbapool._geometry.stencil import Stencil
 from numbapool._geometry.window import Window
@@ -138,6 +138,12 @@ class Pooling(Parsed):
     def reads_whole_border(self, given: Arguments) -> bool:
         """Tell whether the time that a call takes grows with its border."""
         return True
+
+    def returning(self, labels: tuple[Kind, ...]) -> Any:
+        """Labels take the whole border, even where the caller did not ask for them."""
+        if labels and self.window.bordered:
+            self._check_border()
+        return super().returning(labels)
 
     def _check_border(self) -> None:
         shapes = self.window.shape, self.window.extended.shape

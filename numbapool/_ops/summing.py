@@ -20,12 +20,39 @@ from numbapool._engine.portions import Portion
 from numbapool._formulas.base import BackwardArrays, ForwardArrays
 from numbapool._formulas.total import Gathered, Total, float_work, spread
 from numbapool._geometry.stencil import BOX, Stencil
-from numbapool._geometry.window import Window
+from numbapool._geometry.window import Modes, Span, Window
 from numbapool._kernels.task import Pass
 from numbapool._kernels.walk.variant import LONGEST_FOLD
 
 #: Slabs are worth an extra pass, as for a stride, where a cell lies in more windows than this.
 SPACED_FROM = 48
+
+
+def _mirrored_modes(window: Window, stencil: Stencil) -> Modes:
+    """Return the modes that the shares can take in place of being folded, or else "ignore".
+
+    That needs a window for each cell. A reflection also needs one that is its own mirror image.
+    """
+
+    def carries_over(axis: int, span: Span) -> bool:
+        if span.stride > 1 or span.windows != span.cells:
+            return False
+        if span.mode == "reflect":
+            return span.before == span.after and stencil.is_symmetric(window, axis)
+        return span.mode == "wrap"
+
+    spans = enumerate(window.spans)
+    return tuple(span.mode if carries_over(axis, span) else "ignore" for axis, span in spans)
+
+
+def _to_fold(window: Window, modes: Modes) -> Window:
+    """Return a window without the borders that its shares take."""
+    kept = zip(window.modes, modes, strict=True)
+    return window.under(tuple(own if mode == "ignore" else "ignore" for own, mode in kept))
+
+
+def _transposed(window: Window, modes: Modes) -> Window:
+    return cast(Window, window.transposed).under(modes)
 
 
 def summing_pass(
@@ -41,7 +68,8 @@ def summing_pass(
         return None
     formula = Total(shares, dx, work, work, "fixed" if by else "none")
     mirrored = Stencil(stencil.footprint and stencil.footprint[::-1])
-    return Pass(formula, window.transposed, by or 1.0, stencil=mirrored)
+    modes = _mirrored_modes(window, stencil)
+    return Pass(formula, _transposed(_to_fold(window, modes), modes), by or 1.0, stencil=mirrored)
 
 
 def folded(
@@ -80,7 +108,7 @@ def _work(summing: Pass) -> DType:
 
 
 def _for_portion(summing: Pass, window: Window) -> Pass:
-    return summing._replace(window=cast(Window, window.transposed))
+    return summing._replace(window=_transposed(window, summing.window.modes))
 
 
 def _portions(
@@ -92,7 +120,7 @@ def _portions(
     """
 
     def spare(window: Window) -> int:
-        starts = window.spacing.shape
+        window, starts = _to_fold(window, summing.window.modes), window.spacing.shape
         spaced = summing.formula.dtypes.x.size if starts != window.result_shape else 0
         unfolded = _work(summing).size * window.repeats_cells, window.unfolded.shape
         arrays = (
@@ -124,7 +152,7 @@ def _add_up(call: Call, summing: Pass, window: Window, shares: Operand, dx: Oper
             _for_portion(summing, window)._replace(formula=formula), ForwardArrays(shares, sums)
         )
 
-    folded(call, window, _work(summing), add_up, dx)
+    folded(call, _to_fold(window, summing.window.modes), _work(summing), add_up, dx)
 
 
 def sum_in_slabs(

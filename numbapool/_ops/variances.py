@@ -71,7 +71,8 @@ def _gradient_spec(parsed: Variances, specs: Specs) -> list[Spec]:
 def _in_factors(call: Call, stencil: Stencil, arrays: BackwardArrays) -> bool:
     """Compute the gradient as ``x * sum(factors) - sum(factors * means)``, if that pays.
 
-    In float64 that loses no more than the rounding of the means has. Equal cells have no factor.
+    In float64 that loses a few times what the rounding of the means has. Equal cells have no
+    factor.
     """
     (factors, means, x, dx), window = arrays, call.window
     work = summing.summing_pass(window, stencil, FLOAT64, FLOAT64, FLOAT64.stored)

@@ -73,7 +73,10 @@ class _Tape:
         return torch.where(found, values[index], 0)
 
     def flip(self, array: Any, axes: Sequence[int]) -> Any:
-        return array.flip(tuple(axes))
+        if array.is_floating_point():
+            return array.flip(tuple(axes))
+        signed = getattr(torch, f"int{8 * array.element_size()}")  # PyTorch cannot flip uint16.
+        return array.view(signed).flip(tuple(axes)).view(array.dtype)
 
     def subtract(self, a: Any, b: Any) -> Any:
         dtype = a.dtype if a.is_floating_point() else b.dtype

@@ -171,6 +171,18 @@ def test_steps_on_the_tape_leave_out_what_those_in_memory_do(torch, name):
     row.for_examples(0.1, "where", test)
 
 
+def test_weights_that_pytorch_cannot_flip(torch):
+    x, weights = torch.rand(7, requires_grad=True), np.uint16([0, 3, 1])
+    expected = numbapool.opening(x.detach().numpy(), weights=weights)
+    assert numbapool.opening(x, weights=weights).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", ["dilate", "opening"])
+def test_a_border_too_large_for_a_gradient_is_refused_at_once(torch, name):
+    with pytest.raises(ValueError, match="the limit is"):
+        getattr(numbapool, name)(torch.rand(6, 6, requires_grad=True), size=10**6, mode="wrap")
+
+
 def test_what_is_saved(torch):
     x, weights = inputs(torch, "erode", "cpu")
     assert saved_by(torch, CALLS["max_pool"], x) == [((2, 4, 3, 4), torch.uint8)]

@@ -18,7 +18,7 @@ from numbapool.cpu.runtime import pacing, threads
 from tests.helpers import fuzz, strategies
 from tests.helpers.backends import always_in_threads
 from tests.helpers.checks import Exact, assert_same
-from tests.helpers.operations import OPERATIONS
+from tests.helpers.operations import OPERATIONS, by_cost
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -67,12 +67,12 @@ def check(function, x, chunks, *arguments, rounds=False, **keywords):
         assert_same(actual, expected)
 
 
-@pytest.mark.parametrize("row", [row for row in OPERATIONS.values() if row.dask], ids=str)
-def test_chunks_give_what_memory_does(row):
+@pytest.mark.parametrize(("row", "dear"), by_cost(row for row in OPERATIONS.values() if row.dask))
+def test_chunks_give_what_memory_does(row, dear):
     trials = [
         trial._replace(dtypes=trial.dtypes[:1] or [np.float32])
         for label, trial in row.trials(on_host=True, costly=True).items()
-        if label in row.form.cheap
+        if label in row.form.few(dear)
     ]
 
     def test(draw):
@@ -86,7 +86,7 @@ def test_chunks_give_what_memory_does(row):
         assume(np.prod(keywords.get("block", 1)) <= 16)  # Each place may get chunks of its own.
         check(getattr(numbapool, row.name), x, draw(chunkings(x.shape)), rounds=rounds, **keywords)
 
-    row.for_examples(0.35, "chunks", test)
+    row.for_examples(0.15 if dear else 0.25, "chunks", test)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ class Trial(NamedTuple):
     #: "nan", "where", or for the host "mask".
     missing: str | None = None
     slow: bool = False
+    #: Whether it is a slow test only where its kernels must be compiled.
+    dear: bool = False
 
 
 class Form(NamedTuple):
@@ -40,6 +42,10 @@ class Form(NamedTuple):
     #: For a gradient that takes `x`: how the oracle reads its geometry.
     read: Callable | None = None
     weighted: bool = False
+
+    def few(self, dear):
+        """Return the `cheap` trials that are `dear`, or the others."""
+        return [label for label in self.cheap if self.trials[label].dear == dear]
 
 
 #: A seed for random tiles and cuts, or None for the planner's own.
@@ -169,7 +175,7 @@ SLIDING = Form(
         "segmented": Trial(_undilated, _segmented, 0.02, 0.1, (F32, U8)),
         "omitted": Trial(strategies.cases, _any_family, 0.25, 0.25, (F32,), "nan"),
         "masked": Trial(strategies.cases, _any_family, 0.25, 0, (I16,), "mask"),
-        "stencils": Trial(strategies.stencil_cases, _any_family, 0.12, 0.3, (F32,)),
+        "stencils": Trial(strategies.stencil_cases, _any_family, 0.12, 0.2, (F32,), dear=True),
         "stencils with gaps": Trial(
             strategies.stencil_cases, _any_family, 0.05, 0.2, (F32,), "nan", True
         ),
@@ -179,11 +185,11 @@ SLIDING = Form(
         "specialised stencils": Trial(
             strategies.stencil_cases, _large_family, 0.05, 0.2, slow=True
         ),
-        "scans": Trial(strategies.rolling_cases, _scans, 0.04, 0.12, (F32,)),
+        "scans": Trial(strategies.rolling_cases, _scans, 0.04, 0.12, (F32,), dear=True),
         "scans with gaps": Trial(
             strategies.rolling_cases, _scans, 0.03, 0.12, (F32,), "where", True
         ),
-        "where": Trial(_any_windows, _any_family, 0.05, 0.25, (F32,), "where"),
+        "where": Trial(_any_windows, _any_family, 0.05, 0.15, (F32,), "where", dear=True),
         "specialised where": Trial(_any_windows, _large_family, 0.03, 0.15, (), "where", True),
     },
     cheap=["general walks", "omitted", "masked", "stencils", "where"],
@@ -206,7 +212,9 @@ ADAPTIVE = Form(
         ),
         "masked": Trial(strategies.adaptive_cases, _always(), 0.15, 0, (I16,), "mask"),
         "omitted": Trial(strategies.adaptive_cases, _always(), 0.05, 0.1, (F32,), "nan"),
-        "where": Trial(strategies.adaptive_cases, _adaptive, 0.06, 0.2, (F32,), "where"),
+        "where": Trial(
+            strategies.adaptive_cases, _adaptive, 0.06, 0.15, (F32,), "where", dear=True
+        ),
     },
     cheap=["general", "parts", "masked", "where"],
     ordinary=_ordinary_pooling,
@@ -232,7 +240,7 @@ ELEMENT = Form(
         "omitted": Trial(_centred_with_few_modes, _planned, 0.05, 0.05, (F32,), "nan"),
         "masked": Trial(_centred_with_few_modes, _planned, 0.05, 0, (I16,), "mask"),
         "omitted gradients": Trial(_elements(gradient=True), _planned, 0.15, 0.15, (F32,), "nan"),
-        "where": Trial(_elements(gradient=True), _planned, 0.05, 0.15, (F32,), "where"),
+        "where": Trial(_elements(gradient=True), _planned, 0.05, 0.15, (F32,), "where", dear=True),
         "masked gradients": Trial(_elements(gradient=True), _planned, 0.15, 0, (I16,), "mask"),
     },
     cheap=[
@@ -252,7 +260,7 @@ COMPOUND = Form(
         "elements": Trial(_elements(geometry=False), _planned, 0.22, 0.22, (F32, U8)),
         "omitted": Trial(_centred_with_few_modes, _planned, 0.12, 0.12, (F32,), "nan"),
         "masked": Trial(_centred_with_few_modes, _planned, 0.12, 0, (I16,), "mask"),
-        "where": Trial(_centred_with_few_modes, _planned, 0.1, 0.2, (F32,), "where"),
+        "where": Trial(_centred_with_few_modes, _planned, 0.1, 0.2, (F32,), "where", dear=True),
     },
     cheap=["elements", "where"],
     ordinary=_ordinary_morphology,

@@ -20,6 +20,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -371,3 +372,13 @@ _ROWS = [
 ]
 OPERATIONS = {row.name: row for row in _ROWS}
 SLIDING_ROWS = [row for row in _ROWS if row.form is forms.SLIDING]
+
+
+def by_cost(rows):
+    """Pair each row with False, and as a slow test with True if it has trials that are `dear`."""
+    return [
+        pytest.param(row, dear, id=f"{row}" + "-dear" * dear, marks=[pytest.mark.slow] * dear)
+        for row in rows
+        for dear in (False, True)
+        if row.form.few(dear) and not (dear and row.mirrors)
+    ]

@@ -9,7 +9,7 @@ import numbapool
 from numbapool._ops.function import FUNCTIONS
 from tests.helpers import checks, reference, strategies
 from tests.helpers.backends import BACKENDS, Simulator, kernels
-from tests.helpers.operations import OPERATIONS
+from tests.helpers.operations import OPERATIONS, by_cost
 from tests.helpers.reference import Geometry
 from tests.helpers.strategies import examples, is_costly
 
@@ -27,7 +27,7 @@ def test_every_operation_is_in_one_row():
             trial,
             backend,
             id=f"{row}-{label}-{place}",
-            marks=[pytest.mark.slow] * trial.slow,
+            marks=[pytest.mark.slow] * (trial.slow or (trial.dear and is_costly(backend))),
         )
         for row in OPERATIONS.values()
         for place, backend in BACKENDS.items()
@@ -44,12 +44,12 @@ def test_against_the_reference(row, label, trial, backend):
     row.for_examples(share, label, test)
 
 
-@pytest.mark.parametrize("row", OPERATIONS.values(), ids=str)
-def test_the_backends_agree(row):
+@pytest.mark.parametrize(("row", "dear"), by_cost(OPERATIONS.values()))
+def test_the_backends_agree(row, dear):
     """The reference gives only the bounds on rounding. The long profile draws from every trial."""
     costly = is_costly(BACKENDS["cpu"])
     trials = row.trials(on_host=False, costly=costly)
-    labels = [label for label in trials if label in row.form.cheap or not costly]
+    labels = [label for label in trials if label in row.form.few(dear) or not costly]
 
     def test(draw):
         trial = trials[draw(st.sampled_from(labels))]
@@ -58,7 +58,7 @@ def test_the_backends_agree(row):
             for call in row.calls(*case, **options):
                 call.compare(BACKENDS["cpu"], BACKENDS["cuda"])
 
-    row.for_examples(0.15, "agree", test)
+    row.for_examples(0.08 if dear else 0.12, "agree", test)
 
 
 @given(strategies.shapes_and_geometries())

@@ -57,7 +57,7 @@ def test_an_index_that_a_window_shows_twice_gets_its_gradient_once(backend):
     assert_same(dx, np.float32([1, 0, 2]))
 
 
-@pytest.mark.parametrize("radius", [1, 7, 40])
+@pytest.mark.parametrize("radius", [1, 7, pytest.param(40, marks=pytest.mark.slow)])
 def test_a_sum_over_a_disk_counts_each_cell_once(backend, radius):
     disk = numbapool.disk(radius)
     ones = np.ones(np.add(disk.shape, (1, 2)), np.float32)
@@ -139,6 +139,7 @@ def test_a_broadcast_where_takes_no_memory(expanded):
     assert peak < x.size / 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool", "std_pool"])
 @pytest.mark.parametrize("mode", [("reflect", "wrap"), ("constant", "ignore")])
 def test_portions_keep_their_borders_and_their_where(backend, name, mode):
@@ -149,6 +150,18 @@ def test_portions_keep_their_borders_and_their_where(backend, name, mode):
     with in_portions(0.2):
         missing = Missing(where=rng.random((14, 5)) < 0.8)
         OPERATIONS[name].check(backend, x, geometry, grad, missing=missing)
+
+
+@pytest.mark.parametrize(
+    "mode", [("wrap",) * 2, ("reflect",) * 2, ("reflect", "mirror"), ("constant", "wrap")]
+)
+@pytest.mark.parametrize("window", [(5, 7), (4, 19), np.tri(3, 5, dtype=bool)[:, [0, 1, 2, 1, 0]]])
+def test_shares_that_take_the_border_of_their_cells(backend, mode, window):
+    rng = np.random.default_rng(0)
+    x, grad = rng.random((2, 6, 8), np.float32)
+    geometry = Bordered((0, 1), window, (1, 1), "same", (1, 1), False, mode, 0)
+    with kernels("slabs"):
+        OPERATIONS["sum_pool"].check(backend, x, geometry, grad)
 
 
 def test_iterations_of_a_box_take_one_pass_and_change_nothing():

@@ -27,17 +27,18 @@ def shown(variant: WalkVariant, job: Any, spot: Spot, axes: int = 3) -> tuple[Sp
 
     Along any but the first few `axes`, it may be beyond the array.
     """
-    cells, cval = list(spot[1:4]), np.False_
+    cells, holds_cval = list(spot[1:4]), np.False_
     for at, border in enumerate(job.extras.borders):
         if variant.has_border(at):
             cells[at] = position = cells[at] - border.before
             if at < axes:
-                cells[at], cval = border.near_source(position), cval | border.holds_cval(position)
-    return spot._replace(layer=cells[0], row=cells[1], column=cells[2]), cval
+                cells[at] = border.near_source(position)
+                holds_cval = holds_cval | border.holds_cval(position)
+    return spot._replace(layer=cells[0], row=cells[1], column=cells[2]), holds_cval
 
 
 def with_cval(
-    formula: Reduction, words: Sequence[Lanes], sources: Sequence[Lanes], cval: Lanes
+    formula: Reduction, words: Sequence[Lanes], sources: Sequence[Lanes], holds_cval: Lanes
 ) -> list[Lanes]:
     """Put `cval`, given as in `Extras`, into the lanes that hold it. No mask hides it."""
     if not words:
@@ -46,7 +47,7 @@ def with_cval(
     value = (low | high << 32).astype(f"u{formula.source.size}").view(formula.source.stored)
     mask = formula.missing.mask
     values = [value, mask.encode(np.uint8(0))] if mask else [value]
-    return [np.where(cval, *pair) for pair in zip(values, sources, strict=True)]
+    return [np.where(holds_cval, *pair) for pair in zip(values, sources, strict=True)]
 
 
 def copy_gatherer(
