@@ -42,9 +42,10 @@ def _progress(text: str) -> None:
 
 def _check(name: str, result: Any, expected: Any) -> None:
     tensor = torch.as_tensor(result, device=expected.device).to_dense()
-    tolerance = (
-        {"rtol": 1e-4, "atol": 1e-5, "equal_nan": True} if expected.is_floating_point() else {}
-    )
+    # A peer that only rounds worse, as running sums do, still has to be beaten.
+    atol = 1e-5 if name == "numbapool" else 1e-3
+    floating = expected.is_floating_point()
+    tolerance = {"rtol": 1e-4, "atol": atol, "equal_nan": True} if floating else {}
     torch.testing.assert_close(tensor, expected, **tolerance, msg=lambda m: f"{name}: {m}")
 
 

@@ -34,7 +34,7 @@ from numbapool._ops.missing import (
 )
 from numbapool._ops.record import Arguments, Op, Saved, Specs, Standard, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
-from numbapool._ops.summing import sum_in_slabs, summing_pass
+from numbapool._ops.summing import pays, sum_in_slabs, summing_pass
 
 
 class Mean(NamedTuple):
@@ -142,15 +142,23 @@ def _gradient_spec(parsed: Totals, specs: Specs) -> list[Spec]:
 
 @lru_cache(maxsize=1024)
 def _spreading(
-    parsed: Totals, stencil: Stencil, dtype: DType, marks: DType | None, missing: Missing
+    parsed: Totals,
+    stencil: Stencil,
+    dtype: DType,
+    marks: DType | None,
+    missing: Missing,
+    in_slabs: bool = False,
 ) -> tuple[Pass | None, Pass, Pass | None]:
     """Return the pass that divides or counts, the walk, and the sum that can replace it.
 
     `marks` is the dtype of what tells the missing cells, if there can be any. It may have a mask.
+    A sum that is known to be `in_slabs` does not hold the shares of a cell's copies.
     """
     window, first, by = parsed.window, None, None
     mean = parsed.mean or (_UNDIVIDED if parsed.min_count > 1 else None)
-    terms, taps = stencil.most_shares(window), Stencil(stencil.footprint)
+    terms = stencil.most_shares(window)
+    terms = min(terms, stencil.taps(window)) if in_slabs else terms
+    taps = Stencil(stencil.footprint)
     if stencil.footprint and window.transposed:  # Slabs add its shares as they add its cells.
         terms = terms * taps.depth(window.transposed) // taps.most_cells(window.transposed)
     if marks is None:
@@ -191,7 +199,8 @@ def _backward(parsed: Totals, call: Call) -> Any:
     marks, counts = _marks(parsed, call), None
     grad, dx = call.dense(call.inputs["grad"]), call.target()
     known = (marks.dtype, missing_in(marks, False)) if marks else (None, NONE_MISSING)
-    first, walk, summing = _spreading(parsed, parsed.stencil(call), grad.dtype, *known)
+    spreading = partial(_spreading, parsed, parsed.stencil(call), grad.dtype, *known)
+    first, walk, summing = spreading(call.window.repeats_cells and pays(call, spreading(True)[2]))
     if first and marks:
         counts = call.per_window(first.formula.dtypes[1])
         call.run(first, ForwardArrays(marks, counts, mask=marks.mask))
