@@ -76,12 +76,13 @@ def test_out_may_be_an_input(backend):
 @pytest.mark.slow
 def test_a_new_size_shape_or_value_needs_no_compile(backend):
     driver = cpu_driver if backend is BACKENDS["cpu"] else cuda_driver
-    x, before = np.zeros((9, 13), np.int16), driver._kernel.cache_info().currsize
-    for size in range(3, 28, 6):
+    x, loaded = np.zeros((9, 13), np.int16), set()
+    for size in range(9, 34, 6):
         backend.dilate(x, size=size, mode="constant", cval=size)
         backend.dilate(x, numbapool.disk(size / 4))
         backend.dilate(x, weights=np.full((size // 6 + 1, 2), size))
-    assert driver._kernel.cache_info().currsize - before <= 4
+        loaded.add(driver._kernel.cache_info().currsize)
+    assert len(loaded) == 1
 
 
 @pytest.mark.parametrize("name", ["dilate_backward", "dilate_backward_weights"])

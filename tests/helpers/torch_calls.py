@@ -20,7 +20,7 @@ def _where(x):
 _HOLLOW = np.array(FOOTPRINT, bool), 1, "same"
 CALLS |= {
     "mean over a footprint": lambda x: nb.avg_pool(
-        x, *_HOLLOW, mode=("constant", "wrap"), cval=2, **NCHW
+        x, *_HOLLOW, mode=("constant", "wrap"), cval=1, **NCHW
     ),
     "max under a border": lambda x: nb.max_pool(
         x, *_HOLLOW, mode="reflect", where=_where(x), return_indices=True, **NCHW

@@ -110,6 +110,15 @@ FAULTS = {
         "values + rest[0]",
         "does_nothing",
     ),
+    "a scan takes ignored padding for a cell": Fault(
+        None, "choose(border.holds_data(position),", "choose(position >= -1,", "scans"
+    ),
+    "the copy of a cell passes it no gradient": Fault(
+        None, "if outer_lap != 0 or middle_lap != 0:", "if outer_lap != 0:", "stencils"
+    ),
+    "an even window is taken for its own mirror image": Fault(
+        None, "span.before == span.after and stencil", "stencil", "shares_that_take"
+    ),
     "positions in the padding overflow 32 bits": Fault(
         None, "pitch + overshoot + products", "pitch", "extreme_calls"
     ),

@@ -123,6 +123,8 @@ def batches(torch):
 
 
 def tables(names):
+    if "xr" in names:  # numbagg cannot run with the JIT off.
+        names["xr"].set_options(use_numbagg=False)
     rng = np.random.default_rng(0)
     for k in 3, 4:
         x = np.where(rng.random((14, 5)) < 0.3, np.nan, values(rng, 14, 5)).astype(np.float64)
