@@ -246,3 +246,15 @@ def test_what_is_refused(call, error, message):
 
 def test_a_bare_max_skips_a_border_of_any_size():
     assert (numbapool.max_pool(X, 10**9, 1, "same", mode=("wrap", "nearest")) == 9).all()
+
+
+@pytest.mark.parametrize("planes", [True, False])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
+def test_cells_that_are_loaded_together_are_missing_one_by_one(backend, dtype, planes):
+    x = np.arange(24, dtype=dtype).reshape(3, 8)
+    where = np.tile([True, False, False, True], (3, 2))
+    where[1] = ~where[1]
+    taps = np.where(where, x + 1.0, -np.inf)
+    x, where = (one.T.copy().T if planes else one for one in (x, where))
+    y = backend.dilate(x, weights=np.ones(2, dtype), axes=0, padding=0, where=where)
+    assert_same(y, np.maximum(taps[:-1], taps[1:]).astype(dtype))

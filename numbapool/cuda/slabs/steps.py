@@ -222,9 +222,9 @@ class Steps:
 
     def _held(self, job: Job, start: Lanes, cells: Lanes) -> State:
         state = self._read(job, start, cells)
-        if not self.variant.weighted:
+        if not self.variant.weighted or self.formula.missing.mask:
             return state
-        # With weights the second part only marks padding, which a group has in common.
+        # With weights and no mask the second part only marks padding, which a group has in common.
         return state[0], state[1][
             np.arange(len(state[1])) // self.variant.group.size * self.variant.group.size
         ]
