@@ -32,8 +32,8 @@ def _sliding(given: Arguments) -> Window:
     window, name = given["window"], "window"
     if type(window) is Spec:
         window, name = tuple(map(int, window.shape)), "the shape of window"
-    names = "stride", "padding", "dilation", "axes", "layout", "ceil_mode"
-    placing = {key: given[key] for key in (*names, "mode")}
+    names = "stride", "padding", "dilation", "axes", "layout", "ceil_mode", "mode"
+    placing = {key: given[key] for key in names}
     return sliding_window(given["x"].shape, window, **placing, argument=name)
 
 

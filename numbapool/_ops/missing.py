@@ -59,6 +59,11 @@ def missing_in(x: Operand, omit: bool, compared: DType | None = None) -> Missing
     return Missing(omit and (compared or x.dtype).kind == "f", x.mask and x.mask.dtype)
 
 
+def is_sparse(parsed: Pooling, missing: Missing) -> bool:
+    """Tell whether it matters which of each window's cells are there."""
+    return missing != NONE_MISSING or parsed.min_count > 1
+
+
 def _unmarked(x: Operand) -> Operand:
     """Return the cells as marks that say that none is missing."""
     return x._replace(dtype=DTYPES[f"uint{8 * x.dtype.size}"], mask=None)

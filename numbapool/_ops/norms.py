@@ -13,7 +13,7 @@ from numbapool._base import checks
 from numbapool._base.dtypes import FLOAT64
 from numbapool._engine.call import Call
 from numbapool._engine.portions import Portion
-from numbapool._formulas.base import NONE_MISSING, BackwardArrays, ForwardArrays
+from numbapool._formulas.base import BackwardArrays, ForwardArrays
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.norm import PeakWinner, norm, norm_work
 from numbapool._formulas.norm_gradient import (
@@ -32,7 +32,15 @@ from numbapool._kernels.task import Pass
 from numbapool._ops import pooling
 from numbapool._ops.arguments import SLIDING, Pooling
 from numbapool._ops.extremes import find_winners
-from numbapool._ops.missing import cells_of, clear_missing, fill, marks_of, missing_in, too_few
+from numbapool._ops.missing import (
+    cells_of,
+    clear_missing,
+    fill,
+    is_sparse,
+    marks_of,
+    missing_in,
+    too_few,
+)
 from numbapool._ops.record import Arguments, Op, Role, Saved, Specs, Standard
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import sum_in_slabs, summing_pass
@@ -70,7 +78,7 @@ def _norms(parsed: Norms, call: Call, x: Operand, y: Operand) -> Operand:
 def _forward(parsed: Norms, call: Call) -> Any:
     x = call.dense(cells_of(call, parsed.omit))
     y, masked = _norms(parsed, call, x, call.target()), call.spec.masked
-    if missing_in(x, parsed.omit) != NONE_MISSING or parsed.min_count > 1:
+    if is_sparse(parsed, missing_in(x, parsed.omit)):
         few = too_few(call, parsed, x, call.window, parsed.stencil(call), masked)
         if masked:
             return call.result(y._replace(mask=few))

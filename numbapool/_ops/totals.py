@@ -27,6 +27,7 @@ from numbapool._ops.missing import (
     cells_of,
     clear_missing,
     counting_pass,
+    is_sparse,
     marks_of,
     missing_in,
     over_marks,
@@ -66,11 +67,6 @@ def _checked_mean(given: Arguments) -> Mean:
     return Mean(checks.flag(given.get("count_include_pad", False), "count_include_pad"), divisor)
 
 
-def _is_sparse(parsed: Totals, missing: Missing) -> bool:
-    """Tell whether it matters which of each window's cells are there."""
-    return missing != NONE_MISSING or parsed.min_count > 1
-
-
 def _division(window: Window, stencil: Stencil, mean: Mean | None) -> tuple[Divisor, float, bool]:
     """Return the kind of divisor, its value if it is fixed, and whether padding is counted."""
     if mean is None:
@@ -97,7 +93,7 @@ def _passes(
     """
     window, mean = parsed.window, parsed.mean
     divisor, by, count_padding = _division(window, stencil, mean)
-    counts = parsed.min_count > 0 and _is_sparse(parsed, missing)
+    counts = parsed.min_count > 0 and is_sparse(parsed, missing)
     if counts and mean:
         divisor, by = "fixed", mean.divisor or 1.0
 
@@ -189,7 +185,7 @@ def _spreading(
 def _marks(parsed: Totals, call: Call) -> Operand | None:
     """Return what tells a gradient which cells are missing, if that matters."""
     x = cells_of(call, parsed.omit) if "x" in call.inputs else None
-    if x and not _is_sparse(parsed, missing_in(x, parsed.omit)):
+    if x and not is_sparse(parsed, missing_in(x, parsed.omit)):
         return None
     marks = marks_of(call, x, parsed.omit)
     return marks and call.dense(marks)
