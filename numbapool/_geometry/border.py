@@ -54,6 +54,8 @@ class Border(NamedTuple):
     way: Lanes
     below: Lanes
     above: Lanes
+    #: Only so many cells at each end have copies.
+    reach: Lanes
 
     @classmethod
     def of(cls, span: Span) -> Border:
@@ -68,9 +70,9 @@ class Border(NamedTuple):
         else:
             lap, near = period, (1, period, -period)
         laps = (-before // lap, 1 - -after // lap) if span.repeats_cells else (0, 1)
-        return cls(
-            cells, before, after, int(span.mode == "constant"), period, turn, lap, *laps, *near
-        )
+        reach = max(before, after) + (span.mode == "mirror") if period else 1
+        constant = int(span.mode == "constant")
+        return cls(cells, before, after, constant, period, turn, lap, *laps, *near, reach)
 
     @property
     def exists(self) -> bool:
@@ -121,9 +123,11 @@ class Border(NamedTuple):
 
     def laps_with(self, first: Lanes, count: int) -> tuple[Lanes, Lanes]:
         """Return a range of laps that holds every copy of some neighbouring cells."""
-        reach = np.maximum(self.before, self.after) + 1
-        inner = (first >= reach) & (first + count <= self.cells - reach)
-        return np.where(inner, 0, self.first_lap), np.where(inner, 1, self.stop_lap)
+        low, high, wraps = first < self.reach, first + count > self.cells - self.reach, self.way > 0
+        return (
+            np.where(np.where(wraps, high, low), self.first_lap, 0),
+            np.where(np.where(wraps, low, high), self.stop_lap, 1),
+        )
 
     def copies(self, lap: Lanes, first: Lanes, count: int) -> Copies:
         """Find some neighbouring cells in a lap."""

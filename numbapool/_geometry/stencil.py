@@ -66,7 +66,7 @@ class Stencil(NamedTuple):
     def most_shares(self, window: Window) -> int:
         """Return a bound on the terms in a cell's gradient, with those of its copies."""
         copies = math.prod(span.most_copies for span in window.spans)
-        return min(window.most_windows, self.taps(window)) * copies
+        return min(math.prod(span.most_shares for span in window.spans), self.taps(window) * copies)
 
     def taps(self, window: Window) -> int:
         """Return the number of taps that count."""

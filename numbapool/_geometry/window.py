@@ -48,9 +48,18 @@ class Span(NamedTuple):
         if not self.repeats_cells:
             return 1
         padding = self.extended.cells - self.cells
-        if self.mode == "nearest" or self.cells == 1:
+        if self.cells == 1:
             return 1 + padding
+        if self.mode == "nearest":
+            return 1 + max(self.before, self.after)
         return 1 + -(-padding // (self.cells - 1)) + (padding >= self.cells - 1)
+
+    @property
+    def most_shares(self) -> int:
+        """A bound on the number of taps, in all windows, that lie on one cell or on its copies."""
+        beyond = max(self.before, self.start(self.windows - 1) + self.extent - self.cells, 0)
+        on_a_copy = min(-(-beyond // self.stride), self.most_windows)
+        return self.most_windows + (self.most_copies - 1) * on_a_copy
 
     @property
     def active(self) -> bool:

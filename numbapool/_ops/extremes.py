@@ -221,9 +221,9 @@ def _winners(
 def _route(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand) -> None:
     """Send each window's gradient to its winner."""
     window = call.window
-    formula = Routed(grad.dtype, float_work(BOX.most_shares(window), grad.dtype), labels.dtype)
 
     def route(window: Window, dx: Operand) -> None:
+        formula = Routed(grad.dtype, float_work(BOX.most_shares(window), grad.dtype), labels.dtype)
         call.run(Pass(formula, window, labelling=labelling), BackwardArrays(grad, labels, None, dx))
 
     # Only a walk knows borders, and its cost grows with the window. Halves would be rounded twice.

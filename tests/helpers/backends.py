@@ -22,6 +22,7 @@ from numbapool.cpu import scatter as cpu_scatter
 from numbapool.cpu import segmented as cpu_segmented
 from numbapool.cpu import slabs as cpu_slabs
 from numbapool.cpu.runtime import pacing, threads
+from numbapool.cpu.walk import tiling as cpu_tiling
 from numbapool.cuda import segmented as cuda_segmented
 from numbapool.cuda import slabs as cuda_slabs
 from numbapool.cuda import unpool as cuda_unpool
@@ -156,6 +157,7 @@ def _cut_finely():
         mock.patch.object(cuda_segmented, "THREADS", 2),
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
         mock.patch.object(cpu_scan, "LONGEST_BLOCK", 3),
+        mock.patch.object(cpu_tiling, "BAKED_REGISTERS", 0),
     ):
         yield
 
@@ -195,7 +197,8 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
 
     `families` are `forced`, if any are named, and then kernels are `specialised` by default.
     `plan` seeds random slab plans, and `one_by_one` gives each axis of a box a launch of its own.
-    `parts` cuts large windows and long rows up. What a call allocates on the host is fenced.
+    `parts` cuts large windows up, and takes any row for a long one. What a call allocates on the
+    host is fenced.
     """
     specialised = bool(families) if specialised is None else specialised
     with (

@@ -84,8 +84,8 @@ def _any_family(draw, case, costly):
 
 def _large_family(draw, case, costly):
     families = draw(st.sampled_from([("walk",), ("slabs", "scatter"), ("walk",), ("segmented",)]))
-    wide = draw(st.integers(0, 4)) == 4
-    return kernels(*families, plan=draw(_PLANS), parts="segmented" in families, wide=wide)
+    wide, parts = draw(st.integers(0, 4)) == 4, "segmented" in families or draw(st.booleans())
+    return kernels(*families, plan=draw(_PLANS), parts=parts, wide=wide)
 
 
 def _scans(draw, case, costly):

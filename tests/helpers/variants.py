@@ -205,7 +205,10 @@ def _bordered(width, channels, window, stride, *mode, padding="same"):
 _CROSS, _RING = numbapool.disk(1), numbapool.disk(3) & ~np.pad(numbapool.disk(1), 2)
 _STD, _PEAK = ("std_pool", F32, {}), ("lp_pool", F32, {"p": math.inf})
 STENCIL_CASES = [
-    _case(_bordered(70, 1, 3, 1, "mirror", "reflect"), _MEAN, specialised=True),
+    _case(_bordered(70, 1, 3, 1, "mirror", "reflect"), _MEAN, specialised=True, parts=True),
+    _case(_bordered(20, 1, 5, 1, "wrap", "nearest"), _MEAN, specialised=True),
+    _case(_bordered(11, 2, 3, 2, "reflect", "wrap"), _INDICES, specialised=True),
+    _case(_bordered(9, 1, 4, 1, "nearest", "constant"), _INDICES, specialised=True, parts=True),
     _case(
         _bordered(9, 3, 3, 2, "wrap", "constant", padding=((1, 1),) * 2), _INDICES, specialised=True
     ),
@@ -215,7 +218,9 @@ STENCIL_CASES = [
         _bordered(70, 1, _CROSS, 1, "constant", "wrap"),
         ("lp_pool", F32, {"p": 2}),
         specialised=True,
+        parts=True,
     ),
+    _case(_bordered(16, 1, _CROSS, 1, "mirror", "constant"), _MAX, specialised=True),
     _case(_bordered(9, 1, _RING, 1, "reflect", "ignore"), _MEAN, families=SLABS),
     _case(_bordered(9, 2, _RING, 2, "ignore", "ignore"), _MEAN),
     _case(_bordered(2, 1, 7, 1, "nearest", "mirror"), _INDICES, families=SLABS, wide=True),

@@ -116,6 +116,12 @@ FAULTS = {
     "the copy of a cell passes it no gradient": Fault(
         None, "if outer_lap != 0 or middle_lap != 0:", "if outer_lap != 0:", "stencils"
     ),
+    "the last cell that a mirror shows has no copy": Fault(
+        None, 'max(before, after) + (span.mode == "mirror")', "max(before, after)", "test_borders"
+    ),
+    "a baked row keeps one copy's share for each tap": Fault(
+        None, "if turn not in terms[result]", "", "read_a_border"
+    ),
     "an even window is taken for its own mirror image": Fault(
         None, "span.before == span.after and stencil", "stencil", "shares_that_take"
     ),

@@ -147,7 +147,7 @@ def test_every_way_to_leave_cells_out_is_right(backend, launch):
     assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
 
 
-def test_every_way_to_read_a_border_or_a_footprint_is_right(launch):
+def test_every_way_to_read_a_border_or_a_footprint_is_right(backend, launch):
     seen = launch(variants.STENCIL_CASES)
     assert _formulas(seen) >= {Added, Excess, Gathered, SlidingPeakWinner}
     walks = [one for one in seen if isinstance(one, WalkVariant) and one.extras.borders]
@@ -155,6 +155,8 @@ def test_every_way_to_read_a_border_or_a_footprint_is_right(launch):
         chosen = [one for one in walks if one.tile.backward == backward]
         assert set(map(_tile_kind, chosen)) >= {"general", "folded"}
         assert {bool(one.extras.cval) for one in chosen} == {False, True}
+        bakes = {one.tile.row is not None for one in chosen if one.tile.fold}
+        assert bakes == {False, backend is BACKENDS["cpu"]}
     assert any(one.tile.footprint for one in walks)
     assert any(one.reads_footprint for one in walks)
     assert any(one.has_rims for one in seen if isinstance(one, SlabVariant))

@@ -115,6 +115,9 @@ def copy_gatherer(
                     total = add_pixel(spot, cell, total, gather_pixel(job, there, x, shares))
         return total
 
+    # Numba compiles even a call that is never reached, so one that is not needed is empty.
+    add_pixels = gather_pixels if variant.has_border(own) else inline(lambda *given: given[-1])
+
     @part_of_kernel
     def gather_copies(job: Any, spot: Spot, x: Lanes, total: Lanes) -> Lanes:
         outer_laps, middle_laps, own_laps, has_copies = find_laps(job, spot)
@@ -128,7 +131,7 @@ def copy_gatherer(
                             copy = find_copy(spot, outer, middle)
                             if outer_lap != 0 or middle_lap != 0:
                                 total = gather_tile(job, copy, x, total)
-                            total = gather_pixels(job, spot, copy, own_laps, total)
+                            total = add_pixels(job, spot, copy, own_laps, total)
         return total
 
     return gather_copies  # type: ignore[no-any-return]

@@ -8,10 +8,13 @@ Lanes are ordered by position, then by channel.
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -19,6 +22,10 @@ from numbapool._base.memo import cached_property
 from numbapool._formulas.base import Gradient, Links, Reduction, State
 from numbapool._geometry.grid import Axis, Link, Run, cells_under, windows_over
 from numbapool._jit.lanes import Lanes
+
+
+#: For each turn in which a result gets a term: its position (a cell or a window), and its tap.
+Terms: TypeAlias = dict[int, tuple[int, int]]
 
 
 class Fold(NamedTuple):
@@ -29,6 +36,24 @@ class Fold(NamedTuple):
     dilation: int
     #: The padding before the first cell, modulo the stride.
     phase: int
+
+
+class Row(NamedTuple):
+    """A whole row with its border, when both are constants of the kernel."""
+
+    cells: int
+    #: The cell that each position shows, from the first window's first tap to the last one's last.
+    #: The cell after the last stands for `cval`.
+    shown: tuple[int, ...]
+
+    def links(self, fold: Fold) -> list[Link]:
+        """List each tap of each window."""
+        windows = (len(self.shown) - 1 - (fold.taps - 1) * fold.dilation) // fold.stride + 1
+        return [
+            Link(tap, window, self.shown[window * fold.stride + tap * fold.dilation])
+            for tap in range(fold.taps)
+            for window in range(windows)
+        ]
 
 
 class Round(NamedTuple):
@@ -63,21 +88,38 @@ class Tile:
     sideways: tuple[int, ...] = ()
     #: If the window is not a box: for each strip that a box would have, the taps that count.
     footprint: tuple[tuple[int, ...], ...] = ()
+    #: With a row, the strip holds only real cells or windows, and the shuffles supply the border.
+    row: Row | None = None
 
-    def _terms_of(self, result: int) -> list[tuple[int, int]]:
-        """List the position (a cell or a window) and the tap of each of a result's terms."""
+    @cached_property
+    def _terms_in_row(self) -> list[Terms]:
+        """Keep each tap to its own turns, so that the lanes of a shuffle share a label."""
+        row, fold = cast(Row, self.row), cast(Fold, self.fold)
+        phases = fold.stride // math.gcd(fold.stride, fold.dilation) if self.backward else 1
+        terms = defaultdict[int, Terms](dict)
+        for tap, window, cell in row.links(fold):
+            result, position = (cell, window) if self.backward else (window, cell)
+            turns = itertools.count(tap // phases, fold.taps)
+            terms[result][next(turn for turn in turns if turn not in terms[result])] = position, tap
+        return [terms[result] for result in range(self.length)]
+
+    def _terms_of(self, result: int) -> Terms:
+        if self.row:
+            return self._terms_in_row[result]
         taps, stride, dilation, phase = self.fold or Fold(1, 1, 1, 0)
         if not self.backward:
-            return [(result * stride + tap * dilation, tap) for tap in range(taps)]
+            return {tap: (result * stride + tap * dilation, tap) for tap in range(taps)}
         starts = [(result + phase - tap * dilation, tap) for tap in range(taps)]
-        return [(start // stride, tap) for start, tap in starts if start % stride == 0]
+        return dict(enumerate((at // stride, tap) for at, tap in starts if at % stride == 0))
 
     @cached_property
     def _outer_positions(self) -> list[int]:
         """The positions that the results at both ends read. Those between repeat their pattern."""
+        if self.row:
+            return [0, *(at for terms in self._terms_in_row for at, _ in terms.values())]
         results, period = range(self.length), self.fold.stride if self.fold else 1
         ends = {*results[:period], *results[-period:]}
-        return [position for result in ends for position, _ in self._terms_of(result)]
+        return [at for result in ends for at, _ in self._terms_of(result).values()]
 
     @cached_property
     def lead(self) -> int:
@@ -128,9 +170,9 @@ class Tile:
         result, channel = np.divmod(np.arange(self.lanes, dtype=np.int32), self.channels)
         idle, result = result >= self.length, np.minimum(result, self.length - 1)
         rounds, sources = [], list(map(self._terms_of, range(self.length)))
-        for turn in range(max(map(len, sources))):
-            live = np.array([turn < len(terms) for terms in sources])
-            found = [terms[turn] if turn < len(terms) else (self.lead, 0) for terms in sources]
+        for turn in sorted(set().union(*sources)):
+            live = np.array([turn in terms for terms in sources])
+            found = [terms.get(turn, sources[live.argmax()][turn]) for terms in sources]
             position, tap = np.array([(at - self.lead, tap) for at, tap in found], np.int32)[
                 result
             ].T
@@ -173,7 +215,9 @@ class Tile:
         if self.fold is None:
             return self.across(axis, position, self.length)
         zero = position * 0
-        if self.backward:
+        if self.row:
+            first = Link(zero, zero, zero)
+        elif self.backward:
             first = Link(zero, (position + axis.before) // axis.stride + self.lead, position)
         else:
             first = Link(zero, position, position * axis.stride - axis.before)

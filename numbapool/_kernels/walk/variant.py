@@ -69,7 +69,7 @@ class WalkVariant:
         return self.extras.broadcast
 
     def has_border(self, at: int) -> bool:
-        """Tell whether depth, height or width may have one."""
+        """Tell whether depth, height or width may have one that is not in the tile's `row`."""
         return bool(self.extras.borders) and self.extras.borders[at].before is None
 
     def numbers(self, task: Task) -> list[int]:
@@ -171,9 +171,9 @@ def _taps_of_strips(footprint: NDArray[np.bool_], tile: Tile, along: int) -> Any
     return tuple(tuple(np.flatnonzero(row).tolist()) for row in rows.reshape(-1, rows.shape[-1]))
 
 
-def _baked_border(border: Border) -> Border:
+def _baked_border(border: Border, in_tile: bool) -> Border:
     """One kernel serves all modes that repeat cells."""
-    if border.exists:
+    if border.exists and not in_tile:
         return UNKNOWN_BORDER._replace(constant=border.constant)
     return no_border(1)._replace(cells=None)
 
@@ -189,7 +189,8 @@ def variant_of(task: Task, tile: Tile, along: int) -> WalkVariant:
         baked = Grid(
             None, depth, height, width, grid.inner if grid.inner == tile.channels else None
         )
-        borders = tuple(map(_baked_border, task.borders))
+        in_tile = (at == along and tile.row is not None for at in (1, 2, 3))
+        borders = tuple(map(_baked_border, task.borders, in_tile))
     extras = Extras(borders, (None,) * cval, baked_broadcast(task.broadcast))
     reads_footprint = task.backward and task.footprint is not None
     return WalkVariant(task.formula, baked, tile, _index_dtype(grid, tile), extras, reads_footprint)

@@ -19,7 +19,11 @@ from numbapool._kernels.trees import bind, leaves
 from numbapool._kernels.walk.variant import Extras, WalkVariant
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE
 from numbapool.cpu.walk.tiling import ALONG
+
+#: The bytes of a plane up to which one wait for memory is a large part of its time.
+_SMALL_PLANE = 2**16
 
 
 def position_dtype(variant: WalkVariant, data: np.dtype[Any]) -> np.dtype[Any]:
@@ -30,14 +34,11 @@ def position_dtype(variant: WalkVariant, data: np.dtype[Any]) -> np.dtype[Any]:
 def in_row(variant: WalkVariant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) -> Lanes:
     """Tell which lanes of a strip that starts at position `first` lie in a row of `length`."""
     tile = variant.tile
+    if tile.row:
+        return np.True_  # No shuffle takes the others.
     if (tile.span == 1 and not tile.fold) or not (tile.backward or variant.baked.width.overhangs):
         return np.True_  # Its run was cut to the row already, or only idle lanes leave the row.
-    return on_cells(variant, first, length, dtype)
-
-
-def on_cells(variant: WalkVariant, first: Lanes, length: Lanes, dtype: np.dtype[Any]) -> Lanes:
-    """Do the same, whatever the kernel knows of its windows."""
-    tile, unsigned = variant.tile, position_dtype(variant, dtype)
+    unsigned = position_dtype(variant, dtype)
     if unsigned.itemsize < variant.index.itemsize:
         low = np.minimum(np.maximum(-first, 0), tile.span)
         first, length = -low, np.minimum(np.maximum(length - first, low), tile.span) - low
@@ -71,6 +72,18 @@ class Job(NamedTuple):
     extras: Extras
     #: From `WalkVariant.tables`.
     tables: tuple[Any, ...]
+
+
+def ahead_of_edge(variant: WalkVariant, job: Job) -> Lanes:
+    """Return how many bytes ahead to ask for memory, in the rows at a plane's edge.
+
+    A plane that wraps around starts with its last rows. So a small one asks for the next plane.
+    """
+    if not variant.has_border(1) or variant.extras.borders[1].constant:
+        return PREFETCH_DISTANCE
+    grid, (_, height, width) = job.grid, job.extras.borders
+    plane = height.cells * width.cells * grid.inner * variant.formula.dtypes[0].size
+    return PREFETCH_DISTANCE + np.where((height.way > 0) & (plane <= _SMALL_PLANE), plane, 0)
 
 
 def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:

@@ -18,13 +18,13 @@ from numbapool._kernels.walk.tile import Tile
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import store
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, store
 from numbapool.cpu.walk.bands import (
     Job,
+    ahead_of_edge,
     band_steps,
     in_row,
     meets_an_end,
-    on_cells,
     position_dtype,
     windows_at,
 )
@@ -32,11 +32,16 @@ from numbapool.cpu.walk.formulas import RescaledL2
 from numbapool.cpu.walk.tiling import ALONG
 
 
+def _mapped_axes(tile: Tile) -> int:
+    """Count the first axes, along which a whole strip is in the border or is not."""
+    return 3 if tile.span == 1 else 2
+
+
 def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
     """Return the function that computes one band of windows."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     inline = inliner_for(tile.per_register)
-    is_constant = variant.has_border(2) and variant.extras.borders[2].constant == 1
+    after_row = tile.row and tile.strip_positions == tile.row.cells
     start_band, start_row, start_tile, position, next_in_row, next_row = band_steps(variant)
 
     @inline
@@ -46,16 +51,16 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
     def load_strip(job: Job, first: Spot, links: Links, tile: Tile, at_edge: bool = True) -> State:
         """Lanes of a longer strip that repeat cells of the row hold anything.
 
-        Only a strip `at_edge` may hold `cval`.
+        Only a strip `at_edge` may lie in a border.
         """
         shape, dtypes = source_shape(job), [one.stored for one in reduction.dtypes.sources]
-        spot, cval = shown(variant, job, first, 3 if tile.span == 1 else 2)
-        if is_constant and tile.span > 1:
-            cells, dtype = job.extras.borders[2].cells, reduction.source.stored
-            cval = cval | ~on_cells(variant, spot.column, cells, dtype)
+        spot, cval = shown(variant, job, first, _mapped_axes(tile) * at_edge)
         arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
         where = math.prod(shape), offset_of(shape, spot), tile.strip_lanes
-        sources = load_sources(variant, job.extras.broadcast, *arrays, *where)
+        ahead = ahead_of_edge(variant, job) if at_edge else PREFETCH_DISTANCE
+        sources = load_sources(variant, job.extras.broadcast, *arrays, *where, ahead=ahead)
+        if tile.row:
+            sources = with_cval(reduction, job.extras.cval, sources, after_row)
         sources = with_cval(reduction, job.extras.cval * at_edge, sources, cval)
         return reduction.lift_sources(sources, links, job.parameter)
 
@@ -86,22 +91,22 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         return add_rows
 
     # Where a strip leaves the row, the pixels of the border are put into it one by one.
-    patches = variant.has_border(2) and tile.span > 1 and not is_constant
+    patches = variant.has_border(2) and tile.span > 1
     # Numba compiles even a call that is never reached, so one that is not needed is empty.
     add_rows = row_adder(tile, at_edge=False)
     add_pixels: Callable[..., Any] = row_adder(tile.pixel) if patches else inline(lambda *_: None)
     add_edge_rows: Callable[..., Any] = (
         row_adder(tile)
-        if variant.extras.cval
+        if any(map(variant.has_border, range(_mapped_axes(tile))))
         else inline(lambda *_: reduction.empty(tile.strip_lanes))
     )
 
-    def meets_border(job: Job, spot: Spot, column: Lanes) -> Lanes:
-        """Tell whether any of a tile's strips at some column reaches into a border."""
+    def meets_border(job: Job, spot: Spot, column: Lanes, axes: int = 3) -> Lanes:
+        """Tell whether a tile's strips at some column reach a border of the first few `axes`."""
         extents = [(axis.taps - 1) * axis.dilation + 1 for axis in job.grid.axes[:2]]
         firsts, meets = (*first_cells(job.grid, spot)[:2], column), np.False_
         for at, (first, extent) in enumerate(zip(firsts, (*extents, tile.span), strict=True)):
-            if variant.has_border(at):
+            if at < axes and variant.has_border(at):
                 border = job.extras.borders[at]
                 meets = (
                     meets
@@ -111,8 +116,8 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         return meets
 
     @inline
-    def meets_cval(job: Job, spot: Spot, column: Lanes) -> Lanes:
-        return meets_border(job, spot, column) if variant.extras.cval else np.False_
+    def is_at_edge(job: Job, spot: Spot, column: Lanes) -> Lanes:
+        return meets_border(job, spot, column, _mapped_axes(tile))
 
     @inline
     def first_column(columns: Run, step: Lanes) -> Lanes:
@@ -190,8 +195,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         meets, width = np.False_, job.grid.width.cells
         for first, exists in strip_starts(job, spot):
             meets = meets | ~exists | meets_an_end(variant, first.column, width)
-            if patches or variant.extras.cval:
-                meets = meets | meets_border(job, spot, first.column)
+            meets = meets | meets_border(job, spot, first.column)
         return meets, first_cells(job.grid, spot)[2]
 
     @inline
@@ -249,7 +253,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         for step in range(turns[2]):
             if step < columns.steps:
                 first = first_column(columns, step)
-                if meets_cval(job, spot, first):
+                if is_at_edge(job, spot, first):
                     strip = add_edge_rows(job, spot, runs, turns, first)
                 else:
                     strip = add_rows(job, spot, runs, turns, first)

@@ -10,13 +10,16 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from numbapool._base.dtypes import FLOAT32, FLOAT64
 from numbapool._formulas.base import Formula, Reduction
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.missing import SparseMean
+from numbapool._geometry.border import Border
 from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
-from numbapool._kernels.walk.tile import Tile
+from numbapool._kernels.walk.tile import Row, Tile
 from numbapool._kernels.walk.variant import foldable
 from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
 
@@ -26,6 +29,10 @@ ALONG = 3
 _STRIP_SHARE = 3 / 8
 #: The most registers' worth of lanes in any tile.
 _MOST_SPILLED = 16
+#: Each length and mode of a baked row is a compile, so it needs this many times the usual work.
+_BAKED_FROM = 512
+#: The most registers' worth of cells in such a row.
+BAKED_REGISTERS = 16
 #: Rows that are a multiple of these bytes apart share a set of the first-level cache.
 _CACHE_WAY = 4096
 #: The rows that fill a set's eight lines, with the result's row and what is asked for ahead.
@@ -49,6 +56,21 @@ def lanes_in_register(formula: Formula) -> int:
 def registers_for(formula: Formula) -> int:
     """Return how many registers the states of that many lanes take."""
     return -(-lanes_in_register(formula) * sum(_lane_sizes(formula)) // REGISTER_BYTES)
+
+
+def _baked_row(task: Task, most_cells: int) -> Row | None:
+    """Return a row with its border, if it is short and worth a kernel of its own."""
+    if not (task.borders and task.worth_a_compile(_BAKED_FROM)):
+        return None
+    border, axis = task.borders[2], task.grid.width
+    reach = (axis.windows - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
+    overhangs = reach > border.before + border.cells + border.after
+    matters = border.exists and not (task.backward and border.constant)
+    if overhangs or border.cells > most_cells or not (matters and border.is_near):
+        return None
+    border, positions = Border(*np.array(border)), np.arange(reach) - border.before
+    shown = np.where(border.holds_cval(positions), border.cells, border.near_source(positions))
+    return Row(int(border.cells), tuple(shown.tolist()))
 
 
 def choose_tile(task: Task) -> Tile:
@@ -76,6 +98,8 @@ def choose_tile(task: Task) -> Tile:
             (Tile(task.backward, 1, chunk, per_register=per_register) for chunk in chunks), key=cost
         )
     fold = foldable(task, axis)
+    if fold and (row := _baked_row(task, BAKED_REGISTERS * per_register // inner)):
+        return Tile(task.backward, columns, inner, fold, per_register, whole=True, row=row)
     step = axis.stride if fold and task.backward else 1
     tiles: list[Tile] = []
     for length in itertools.count(step, step) if fold or axis.stride == 1 else ():
