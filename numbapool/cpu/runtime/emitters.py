@@ -1,10 +1,15 @@
-"""Operations on lanes that an x86 CPU has no instruction for."""
+"""Operations on lanes that an x86 CPU has no instruction for, or that its compiler trips on."""
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
-from numbapool._jit.lanes import Emitter, Lanes, Symbol
+import numpy as np
+from llvmlite import ir
+
+from numbapool._jit.lanes import Emitter, Lanes, Symbol, llvm_type
+
+_BYTE, _SINGLE = np.dtype(np.uint8), np.dtype(np.float32)
 
 
 class X86(Emitter):
@@ -13,6 +18,20 @@ class X86(Emitter):
     def float_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
         # With AVX-512 this is a test and a masked instruction. LLVM's own form takes a third.
         return np.where(a == a, np.where(a > b if largest else a < b, a, b), a)
+
+    def _mix(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        # For AVX-512, LLVM 22 never finishes a shuffle that repeats two or four bytes of a sum or
+        # a max, as of one pixel. A fence hides where they came from, and costs no instruction.
+        taken = {lane for lane in lanes if lane >= 0}
+        in_one_word = len(taken) > 1 and len({lane // 4 for lane in taken}) == 1
+        if in_one_word and a.type == llvm_type(_BYTE, 64):
+            a, b = (self._fenced(one) for one in (a, b))
+        return super()._mix(a, b, lanes)
+
+    def _fenced(self, register: ir.Value) -> ir.Value:
+        floats = self.builder.bitcast(register, llvm_type(_SINGLE, 16))
+        fenced = self.call("llvm.arithmetic.fence.v16f32", Symbol(self, [floats], _SINGLE))
+        return self.builder.bitcast(fenced.value, register.type)
 
 
 class SoftwareHalves(X86):
