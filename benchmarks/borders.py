@@ -39,8 +39,10 @@ CASES = (
     Case("max 3/2, 56² channels-last", "max_pool", 3, 2, *_PIXELS),
     Case("max 3/1, 56²", "max_pool", 3, 1, *_PLANES),
     Case("mean 5/1, 56²", "avg_pool", 5, 1, *_PLANES),
+    *(Case(f"deviation {n}/1, 2048²", "std_pool", n, 1, *_RASTER) for n in (3, 9, 31, 101)),
     Case("gradient of mean 3/1, 2048²", "avg_pool_backward", 3, 1, *_RASTER),
     Case("gradient of mean 3/1, 56²", "avg_pool_backward", 3, 1, *_PLANES),
+    Case("gradient of max 3/1, 56²", "max_pool_backward", 3, 1, *_PLANES),
     Case("gradient of mean 15/1, 2048²", "avg_pool_backward", 15, 1, *_RASTER),
 )
 

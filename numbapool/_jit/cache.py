@@ -94,5 +94,6 @@ def name_kernel(function: Callable[..., Any], identity: object) -> None:
     Kernels from one factory would otherwise share a cache file and a symbol,
     and could run each other's code.
     """
-    digest = hashlib.sha256(repr((source.AT_IMPORT, np.__version__, identity)).encode()).hexdigest()
+    key = source.AT_IMPORT, np.__version__, function.__module__, identity
+    digest = hashlib.sha256(repr(key).encode()).hexdigest()
     function.__qualname__ = f"{function.__name__}_{digest[:24]}"

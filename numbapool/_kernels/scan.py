@@ -95,7 +95,7 @@ class ScanVariant:
             )
         )
 
-    def cells(self, job: Job, item: Item, tap: Lanes, load: Callable[..., list[Lanes]]) -> State:
+    def cells(self, job: Any, item: Item, tap: Lanes, load: Callable[..., list[Lanes]]) -> State:
         """Lift the cells at a tap of the block's first window, or beyond it.
 
         `load` takes the sources, their dtypes and a flat position.
@@ -117,27 +117,25 @@ class ScanVariant:
         return place, self.formula.finish(state, [(frame.axis, window)], job.parameter)
 
 
-def can_scan(task: Task) -> bool:
-    """A scan takes a separable reduction without labels, over a box along one axis, at stride 1."""
-    formula, (depth, height, width) = task.formula, task.grid.axes
+def can_scan(task: Task, axes: int = 1) -> bool:
+    """A scan takes a separable reduction without labels over a box of some `axes`, at stride 1."""
+    formula, earlier, own = task.formula, task.grid.axes[:-axes], task.grid.axes[-axes:]
     return (
         isinstance(formula, Reduction)
         and formula.separable
         and not isinstance(formula, Winner)
         and task.work.stencil.is_box
         and not task.work.window.adaptive
-        and depth.idle
-        and height.idle
-        and width.stride == width.dilation == 1
+        and all(axis.idle for axis in earlier)
+        and all(axis.stride == axis.dilation == 1 for axis in own)
         and all(border.is_near for border in task.borders)
     )
 
 
-def scans_pay(task: Task, least_inner: int, taps: range) -> bool:
-    """Tell whether a scan beats the others, given the lanes and the taps that suit a backend."""
-    width, dear = task.grid.width, cast(Reduction, task.formula).merges_dearly
-    fits = task.grid.inner >= least_inner and width.taps in taps and width.taps <= 2 * width.cells
-    return dear and task.worth_specialising and fits
+def scans_pay(task: Task, axis: Axis) -> bool:
+    """Tell whether a scan along an axis can beat the others, if its sizes suit a backend."""
+    dear = cast(Reduction, task.formula).merges_dearly
+    return dear and task.worth_specialising and axis.taps <= 2 * axis.cells
 
 
 class ScanPlan(NamedTuple):

@@ -85,7 +85,8 @@ def _prepare(task: Task, device: int) -> Plan:
 
 
 def _pays(task: Task) -> bool:
-    return scans_pay(task, driver.WARP // 4, range(LONGEST_BLOCK, _MOST_TAPS + 1))
+    width, wide = task.grid.width, task.grid.inner >= driver.WARP // 4
+    return scans_pay(task, width) and wide and LONGEST_BLOCK <= width.taps <= _MOST_TAPS
 
 
 SCAN = Family("scan", can_scan, _pays, _prepare)

@@ -17,11 +17,12 @@ from numbapool._kernels import task
 from numbapool._kernels.slabs import drafts
 from numbapool._ops import norms, summing, variances
 from numbapool.cpu import moves as cpu_moves
-from numbapool.cpu import scan as cpu_scan
 from numbapool.cpu import scatter as cpu_scatter
 from numbapool.cpu import segmented as cpu_segmented
 from numbapool.cpu import slabs as cpu_slabs
 from numbapool.cpu.runtime import pacing, threads
+from numbapool.cpu.scan import blocks as cpu_blocks
+from numbapool.cpu.scan import planes as cpu_planes
 from numbapool.cpu.walk import tiling as cpu_tiling
 from numbapool.cuda import segmented as cuda_segmented
 from numbapool.cuda import slabs as cuda_slabs
@@ -156,7 +157,8 @@ def _cut_finely():
         mock.patch.object(cuda_segmented, "PART_CELLS", 1),
         mock.patch.object(cuda_segmented, "THREADS", 2),
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
-        mock.patch.object(cpu_scan, "LONGEST_BLOCK", 3),
+        mock.patch.object(cpu_blocks, "LONGEST_BLOCK", 3),
+        mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
         mock.patch.object(cpu_tiling, "BAKED_REGISTERS", 0),
     ):
         yield

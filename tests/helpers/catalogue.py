@@ -48,6 +48,7 @@ CALLS = {
     "borders": _gradient("max_pool", 3, 1, 1, mode=("wrap", "reflect")),
     "sum over a footprint": _gradient("avg_pool", nb.disk(4), 1, "same", mode=("ignore", "wrap")),
     "scan": _gradient("std_pool", (12, 1), 1),
+    "scan of planes": partial(nb.std_pool, window=11, stride=1, padding=5, mode="wrap", **NHW),
     "segmented": _gradient("adaptive_avg_pool", (70, 37)),
     "segmented in parts": partial(nb.adaptive_avg_pool, output_size=1, **NHW),
     "unpooling": _unpool,

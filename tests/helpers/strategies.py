@@ -160,13 +160,17 @@ def stencil_cases(draw, dtypes=dtypes):
 
 @st.composite
 def rolling_cases(draw, dtypes=dtypes):
-    """Do as `cases`, with a window at stride 1 along one axis, and any mode."""
-    shape = draw(st.integers(1, 2)), draw(st.integers(1, 24)), draw(st.sampled_from([3, 1, 17]))
-    taps, mode = draw(st.integers(2, 13)), draw(st.sampled_from(MODES))
-    padding = draw(st.sampled_from(["causal", "same", "same_lower", ((taps, 2),)]))
+    """Do as `cases`, with a window at stride 1 along one axis or two, and any modes."""
+    axes = draw(st.sampled_from([(1,), (1, 2)]))
+    lengths = st.integers(1, 24) if len(axes) == 1 else st.sampled_from([5, 18, 1, 2, 35])
+    channels = draw(st.sampled_from([3, 1, 17] if len(axes) == 1 else [1, 3]))
+    shape = draw(st.integers(1, 3 - len(axes))), *(draw(lengths) for _ in axes), channels
+    taps = tuple(draw(st.integers(2, 13 // len(axes))) for _ in axes)
+    modes, ones = draw(_modes(len(axes), MODES)), (1,) * len(axes)
+    padding = draw(st.sampled_from(["causal", "same", "same_lower", tuple((n, 2) for n in taps)]))
     x = draw(arrays(shape, dtypes))
-    border = (mode,), draw(_cvals(x.dtype)) if mode == "constant" else 0
-    geometry = reference.Bordered((1,), (taps,), (1,), padding, (1,), False, *border)
+    border = modes, draw(_cvals(x.dtype)) if "constant" in modes else 0
+    geometry = reference.Bordered(axes, taps, ones, padding, ones, False, *border)
     grads = st.just(x.dtype if x.dtype in FLOATS else FLOATS[1])
     return x, geometry, draw(arrays(reference.output_shape(shape, geometry), grads))
 

@@ -226,6 +226,7 @@ STENCIL_CASES = [
     _case(_bordered(2, 1, 7, 1, "nearest", "mirror"), _INDICES, families=SLABS, wide=True),
     _case(_bordered(9, 1, _CROSS, 1, "wrap", "nearest"), _PEAK, families=SLABS),
     _case(_bordered(9, 1, 5, 1, "wrap", "constant"), _STD, families=SLABS),
+    _case(_bordered(21, 3, 5, 1, "mirror", "constant"), _STD, families=("scan",), parts=True),
     _morphology("dilate", _PLANES, F32, weights=F32, mode="reflect", saved=False, iterations=2),
 ]
 _ROLLING = (2, 20, 17), Bordered((1,), (9,), (1,), "causal", (1,), False, ("wrap",))

@@ -52,14 +52,14 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
 @pytest.mark.parametrize(
     ("given", "able"),
     [
-        (work(SUM, 3), "slabs segmented walk"),
+        (work(SUM, 3), "cpu:scan slabs segmented walk"),
         (work(SUM, 3, dilation=2), "slabs walk"),
         (work(SUM, 3)._replace(window=adaptive_window((64, 64), 5, None, None)), "segmented"),
         (work(SUM, 3, Stencil(reduced=True)), "slabs"),
         (work(MAX, 3, CROSS), "slabs walk"),
         (work(MAX, 15, DISK), "slabs"),
         (work(MAX, 3, WEIGHTED), "slabs"),
-        (work(MAX, 3, mode="wrap"), "slabs walk"),
+        (work(MAX, 3, mode="wrap"), "cpu:scan slabs walk"),
         (work(SUM, 301, mode="wrap"), "slabs"),
         (work(SUM, (3, 1)), "scan slabs segmented walk"),
         (work(Winner(*LABELLED), (3, 1)), "slabs segmented walk"),
@@ -82,6 +82,7 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
 )
 def test_what_each_family_can_do(backend, given, able):
     task = Task.of(given, ORDER)
+    able = able.replace("cpu:scan", "scan" * (backend is cpu))
     assert [one.name for one in backend.FAMILIES if one.can(task)] == able.split()
 
 

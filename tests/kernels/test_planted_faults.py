@@ -70,6 +70,9 @@ FAULTS = {
     "a register with one cell of padding is not masked": Fault(
         "cpu", "kind.strands + 1, 0)", "kind.strands + 2, 0)", MOVES
     ),
+    "a scan of planes takes ignored columns for cells": Fault(
+        "cpu", "choose(columns.holds_data, state,", "choose(True, state,", "several_tiles"
+    ),
     "no barrier between the steps of a program": Fault(
         "cuda", "cuda.syncthreads()", "pass", SLABS, within="run_tiles"
     ),

@@ -232,3 +232,16 @@ def test_every_cpu_kernel_with_other_targets(setting):
                 case(backends.Fenced())
     """
     run_python(code, timeout=3000, **setting)
+
+
+def test_the_compiler_finishes_with_pixels_of_two_or_four_bytes():
+    code = """
+        import numpy as np, numbapool
+        for shape in (23, 33, 2), (23, 20, 4):
+            x = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+            padded = np.pad(x, [(1, 0), (2, 0), (0, 0)], "symmetric")
+            windows = np.lib.stride_tricks.sliding_window_view(padded, (2, 3), (0, 1))
+            y = numbapool.max_pool(x, (2, 3), 1, "causal", layout="HWC", mode="reflect")
+            assert np.array_equal(y, windows.max((-2, -1)))
+    """
+    run_python(code, timeout=120)

@@ -30,6 +30,22 @@ def test_temperatures_in_float32(backend, family):
     assert not y[:5, 1].any()
 
 
+@pytest.mark.parametrize(
+    ("mode", "padding"), [("ignore", "constant"), ("reflect", "symmetric"), ("wrap", "wrap")]
+)
+@pytest.mark.parametrize(("shape", "taps"), [((70, 900, 1), (9, 11)), ((75, 40, 3), (67, 4))])
+def test_a_large_box_over_several_tiles(shape, taps, mode, padding):
+    rng = np.random.default_rng(0)
+    x, where = 300 + rng.random(shape, np.float32), rng.random((*shape[:2], 1)) < 0.9
+    x[33, 17] = 3e38
+    widths = [*((n // 2, n - 1 - n // 2) for n in taps), (0, 0)]
+    cells, there = (
+        sliding_window_view(np.pad(one, widths, padding), taps, (0, 1)) for one in (x, where)
+    )
+    y = numbapool.std_pool(x, taps, 1, widths[:2], layout="HWC", mode=mode, where=where)
+    assert_allclose(y, cells.std((-2, -1), np.float64, where=there), 2e-7)
+
+
 @pytest.mark.parametrize("size", [5e-324 * 2**20, 1e-200, 1e200, 1.7e308])
 def test_a_deviation_has_the_range_of_its_dtype(backend, size):
     x = np.array([size, -size, size, -size])

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from numbapool._jit.cache import name_kernel
 from tests.helpers.processes import copy_to, run_python
 
 pytestmark = pytest.mark.slow
@@ -50,6 +51,14 @@ def test_another_version_or_processor_loads_none_of_its_kernels(pool, tmp_path):
     assert pool() == LOADED
     assert pool(EDIT) == EDITED
     assert len(list((tmp_path / "cache").rglob("*.kernel"))) == 8
+
+
+def test_kernels_of_one_name_and_identity_in_two_modules_are_told_apart():
+    kernels = [lambda: None, lambda: None]
+    for kernel, module in zip(kernels, ("lines", "planes"), strict=True):
+        kernel.__module__ = module
+        name_kernel(kernel, "identity")
+    assert kernels[0].__qualname__ != kernels[1].__qualname__
 
 
 def test_docstrings_and_front_ends_are_no_part_of_a_kernel(pool, tmp_path):

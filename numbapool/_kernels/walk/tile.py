@@ -23,7 +23,6 @@ from numbapool._formulas.base import Gradient, Links, Reduction, State
 from numbapool._geometry.grid import Axis, Link, Run, cells_under, windows_over
 from numbapool._jit.lanes import Lanes
 
-
 #: For each turn in which a result gets a term: its position (a cell or a window), and its tap.
 Terms: TypeAlias = dict[int, tuple[int, int]]
 

@@ -228,7 +228,7 @@ def gather(array: Lanes, dtype: np.dtype[Any], places: Lanes) -> Lanes:
 
 
 def either(usual: Lanes, quickly: Callable[[], Lanes], slowly: Callable[[], Lanes]) -> Lanes:
-    """Get the same lanes in one of two ways. The quick one serves where a scalar is `usual`."""
+    """Get some lanes, or a list of them, in the quick way if a scalar is `usual`."""
     if not isinstance(usual, Symbol):
         return quickly() if usual else slowly()
     builder, ways = usual.emitter.builder, []
@@ -243,4 +243,8 @@ def either(usual: Lanes, quickly: Callable[[], Lanes], slowly: Callable[[], Lane
             phi.add_incoming(register, block)
         return phi
 
-    return usual.emitter.each(merged, ways[0][0].dtype, *(lanes for lanes, _ in ways))
+    def join(quick: Symbol, slow: Symbol) -> Lanes:
+        return usual.emitter.each(merged, quick.dtype, quick, slow)
+
+    (quick, _), (slow, _) = ways
+    return list(map(join, quick, slow)) if isinstance(quick, list) else join(quick, slow)

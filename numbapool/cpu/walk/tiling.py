@@ -17,6 +17,7 @@ from numbapool._formulas.base import Formula, Reduction
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.missing import SparseMean
 from numbapool._geometry.border import Border
+from numbapool._jit.lanes import Lanes
 from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.tile import Row, Tile
@@ -69,7 +70,9 @@ def _baked_row(task: Task, most_cells: int) -> Row | None:
     if overhangs or border.cells > most_cells or not (matters and border.is_near):
         return None
     border, positions = Border(*np.array(border)), np.arange(reach) - border.before
-    shown = np.where(border.holds_cval(positions), border.cells, border.near_source(positions))
+    shown: Lanes = np.where(
+        border.holds_cval(positions), border.cells, border.near_source(positions)
+    )
     return Row(int(border.cells), tuple(shown.tolist()))
 
 
