@@ -159,7 +159,7 @@ def _cut_finely():
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
         mock.patch.object(cpu_blocks, "LONGEST_BLOCK", 3),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
-        mock.patch.object(cpu_tiling, "BAKED_REGISTERS", 0),
+        mock.patch.object(cpu_tiling, "BAKED_BYTES", 0),
     ):
         yield
 

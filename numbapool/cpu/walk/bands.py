@@ -19,11 +19,7 @@ from numbapool._kernels.trees import bind, leaves
 from numbapool._kernels.walk.variant import Extras, WalkVariant
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE
 from numbapool.cpu.walk.tiling import ALONG
-
-#: The bytes of a plane up to which one wait for memory is a large part of its time.
-_SMALL_PLANE = 2**16
 
 
 def position_dtype(variant: WalkVariant, data: np.dtype[Any]) -> np.dtype[Any]:
@@ -72,18 +68,6 @@ class Job(NamedTuple):
     extras: Extras
     #: From `WalkVariant.tables`.
     tables: tuple[Any, ...]
-
-
-def ahead_of_edge(variant: WalkVariant, job: Job) -> Lanes:
-    """Return how many bytes ahead to ask for memory, in the rows at a plane's edge.
-
-    A plane that wraps around starts with its last rows. So a small one asks for the next plane.
-    """
-    if not variant.has_border(1) or variant.extras.borders[1].constant:
-        return PREFETCH_DISTANCE
-    grid, (_, height, width) = job.grid, job.extras.borders
-    plane = height.cells * width.cells * grid.inner * variant.formula.dtypes[0].size
-    return PREFETCH_DISTANCE + np.where((height.way > 0) & (plane <= _SMALL_PLANE), plane, 0)
 
 
 def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:

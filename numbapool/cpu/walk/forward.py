@@ -19,22 +19,16 @@ from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
 from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, store
+from numbapool.cpu.walk import edges
 from numbapool.cpu.walk.bands import (
     Job,
-    ahead_of_edge,
     band_steps,
     in_row,
     meets_an_end,
-    position_dtype,
     windows_at,
 )
 from numbapool.cpu.walk.formulas import RescaledL2
 from numbapool.cpu.walk.tiling import ALONG
-
-
-def _mapped_axes(tile: Tile) -> int:
-    """Count the first axes, along which a whole strip is in the border or is not."""
-    return 3 if tile.span == 1 else 2
 
 
 def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
@@ -49,15 +43,15 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         return reduction.empty(tile.lanes)
 
     def load_strip(job: Job, first: Spot, links: Links, tile: Tile, at_edge: bool = True) -> State:
-        """Lanes of a longer strip that repeat cells of the row hold anything.
+        """Lanes that are yet to be patched hold anything.
 
         Only a strip `at_edge` may lie in a border.
         """
         shape, dtypes = source_shape(job), [one.stored for one in reduction.dtypes.sources]
-        spot, cval = shown(variant, job, first, _mapped_axes(tile) * at_edge)
+        spot, cval = shown(variant, job, first, edges.mapped_axes(tile) * at_edge)
         arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
         where = math.prod(shape), offset_of(shape, spot), tile.strip_lanes
-        ahead = ahead_of_edge(variant, job) if at_edge else PREFETCH_DISTANCE
+        ahead = edges.ahead_of_edge(variant, job) if at_edge else PREFETCH_DISTANCE
         sources = load_sources(variant, job.extras.broadcast, *arrays, *where, ahead=ahead)
         if tile.row:
             sources = with_cval(reduction, job.extras.cval, sources, after_row)
@@ -90,64 +84,35 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
 
         return add_rows
 
-    # Where a strip leaves the row, the pixels of the border are put into it one by one.
-    patches = variant.has_border(2) and tile.span > 1
+    patches = edges.needs_patches(variant)
     # Numba compiles even a call that is never reached, so one that is not needed is empty.
     add_rows = row_adder(tile, at_edge=False)
     add_pixels: Callable[..., Any] = row_adder(tile.pixel) if patches else inline(lambda *_: None)
     add_edge_rows: Callable[..., Any] = (
         row_adder(tile)
-        if any(map(variant.has_border, range(_mapped_axes(tile))))
+        if any(map(variant.has_border, range(edges.mapped_axes(tile))))
         else inline(lambda *_: reduction.empty(tile.strip_lanes))
     )
 
-    def meets_border(job: Job, spot: Spot, column: Lanes, axes: int = 3) -> Lanes:
-        """Tell whether a tile's strips at some column reach a border of the first few `axes`."""
-        extents = [(axis.taps - 1) * axis.dilation + 1 for axis in job.grid.axes[:2]]
-        firsts, meets = (*first_cells(job.grid, spot)[:2], column), np.False_
-        for at, (first, extent) in enumerate(zip(firsts, (*extents, tile.span), strict=True)):
-            if at < axes and variant.has_border(at):
-                border = job.extras.borders[at]
-                meets = (
-                    meets
-                    | (first < border.before)
-                    | (first + extent > border.before + border.cells)
-                )
-        return meets
-
     @inline
     def is_at_edge(job: Job, spot: Spot, column: Lanes) -> Lanes:
-        return meets_border(job, spot, column, _mapped_axes(tile))
+        return edges.meets_border(variant, job, spot, column, edges.mapped_axes(tile))
 
     @inline
     def first_column(columns: Run, step: Lanes) -> Lanes:
         return follow(columns, step).cell
 
-    def in_border(job: Job, column: Lanes) -> Lanes:
-        """Return the first column from some one on that is not among the row's cells."""
-        before, cells = job.extras.borders[2].before, job.extras.borders[2].cells
-        return np.where(is_within(column - before, cells), before + cells, column)
+    @inline
+    def first_patch(job: Job, first: Lanes) -> edges.Patch:
+        return edges.first_patch(variant, job, first)
 
     @inline
-    def find_patches(job: Job, first: Lanes) -> tuple[Lanes, Lanes]:
-        """Return the first column of the border in a strip, and where the strip's data end."""
-        if not patches:
-            return np.int64(0), np.int64(0)
-        stop = np.minimum(first + tile.span, job.grid.width.cells)
-        return in_border(job, np.maximum(first, 0)), stop
+    def next_patch(job: Job, patch: edges.Patch) -> edges.Patch:
+        return edges.next_patch(variant, job, patch)
 
     @inline
-    def next_patch(job: Job, column: Lanes) -> Lanes:
-        return in_border(job, column + 1) if patches else column
-
-    def patched(strip: State, pixel: State, position: Lanes) -> State:
-        if not patches:
-            return strip
-        unsigned, lanes = position_dtype(variant, strip[0].dtype), np.arange(tile.strip_lanes)
-        here = tile.strip_positions.astype(unsigned) == position.astype(unsigned)
-        return choose(here, tuple(part[lanes % tile.channels] for part in pixel), strip)
-
-    patch_strip = inline(patched)
+    def patch_strip(strip: State, first: Lanes, patch: edges.Patch, pixel: State) -> State:
+        return edges.patched(variant, strip, first, patch, pixel)
 
     @inline
     def needs_trimming(job: Job, columns: Run, step: Lanes) -> Lanes:
@@ -195,7 +160,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         meets, width = np.False_, job.grid.width.cells
         for first, exists in strip_starts(job, spot):
             meets = meets | ~exists | meets_an_end(variant, first.column, width)
-            meets = meets | meets_border(job, spot, first.column)
+            meets = meets | edges.meets_border(variant, job, spot, first.column)
         return meets, first_cells(job.grid, spot)[2]
 
     @inline
@@ -209,17 +174,14 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         return tuple(load_strip(job, first, (), tile) for first, _ in strip_starts(job, spot))
 
     @inline
-    def patch_strips(job: Job, spot: Spot, strips: Any, column: Lanes) -> tuple[State, ...]:
+    def patch_strips(job: Job, spot: Spot, strips: Any, patch: edges.Patch) -> tuple[State, ...]:
         if not patches:
             return strips  # type: ignore[no-any-return]
-        return tuple(
-            patched(
-                strip,
-                load_strip(job, first._replace(column=column), (), tile.pixel),
-                column - first.column,
-            )
-            for strip, (first, _) in zip(strips, strip_starts(job, spot), strict=True)
-        )
+        kept = []
+        for strip, (first, _) in zip(strips, strip_starts(job, spot), strict=True):
+            pixel = load_strip(job, first._replace(column=patch.column), (), tile.pixel)
+            kept.append(edges.patched(variant, strip, first.column, patch, pixel))
+        return tuple(kept)
 
     @inline
     def trim_strips(job: Job, spot: Spot, strips: Any) -> tuple[State, ...]:
@@ -241,9 +203,9 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         meets, first = meets_padding(job, spot)
         if not meets:
             return over_footprint(job, load_strips(job, spot))
-        strips, (column, stop) = load_edge_strips(job, spot), find_patches(job, first)
-        while column < stop:
-            strips, column = patch_strips(job, spot, strips, column), next_patch(job, column)
+        strips, patch = load_edge_strips(job, spot), first_patch(job, first)
+        while patch.column < patch.stop:
+            strips, patch = patch_strips(job, spot, strips, patch), next_patch(job, patch)
         return over_footprint(job, trim_strips(job, spot, strips))
 
     @part_of_kernel
@@ -257,11 +219,10 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
                     strip = add_edge_rows(job, spot, runs, turns, first)
                 else:
                     strip = add_rows(job, spot, runs, turns, first)
-                column, stop = find_patches(job, first)
-                while column < stop:
-                    pixel = add_pixels(job, spot, runs, turns, column)
-                    strip = patch_strip(strip, pixel, column - first)
-                    column = next_patch(job, column)
+                patch = first_patch(job, first)
+                while patch.column < patch.stop:
+                    pixel = add_pixels(job, spot, runs, turns, patch.column)
+                    strip, patch = patch_strip(strip, first, patch, pixel), next_patch(job, patch)
                 if needs_trimming(job, columns, step):
                     strip = trimmed(job, strip, columns, step)
                 state = add_strip(job, state, strip, columns, step)

@@ -32,8 +32,8 @@ _STRIP_SHARE = 3 / 8
 _MOST_SPILLED = 16
 #: Each length and mode of a baked row is a compile, so it needs this many times the usual work.
 _BAKED_FROM = 512
-#: The most registers' worth of cells in such a row.
-BAKED_REGISTERS = 16
+#: The most bytes that such a row's states or sums may take. More would spill from the registers.
+BAKED_BYTES = REGISTERS * REGISTER_BYTES * 3 // 4
 #: Rows that are a multiple of these bytes apart share a set of the first-level cache.
 _CACHE_WAY = 4096
 #: The rows that fill a set's eight lines, with the result's row and what is asked for ahead.
@@ -101,7 +101,8 @@ def choose_tile(task: Task) -> Tile:
             (Tile(task.backward, 1, chunk, per_register=per_register) for chunk in chunks), key=cost
         )
     fold = foldable(task, axis)
-    if fold and (row := _baked_row(task, BAKED_REGISTERS * per_register // inner)):
+    pixel_bytes = inner * (sizes[0] if task.backward else sum(sizes))
+    if fold and (row := _baked_row(task, BAKED_BYTES // pixel_bytes)):
         return Tile(task.backward, columns, inner, fold, per_register, whole=True, row=row)
     step = axis.stride if fold and task.backward else 1
     tiles: list[Tile] = []
