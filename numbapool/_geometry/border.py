@@ -84,6 +84,11 @@ class Border(NamedTuple):
         """Whether it has one short lap on each side at most. Only for plain numbers."""
         return bool(max(self.before, self.after) <= min(self.lap, self.cells))
 
+    @property
+    def in_numpy(self) -> Border:
+        """The same with NumPy's integers, which the methods for lanes need."""
+        return Border(*np.array(self))
+
     def extended(self, axis: Axis) -> Axis:
         """Return the axis whose cells include this border. Only for plain numbers."""
         cells, before = self.before + axis.cells + self.after, axis.before - self.before

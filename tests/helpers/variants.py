@@ -213,6 +213,14 @@ STENCIL_CASES = [
         _bordered(9, 3, 3, 2, "wrap", "constant", padding=((1, 1),) * 2), _INDICES, specialised=True
     ),
     _case(_bordered(4, 32, 3, 1, "ignore", "nearest"), _HALF_MAX, specialised=True),
+    # Small elements that a GPU loads eight at a time.
+    _case(
+        _bordered(8, 3, 3, 1, "wrap", "mirror"),
+        ("min_pool", np.uint8, {}),
+        (2, 7, 8, 3),
+        specialised=True,
+    ),
+    _case(_bordered(16, 1, 3, 1, "ignore", "constant"), _HALF_MAX, specialised=True),
     _case(_bordered(3, 1, 2, 1, "constant", "wrap"), _STD),
     _case(
         _bordered(70, 1, _CROSS, 1, "constant", "wrap"),

@@ -24,7 +24,7 @@ def _spans(mode, windows):
 @pytest.mark.parametrize("mode", PADDING)
 def test_every_copy_of_some_cells_is_found_once(mode):
     for span, shown in _spans(mode, [(1, 1, 1, False)]):
-        border = Border(*np.array(Border.of(span)))
+        border = Border.of(span).in_numpy
         for first, count in itertools.product(np.arange(span.cells), (1, 2)):
             found = [
                 (position, run.cell + run.way * (position - run.start))

@@ -85,6 +85,9 @@ FAULTS = {
     "a shifted strip takes the next row's first column": Fault(
         "cuda", "cell < shape[3])", "cell <= shape[3])", f"small_elements or {WALKS}"
     ),
+    "the group after a row keeps its order": Fault(
+        "cuda", "column >= border.cells", "column > border.cells", "small_elements"
+    ),
     "the grid does not stride": Fault(
         "cuda",
         "number += cuda.gridsize(1)",

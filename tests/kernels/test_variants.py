@@ -157,6 +157,8 @@ def test_every_way_to_read_a_border_or_a_footprint_is_right(backend, launch):
         assert {bool(one.extras.cval) for one in chosen} == {False, True}
         bakes = {one.tile.row is not None for one in chosen if one.tile.fold}
         assert bakes == {False, backend is BACKENDS["cpu"]}
+    reordered = {bool(one.tile.sideways.orders) for one in walks if one.tile.sideways}
+    assert reordered == (set() if backend is BACKENDS["cpu"] else {False, True})
     assert any(one.tile.footprint for one in walks)
     assert any(one.reads_footprint for one in walks)
     assert any(one.has_rims for one in seen if isinstance(one, SlabVariant))

@@ -10,7 +10,7 @@ from numbapool._ops.function import FUNCTIONS
 from tests.helpers import checks, reference, strategies
 from tests.helpers.backends import BACKENDS, Simulator, kernels
 from tests.helpers.operations import OPERATIONS, by_cost
-from tests.helpers.reference import Geometry
+from tests.helpers.reference import Bordered
 from tests.helpers.strategies import examples, is_costly
 
 
@@ -69,7 +69,7 @@ def test_output_shape(case):
     )
 
 
-@examples(0.25)
+@examples(0.5)
 @given(st.data())
 def test_small_elements_that_a_gpu_loads_several_at_a_time(data):
     def pair(values):
@@ -85,13 +85,11 @@ def test_small_elements_that_a_gpu_loads_several_at_a_time(data):
         strategies.arrays(shape, st.sampled_from([np.uint8, np.int16, np.float16]))
     ).copy()
     padding = data.draw(st.sampled_from(["same", "same_lower", "causal"]))
-    geometry = Geometry(
-        (1, 2),
-        pair(st.integers(2, 5)),
-        (data.draw(st.integers(1, 2)), 1),
-        padding,
-        pair(st.integers(1, 2)),
-    )
+    placing = (data.draw(st.integers(1, 2)), 1), padding, pair(st.integers(1, 2)), False
+    mode = pair(st.sampled_from(strategies.MODES))
+    geometry = Bordered((1, 2), pair(st.integers(2, 5)), *placing, mode, 3 * ("constant" in mode))
+    where = data.draw(st.none() | st.just(np.arange(x.size).reshape(shape) % 3 > 0))
     with kernels(specialised=True):
-        y = BACKENDS["cuda"].min_pool(x, **vars(geometry))
-    checks.assert_same(y, reference.extreme(x, geometry, False)[0])
+        y = BACKENDS["cuda"].min_pool(x, **vars(geometry), where=where)
+    missing = reference.Missing(where=where).cells(x)
+    checks.assert_same(y, reference.extreme(x, geometry, False, missing)[0])

@@ -43,6 +43,14 @@ def test_the_overhang_of_ceil_mode_is_never_data(backend):
     assert_same(y, np.float32([15 / 4, 3]))
 
 
+def test_a_border_on_an_axis_with_one_tap(backend):
+    x = np.random.default_rng(0).random((3, 5, 32), np.float32)
+    with kernels("walk"):
+        y = backend.max_pool(x, (1, 3), 1, 1, layout="HWC", mode="wrap")
+    padded = np.pad(x, [(1, 1), (1, 1), (0, 0)], "wrap")
+    assert_same(y, np.lib.stride_tricks.sliding_window_view(padded, 3, 1).max(-1))
+
+
 def test_labels_under_a_border(backend):
     x, both = np.float32([7, 1, 7]), {"return_indices": True, "return_offsets": True}
     _, indices, offsets = backend.max_pool(x, 3, 1, 1, mode="wrap", **both)

@@ -37,15 +37,19 @@ def shown(variant: WalkVariant, job: Any, spot: Spot, axes: int = 3) -> tuple[Sp
     return spot._replace(layer=cells[0], row=cells[1], column=cells[2]), holds_cval
 
 
+def stored_cval(formula: Reduction, words: Sequence[Lanes]) -> Lanes:
+    """Put `cval` together, given as in `Extras`."""
+    low, high = (word.astype(np.uint32).astype(np.uint64) for word in words)
+    return (low | high << 32).astype(f"u{formula.source.size}").view(formula.source.stored)
+
+
 def with_cval(
     formula: Reduction, words: Sequence[Lanes], sources: Sequence[Lanes], holds_cval: Lanes
 ) -> list[Lanes]:
-    """Put `cval`, given as in `Extras`, into the lanes that hold it. No mask hides it."""
+    """Put `cval` into the lanes that hold it. No mask hides it."""
     if not words:
         return list(sources)
-    low, high = (word.astype(np.uint32).astype(np.uint64) for word in words)
-    value = (low | high << 32).astype(f"u{formula.source.size}").view(formula.source.stored)
-    mask = formula.missing.mask
+    value, mask = stored_cval(formula, words), formula.missing.mask
     values = [value, mask.encode(np.uint8(0))] if mask else [value]
     return [np.where(holds_cval, *pair) for pair in zip(values, sources, strict=True)]
 

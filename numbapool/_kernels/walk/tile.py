@@ -55,6 +55,15 @@ class Row(NamedTuple):
         ]
 
 
+class Sideways(NamedTuple):
+    """How a tile reads a row, if its channels are really a group of neighbours in that row."""
+
+    #: The lanes by which each tap shifts them.
+    shifts: tuple[int, ...]
+    #: If a border shows the row's outer groups in another order: that before it, and that after.
+    orders: tuple[tuple[int, ...], ...] = ()
+
+
 class Round(NamedTuple):
     """One shuffle of the strip, which hands each result lane one of its terms."""
 
@@ -83,8 +92,7 @@ class Tile:
     per_register: int = 1
     #: Whether the tile covers its axis, so that its position is a constant.
     whole: bool = False
-    #: If the channels are really neighbours in a row: the lanes by which each tap shifts them.
-    sideways: tuple[int, ...] = ()
+    sideways: Sideways | None = None
     #: If the window is not a box: for each strip that a box would have, the taps that count.
     footprint: tuple[tuple[int, ...], ...] = ()
     #: With a row, the strip holds only real cells or windows, and the shuffles supply the border.
@@ -196,7 +204,7 @@ class Tile:
         """Turn the strips of neighbouring columns into one strip for each `sideways` tap."""
         position, channel = np.divmod(np.arange(self.strip_lanes), self.channels)
         terms = []
-        for shift in self.sideways:
+        for shift in cast(Sideways, self.sideways).shifts:
             column, source = np.divmod(channel + shift, self.channels)
             lane = position * self.channels + source
             pairs = zip(strips[column.min()], strips[column.max()], strict=True)

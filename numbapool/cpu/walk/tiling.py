@@ -16,7 +16,6 @@ from numbapool._base.dtypes import FLOAT32, FLOAT64
 from numbapool._formulas.base import Formula, Reduction
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.missing import SparseMean
-from numbapool._geometry.border import Border
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
@@ -69,7 +68,7 @@ def _baked_row(task: Task, most_cells: int) -> Row | None:
     matters = border.exists and not (task.backward and border.constant)
     if overhangs or border.cells > most_cells or not (matters and border.is_near):
         return None
-    border, positions = Border(*np.array(border)), np.arange(reach) - border.before
+    border, positions = border.in_numpy, np.arange(reach) - border.before
     shown: Lanes = np.where(
         border.holds_cval(positions), border.cells, border.near_source(positions)
     )

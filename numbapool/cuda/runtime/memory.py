@@ -95,19 +95,22 @@ def load(
 ) -> Lanes:
     """Load the channels at each start, or `fill` where the position is not `inside`.
 
-    `changes` says that the kernel also writes this array.
+    That is a scalar, or a list with one for each. `changes` says that the kernel writes the array.
     """
-    missing = np.full(channels, fill)
+    fills = fill if isinstance(fill, list) else [fill] * len(starts)
+    places, dtype = zip(starts, inside, fills, strict=True), fills[0].dtype
     if not isinstance(array, Symbol):
-        pairs = zip(starts, inside, strict=True)
         return np.concatenate(
-            [_simulated_slice(array, at, channels) if ok else missing for at, ok in pairs]
+            [
+                _simulated_slice(array, start, channels) if wanted else np.full(channels, instead)
+                for start, wanted, instead in places
+            ]
         )
     emitter, builder = array.emitter, array.emitter.builder
     lanes = []
-    absent = _vector(builder, emitter.constant(missing).registers)
-    for start, wanted in zip(starts, inside, strict=True):
-        pointer, alignment = _pointer(array, start, fill.dtype, channels)
+    for start, wanted, instead in places:
+        absent = _vector(builder, emitter.align([instead], channels)[0].registers)
+        pointer, alignment = _pointer(array, start, dtype, channels)
         skipped, skipping = builder.bitcast(absent, pointer.type.pointee), builder.block
         with builder.if_then(wanted.value):
             loaded, loading = builder.load(pointer, align=alignment), builder.block
@@ -116,8 +119,8 @@ def load(
         words = builder.phi(loaded.type)
         words.add_incoming(skipped, skipping)
         words.add_incoming(loaded, loading)
-        lanes += _split(builder, words, fill.dtype, channels)
-    return emitter.lanes(lanes, fill.dtype)
+        lanes += _split(builder, words, dtype, channels)
+    return emitter.lanes(lanes, dtype)
 
 
 def store(

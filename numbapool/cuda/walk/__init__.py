@@ -15,7 +15,8 @@ from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 from numbapool.cuda.walk.backward import backward_kernel
 from numbapool.cuda.walk.formulas import for_gpu
 from numbapool.cuda.walk.forward import forward_kernel
-from numbapool.cuda.walk.tiling import ALONG, choose_tile, regrouped, upright
+from numbapool.cuda.walk.groups import regrouped
+from numbapool.cuda.walk.tiling import ALONG, choose_tile, upright
 
 
 def variant_for(task: Task, aligned: bool) -> tuple[Task, WalkVariant]:
@@ -23,8 +24,9 @@ def variant_for(task: Task, aligned: bool) -> tuple[Task, WalkVariant]:
 
     `aligned` says that the arrays allow the widest accesses.
     """
-    task = upright(as_walked(task))
-    task, sideways = regrouped(task) if aligned else (task, ())
+    task = upright(task)
+    task, sideways = regrouped(task) if aligned else (task, None)
+    task = as_walked(task)
     tile = choose_tile(task, aligned, sideways)
     task = for_gpu(task, tile.channels)
     return task, variant_of(task, tile, ALONG)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 from numba import cuda
 
-from numbapool._formulas.base import Links, Reduction, State, choose
+from numbapool._formulas.base import Links, Reduction, State
 from numbapool._geometry.grid import (
     Run,
     Spot,
@@ -18,15 +18,14 @@ from numbapool._geometry.grid import (
     first_cells,
     follow,
     is_within,
-    offset_of,
 )
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.walk.borders import shown, source_shape, with_cval
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cuda.runtime import rescue
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cuda.runtime.memory import Access, load, store
+from numbapool.cuda.runtime.memory import load, store
+from numbapool.cuda.walk.lifting import lift
 from numbapool.cuda.walk.strips import Column, Job, column_of, strips, tile_steps, unrolled_steps
 from numbapool.cuda.walk.tiling import ALONG
 
@@ -41,28 +40,9 @@ def _tile_runner(
     tile = replace(whole, length=ceil_divide(whole.length, 2)) if second_try else whole
     variant, last_part = replace(variant, tile=tile), whole.length - tile.length
     open_job, find_tile, _ = map(inline, tile_steps(variant, whole))
-    plain = reduction.pads_with_neutral and not any(variant.extras)
-
-    def lift_anywhere(job: Job, top: Spot, exists: Lanes, links: Links) -> State:
-        """Load a strip from any cells that its rows show, and from a mask."""
-        rows, row_of = np.arange(tile.span, dtype=variant.index), np.arange(tile.strip_lanes)
-        rows, row_of = top.row + rows, row_of // tile.channels
-        inside = exists & is_within(rows, job.grid.height.cells)
-        spot, cval = shown(variant, job, top._replace(row=rows))
-        dtypes = [one.stored for one in reduction.dtypes.sources]
-        arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, job.extras.broadcast
-        places = offset_of(source_shape(job), spot)
-        sources = Access(tile.channels, True).gather_sources(*arrays, places, inside)
-        sources = with_cval(reduction, job.extras.cval, sources, (cval & inside)[row_of])
-        state = reduction.lift_sources(sources, links, job.parameter)
-        return choose(inside[row_of], state, reduction.empty(tile.strip_lanes))
 
     def lift_strip(job: Job, top: Spot, source: Column, exists: Lanes, links: Links) -> State:
-        if plain:
-            cells = load(job.arrays.x, *source, tile.channels, reduction.neutral)
-            state = reduction.lift(cells, links, job.parameter)
-        else:
-            state = lift_anywhere(job, top, exists, links)
+        state = lift(replace(variant, formula=reduction), job, top, source, exists, links)
         return rescue.scaled_down(state) if second_try else state
 
     def shifted(terms: list[State]) -> list[State]:

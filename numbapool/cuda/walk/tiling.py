@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from numbapool._formulas.base import Reduction
-from numbapool._formulas.extreme import Extreme
 from numbapool._geometry.border import no_border
 from numbapool._geometry.grid import Grid, idle_axis
 from numbapool._kernels.task import Task
-from numbapool._kernels.walk.tile import Tile
-from numbapool._kernels.walk.variant import fold_of, foldable
+from numbapool._kernels.walk.tile import Sideways, Tile
+from numbapool._kernels.walk.variant import foldable
 from numbapool.cuda.runtime.driver import WARP
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 
@@ -26,7 +25,7 @@ ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
 #: The second is for formulas that take many registers to lift a cell.
-_MOST_CHANNELS, _DEAR_CHANNELS = 8, 2
+MOST_CHANNELS, _DEAR_CHANNELS = 8, 2
 #: A strip should be this many times as long as the part of it that the next one loads again.
 _HALOS = 3
 #: Two windows of this many rows that share none would push each other's lines out of the cache.
@@ -53,40 +52,11 @@ def upright(task: Task) -> Task:
     return replace(task, grid=turned, footprint=footprint, borders=borders)
 
 
-def regrouped(task: Task) -> tuple[Task, tuple[int, ...]]:
-    """Treat neighbours in a row as channels, so that small elements are loaded several at a time.
-
-    Return the task on these groups and the tile's `sideways` shifts, if that can be done.
-    """
-    formula, grid, width = task.formula, task.grid, task.grid.width
-    cells, windows = width.cells * grid.inner, width.windows * grid.inner
-    group = math.gcd(cells, windows, _MOST_CHANNELS)
-    before = -(-width.before * grid.inner // group)
-    first, step = before * group - width.before * grid.inner, width.dilation * grid.inner
-    shifts = range(first, first + width.taps * step, step)
-    taps = -(-shifts[-1] // group) + 1
-    if not (
-        type(formula) is Extreme
-        and not (formula.missing.mask or task.broadcast or task.borders)
-        and formula.source.size <= 2
-        and task.worth_specialising
-        and width.stride == 1
-        and group > max(2, math.gcd(grid.inner, group))
-        and taps <= 3
-        and fold_of(width)
-    ):
-        return task, ()
-    groups = idle_axis(cells // group)._replace(
-        windows=windows // group, taps=taps, before=before, overhangs=1
-    )
-    return replace(task, grid=grid._replace(width=groups, inner=group)), tuple(shifts)
-
-
-def choose_tile(task: Task, aligned: bool, sideways: tuple[int, ...] = ()) -> Tile:
+def choose_tile(task: Task, aligned: bool, sideways: Sideways | None = None) -> Tile:
     """Return the tile for a task. `aligned` says that its arrays allow the widest accesses."""
     if not task.worth_specialising:
         return Tile(task.backward, 1, 1)
-    widest = min(_MOST_CHANNELS, WIDEST_ACCESS // task.formula.dtypes[0].size)
+    widest = min(MOST_CHANNELS, WIDEST_ACCESS // task.formula.dtypes[0].size)
     if isinstance(task.formula, Reduction) and task.formula.lifts_dearly:
         widest = min(widest, _DEAR_CHANNELS)
     channels = math.gcd(task.grid.inner, widest) if aligned else 1

@@ -1,0 +1,73 @@
+"""How a GPU thread loads the cells of a strip: from the array, from its borders and from a mask."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+
+from numbapool._formulas.base import Links, Reduction, State, choose
+from numbapool._geometry.grid import Spot, is_within, offset_of
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.walk.borders import shown, source_shape, stored_cval, with_cval
+from numbapool._kernels.walk.variant import WalkVariant
+from numbapool.cuda.runtime.memory import Access, load
+from numbapool.cuda.walk.strips import Column, Job
+
+
+def _in_order(variant: WalkVariant, job: Job, top: Spot, strip: Lanes) -> Lanes:
+    """Reorder each group of neighbours, if the strip is in a border that needs it."""
+    tile = variant.tile
+    if not (tile.sideways and tile.sideways.orders):
+        return strip
+    border, (row, channel) = job.extras.borders[2], np.divmod(range(len(strip)), tile.channels)
+    before, after = (
+        strip[row * tile.channels + np.take(one, channel)] for one in tile.sideways.orders
+    )
+    column = top.column - border.before
+    return np.where(column < 0, before, np.where(column >= border.cells, after, strip))
+
+
+def _with_borders(variant: WalkVariant, job: Job, top: Spot, exists: Lanes) -> Lanes:
+    """Load the cells that a strip's rows show. One that shows none is filled in their place."""
+    reduction, starts, wanted, fills = cast(Reduction, variant.formula), [], [], []
+    words, neutral = job.extras.cval, reduction.neutral
+    for row in (top.row + at for at in range(variant.tile.span)):
+        inside = exists & is_within(row, job.grid.height.cells)
+        spot, cval = shown(variant, job, top._replace(row=row))
+        starts.append(offset_of(source_shape(job), spot))
+        wanted.append(inside & ~cval)
+        fills.append(np.where(inside, stored_cval(reduction, words), neutral) if words else neutral)
+    cells = load(job.arrays.x, starts, wanted, variant.tile.channels, fills)
+    return _in_order(variant, job, top, cells)
+
+
+def _lift_anywhere(variant: WalkVariant, job: Job, top: Spot, exists: Lanes, links: Links) -> State:
+    """Do without a `neutral` value, as a mask needs."""
+    reduction, tile = cast(Reduction, variant.formula), variant.tile
+    rows, row_of = np.arange(tile.span, dtype=variant.index), np.arange(tile.strip_lanes)
+    rows, row_of = top.row + rows, row_of // tile.channels
+    inside = exists & is_within(rows, job.grid.height.cells)
+    spot, cval = shown(variant, job, top._replace(row=rows))
+    dtypes = [one.stored for one in reduction.dtypes.sources]
+    arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, job.extras.broadcast
+    places = offset_of(source_shape(job), spot)
+    sources = Access(tile.channels, True).gather_sources(*arrays, places, inside)
+    sources = [_in_order(variant, job, top, one) for one in sources]
+    sources = with_cval(reduction, job.extras.cval, sources, (cval & inside)[row_of])
+    state = reduction.lift_sources(sources, links, job.parameter)
+    return choose(inside[row_of], state, reduction.empty(tile.strip_lanes))
+
+
+def lift(
+    variant: WalkVariant, job: Job, top: Spot, source: Column, exists: Lanes, links: Links
+) -> State:
+    """Return the states of a strip. `source` is where it is in an array without borders."""
+    reduction = cast(Reduction, variant.formula)
+    if variant.broadcast or not reduction.pads_with_neutral:
+        return _lift_anywhere(variant, job, top, exists, links)
+    if variant.extras.borders:
+        cells = _with_borders(variant, job, top, exists)
+    else:
+        cells = load(job.arrays.x, *source, variant.tile.channels, reduction.neutral)
+    return reduction.lift(cells, links, job.parameter)
