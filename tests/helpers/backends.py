@@ -159,7 +159,6 @@ def _cut_finely():
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
         mock.patch.object(cpu_blocks, "LONGEST_BLOCK", 3),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
-        mock.patch.object(cpu_tiling, "BAKED_BYTES", 0),
     ):
         yield
 
@@ -206,6 +205,7 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
     with (
         forced(*families) if families else nullcontext(),
         mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62),
+        mock.patch.object(cpu_tiling, "BAKED_FROM", math.inf if parts else 0),
         mock.patch.object(task, "NARROW_BELOW", 0 if wide else task.NARROW_BELOW),
         mock.patch.object(cpu_scatter, "CHUNK", cpu_scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.

@@ -6,7 +6,15 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from numbapool import avg_pool, avg_pool_backward, lp_pool_backward, max_pool, output_shape
+from numbapool import (
+    avg_pool,
+    avg_pool_backward,
+    lp_pool_backward,
+    max_pool,
+    output_shape,
+    std_pool,
+)
+from numbapool._kernels.scan import ScanVariant
 from numbapool._kernels.segmented.frame import SegmentVariant
 from numbapool._kernels.slabs.frame import SlabVariant
 from numbapool.cpu.runtime import driver
@@ -18,14 +26,14 @@ ODD_ROWS, ALIGNED_ROWS = (1, 256, 1001, 1), (1, 256, 4096, 1)
 
 
 def last_kernel(call):
-    """Plan a call without compiling or running it, and return the type of its last variant."""
+    """Plan a call without compiling or running it, and return its last variant."""
     with mock.patch.object(driver, "launcher") as launcher:
         forget_plans()
         try:
             call()
         finally:
             forget_plans()
-    return type(launcher.call_args.args[1])
+    return launcher.call_args.args[1]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +62,7 @@ def test_slabs_take_what_a_walk_would_read_too_often(pool, dtype, shape, geometr
     call = partial(pool, np.zeros(shape, dtype), *geometry, axes=tuple(range(1, len(shape) - 1)))
     for size in 16, 32, 64:
         with mock.patch.object(tiling, "REGISTER_BYTES", size):
-            assert (last_kernel(call) is SlabVariant) == (size in registers), size
+            assert isinstance(last_kernel(call), SlabVariant) == (size in registers), size
 
 
 @pytest.mark.parametrize(
@@ -73,4 +81,29 @@ def test_segmented_kernels_take_the_gradient_of_a_few_long_windows(
     x = np.zeros((4, 224, 224), np.float32)
     grad = np.zeros(output_shape(x.shape, window, stride, axes=(1, 2)), np.float32)
     call = partial(backward, grad, x, window, stride, axes=(1, 2))
-    assert (last_kernel(call) is SegmentVariant) == segmented
+    assert isinstance(last_kernel(call), SegmentVariant) == segmented
+
+
+@pytest.mark.parametrize(
+    ("shape", "padding", "baked"),
+    [
+        ((2048, 16, 14), 1, True),
+        ((1, 4000, 14), 1, False),
+        ((2048, 16, 4000), 1, False),
+        ((2048, 16, 14), (1, 7), False),
+    ],
+)
+def test_a_row_is_baked_only_where_its_compile_is_short_and_pays(shape, padding, baked):
+    placing, how = (3, 1, padding), {"axes": (1, 2)}
+    grad = np.zeros(output_shape(shape, *placing, **how), np.float32)
+    call = partial(avg_pool_backward, grad, shape, *placing, **how, mode="nearest")
+    assert (last_kernel(call).tile.row is not None) == baked
+
+
+@pytest.mark.parametrize(
+    ("channels", "window", "scanned"),
+    [(1, 3, False), (1, 9, True), (3, 101, True), (64, 101, False)],
+)
+def test_a_scan_takes_the_variance_of_a_large_box_within_its_memory(channels, window, scanned):
+    call = partial(std_pool, np.zeros((256, 256, channels), np.float32), window, 1, layout="HWC")
+    assert isinstance(last_kernel(call), ScanVariant) == scanned

@@ -46,7 +46,7 @@ def meets_border(variant: WalkVariant, job: Job, spot: Spot, column: Lanes, axes
     return meets
 
 
-def ahead_of_edge(variant: WalkVariant, job: Job) -> Lanes:
+def prefetch_distance(variant: WalkVariant, job: Job) -> Lanes:
     """Return how many bytes ahead to ask for memory, in the rows at a plane's edge.
 
     A plane that wraps around starts with its last rows. So a small one asks for the next plane.

@@ -51,7 +51,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         spot, cval = shown(variant, job, first, edges.mapped_axes(tile) * at_edge)
         arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
         where = math.prod(shape), offset_of(shape, spot), tile.strip_lanes
-        ahead = edges.ahead_of_edge(variant, job) if at_edge else PREFETCH_DISTANCE
+        ahead = edges.prefetch_distance(variant, job) if at_edge else PREFETCH_DISTANCE
         sources = load_sources(variant, job.extras.broadcast, *arrays, *where, ahead=ahead)
         if tile.row:
             sources = with_cval(reduction, job.extras.cval, sources, after_row)

@@ -19,7 +19,7 @@ from numbapool._formulas.missing import SparseMean
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
-from numbapool._kernels.walk.tile import Row, Tile
+from numbapool._kernels.walk.tile import Fold, Row, Tile
 from numbapool._kernels.walk.variant import foldable
 from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
 
@@ -29,10 +29,13 @@ ALONG = 3
 _STRIP_SHARE = 3 / 8
 #: The most registers' worth of lanes in any tile.
 _MOST_SPILLED = 16
-#: Each length and mode of a baked row is a compile, so it needs this many times the usual work.
-_BAKED_FROM = 512
+#: Each length and mode of a baked row is a compile, which saves some nanoseconds for each row. So
+#: it takes more rows than a single image has, as those come in many widths.
+BAKED_FROM = 2**15
 #: The most bytes that such a row's states or sums may take. More would spill from the registers.
-BAKED_BYTES = REGISTERS * REGISTER_BYTES * 3 // 4
+_BAKED_BYTES = REGISTERS * REGISTER_BYTES * 3 // 4
+#: The most shares that one of its cells may get. Each is a shuffle of the whole row to compile.
+_BAKED_SHARES = 16
 #: Rows that are a multiple of these bytes apart share a set of the first-level cache.
 _CACHE_WAY = 4096
 #: The rows that fill a set's eight lines, with the result's row and what is asked for ahead.
@@ -58,21 +61,23 @@ def registers_for(formula: Formula) -> int:
     return -(-lanes_in_register(formula) * sum(_lane_sizes(formula)) // REGISTER_BYTES)
 
 
-def _baked_row(task: Task, most_cells: int) -> Row | None:
+def _baked_row(task: Task, fold: Fold, most_pixels: int) -> Row | None:
     """Return a row with its border, if it is short and worth a kernel of its own."""
-    if not (task.borders and task.worth_a_compile(_BAKED_FROM)):
+    if not task.borders or math.prod(task.result_shape[:ALONG]) < BAKED_FROM:
         return None
     border, axis = task.borders[2], task.grid.width
     reach = (axis.windows - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
-    overhangs = reach > border.before + border.cells + border.after
+    fits = max(border.cells, axis.windows) <= most_pixels and border.is_near
     matters = border.exists and not (task.backward and border.constant)
-    if overhangs or border.cells > most_cells or not (matters and border.is_near):
+    if not (fits and matters and reach <= border.before + border.cells + border.after):
         return None
     border, positions = border.in_numpy, np.arange(reach) - border.before
     shown: Lanes = np.where(
         border.holds_cval(positions), border.cells, border.near_source(positions)
     )
-    return Row(int(border.cells), tuple(shown.tolist()))
+    row = Row(int(border.cells), tuple(shown.tolist()))
+    shares = np.bincount([link.cell for link in row.links(fold)]).max()
+    return None if task.backward and shares > _BAKED_SHARES else row
 
 
 def choose_tile(task: Task) -> Tile:
@@ -101,7 +106,7 @@ def choose_tile(task: Task) -> Tile:
         )
     fold = foldable(task, axis)
     pixel_bytes = inner * (sizes[0] if task.backward else sum(sizes))
-    if fold and (row := _baked_row(task, BAKED_BYTES // pixel_bytes)):
+    if fold and (row := _baked_row(task, fold, _BAKED_BYTES // pixel_bytes)):
         return Tile(task.backward, columns, inner, fold, per_register, whole=True, row=row)
     step = axis.stride if fold and task.backward else 1
     tiles: list[Tile] = []

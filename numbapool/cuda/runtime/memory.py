@@ -95,7 +95,7 @@ def load(
 ) -> Lanes:
     """Load the channels at each start, or `fill` where the position is not `inside`.
 
-    That is a scalar, or a list with one for each. `changes` says that the kernel writes the array.
+    `fill` may be a list, with one for each start. `changes` says that the kernel writes the array.
     """
     fills = fill if isinstance(fill, list) else [fill] * len(starts)
     places, dtype = zip(starts, inside, fills, strict=True), fills[0].dtype
