@@ -85,6 +85,11 @@ class Border(NamedTuple):
         return bool(max(self.before, self.after) <= min(self.lap, self.cells))
 
     @property
+    def repeats_cells(self) -> Lanes:
+        """Whether any position beyond the array shows a cell."""
+        return self.stop_lap - self.first_lap > 1
+
+    @property
     def in_numpy(self) -> Border:
         """The same with NumPy's integers, which the methods for lanes need."""
         return Border(*np.array(self))
@@ -92,7 +97,7 @@ class Border(NamedTuple):
     def extended(self, axis: Axis) -> Axis:
         """Return the axis whose cells include this border. Only for plain numbers."""
         cells, before = self.before + axis.cells + self.after, axis.before - self.before
-        stop = (axis.windows - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 - before
+        stop = (axis.windows - 1) * axis.stride + axis.extent - before
         return axis._replace(
             cells=cells,
             before=before,
@@ -125,6 +130,10 @@ class Border(NamedTuple):
         """Return that cell without a division, for a position in the laps from -1 to 1."""
         beyond = np.where(position < 0, self.below, self.above) + self.way * position
         return np.where(is_within(position, self.cells), position, beyond)
+
+    def safe_source(self, position: Lanes) -> Lanes:
+        """Do the same, but return some cell for any position, so that it can be loaded."""
+        return np.minimum(np.maximum(self.near_source(position), 0), self.cells - 1)
 
     def laps_with(self, first: Lanes, count: int) -> tuple[Lanes, Lanes]:
         """Return a range of laps that holds every copy of some neighbouring cells."""

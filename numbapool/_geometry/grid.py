@@ -40,6 +40,11 @@ class Axis(NamedTuple):
     inverse: Lanes
 
     @property
+    def extent(self) -> Lanes:
+        """The cells from a window's first one to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
     def idle(self) -> bool:
         """Whether each window is one cell. Only for an axis of plain numbers."""
         return bool((self.taps, self.stride, self.before, self.windows) == (1, 1, 0, self.cells))

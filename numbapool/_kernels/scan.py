@@ -102,7 +102,7 @@ class ScanVariant:
         """
         frame, formula, border = job.frame, self.formula, job.frame.border
         position = item.window + tap.astype(item.window.dtype) - frame.axis.before - border.before
-        cell = np.minimum(np.maximum(border.near_source(position), 0), border.cells - 1)
+        cell = border.safe_source(position)
         dtypes = [dtype.stored for dtype in formula.dtypes.sources]
         place = offset_of(frame.cell_shape, (item.plane, cell, item.channel))
         sources = load((job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, place)

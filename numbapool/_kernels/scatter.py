@@ -13,7 +13,7 @@ from numbapool._geometry.grid import Axis, idle_axis
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import DIVIDES_BELOW, UNKNOWN_DIVIDER, Divider
 from numbapool._kernels.task import Task
-from numbapool._kernels.trees import leaves, refill
+from numbapool._kernels.trees import converted
 
 #: Of positions along one axis. It wraps, so whatever lies before a range is beyond its end.
 POSITION = np.dtype(np.uint32)
@@ -63,7 +63,7 @@ class ScatterVariant(NamedTuple):
         self, axes: tuple[ScatterAxis, ...], windows: Sequence[Lanes], labels: Lanes
     ) -> Winners:
         """Read the labels of the windows at some positions."""
-        axes = refill(axes, (number.astype(POSITION) for number in leaves(axes)))
+        axes = converted(axes, POSITION)
         cells = [window.astype(POSITION) for window in windows]
         taps = [cell * 0 for cell in cells]
         wide = labels.astype(f"u{max(labels.dtype.itemsize, 4)}")

@@ -25,6 +25,11 @@ def refill(tree: Tree, values: Iterator[Any]) -> Tree:
     return type(tree)(members) if type(tree) is tuple else type(tree)(*members)
 
 
+def converted(tree: Tree, dtype: np.dtype[Any]) -> Tree:
+    """Give all numbers in nested tuples one dtype."""
+    return refill(tree, (number.astype(dtype) for number in leaves(tree)))
+
+
 def unbaked(baked: Tree, whole: Tree) -> list[int]:
     """Pick the numbers that are passed at run time: those for which `baked` has None."""
     pairs = zip(leaves(baked), leaves(whole), strict=True)

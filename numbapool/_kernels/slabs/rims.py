@@ -27,7 +27,7 @@ class Rim(NamedTuple):
     @classmethod
     def of(cls, axis: Axis) -> Rim:
         """Find the windows that are cut."""
-        extent, highest = (axis.taps - 1) * axis.dilation + 1, axis.windows - 1
+        extent, highest = axis.extent, axis.windows - 1
         first = min(ceil_divide(max(axis.before, 0), axis.stride), highest)
         last = (axis.cells + axis.before - extent) // axis.stride
         return cls(first, min(max(last, first), highest), axis.windows)

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from numbapool._formulas.base import Reduction, State
 from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.family import Plan, single
+from numbapool._kernels.scan import ScanVariant
+from numbapool._kernels.task import Task
+from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import REGISTER_BYTES, inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, poke
+from numbapool.cpu.runtime.pacing import Workload
 
 #: The most windows in a block.
 LONGEST_BLOCK = 256
@@ -71,3 +78,20 @@ def block_scanner(
             state = add_cells(job, block, taps + step, state)
 
     return scan_block
+
+
+def with_scratch(
+    task: Task,
+    build: driver.Build,
+    variant: ScanVariant,
+    work: Workload,
+    numbers: Sequence[int],
+    scratch: Sequence[tuple[int, np.dtype[Any]]],
+) -> Plan:
+    """Plan a launch in which each band has scratch arrays of some sizes and dtypes."""
+
+    def sizes(bands: int) -> list[int]:
+        return [bands * count * dtype.itemsize for count, dtype in scratch]
+
+    extents = [*task.extents, *scratch]
+    return single(driver.launcher(build, variant, work, task.parameter, numbers, extents, sizes))

@@ -10,7 +10,7 @@ import numpy as np
 
 from numbapool._formulas.base import ForwardArrays, State
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.family import Plan, single
+from numbapool._kernels.family import Plan
 from numbapool._kernels.scan import Item, Job, ScanPlan, ScanVariant, scans_pay
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import bind, leaves
@@ -18,7 +18,14 @@ from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.masks import load_sources
 from numbapool.cpu.runtime.memory import advance, store
 from numbapool.cpu.runtime.pacing import Workload
-from numbapool.cpu.scan.blocks import LANES, LONGEST_BLOCK, block_length, block_scanner, inline
+from numbapool.cpu.scan.blocks import (
+    LANES,
+    LONGEST_BLOCK,
+    block_length,
+    block_scanner,
+    inline,
+    with_scratch,
+)
 
 #: How many bytes ahead in each row to ask for memory. Many rows are read side by side.
 AHEAD = np.int64(256)
@@ -74,16 +81,8 @@ def prepare(task: Task) -> Plan:
     block = block_length(taps)
     variant, numbers, items = ScanPlan.of(task, LANES, block, bakes_block=False)
     scratch = [(block * LANES, part.dtype) for part in variant.formula.empty(1)]
-    launch = driver.launcher(
-        line_kernel,
-        variant,
-        Workload(items, 4 * items * LANES * (taps + 2 * block)),
-        task.parameter,
-        numbers,
-        [*task.extents, *scratch],
-        lambda bands: [bands * count * dtype.itemsize for count, dtype in scratch],
-    )
-    return single(launch)
+    work = Workload(items, 4 * items * LANES * (taps + 2 * block))
+    return with_scratch(task, line_kernel, variant, work, numbers, scratch)
 
 
 def pays(task: Task) -> bool:

@@ -20,17 +20,25 @@ from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, Grid, ceil_divide, idle
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import element_of, for_each_source
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._kernels.family import Plan, single
+from numbapool._kernels.family import Plan
 from numbapool._kernels.scan import Frame, Item, ScanPlan, ScanVariant, scans_pay
 from numbapool._kernels.task import Task, index_dtype
-from numbapool._kernels.trees import bind, leaves, refill, unbaked
+from numbapool._kernels.trees import bind, converted, leaves, refill, unbaked
 from numbapool._kernels.walk.borders import with_cval
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
 from numbapool.cpu.runtime.memory import advance, either, gather, peek, poke, store
 from numbapool.cpu.runtime.pacing import Workload
-from numbapool.cpu.scan.blocks import LANES, block_length, block_scanner, inline, keep, state_at
+from numbapool.cpu.scan.blocks import (
+    LANES,
+    block_length,
+    block_scanner,
+    inline,
+    keep,
+    state_at,
+    with_scratch,
+)
 from numbapool.cpu.scan.lines import AHEAD
 
 #: The bytes for a tile's states, which should stay in the second-level cache, and the most.
@@ -145,12 +153,11 @@ def _column_scanner(variant: ScanVariant) -> Callable[..., None]:
         start = tile.column - axis.before - border.before
         first = start * channels.divisor + element
         inside = (first >= 0) & (first + LANES <= job.frame.inner)
-        plain = inside | (border.stop_lap - border.first_lap == 1)
-        border = refill(border, (number.astype(index) for number in border))
+        plain = inside | ~border.repeats_cells
+        border = converted(border, index)
         column, channel = channels.divide(element.astype(index) + np.arange(LANES, dtype=index))
         column = column + start.astype(index)
-        cell = np.minimum(np.maximum(border.near_source(column), 0), border.cells - 1)
-        shown = cell * channels.divisor.astype(index) + channel
+        shown = border.safe_source(column) * channels.divisor.astype(index) + channel
         return _Columns(
             element, first, plain, shown, border.holds_cval(column), border.holds_data(column)
         )
@@ -164,8 +171,10 @@ def _column_scanner(variant: ScanVariant) -> Callable[..., None]:
                 return load_sources(variant, frame.broadcast, arrays, dtypes, *where, ahead=AHEAD)
 
             def one_by_one() -> list[Lanes]:
-                places, own = start.astype(variant.index) + columns.shown, frame.broadcast
-                each = zip(arrays, dtypes, for_each_source(own, len(arrays)), strict=True)
+                places = start.astype(variant.index) + columns.shown
+                each = zip(
+                    arrays, dtypes, for_each_source(frame.broadcast, len(arrays)), strict=True
+                )
                 return [gather(one, dtype, element_of(own, places)) for one, dtype, own in each]
 
             sources = either(columns.plain, in_order, one_by_one)
@@ -213,7 +222,7 @@ def _row_scanner(variant: ScanVariant) -> Callable[..., None]:
 
     def keep_results(job: _Job, block: Any, step: Lanes, state: State) -> None:
         (tile, row, column, channel), across, index = block, job.across, variant.index
-        height = refill(job.frame.axis, (number.astype(index) for number in job.frame.axis))
+        height = converted(job.frame.axis, index)
         rows = (tile.row + row).astype(index) + np.arange(LANES, dtype=index)
         windows = [(height, rows), (across.axis, tile.column + column + step)]
         element = (column + step) * across.channels.divisor + channel
@@ -330,16 +339,8 @@ def prepare(task: Task) -> Plan:
     sizes = map(int, _Scratch.sizes(variant.formula, block, across))
     scratch = list(zip(sizes, leaves(_Scratch.dtypes(variant.formula)), strict=True))
     merges = across.slots * LANES * (task.grid.height.taps // block + 5)
-    launch = driver.launcher(
-        plane_kernel,
-        variant,
-        Workload(items, 4 * items * merges),
-        task.parameter,
-        [*numbers, *unbaked(_UNKNOWN, across)],
-        [*task.extents, *scratch],
-        lambda bands: [bands * count * dtype.itemsize for count, dtype in scratch],
-    )
-    return single(launch)
+    work, numbers = Workload(items, 4 * items * merges), [*numbers, *unbaked(_UNKNOWN, across)]
+    return with_scratch(task, plane_kernel, variant, work, numbers, scratch)
 
 
 def pays(task: Task) -> bool:

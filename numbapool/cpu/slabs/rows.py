@@ -158,7 +158,7 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         if bordered:
             border = width.border
             near = np.maximum(border.before, border.after) <= border.lap
-            repeats = border.stop_lap - border.first_lap > 1
+            repeats = border.repeats_cells
             simple = simple & near & ((channels.cells == 1) | (border.way > 0) | ~repeats)
         left, right, start, stop = (
             edge * channels.slab for edge in (edges if bordered else edges * 2)

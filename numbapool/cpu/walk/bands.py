@@ -15,7 +15,7 @@ import numpy as np
 from numbapool._formulas.base import Windows
 from numbapool._geometry.grid import Axis, Grid, Run, Spot, offset_of, position_of
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.trees import bind, leaves
+from numbapool._kernels.trees import bind, converted, leaves
 from numbapool._kernels.walk.variant import Extras, WalkVariant
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for
@@ -53,7 +53,7 @@ def windows_at(
 ) -> Windows:
     """Describe the windows `lanes` to the right of a position, in as few bits as will do."""
     layer, row, column = position
-    width = Axis(*(number.astype(variant.index) for number in grid.width))
+    width = converted(grid.width, variant.index)
     return [(grid.depth, layer), (grid.height, row), (width, column.astype(variant.index) + lanes)]
 
 

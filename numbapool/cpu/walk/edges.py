@@ -34,10 +34,7 @@ def needs_patches(variant: WalkVariant) -> bool:
 
 def meets_border(variant: WalkVariant, job: Job, spot: Spot, column: Lanes, axes: int = 3) -> Lanes:
     """Tell whether a tile's strips at some column reach a border of the first few `axes`."""
-    extents = (
-        *((axis.taps - 1) * axis.dilation + 1 for axis in job.grid.axes[:2]),
-        variant.tile.span,
-    )
+    extents = job.grid.depth.extent, job.grid.height.extent, variant.tile.span
     firsts, meets = (*first_cells(job.grid, spot)[:2], column), np.False_
     for at in filter(variant.has_border, range(axes)):
         border = job.extras.borders[at]

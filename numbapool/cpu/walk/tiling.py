@@ -66,18 +66,19 @@ def _baked_row(task: Task, fold: Fold, most_pixels: int) -> Row | None:
     if not task.borders or math.prod(task.result_shape[:ALONG]) < BAKED_FROM:
         return None
     border, axis = task.borders[2], task.grid.width
-    reach = (axis.windows - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
+    covered = (axis.windows - 1) * axis.stride + axis.extent
     fits = max(border.cells, axis.windows) <= most_pixels and border.is_near
     matters = border.exists and not (task.backward and border.constant)
-    if not (fits and matters and reach <= border.before + border.cells + border.after):
+    if not (fits and matters and covered <= border.before + border.cells + border.after):
         return None
-    border, positions = border.in_numpy, np.arange(reach) - border.before
+    border, positions = border.in_numpy, np.arange(covered) - border.before
     shown: Lanes = np.where(
         border.holds_cval(positions), border.cells, border.near_source(positions)
     )
     row = Row(int(border.cells), tuple(shown.tolist()))
-    shares = np.bincount([link.cell for link in row.links(fold)]).max()
-    return None if task.backward and shares > _BAKED_SHARES else row
+    if task.backward and np.bincount([link.cell for link in row.links(fold)]).max() > _BAKED_SHARES:
+        return None
+    return row
 
 
 def choose_tile(task: Task) -> Tile:
