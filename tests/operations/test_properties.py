@@ -69,9 +69,10 @@ def test_output_shape(case):
     )
 
 
+@pytest.mark.parametrize("plain", [True, False])
 @examples(0.5)
-@given(st.data())
-def test_small_elements_that_a_gpu_loads_several_at_a_time(data):
+@given(data=st.data())
+def test_small_elements_that_a_gpu_loads_several_at_a_time(plain, data):
     def pair(values):
         return data.draw(st.tuples(values, values))
 
@@ -86,9 +87,10 @@ def test_small_elements_that_a_gpu_loads_several_at_a_time(data):
     ).copy()
     padding = data.draw(st.sampled_from(["same", "same_lower", "causal"]))
     placing = (data.draw(st.integers(1, 2)), 1), padding, pair(st.integers(1, 2)), False
-    mode = pair(st.sampled_from(strategies.MODES))
+    mode = ("ignore",) * 2 if plain else pair(st.sampled_from(strategies.MODES))
     geometry = Bordered((1, 2), pair(st.integers(2, 5)), *placing, mode, 3 * ("constant" in mode))
-    where = data.draw(st.none() | st.just(np.arange(x.size).reshape(shape) % 3 > 0))
+    gaps = not plain and data.draw(st.booleans())
+    where = np.arange(x.size).reshape(shape) % 3 > 0 if gaps else None
     with kernels(specialised=True):
         y = BACKENDS["cuda"].min_pool(x, **vars(geometry), where=where)
     missing = reference.Missing(where=where).cells(x)
