@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from numbapool._base import checks
 from numbapool._entry import public
-from numbapool._geometry.parsing import is_footprint, sliding_window
+from numbapool._geometry.parsing import described, is_footprint, sliding_window
 from numbapool._ops import extremes, norms, totals
 from numbapool._typing import A, Array, Data, Modes, NanPolicy, Padding, PerAxis, Window
 
@@ -676,7 +676,7 @@ def output_shape(
     >>> output_shape((7, 7), 2), output_shape((7, 7), 2, ceil_mode=True)
     ((3, 3), (4, 4))
     """
-    box = tuple(np.shape(cast(Any, window))) if is_footprint(window) else window
+    box = tuple(np.shape(described(window))) if is_footprint(window) else window
     geometry = box, stride, padding, dilation, axes, layout, ceil_mode
     # `torch.compile` traces this, and refuses the cache in `result_shape`.
     spans = sliding_window(checks.shape_of(shape, "shape"), *geometry).spans

@@ -64,11 +64,12 @@ class Variance(Reduction):
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
         origin, other = self._origins(a, b)
-        if origin.dtype.kind == "f":
-            return origin, *_merged(a[1:], b[1:], other - origin)
-        gap = np.maximum(origin, other).view(np.uint64) - np.minimum(origin, other).view(np.uint64)
-        gap = gap.astype(_F64)
-        return origin, *_merged(a[1:], b[1:], np.where(other < origin, -gap, gap))
+        return origin, *_merged(a[1:], b[1:], _distance(origin, other))
+
+    def add_cell(self, state: State, cell: State, parameter: Lanes) -> State:
+        origin, other = self._origins(state, cell)
+        step = _distance(origin, other)  # Unless the cell is finite, the sums make a NaN.
+        return origin, state[1] + cell[1], state[2] + step, state[3] + step * step
 
     def unit(self, state: State) -> Lanes:
         """Return what the distances are multiples of."""
@@ -84,6 +85,13 @@ class Variance(Reduction):
         spread, unit = self.spread(state), self.unit(state)
         result = np.sqrt(spread) * unit if self.root else spread * unit * unit
         return (rounded(np.where(state[1] < parameter, np.nan, result), self.result),)
+
+
+def _distance(origin: Lanes, other: Lanes) -> Lanes:
+    if origin.dtype.kind == "f":
+        return other - origin
+    gap = np.maximum(origin, other).view(np.uint64) - np.minimum(origin, other).view(np.uint64)
+    return np.where(other < origin, -gap.astype(_F64), gap.astype(_F64))
 
 
 def _merged(a: State, b: State, step: Lanes) -> State:
@@ -118,6 +126,8 @@ class ScaledVariance(Variance):
 
         step = np.where(abs(step) < np.inf, step * inverse, other * inverse - origin * inverse)
         return origin, *_merged(in_units(a), in_units(b), step), unit
+
+    add_cell = Reduction.add_cell
 
     def unit(self, state: State) -> Lanes:
         return state[4].view(_F64)

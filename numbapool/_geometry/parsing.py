@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from numbapool._base.checks import choice, flag, integer, is_bool, is_sequence, show
 from numbapool._geometry.window import MODES, Span, Window
 
@@ -102,11 +104,22 @@ def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0)
     return pooled_axes(rank, None, axes, layout, "")
 
 
+def described(window: Any) -> Any:
+    """Give a window a shape and a dtype, if only a protocol says that it is an array."""
+    if isinstance(window, int | tuple | list) or hasattr(window, "ndim"):
+        return window
+    if interface := getattr(window, "__cuda_array_interface__", None):
+        return np.broadcast_to(np.zeros((), interface["typestr"]), interface["shape"])
+    is_array = hasattr(window, "__array__") or hasattr(window, "__array_interface__")
+    return np.asarray(window) if is_array else window
+
+
 def is_footprint(window: Any) -> bool:
     """Tell whether a window is given by its cells, and not by the lengths of a box."""
     if isinstance(window, tuple | list):
         cells = (is_bool(one) or is_sequence(one) for one in window)
         return len(window) > 0 and all(cells)
+    window = described(window)
     rank = getattr(window, "ndim", 0)
     return bool(rank > 1 or (rank == 1 and is_bool(window)))
 

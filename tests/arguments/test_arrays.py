@@ -3,6 +3,7 @@
 import array
 import itertools
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,6 +97,7 @@ def test_every_array_argument_takes_any_kind_of_host_array(kind, tmp_path_factor
         (numbapool.max_pool, {"x": X, "window": 2}),
         (numbapool.max_pool_backward, {"grad": y, "x": X, "window": 2, "indices": indices}),
         (numbapool.lp_pool_backward, {"grad": y, "x": X, "window": 2, "p": 2, "y": y}),
+        (numbapool.avg_pool, {"x": X, "window": footprint}),
         (numbapool.white_tophat, {"x": X, "footprint": footprint, "weights": weights}),
         (numbapool.max_unpool, {"y": y, "indices": indices, "shape": X.shape, "axes": (0, 1)}),
         (numbapool.space_to_batch, {"x": X, "block": 2, "axes": 1}),
@@ -110,6 +112,15 @@ def test_every_array_argument_takes_any_kind_of_host_array(kind, tmp_path_factor
         assert_array_equal(result, function(**arguments), strict=True)
         for name, value in made.items():
             assert_array_equal(value, arguments[name])
+
+
+@pytest.mark.parametrize("protocol", ["__cuda_array_interface__", "__array_interface__"])
+def test_a_footprint_may_be_known_only_by_its_interface(protocol):
+    def exposing(cells):
+        return SimpleNamespace(**{protocol: cells.__array_interface__}, owner=cells)
+
+    assert numbapool.output_shape((6, 8), exposing(np.tri(2, 4))) == (3, 2)
+    assert numbapool.output_shape((6,), exposing(np.array([True, False, True]))) == (2,)
 
 
 def test_lists_and_arrays_of_python():

@@ -24,6 +24,7 @@ from numbapool.cpu.runtime import pacing, threads
 from numbapool.cpu.scan import blocks as cpu_blocks
 from numbapool.cpu.scan import planes as cpu_planes
 from numbapool.cpu.walk import tiling as cpu_tiling
+from numbapool.cuda import scan as cuda_scan
 from numbapool.cuda import segmented as cuda_segmented
 from numbapool.cuda import slabs as cuda_slabs
 from numbapool.cuda import unpool as cuda_unpool
@@ -157,6 +158,7 @@ def _cut_finely():
         mock.patch.object(cuda_segmented, "PART_CELLS", 1),
         mock.patch.object(cuda_segmented, "THREADS", 2),
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
+        mock.patch.multiple(cuda_scan, LONGEST_BLOCK=2, CHUNKS_FROM=1, SCANNED_FROM=3),
         mock.patch.object(cpu_blocks, "LONGEST_BLOCK", 3),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
     ):

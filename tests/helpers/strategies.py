@@ -160,11 +160,12 @@ def stencil_cases(draw, dtypes=dtypes):
 
 @st.composite
 def rolling_cases(draw, dtypes=dtypes):
-    """Do as `cases`, with a window at stride 1 along one axis or two, and any modes."""
-    axes = draw(st.sampled_from([(1,), (1, 2)]))
-    lengths = st.integers(1, 24) if len(axes) == 1 else st.sampled_from([5, 18, 1, 2, 35])
+    """Do as `cases`, with a window at stride 1 and any modes."""
+    axes = draw(st.sampled_from([(1,), (1, 2), (1, 2, 3), (1, 3)]))
+    lengths = [range(1, 25), [5, 18, 1, 2, 35], [5, 3, 1, 7]][axes[-1] - 1]
     channels = draw(st.sampled_from([3, 1, 17] if len(axes) == 1 else [1, 3]))
-    shape = draw(st.integers(1, 3 - len(axes))), *(draw(lengths) for _ in axes), channels
+    middle = (draw(st.sampled_from(lengths)) for _ in range(axes[-1]))
+    shape = draw(st.integers(1, 2)), *middle, channels
     taps = tuple(draw(st.integers(2, 13 // len(axes))) for _ in axes)
     modes, ones = draw(_modes(len(axes), MODES)), (1,) * len(axes)
     padding = draw(st.sampled_from(["causal", "same", "same_lower", tuple((n, 2) for n in taps)]))

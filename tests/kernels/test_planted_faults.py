@@ -83,10 +83,10 @@ FAULTS = {
         "cuda", "variant.baked.depth.taps == 1", "True", f"ties or ({MAXIMA})"
     ),
     "a shifted strip takes the next row's first column": Fault(
-        "cuda", "cell < shape[3])", "cell <= shape[3])", f"small_elements or {WALKS}"
+        "cuda", "cell < job.grid.width", "cell <= job.grid.width", f"small_elements or {WALKS}"
     ),
     "the group after a row keeps its order": Fault(
-        "cuda", "column >= border.cells", "column > border.cells", "small_elements"
+        "cuda", "job.extras.borders[2].cells)", "job.grid.width.cells)", "small_elements"
     ),
     "the grid does not stride": Fault(
         "cuda",
@@ -120,7 +120,7 @@ FAULTS = {
         None, "choose(border.holds_data(position),", "choose(position >= -1,", "scans"
     ),
     "the copy of a cell passes it no gradient": Fault(
-        None, "if outer_lap != 0 or middle_lap != 0:", "if outer_lap != 0:", "stencils"
+        None, "if outer_turn != 0 or middle_turn != 0:", "if outer_turn != 0:", "stencils"
     ),
     "the last cell that a mirror shows has no copy": Fault(
         None, 'max(before, after) + (span.mode == "mirror")', "max(before, after)", "test_borders"

@@ -81,13 +81,18 @@ def copy_gatherer(
 
     @inline
     def find_laps(job: Any, spot: Spot) -> tuple[Any, ...]:
-        """Return the range of laps along each axis, the tile's own last; then if it has copies."""
+        """Count the laps along each axis, the tile's own last. Then tell if it has copies."""
         laps = [job.extras.borders[at].laps_with(*cells(spot, at)) for at in order]
-        return *laps, sum(stop - first for first, stop in laps) > len(laps)
+        counts = [stop - first for first, stop in laps]
+        return *counts, sum(counts) > len(counts)
 
     def finder(at: int) -> Any:
-        def find_copies(job: Any, spot: Spot, lap: Lanes) -> Copies:
-            return job.extras.borders[at].copies(lap, *cells(spot, at))  # type: ignore[no-any-return]
+        def find_copies(job: Any, spot: Spot, turn: Lanes) -> Copies:
+            """Lap 0 comes first, so that tiles at both edges take their copies in one turn."""
+            border, turn = job.extras.borders[at], turn.astype(spot[1 + at].dtype)
+            first, stop = border.laps_with(*cells(spot, at))
+            lap = np.where(turn < stop, turn, turn - (stop - first))
+            return border.copies(lap, *cells(spot, at))  # type: ignore[no-any-return]
 
         return inline(find_copies)
 
@@ -109,14 +114,13 @@ def copy_gatherer(
         return np.where(here, total + shares[np.arange(tile.lanes) % tile.channels], total)
 
     @part_of_kernel
-    def gather_pixels(job: Any, spot: Spot, copy: Spot, laps: Any, total: Lanes) -> Lanes:
-        for lap in range(laps[0], laps[1]):
-            if lap != 0:
-                pixels = find_pixels(job, spot, lap)
-                for position in range(pixels.start, pixels.stop):
-                    cell, there = find_pixel(spot, copy, pixels, position)
-                    x, shares = start_pixel(job, cell)
-                    total = add_pixel(spot, cell, total, gather_pixel(job, there, x, shares))
+    def gather_pixels(job: Any, spot: Spot, copy: Spot, laps: int, total: Lanes) -> Lanes:
+        for turn in range(1, laps):
+            pixels = find_pixels(job, spot, turn)
+            for position in range(pixels.start, pixels.stop):
+                cell, there = find_pixel(spot, copy, pixels, position)
+                x, shares = start_pixel(job, cell)
+                total = add_pixel(spot, cell, total, gather_pixel(job, there, x, shares))
         return total
 
     # Numba compiles even a call that is never reached, so one that is not needed is empty.
@@ -126,14 +130,14 @@ def copy_gatherer(
     def gather_copies(job: Any, spot: Spot, x: Lanes, total: Lanes) -> Lanes:
         outer_laps, middle_laps, own_laps, has_copies = find_laps(job, spot)
         if has_copies:
-            for outer_lap in range(outer_laps[0], outer_laps[1]):
-                outers = find_outer(job, spot, outer_lap)
+            for outer_turn in range(outer_laps):
+                outers = find_outer(job, spot, outer_turn)
                 for outer in range(outers.start, outers.stop):
-                    for middle_lap in range(middle_laps[0], middle_laps[1]):
-                        middles = find_middle(job, spot, middle_lap)
+                    for middle_turn in range(middle_laps):
+                        middles = find_middle(job, spot, middle_turn)
                         for middle in range(middles.start, middles.stop):
                             copy = find_copy(spot, outer, middle)
-                            if outer_lap != 0 or middle_lap != 0:
+                            if outer_turn != 0 or middle_turn != 0:
                                 total = gather_tile(job, copy, x, total)
                             total = add_pixels(job, spot, copy, own_laps, total)
         return total

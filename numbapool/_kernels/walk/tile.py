@@ -60,7 +60,8 @@ class Sideways(NamedTuple):
 
     #: The lanes by which each tap shifts them.
     shifts: tuple[int, ...]
-    #: If a border shows the row's outer groups in another order: that before it, and that after.
+    #: If a border shows the row's outer groups in another order: that for each group that a tile
+    #: reads. Its own group is never in the border, and has none.
     orders: tuple[tuple[int, ...], ...] = ()
 
 

@@ -68,6 +68,13 @@ class WalkVariant:
         """That of the mask, as it is baked."""
         return self.extras.broadcast
 
+    @property
+    def pads_with_cval(self) -> bool:
+        """Whether every tap beyond the array is known to hold `cval`."""
+        if not self.extras.cval or any(axis.overhangs != 0 for axis in self.baked.axes):
+            return False
+        return all(one.constant or one.before == 0 for one in self.extras.borders)
+
     def has_border(self, at: int) -> bool:
         """Tell whether depth, height or width may have one that is not in the tile's `row`."""
         return bool(self.extras.borders) and self.extras.borders[at].before is None

@@ -1,19 +1,24 @@
-"""The CPU's scans: long windows that roll along one axis, or along two."""
+"""The CPU's scans. One stage does the height and the width together."""
 
 from __future__ import annotations
 
-from numbapool._kernels.family import Family, Plan
-from numbapool._kernels.scan import can_scan
+from functools import partial
+
+from numbapool._kernels.family import Family, Plan, chained
+from numbapool._kernels.scan import can_scan, scans_pay, stages_of
 from numbapool._kernels.task import Task
 from numbapool.cpu.scan import lines, planes
 
 
 def _pays(task: Task) -> bool:
-    return lines.pays(task) if task.grid.height.idle else planes.pays(task)
+    return scans_pay(task) and (lines if task.grid.height.idle else planes).pays(task)
 
 
 def _prepare(task: Task, device: object) -> Plan:
-    return lines.prepare(task) if task.grid.height.idle else planes.prepare(task)
+    kind, along = (lines, 2) if task.grid.height.idle else (planes, 1)
+    first, *later = stages_of(task, along)
+    launches = [kind.prepare(task, first), *(lines.prepare(task, stage) for stage in later)]
+    return chained(launches, takes_weights=False)
 
 
-SCAN = Family("scan", lambda task: can_scan(task, axes=2), _pays, _prepare)
+SCAN = Family("scan", partial(can_scan, together=2), _pays, _prepare)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from numbapool._arrays.operand import Launch
 from numbapool._formulas.base import Reduction, State
 from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.family import Plan, single
-from numbapool._kernels.scan import ScanVariant
+from numbapool._kernels.scan import ScanPlan
 from numbapool._kernels.task import Task
+from numbapool._kernels.trees import unbaked
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import REGISTER_BYTES, inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, poke
@@ -42,11 +43,15 @@ def keep(scratch: Sequence[Lanes], slot: Lanes, state: State) -> None:
 
 
 def block_scanner(
-    formula: Reduction, cells: Callable[..., State], emit: Callable[..., None]
+    formula: Reduction,
+    cells: Callable[..., State],
+    add: Callable[[State, State, Lanes], State],
+    emit: Callable[..., None],
 ) -> Callable[..., None]:
     """Return the part of a kernel that computes some windows of a block.
 
-    `cells` gives the state at a tap of the first window or beyond it. `emit` takes each window's.
+    `cells` gives the state at a tap of the first window or beyond it, and `add` adds that to
+    another. `emit` takes each window's.
     """
 
     @inline
@@ -55,7 +60,7 @@ def block_scanner(
 
     @inline
     def add_cells(job: Any, block: Any, tap: Lanes, state: State) -> State:
-        return formula.combine(state, cells(job, block, tap), job.parameter)
+        return add(state, cells(job, block, tap), job.parameter)
 
     @inline
     def emit_window(job: Any, block: Any, scratch: Any, step: Lanes, rest: State) -> None:
@@ -83,15 +88,16 @@ def block_scanner(
 def with_scratch(
     task: Task,
     build: driver.Build,
-    variant: ScanVariant,
+    plan: ScanPlan,
     work: Workload,
-    numbers: Sequence[int],
+    more: Sequence[int],
     scratch: Sequence[tuple[int, np.dtype[Any]]],
-) -> Plan:
-    """Plan a launch in which each band has scratch arrays of some sizes and dtypes."""
+) -> tuple[ScanPlan, Launch]:
+    """Prepare a launch that takes `more` numbers, and scratch arrays for each band."""
 
     def sizes(bands: int) -> list[int]:
         return [bands * count * dtype.itemsize for count, dtype in scratch]
 
-    extents = [*task.extents, *scratch]
-    return single(driver.launcher(build, variant, work, task.parameter, numbers, extents, sizes))
+    variant, extents = plan.variant, [*plan.read, *plan.written, *scratch]
+    numbers = [*unbaked(variant.baked, plan.frame), *more]
+    return plan, driver.launcher(build, variant, work, task.parameter, numbers, extents, sizes)

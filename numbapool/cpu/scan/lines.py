@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._formulas.base import ForwardArrays, State
+from numbapool._arrays.operand import Launch
+from numbapool._formulas.base import State
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.family import Plan
-from numbapool._kernels.scan import Item, Job, ScanPlan, ScanVariant, scans_pay
+from numbapool._kernels.scan import Item, Job, ScanPlan, ScanVariant, Stage
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import bind, leaves
 from numbapool.cpu.runtime import driver
@@ -34,7 +34,8 @@ AHEAD = np.int64(256)
 def line_kernel(variant: ScanVariant) -> Callable[..., None]:
     """Return the function that computes one band of items."""
     formula = variant.formula
-    parts, count = [part.dtype for part in formula.empty(1)], len(formula.dtypes)
+    parts, (sources, targets) = [part.dtype for part in formula.empty(1)], variant.dtypes
+    count = len(sources) + len(targets)
 
     @inline
     def open_job(packet: Any, band: Lanes) -> tuple[Job, Any]:
@@ -42,9 +43,9 @@ def line_kernel(variant: ScanVariant) -> Callable[..., None]:
         unknown = leaves(variant.baked).count(None)
         arrays, parameter, numbers = driver.unpack(packet, count + len(parts), unknown)
         frame = bind(variant.baked, numbers, np.dtype(np.int64))
-        pairs = zip(arrays[count:], parts, strict=True)
+        own, pairs = tuple(arrays[:count]), zip(arrays[count:], parts, strict=True)
         scratch = tuple(advance(*pair, band * frame.block * LANES) for pair in pairs)
-        return Job(ForwardArrays(*arrays[:count]), parameter, frame), scratch
+        return Job(own[: len(sources)], own[len(sources) :], parameter, frame), scratch
 
     @inline
     def start_item(job: Job, number: Lanes) -> tuple[Item, Lanes]:
@@ -53,18 +54,20 @@ def line_kernel(variant: ScanVariant) -> Callable[..., None]:
         return item, np.minimum(frame.block, frame.axis.windows - item.window)
 
     def cells(job: Job, item: Item, tap: Lanes) -> State:
-        def load(arrays: Any, dtypes: Any, place: Lanes) -> list[Lanes]:
+        def load(place: Lanes) -> list[Lanes]:
             where = math.prod(job.frame.cell_shape), place, LANES
-            return load_sources(variant, job.frame.broadcast, arrays, dtypes, *where, ahead=AHEAD)
+            return load_sources(
+                variant, job.frame.broadcast, job.sources, sources, *where, ahead=AHEAD
+            )
 
         return variant.cells(job, item, tap, load)
 
     def store_window(job: Job, item: Item, step: Lanes, state: State) -> None:
         place, results = variant.results(job, item, step, state)
-        for array, values in zip(job.arrays[1:], results, strict=False):
+        for array, values in zip(job.targets, results, strict=True):
             store(array, place - item.channel + job.frame.inner, place, values)
 
-    scan_block = block_scanner(formula, cells, store_window)
+    scan_block = block_scanner(formula, cells, variant.add, store_window)
 
     def scan(packet: Any, band: int, first: int, last: int) -> None:
         job, scratch = open_job(packet, band)
@@ -75,17 +78,16 @@ def line_kernel(variant: ScanVariant) -> Callable[..., None]:
     return scan
 
 
-def prepare(task: Task) -> Plan:
-    """Plan the launch."""
-    taps = task.grid.width.taps
+def prepare(task: Task, stage: Stage) -> tuple[ScanPlan, Launch]:
+    """Prepare the launch of a stage."""
+    taps = stage.axis.taps
     block = block_length(taps)
-    variant, numbers, items = ScanPlan.of(task, LANES, block, bakes_block=False)
-    scratch = [(block * LANES, part.dtype) for part in variant.formula.empty(1)]
-    work = Workload(items, 4 * items * LANES * (taps + 2 * block))
-    return with_scratch(task, line_kernel, variant, work, numbers, scratch)
+    plan = ScanPlan.of(task, stage, LANES, block)
+    scratch = [(block * LANES, part.dtype) for part in plan.variant.formula.empty(1)]
+    work = Workload(plan.items, 4 * plan.items * LANES * (taps + 2 * block))
+    return with_scratch(task, line_kernel, plan, work, (), scratch)
 
 
 def pays(task: Task) -> bool:
     """Tell whether it beats the other families."""
-    width, inner = task.grid.width, task.grid.inner
-    return scans_pay(task, width) and inner >= LANES // 2 and 4 <= width.taps < 16 * LONGEST_BLOCK
+    return bool(task.grid.inner >= LANES // 2 and 4 <= task.grid.width.taps < 16 * LONGEST_BLOCK)

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from numbapool._formulas.base import ForwardArrays, Reduction, State, choose
+from numbapool._arrays.operand import Launch
+from numbapool._formulas.base import Reduction, State, choose
 from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
-from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, Grid, ceil_divide, idle_axis, offset_of
+from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, ceil_divide, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import element_of, for_each_source
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._kernels.family import Plan
-from numbapool._kernels.scan import Frame, Item, ScanPlan, ScanVariant, scans_pay
+from numbapool._kernels.scan import Frame, Item, ScanPlan, ScanVariant, Stage
 from numbapool._kernels.task import Task, index_dtype
 from numbapool._kernels.trees import bind, converted, leaves, refill, unbaked
 from numbapool._kernels.walk.borders import with_cval
@@ -91,20 +91,21 @@ class _Scratch(NamedTuple):
     results: Any
 
     @classmethod
-    def dtypes(cls, formula: Reduction) -> _Scratch:
-        states, results = formula.stage_dtypes(lifts=False, finishes=True)
+    def dtypes(cls, variant: ScanVariant) -> _Scratch:
+        states, results = variant.formula.stage_dtypes(False, variant.finishes)
         return cls(states, states, results)
 
     @classmethod
-    def sizes(cls, formula: Reduction, block: Lanes, across: Across) -> list[Lanes]:
+    def sizes(cls, variant: ScanVariant, block: Lanes, across: Across) -> list[Lanes]:
         """Return the elements in each array."""
         slots = np.maximum(block, across.block), across.slots, across.pitch
-        pairs = zip(slots, cls.dtypes(formula), strict=True)
+        pairs = zip(slots, cls.dtypes(variant), strict=True)
         return [count * LANES for count, parts in pairs for _ in parts]
 
 
 class _Job(NamedTuple):
-    arrays: Any
+    sources: Any
+    targets: Any
     parameter: Lanes
     frame: Frame
     across: Across
@@ -119,6 +120,8 @@ class _Tile(NamedTuple):
     column: Lanes
     rows: Lanes
     columns: Lanes
+    #: From `Frame.source_of`.
+    source: tuple[Lanes, Lanes]
 
 
 class _Columns(NamedTuple):
@@ -164,8 +167,9 @@ def _column_scanner(variant: ScanVariant) -> Callable[..., None]:
 
     def cells(job: _Job, block: tuple[_Tile, _Columns, Lanes], tap: Lanes) -> State:
         (tile, columns, row), frame = block, job.frame
+        arrays, dtypes = job.sources, variant.dtypes[0]
 
-        def load(arrays: Any, dtypes: Any, start: Lanes) -> list[Lanes]:
+        def load(start: Lanes) -> list[Lanes]:
             def in_order() -> list[Lanes]:
                 where = math.prod(frame.cell_shape), start + columns.first, LANES
                 return load_sources(variant, frame.broadcast, arrays, dtypes, *where, ahead=AHEAD)
@@ -180,7 +184,9 @@ def _column_scanner(variant: ScanVariant) -> Callable[..., None]:
             sources = either(columns.plain, in_order, one_by_one)
             return with_cval(formula, frame.cval, sources, columns.holds_cval)
 
-        return variant.cells(job, Item(tile.plane, tile.row + row, row * 0), tap, load)
+        return variant.cells(
+            job, Item(tile.plane, tile.row + row, row * 0, *tile.source), tap, load
+        )
 
     def keep_row(job: _Job, block: Any, step: Lanes, state: State) -> None:
         _, columns, first = block
@@ -193,7 +199,7 @@ def _column_scanner(variant: ScanVariant) -> Callable[..., None]:
         for array, part in zip(job.scratch.tile, formula.empty(1), strict=True):
             _transpose(array, part.dtype, slot)
 
-    scan_block = block_scanner(formula, cells, keep_row)
+    scan_block = block_scanner(formula, cells, variant.add, keep_row)
 
     @part_of_kernel
     def scan_columns(job: _Job, tile: _Tile) -> None:
@@ -213,7 +219,7 @@ def _column_scanner(variant: ScanVariant) -> Callable[..., None]:
 def _row_scanner(variant: ScanVariant) -> Callable[..., None]:
     """Return the part of the kernel that finishes `LANES` rows of a tile, and stores them."""
     formula = variant.formula
-    dtypes = _Scratch.dtypes(formula).results
+    dtypes = _Scratch.dtypes(variant).results
 
     def cells(job: _Job, block: tuple[_Tile, Lanes, Lanes, Lanes], tap: Lanes) -> State:
         (_, row, column, channel), across = block, job.across
@@ -226,7 +232,7 @@ def _row_scanner(variant: ScanVariant) -> Callable[..., None]:
         rows = (tile.row + row).astype(index) + np.arange(LANES, dtype=index)
         windows = [(height, rows), (across.axis, tile.column + column + step)]
         element = (column + step) * across.channels.divisor + channel
-        keep(job.scratch.results, element, formula.finish(state, windows, job.parameter))
+        keep(job.scratch.results, element, variant.finish(state, windows, job.parameter))
 
     @inline
     def transpose_results(job: _Job, slot: Lanes) -> None:
@@ -238,11 +244,11 @@ def _row_scanner(variant: ScanVariant) -> Callable[..., None]:
         frame, channels = job.frame, job.across.channels.divisor
         shape = frame.planes, frame.axis.windows, job.across.axis.windows, channels
         start = offset_of(shape, (tile.plane, tile.row + row, tile.column))
-        for target, array, dtype in zip(job.arrays[1:], job.scratch.results, dtypes, strict=False):
+        for target, array, dtype in zip(job.targets, job.scratch.results, dtypes, strict=True):
             values = peek(array, dtype, (element + row % LANES) * LANES, LANES)
             store(target, start + tile.columns * channels, start + element, values)
 
-    scan_block = block_scanner(formula, cells, keep_results)
+    scan_block = block_scanner(formula, cells, formula.combine, keep_results)
 
     @part_of_kernel
     def scan_rows(job: _Job, tile: _Tile, top: int) -> None:
@@ -264,8 +270,8 @@ def _row_scanner(variant: ScanVariant) -> Callable[..., None]:
 
 def plane_kernel(variant: ScanVariant) -> Callable[..., None]:
     """Return the function that computes one band of items."""
-    formula, baked = variant.formula, (variant.baked, _UNKNOWN)
-    blank, count = _Scratch.dtypes(formula), len(formula.dtypes)
+    baked, blank = (variant.baked, _UNKNOWN), _Scratch.dtypes(variant)
+    read, count = len(variant.dtypes[0]), len(leaves(variant.dtypes))
     scan_columns, scan_rows = _column_scanner(variant), _row_scanner(variant)
 
     @inline
@@ -273,9 +279,16 @@ def plane_kernel(variant: ScanVariant) -> Callable[..., None]:
         counts = count + len(leaves(blank)), leaves(baked).count(None)
         arrays, parameter, numbers = driver.unpack(packet, *counts)
         frame, across = bind(baked, numbers, np.dtype(np.int64))
-        sizes = _Scratch.sizes(formula, frame.block, across)
+        sizes = _Scratch.sizes(variant, frame.block, across)
         own = map(advance, arrays[count:], leaves(blank), (band * size for size in sizes))
-        return _Job(ForwardArrays(*arrays[:count]), parameter, frame, across, refill(blank, own))
+        return _Job(
+            tuple(arrays[:read]),
+            tuple(arrays[read:count]),
+            parameter,
+            frame,
+            across,
+            refill(blank, own),
+        )
 
     @inline
     def find_tile(job: _Job, number: Lanes) -> _Tile:
@@ -284,7 +297,7 @@ def plane_kernel(variant: ScanVariant) -> Callable[..., None]:
         row, column = row * across.rows, column * across.columns
         rows = np.minimum(across.rows, job.frame.axis.windows - row)
         columns = np.minimum(across.columns, across.axis.windows - column)
-        return _Tile(plane, row, column, rows, columns)
+        return _Tile(plane, row, column, rows, columns, job.frame.source_of(plane))
 
     def scan(packet: Any, band: int, first: int, last: int) -> None:
         job = open_job(packet, band)
@@ -295,15 +308,6 @@ def plane_kernel(variant: ScanVariant) -> Callable[..., None]:
                 scan_rows(job, tile, top)
 
     return scan
-
-
-def _along_height(task: Task) -> Task:
-    """Restate a task as its first half, in which a row is one long pixel."""
-    (outer, depth, height, width, inner), one = task.grid, idle_axis(1)
-    # The width's border stays, as it may be the one that holds `cval`.
-    borders = task.borders and (task.borders[0], task.borders[2], task.borders[1])
-    grid = Grid(outer * depth.cells, one, one, height, width.cells * inner)
-    return replace(task, grid=grid, borders=borders)
 
 
 def _state_bytes(task: Task) -> int:
@@ -328,27 +332,28 @@ def _tiling(task: Task) -> tuple[int, Across]:
     return block, Across(border.extended(width), border, Divider.of(channels), *sizes)
 
 
-def prepare(task: Task) -> Plan:
-    """Plan the launch."""
+def prepare(task: Task, stage: Stage) -> tuple[ScanPlan, Launch]:
+    """Prepare the launch of a stage along the height, in which a row is one long pixel."""
     block, across = _tiling(task)
-    variant, numbers, _ = ScanPlan.of(_along_height(task), LANES, block, bakes_block=False)
+    plan = ScanPlan.of(task, stage, LANES, block)
+    variant, windows = plan.variant, stage.target_planes * math.prod(task.result_shape[2:])
     reach = across.axis.cells + across.axis.counted_to + abs(across.axis.before) + across.pitch
     if index_dtype(2 * reach * task.grid.inner) == np.int64:
         variant = replace(variant, index=np.dtype(np.int64))
-    items = math.prod((*task.result_shape[:2], *(count.divisor for count in across.counts)))
-    sizes = map(int, _Scratch.sizes(variant.formula, block, across))
-    scratch = list(zip(sizes, leaves(_Scratch.dtypes(variant.formula)), strict=True))
+    plan = plan._replace(variant=variant, written=[(windows, one) for one in variant.dtypes[1]])
+    items = stage.target_planes * math.prod(count.divisor for count in across.counts)
+    sizes = map(int, _Scratch.sizes(variant, block, across))
+    scratch = list(zip(sizes, leaves(_Scratch.dtypes(variant)), strict=True))
     merges = across.slots * LANES * (task.grid.height.taps // block + 5)
-    work, numbers = Workload(items, 4 * items * merges), [*numbers, *unbaked(_UNKNOWN, across)]
-    return with_scratch(task, plane_kernel, variant, work, numbers, scratch)
+    work = Workload(items, 4 * items * merges)
+    return with_scratch(task, plane_kernel, plan, work, unbaked(_UNKNOWN, across), scratch)
 
 
 def pays(task: Task) -> bool:
     """Tell whether it beats the other families, and keeps to its memory."""
-    height, width = axes = task.grid.axes[1:]
-    return (
-        all(scans_pay(task, axis) for axis in axes)
-        and height.taps + width.taps >= _TAPS_FROM
+    height, width = task.grid.axes[1:]
+    return bool(
+        height.taps + width.taps >= _TAPS_FROM
         and min(height.windows, width.windows * task.grid.inner) >= LANES
         and _tiling(task)[1].slots * LANES * _state_bytes(task) <= _MOST_BYTES
     )

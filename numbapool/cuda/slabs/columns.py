@@ -23,7 +23,8 @@ _WIDTH = 2
 
 def column_length(formula: Reduction, group: int) -> int:
     """Return the cells in a column, if each is a group of some elements."""
-    if formula.lifts_dearly:  # Then finding a column is the least of it, and idle threads matter.
+    # Then finding a column is the least of it, and registers and idle threads matter.
+    if formula.lifts_dearly or formula.merges_dearly:
         return 4 if sum(part.dtype.itemsize for part in formula.empty(1)) <= 8 else 2
     return 8 if group == 1 else 4
 

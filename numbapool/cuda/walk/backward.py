@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from numba import cuda
 
 from numbapool._base.dtypes import DType
 from numbapool._formulas.base import Gradient
-from numbapool._geometry.grid import Run, Spot, offset_of
+from numbapool._geometry.grid import Grid, Run, Spot, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.walk.borders import copy_gatherer
 from numbapool._kernels.walk.variant import WalkVariant
@@ -68,6 +69,10 @@ def _tile_steps(variant: WalkVariant, capability: Capability) -> tuple[Callable[
 
 def _gatherer(capability: Capability, variant: WalkVariant) -> tuple[Any, Callable[..., Lanes]]:
     """Do the same for any spot, as `copy_gatherer` needs."""
+    if variant.tile.length > 1:  # Few windows reach a copy, so a loop beats unrolling all taps.
+        outer, depth, height, width, inner = variant.baked
+        depth, width = (one if one.taps == 1 else one._replace(taps=None) for one in (depth, width))
+        variant = replace(variant, baked=Grid(outer, depth, height, width, inner))
     start_tile, gather_runs = _tile_steps(variant, capability)
     find_runs = inliner_for(capability)(tile_steps(variant)[2])
 

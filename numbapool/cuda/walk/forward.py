@@ -25,8 +25,17 @@ from numbapool.cuda.runtime import rescue
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.runtime.memory import load, store
+from numbapool.cuda.walk.groups import in_order
 from numbapool.cuda.walk.lifting import lift
-from numbapool.cuda.walk.strips import Column, Job, column_of, strips, tile_steps, unrolled_steps
+from numbapool.cuda.walk.strips import (
+    Column,
+    Job,
+    column_of,
+    strip_at,
+    strips,
+    tile_steps,
+    unrolled_steps,
+)
 from numbapool.cuda.walk.tiling import ALONG
 
 
@@ -45,10 +54,10 @@ def _tile_runner(
         state = lift(replace(variant, formula=reduction), job, top, source, exists, links)
         return rescue.scaled_down(state) if second_try else state
 
-    def shifted(terms: list[State]) -> list[State]:
+    def shifted(job: Job, spot: Spot, terms: list[State]) -> list[State]:
         columns = variant.baked.width.taps
         rows = (terms[at : at + columns] for at in range(0, len(terms), columns))
-        return [term for row in rows for term in tile.shifted(row)]
+        return [term for row in rows for term in tile.shifted(in_order(tile, job, spot, row))]
 
     @inline
     def start_tile() -> tuple[State, State]:
@@ -62,7 +71,7 @@ def _tile_runner(
             top = Spot(spot.plane, layer.cell, row.cell, column.cell, spot.channel)
             links = [(grid.depth, layer), (grid.width, column)]
             terms.append(lift_strip(job, top, source, exists, links))
-        terms = shifted(terms) if tile.sideways else terms
+        terms = shifted(job, spot, terms) if tile.sideways else terms
         terms = terms if layers and columns else [strip, *terms]
         return reduce(partial(reduction.append, parameter=job.parameter), terms)
 
@@ -96,11 +105,11 @@ def _tile_runner(
         for deep, down, across in variant.strip_shifts(ALONG):
             exists = is_within(layer + deep, grid.depth.cells)
             exists = exists & is_within(column + across, grid.width.cells)
-            top, aside = (spot.plane, layer, row + down, column, spot.channel), (0, deep, 0, across)
-            source = column_of(grid.cell_shape, top, tile.span, aside, exists)
+            top = Spot(spot.plane, layer, row + down, column, spot.channel)
+            source = strip_at(variant, job, top, (0, deep, 0, across), exists)
             first = Spot(spot.plane, layer + deep, row + down, column + across, spot.channel)
             terms.append(lift_strip(job, first, source, exists, ()))
-        terms = shifted(terms) if tile.sideways else terms
+        terms = shifted(job, spot, terms) if tile.sideways else terms
         return tile.over_footprint(reduction, terms, job.parameter)
 
     @part_of_kernel

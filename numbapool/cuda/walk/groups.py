@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from numbapool._formulas.base import State, choose
 from numbapool._formulas.extreme import Extreme
 from numbapool._geometry.border import Border, no_border
-from numbapool._geometry.grid import Axis, idle_axis
+from numbapool._geometry.grid import Axis, Spot, idle_axis, is_within
 from numbapool._geometry.window import Span
 from numbapool._kernels.task import Task
-from numbapool._kernels.walk.tile import Sideways
+from numbapool._kernels.walk.tile import Sideways, Tile
 from numbapool._kernels.walk.variant import fold_of
+from numbapool.cuda.walk.strips import Job
 from numbapool.cuda.walk.tiling import MOST_CHANNELS
 
 
@@ -29,7 +33,7 @@ def _border_of_groups(border: Border, groups: Axis) -> Border:
 
 
 def _orders(border: Border, inner: int, group: int) -> tuple[tuple[int, ...], ...] | None:
-    """Return `Sideways.orders`, or None if a side shows more than the outer group."""
+    """Return the order before a row and after it, or None if one has more than the outer group."""
     if not border.exists or border.constant or border.way > 0:
         return ()
     length, lanes, orders = border.cells * inner, np.arange(group), []
@@ -66,11 +70,27 @@ def regrouped(task: Task) -> tuple[Task, Sideways | None]:
     ):
         return task, None
     orders = _orders(task.borders[2], grid.inner, group) if task.borders else ()
-    if orders is None:
+    if orders is None or (orders and (windows > cells or before < 0)):
         return task, None
+    orders = orders and (*orders[:1] * before, (), *orders[1:] * (taps - before - 1))
     groups = idle_axis(cells // group)._replace(
         windows=windows // group, taps=taps, before=before, overhangs=1
     )
     borders = task.borders and (*task.borders[:2], _border_of_groups(task.borders[2], groups))
     grid = grid._replace(width=groups, inner=group)
     return replace(task, grid=grid, borders=borders), Sideways(tuple(shifts), orders)
+
+
+def in_order(tile: Tile, job: Job, spot: Spot, strips: Sequence[State]) -> Sequence[State]:
+    """Reorder the groups in the strips of a row's taps, where they are in a border."""
+    orders = cast(Sideways, tile.sideways).orders
+    if not orders:
+        return strips
+    row, member = np.divmod(np.arange(tile.strip_lanes), tile.channels)
+    found = list(strips)
+    for tap, order in enumerate(orders):
+        if order:
+            beyond = ~is_within(spot.column + (tap - orders.index(())), job.extras.borders[2].cells)
+            lanes = row * tile.channels + np.take(order, member)
+            found[tap] = choose(beyond, tuple(part[lanes] for part in strips[tap]), strips[tap])
+    return found

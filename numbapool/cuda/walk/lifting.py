@@ -15,19 +15,6 @@ from numbapool.cuda.runtime.memory import Access, load
 from numbapool.cuda.walk.strips import Column, Job
 
 
-def _in_order(variant: WalkVariant, job: Job, top: Spot, strip: Lanes) -> Lanes:
-    """Reorder each group of neighbours, if the strip is in a border that needs it."""
-    tile = variant.tile
-    if not (tile.sideways and tile.sideways.orders):
-        return strip
-    border, (row, channel) = job.extras.borders[2], np.divmod(range(len(strip)), tile.channels)
-    before, after = (
-        strip[row * tile.channels + np.take(one, channel)] for one in tile.sideways.orders
-    )
-    column = top.column - border.before
-    return np.where(column < 0, before, np.where(column >= border.cells, after, strip))
-
-
 def _with_borders(variant: WalkVariant, job: Job, top: Spot, exists: Lanes) -> Lanes:
     """Load the cells that a strip's rows show. One that shows none is filled in their place."""
     reduction, starts, wanted, fills = cast(Reduction, variant.formula), [], [], []
@@ -38,8 +25,7 @@ def _with_borders(variant: WalkVariant, job: Job, top: Spot, exists: Lanes) -> L
         starts.append(offset_of(source_shape(job), spot))
         wanted.append(inside & ~cval)
         fills.append(np.where(inside, stored_cval(reduction, words), neutral) if words else neutral)
-    cells = load(job.arrays.x, starts, wanted, variant.tile.channels, fills)
-    return _in_order(variant, job, top, cells)
+    return load(job.arrays.x, starts, wanted, variant.tile.channels, fills)
 
 
 def _lift_anywhere(variant: WalkVariant, job: Job, top: Spot, exists: Lanes, links: Links) -> State:
@@ -53,7 +39,6 @@ def _lift_anywhere(variant: WalkVariant, job: Job, top: Spot, exists: Lanes, lin
     arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, job.extras.broadcast
     places = offset_of(source_shape(job), spot)
     sources = Access(tile.channels, True).gather_sources(*arrays, places, inside)
-    sources = [_in_order(variant, job, top, one) for one in sources]
     sources = with_cval(reduction, job.extras.cval, sources, (cval & inside)[row_of])
     state = reduction.lift_sources(sources, links, job.parameter)
     return choose(inside[row_of], state, reduction.empty(tile.strip_lanes))
@@ -62,11 +47,14 @@ def _lift_anywhere(variant: WalkVariant, job: Job, top: Spot, exists: Lanes, lin
 def lift(
     variant: WalkVariant, job: Job, top: Spot, source: Column, exists: Lanes, links: Links
 ) -> State:
-    """Return the states of a strip. `source` is where it is in an array without borders."""
+    """Return the states of a strip. `source` is from `strip_at`."""
     reduction = cast(Reduction, variant.formula)
-    if variant.broadcast or not reduction.pads_with_neutral:
+    if variant.pads_with_cval and not reduction.missing.mask:
+        fill = stored_cval(reduction, job.extras.cval)
+        cells = load(job.arrays.x, *source, variant.tile.channels, fill)
+    elif variant.broadcast or not reduction.pads_with_neutral:
         return _lift_anywhere(variant, job, top, exists, links)
-    if variant.extras.borders:
+    elif variant.extras.borders:
         cells = _with_borders(variant, job, top, exists)
     else:
         cells = load(job.arrays.x, *source, variant.tile.channels, reduction.neutral)

@@ -20,6 +20,7 @@ from numbapool._geometry.grid import (
 )
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import bind
+from numbapool._kernels.walk.borders import shown, source_shape
 from numbapool._kernels.walk.tile import Tile
 from numbapool._kernels.walk.variant import Extras, WalkVariant
 from numbapool.cuda.runtime.memory import gather
@@ -62,6 +63,17 @@ def column_of(
     return Column([start + row * pitch + moved for row in range(rows)], inside)
 
 
+def strip_at(variant: WalkVariant, job: Job, top: Spot, aside: Any, wanted: Lanes) -> Column:
+    """Describe a strip of what a kernel reads. Borders must be absent, or else hold `cval`."""
+    shape = job.grid.window_shape if variant.tile.backward else job.grid.cell_shape
+    if variant.pads_with_cval:
+        shape, top = source_shape(job), shown(variant, job, top, axes=0)[0]
+        for at in 1, 3:
+            if variant.has_border(at - 1):
+                wanted = wanted & is_within(top[at] + aside[at], shape[at])
+    return column_of(shape, top, variant.tile.span, aside, wanted)
+
+
 def unrolled_steps(variant: WalkVariant) -> tuple[int | None, int | None]:
     """Return how many layers and columns one step takes at once, so that their loads overlap.
 
@@ -80,12 +92,11 @@ def strips(
 ) -> Iterator[tuple[tuple[Link, Link, Link], Column, Lanes]]:
     """Yield the links and the memory of each strip that a turn reads, and whether it exists."""
     backward, (layers, rows, columns) = variant.tile.backward, runs
-    shape = job.grid.window_shape if backward else job.grid.cell_shape
 
     def source(link: Link) -> Lanes:
         return link.window if backward else link.cell
 
-    top = spot.plane, *map(source, map(follow, runs, turn)), spot.channel
+    top = Spot._make([spot.plane, *map(source, map(follow, runs, turn)), spot.channel])
     for layer, column in np.ndindex(*(count or 1 for count in unrolled_steps(variant))):
         down = (turn[0] + layer).astype(variant.index)
         across = (turn[2] + column).astype(variant.index)
@@ -93,10 +104,10 @@ def strips(
         exists = (down < layers.steps) & (across < columns.steps)
         links = follow(layers, down), follow(rows, turn[1]), follow(columns, across)
         if variant.tile.sideways:
-            exists = exists & (links[2].cell >= 0) & (links[2].cell < shape[3])
+            exists = exists & (links[2].cell >= 0) & (links[2].cell < job.grid.width.cells)
         if variant.reads_footprint:
             exists = gather(job.tables[0], np.dtype(np.uint8), tap_of(job.grid, links), exists) != 0
-        yield links, column_of(shape, top, variant.tile.span, aside, exists), exists
+        yield links, strip_at(variant, job, top, aside, exists), exists
 
 
 def tile_steps(variant: WalkVariant, whole: Tile | None = None) -> tuple[Callable[..., Any], ...]:
