@@ -197,8 +197,8 @@ class Reduction(ABC):
         return self.combine(a, b, parameter)
 
     def add_cell(self, state: State, cell: State, parameter: Lanes) -> State:
-        """Do as `combine`, knowing that the second state has one cell at most."""
-        return self.combine(state, cell, parameter)
+        """Do as `append`, knowing that the second state has one cell at most."""
+        return self.append(state, cell, parameter)
 
     def locate(self, state: State, links: Links) -> State:
         """Tell a state about the axes that `lift` was not told about."""

@@ -16,7 +16,7 @@ from numbapool._base.dtypes import FLOAT64, DType
 from numbapool._formulas.base import BackwardArrays, ForwardArrays, Links, Reduction, State, Windows
 from numbapool._formulas.pairwise import Pairwise
 from numbapool._formulas.total import Gathered, rounded
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, rough_ratio
 
 _F64, _BITS = np.dtype(np.float64), np.dtype(np.int64)
 _SMALLEST, _LARGEST, _EXPONENT = np.array([2.0**-1022, 2.0**1022, np.inf]).view(_BITS)
@@ -36,8 +36,12 @@ class Variance(Reduction):
     separable = merges_dearly = True
 
     @property
+    def neutral(self) -> Lanes:
+        return self.source.encode(np.float64(np.nan)) if self.missing.nan else super().neutral
+
+    @property
     def pads_with_neutral(self) -> bool:
-        return False
+        return self.missing.nan and not self.missing.mask
 
     @property
     def _origin_dtype(self) -> np.dtype[Any]:
@@ -48,50 +52,54 @@ class Variance(Reduction):
         return np.zeros(count, self._origin_dtype), *[np.zeros(count, _F64)] * 3
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
-        origin = self.source.decode(stored).astype(self._origin_dtype)
-        there = origin == origin if self.missing.nan else np.ones(len(stored), bool)
-        origin, zeros = np.where(there, origin, 0), np.zeros(len(stored), _F64)
+        cell, zeros = self.source.decode(stored), np.zeros(len(stored), _F64)
+        there = cell == cell if self.missing.nan else np.ones(len(stored), bool)
+        cell = np.where(there, cell, 0)
         # A cell that is not finite is at no known distance from itself.
-        distance = (
-            np.where(abs(origin) < np.inf, zeros, np.nan) if self.source.kind == "f" else zeros
-        )
-        return origin, there.astype(_F64), distance, zeros
+        distance = np.where(abs(cell) < np.inf, zeros, np.nan) if self.source.kind == "f" else zeros
+        return cell.astype(self._origin_dtype), there.astype(_F64), distance, zeros
 
-    def _origins(self, a: State, b: State) -> tuple[Lanes, Lanes]:
-        """Return the origin of two states together, and that of the second. One may be empty."""
-        origin = np.where(a[1] != 0, a[0], b[0])
-        return origin, np.where(b[1] != 0, b[0], origin)
+    def _moved(self, a: State, b: State) -> tuple[Lanes, Lanes]:
+        """Return the origin of two states together, and how far beyond it that of the second is."""
+        origin, other = np.where(a[1] != 0, a[0], b[0]), b[0]
+        if origin.dtype.kind == "f":
+            return origin, other - origin
+        gap = np.maximum(origin, other).view(np.uint64) - np.minimum(origin, other).view(np.uint64)
+        gap = gap.astype(_F64)
+        return origin, np.where(other < origin, -gap, gap)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        origin, other = self._origins(a, b)
-        return origin, *_merged(a[1:], b[1:], _distance(origin, other))
+        origin, step = self._moved(a, b)
+        return origin, *_merged(a[1:], b[1:], step)
 
     def add_cell(self, state: State, cell: State, parameter: Lanes) -> State:
-        origin, other = self._origins(state, cell)
-        step = _distance(origin, other)  # Unless the cell is finite, the sums make a NaN.
+        origin, step = self._moved(state, cell)
+        step = step * cell[1]  # If the cell is not finite, the sums will make a NaN.
         return origin, state[1] + cell[1], state[2] + step, state[3] + step * step
 
     def unit(self, state: State) -> Lanes:
         """Return what the distances are multiples of."""
         return np.float64(1)
 
-    def spread(self, state: State) -> Lanes:
-        """Return the variance, as a multiple of the squared `unit`."""
+    def _fraction(self, state: State) -> tuple[Lanes, Lanes]:
         count, distances, squares = state[1:4]
         excess = squares * count - distances * distances
-        return np.where(excess < 0, 0, excess) / (count * (count - self.ddof))
+        return np.where(excess < 0, 0, excess), count * (count - self.ddof)
+
+    def spread(self, state: State) -> Lanes:
+        """Return the variance, as a multiple of the squared `unit`."""
+        excess, divisor = self._fraction(state)
+        return excess / divisor
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        spread, unit = self.spread(state), self.unit(state)
-        result = np.sqrt(spread) * unit if self.root else spread * unit * unit
-        return (rounded(np.where(state[1] < parameter, np.nan, result), self.result),)
-
-
-def _distance(origin: Lanes, other: Lanes) -> Lanes:
-    if origin.dtype.kind == "f":
-        return other - origin
-    gap = np.maximum(origin, other).view(np.uint64) - np.minimum(origin, other).view(np.uint64)
-    return np.where(other < origin, -gap.astype(_F64), gap.astype(_F64))
+        if self.result.kind == "f" and self.result.size < 8:
+            result = rough_ratio(*self._fraction(state), self.root)
+        else:
+            result = np.sqrt(self.spread(state)) if self.root else self.spread(state)
+        unit = self.unit(state)
+        result = result * unit if self.root else result * unit * unit
+        nothing = rounded(np.float64(np.nan), self.result)
+        return (np.where(state[1] < parameter, nothing, rounded(result, self.result)),)
 
 
 def _merged(a: State, b: State, step: Lanes) -> State:
@@ -113,7 +121,8 @@ class ScaledVariance(Variance):
         return *super().lift(stored, links, parameter), np.full(len(stored), _SMALLEST)
 
     def combine(self, a: State, b: State, parameter: Lanes) -> State:
-        origin, other = self._origins(a, b)
+        origin = np.where(a[1] != 0, a[0], b[0])
+        other = np.where(b[1] != 0, b[0], origin)  # An empty state must not widen the unit.
         step = other - origin
         unit = np.maximum(
             np.maximum(a[4], b[4]), np.minimum(step.view(_BITS) & _EXPONENT, _LARGEST)

@@ -191,13 +191,17 @@ class ScanVariant:
         frame, formula, border = job.frame, self.formula, job.frame.border
         start = item.window * frame.axis.stride - frame.axis.before - border.before
         position = start + tap.astype(start.dtype)
-        spot = item.source, border.safe_source(position), item.channel
+        holds_data = border.holds_data(position)
+        spot = item.source, np.where(holds_data, border.near_source(position), 0), item.channel
         state = tuple(load(offset_of(frame.cell_shape, spot)))
         if self.lifts:
             holds_cval = item.holds_cval | border.holds_cval(position)
             sources = with_cval(formula, frame.cval, state, holds_cval)
+            if formula.pads_with_neutral:
+                stored = np.where(holds_data, sources[0], formula.neutral)
+                return formula.lift(stored, (), job.parameter)
             state = formula.lift_sources(sources, (), job.parameter)
-        return choose(border.holds_data(position), state, formula.empty(self.lanes))
+        return choose(holds_data, state, formula.empty(self.lanes))
 
     def add(self, state: State, more: State, parameter: Lanes) -> State:
         """Add what `cells` gave to a state."""

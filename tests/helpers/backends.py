@@ -158,7 +158,7 @@ def _cut_finely():
         mock.patch.object(cuda_segmented, "PART_CELLS", 1),
         mock.patch.object(cuda_segmented, "THREADS", 2),
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
-        mock.patch.multiple(cuda_scan, LONGEST_BLOCK=2, CHUNKS_FROM=1, SCANNED_FROM=3),
+        mock.patch.multiple(cuda_scan, BLOCK=2, CHUNKS_FROM=1, SCANNED_FROM=3),
         mock.patch.object(cpu_blocks, "LONGEST_BLOCK", 3),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
     ):
@@ -226,8 +226,8 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
 
 
 @contextmanager
-def in_portions(share, cells=2**26, one_by_one=True):
-    """Run in slabs, with room for only a share of the input between launches.
+def in_portions(share, cells=2**26, one_by_one=True, family="slabs"):
+    """Run in a family, with room for only a share of the input between launches.
 
     On a GPU, no launch gets many more than some `cells`.
     """
@@ -236,7 +236,7 @@ def in_portions(share, cells=2**26, one_by_one=True):
         return math.ceil(size * share)
 
     with (
-        kernels("slabs", "scatter", one_by_one=one_by_one),
+        kernels(family, "scatter", one_by_one=one_by_one),
         mock.patch.object(portions, "HALOS", 0),
         mock.patch.object(cpu_backend, "room_for", room_for),
         mock.patch.object(cuda_backend, "room_for", room_for),

@@ -204,6 +204,12 @@ def _bordered(width, channels, window, stride, *mode, padding="same"):
 
 _CROSS, _RING = numbapool.disk(1), numbapool.disk(3) & ~np.pad(numbapool.disk(1), 2)
 _STD, _PEAK = ("std_pool", F32, {}), ("lp_pool", F32, {"p": math.inf})
+_VOLUME = (
+    (5, 4, 6),
+    Bordered(
+        (0, 1, 2), (3, 2, 4), (1,) * 3, "same", (1,) * 3, False, ("constant", "wrap", "ignore"), 2
+    ),
+)
 STENCIL_CASES = [
     _case(_bordered(70, 1, 3, 1, "mirror", "reflect"), _MEAN, specialised=True, parts=True),
     _case(_bordered(20, 1, 5, 1, "wrap", "nearest"), _MEAN, specialised=True),
@@ -221,6 +227,8 @@ STENCIL_CASES = [
         specialised=True,
     ),
     _case(_bordered(16, 1, 3, 1, "ignore", "constant"), _HALF_MAX, specialised=True),
+    _case(_bordered(16, 1, 3, 1, "constant", "constant"), _HALF_MAX, specialised=True),
+    _case(_bordered(9, 2, _CROSS, 1, "constant", "constant"), _STD, families=("walk",)),
     _case(_bordered(3, 1, 2, 1, "constant", "wrap"), _STD),
     _case(
         _bordered(70, 1, _CROSS, 1, "constant", "wrap"),
@@ -235,12 +243,14 @@ STENCIL_CASES = [
     _case(_bordered(9, 1, _CROSS, 1, "wrap", "nearest"), _PEAK, families=SLABS),
     _case(_bordered(9, 1, 5, 1, "wrap", "constant"), _STD, families=SLABS),
     _case(_bordered(21, 3, 5, 1, "mirror", "constant"), _STD, families=("scan",), parts=True),
+    _case(_VOLUME, ("var_pool", F64, {}), families=("scan",), wide=True),
     _morphology("dilate", _PLANES, F32, weights=F32, mode="reflect", saved=False, iterations=2),
 ]
 _ROLLING = (2, 20, 17), Bordered((1,), (9,), (1,), "causal", (1,), False, ("wrap",))
 WHERE_CASES = [
     _case(_image(40, 3, 3, 1), _MEAN, (11, 40, 1), specialised=True),
     _case(_SMALL, _MAX, (2, 1, 8, 2), specialised=True),
+    _case(_bordered(6, 1, 3, 2, "constant", "constant"), _MEAN, (6, 1), families=("walk",)),
     _case(_SMALL, ("lp_pool", F32, {"p": 1}), (8, 1)),
     _case(_image(6, 1, 5, 1), _MEAN, (11, 6, 1), families=SLABS),
     _case(_ROLLING, ("std_pool", F64, {"ddof": 1}), (20, 1), families=("scan",)),

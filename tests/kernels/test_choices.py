@@ -100,6 +100,12 @@ def test_a_row_is_baked_only_where_its_compile_is_short_and_pays(shape, padding,
     assert (last_kernel(call).tile.row is not None) == baked
 
 
+@pytest.mark.parametrize(("window", "scanned"), [(9, False), (31, True)])
+def test_a_scan_takes_the_variance_of_a_large_cube(window, scanned):
+    call = partial(std_pool, np.zeros((64, 64, 64), np.float32), window, 1, layout="DHW")
+    assert isinstance(last_kernel(call), ScanVariant) == scanned
+
+
 @pytest.mark.parametrize(
     ("channels", "window", "scanned"),
     [(1, 3, False), (1, 9, True), (3, 101, True), (64, 101, False)],

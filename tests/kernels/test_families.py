@@ -52,14 +52,15 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
 @pytest.mark.parametrize(
     ("given", "able"),
     [
-        (work(SUM, 3), "cpu:scan slabs segmented walk"),
+        (work(SUM, 3), "scan slabs segmented walk"),
+        (work(replace(SUM, divisor="count"), 3), "cpu:scan slabs segmented walk"),
         (work(SUM, 3, dilation=2), "slabs walk"),
         (work(SUM, 3)._replace(window=adaptive_window((64, 64), 5, None, None)), "segmented"),
         (work(SUM, 3, Stencil(reduced=True)), "slabs"),
         (work(MAX, 3, CROSS), "slabs walk"),
         (work(MAX, 15, DISK), "slabs"),
         (work(MAX, 3, WEIGHTED), "slabs"),
-        (work(MAX, 3, mode="wrap"), "cpu:scan slabs walk"),
+        (work(MAX, 3, mode="wrap"), "scan slabs walk"),
         (work(SUM, 301, mode="wrap"), "slabs"),
         (work(SUM, (3, 1)), "scan slabs segmented walk"),
         (work(Winner(*LABELLED), (3, 1)), "slabs segmented walk"),

@@ -117,7 +117,13 @@ FAULTS = {
         "does_nothing",
     ),
     "a scan takes ignored padding for a cell": Fault(
-        None, "choose(border.holds_data(position),", "choose(position >= -1,", "scans"
+        None, "choose(holds_data, state,", "choose(position >= -1, state,", "scans"
+    ),
+    "a slower axis of a scan shows a cell in place of cval": Fault(
+        None, "item.holds_cval | border", "border", "stages_of_a_scan"
+    ),
+    "a block takes a chunk too many": Fault(
+        "cuda", "(shared + 1) * block", "shared * block", "from_chunks"
     ),
     "the copy of a cell passes it no gradient": Fault(
         None, "if outer_turn != 0 or middle_turn != 0:", "if outer_turn != 0:", "stencils"

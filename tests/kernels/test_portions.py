@@ -103,6 +103,15 @@ def test_borders(backend, mode):
         DILATE.check(backend, TALL, element)
 
 
+@pytest.mark.parametrize("mode", strategies.MODES)
+def test_the_stages_of_a_scan(backend, mode):
+    x, ones = TALL.transpose(1, 0, 2).copy(), (1, 1, 1)
+    border = (mode, "ignore", "reflect"), 3 * (mode == "constant")
+    geometry = reference.Bordered((0, 1, 2), (4, 2, 2), ones, "same", ones, False, *border)
+    with in_portions(12, family="scan"):
+        OPERATIONS["var_pool"].check(backend, x, geometry, x)
+
+
 @pytest.mark.parametrize("weights", [None, (3, 2), (2, 3, 2)], ids=str)
 def test_elements_on_many_cells(backend, weights):
     footprint = np.array([[1, 0], [0, 1], [1, 1]], bool)
@@ -155,6 +164,7 @@ LARGE_CALLS = {
     "in planes": lambda x: nb.avg_pool_backward(
         x.reshape(2, -1, 2048), (2, 8192, 2048), 61, 1, 30, axes=(1, 2)
     ),
+    "deviation": lambda x: nb.std_pool(x, 61, 1, 30, mode="reflect"),
     "Lp gradient": lambda x: nb.lp_pool_backward(x, x, 31, 1, 15, p=2, y=x),
 }
 

@@ -160,8 +160,11 @@ def test_every_way_to_read_a_border_or_a_footprint_is_right(backend, launch):
     reordered = {bool(one.tile.sideways.orders) for one in walks if one.tile.sideways}
     assert reordered == (set() if backend is BACKENDS["cpu"] else {False, True})
     assert any(one.tile.footprint for one in walks)
+    assert any(one.pads_with_cval for one in walks) or backend is BACKENDS["cpu"]
     assert any(one.reads_footprint for one in walks)
     assert any(one.has_rims for one in seen if isinstance(one, SlabVariant))
+    scans = {(one.lifts, one.finishes) for one in seen if isinstance(one, ScanVariant)}
+    assert scans >= {(True, False), (False, True)}
     relabels = {(one.to_indices, one.near) for one in seen if isinstance(one, RelabelVariant)}
     assert relabels == set(itertools.product((False, True), repeat=2))
 

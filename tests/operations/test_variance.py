@@ -46,6 +46,34 @@ def test_a_large_box_over_several_tiles(shape, taps, mode, padding):
     assert_allclose(y, cells.std((-2, -1), np.float64, where=there), 2e-7)
 
 
+@pytest.mark.parametrize("mode", ["ignore", "wrap"])
+@pytest.mark.parametrize(("shape", "taps"), [((150, 2), (61, 1)), ((3, 170), (2, 139))])
+def test_a_long_window_whose_middle_comes_from_chunks(backend, shape, taps, mode):
+    rng = np.random.default_rng(0)
+    x, widths = 300 + rng.random(shape, np.float32), [(n - 1, 0) for n in taps]
+    x[rng.random(shape) < 0.1], x[0, :2] = np.nan, [3e38, 300]
+    how = {"mode": "wrap"} if mode == "wrap" else {"constant_values": np.nan}
+    cells = sliding_window_view(np.pad(x.astype(np.float64), widths, **how), taps)
+    with kernels("scan"):
+        y = backend.std_pool(x, taps, 1, "causal", mode=mode, nan_policy="omit")
+    assert_allclose(y, np.nanstd(cells, (-2, -1)), 2e-7)
+
+
+@pytest.mark.parametrize("cell", [np.inf, -np.inf, np.nan])
+def test_a_cell_that_is_not_finite_makes_its_own_windows_nan(backend, family, cell):
+    x = np.ones((9, 9), np.float32)
+    x[4, 4] = cell
+    assert_same(backend.std_pool(x, 3, 1), np.pad(np.full((3, 3), np.nan, np.float32), 2))
+
+
+@pytest.mark.parametrize("size", [1e-44, 1e-19, 1.0, 3.0, 1e19, 3e38])
+def test_a_float32_result_is_rounded_from_the_exact_one(backend, size):
+    x = np.float32([size, -size, size, -size])
+    with np.errstate(over="ignore"):
+        assert_same(backend.var_pool(x, 4), np.float32([float(x[0]) ** 2]))
+    assert_same(backend.std_pool(x, 4), x[:1])
+
+
 @pytest.mark.parametrize("size", [5e-324 * 2**20, 1e-200, 1e200, 1.7e308])
 def test_a_deviation_has_the_range_of_its_dtype(backend, size):
     x = np.array([size, -size, size, -size])

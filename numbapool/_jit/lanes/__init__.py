@@ -10,6 +10,15 @@ NumPy arrays.
 
 from numbapool._jit.lanes.bridge import Step, inliner
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
-from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide
+from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide, rough_ratio
 
-__all__ = ["Emitter", "Lanes", "Step", "Symbol", "inliner", "llvm_type", "quick_divide"]
+__all__ = [
+    "Emitter",
+    "Lanes",
+    "Step",
+    "Symbol",
+    "inliner",
+    "llvm_type",
+    "quick_divide",
+    "rough_ratio",
+]

@@ -168,6 +168,10 @@ class Emitter:
         """Divide floats by numbers of moderate size."""
         return a / b
 
+    def rough_ratio(self, a: Symbol, b: Symbol, root: bool) -> Lanes:
+        """Return a quotient of float64 numbers, or its square root, to 36 bits at least."""
+        return np.sqrt(a / b) if root else a / b
+
     def cast(self, instruction: str, symbol: Symbol, dtype: np.dtype[Any]) -> Lanes:
         """Apply one of LLVM's conversion instructions."""
         kind = llvm_type(dtype, self._width_of(symbol))

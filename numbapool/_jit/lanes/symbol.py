@@ -93,3 +93,13 @@ def quick_divide(a: Lanes, b: Lanes) -> Lanes:
     if isinstance(symbol, Symbol):
         return symbol.emitter.quick_divide(*symbol.emitter.align([a, b]))
     return a / b
+
+
+def rough_ratio(a: Lanes, b: Lanes, root: bool) -> Lanes:
+    """Return ``a / b`` or its square root, with the bits that rounding to float32 needs.
+
+    They are float64: `b` from 1 to 2**200, and `a` is 0, NaN or from 2**-800 to 2**800.
+    """
+    if isinstance(a, Symbol):
+        return a.emitter.rough_ratio(*a.emitter.align([a, b]), root)
+    return np.sqrt(a / b) if root else a / b

@@ -69,11 +69,15 @@ class WalkVariant:
         return self.extras.broadcast
 
     @property
+    def always_on_data(self) -> bool:
+        """Whether every tap of a forward kernel is known to lie on a cell or in a border."""
+        return all(axis.overhangs == 0 for axis in self.baked.axes) and not self.tile.backward
+
+    @property
     def pads_with_cval(self) -> bool:
         """Whether every tap beyond the array is known to hold `cval`."""
-        if not self.extras.cval or any(axis.overhangs != 0 for axis in self.baked.axes):
-            return False
-        return all(one.constant or one.before == 0 for one in self.extras.borders)
+        constant = all(one.constant or one.before == 0 for one in self.extras.borders)
+        return bool(self.extras.cval) and constant and self.always_on_data
 
     def has_border(self, at: int) -> bool:
         """Tell whether depth, height or width may have one that is not in the tile's `row`."""

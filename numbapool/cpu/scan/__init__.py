@@ -9,9 +9,15 @@ from numbapool._kernels.scan import can_scan, scans_pay, stages_of
 from numbapool._kernels.task import Task
 from numbapool.cpu.scan import lines, planes
 
+#: A second stage, through memory, pays from so many taps along all three axes together.
+_RELAYED_FROM = 72
+
 
 def _pays(task: Task) -> bool:
-    return scans_pay(task) and (lines if task.grid.height.idle else planes).pays(task)
+    depth, height, _ = axes = task.grid.axes
+    if not depth.idle and sum(axis.taps for axis in axes) < _RELAYED_FROM:
+        return False
+    return scans_pay(task) and (lines if height.idle else planes).pays(task)
 
 
 def _prepare(task: Task, device: object) -> Plan:

@@ -55,6 +55,15 @@ class _Ptx(Emitter):
         refined = self.math("fma", self.math("fma", -estimate, b, a), inverse, estimate)
         return np.where(abs(estimate) < np.inf, refined, estimate)
 
+    def rough_ratio(self, a: Symbol, b: Symbol, root: bool) -> Lanes:
+        # The estimates have 20 bits, which one step of Newton's method doubles.
+        if not root:
+            inverse = self.instruction("rcp.approx.ftz.f64 $0, $1;", "=d,d", np.float64, b)
+            return a * inverse * (2 - b * inverse)
+        product = a * b + 2.0**-1000  # Then the root of 0 is 0.
+        inverse = self.instruction("rsqrt.approx.ftz.f64 $0, $1;", "=d,d", np.float64, product)
+        return a * inverse * (1.5 - 0.5 * (product * inverse) * inverse)
+
     def widen_half(self, halves: Symbol) -> Lanes:
         return self.instruction("cvt.f32.f16 $0, $1;", "=f,h", np.float32, halves)
 

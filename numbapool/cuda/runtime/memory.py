@@ -112,7 +112,7 @@ def load(
         absent = _vector(builder, emitter.align([instead], channels)[0].registers)
         pointer, alignment = _pointer(array, start, dtype, channels)
         skipped, skipping = builder.bitcast(absent, pointer.type.pointee), builder.block
-        with builder.if_then(wanted.value):
+        with builder.if_then(emitter.align([wanted])[0].value):
             loaded, loading = builder.load(pointer, align=alignment), builder.block
             if not changes:  # Saying so lets loads start ahead of earlier stores.
                 loaded.set_metadata("invariant.load", builder.module.add_metadata([]))

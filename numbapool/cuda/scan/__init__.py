@@ -21,15 +21,15 @@ from numbapool._kernels.scan import ScanPlan, Stage, can_scan, scans_pay, stages
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
 from numbapool.cuda.runtime import driver
-from numbapool.cuda.scan.kernel import WORD, Middles, scan_kernel, words_in
+from numbapool.cuda.scan.kernel import BLOCK, WORD, Middles, scan_kernel, words_for
 
-#: The most windows that a thread computes.
-LONGEST_BLOCK = 8
 #: Chunks pay where a block's windows share so many, and a scan over them from the second number.
 CHUNKS_FROM, SCANNED_FROM = 6, 16
-#: A walk is quicker for fewer taps than this, along all axes together.
-TAPS_FROM = 8
-BOUNDS = None
+#: A scan pays from so many taps along a lone axis, and along the longest of several.
+_TAPS_FROM = 5, BLOCK
+#: A scan from cells to results waits for memory, so many blocks should fit in the registers.
+_BOUNDS = 128, 7
+XB = None
 
 
 class _Link(NamedTuple):
@@ -60,21 +60,23 @@ def _middles(stage: Stage, block: int) -> tuple[Middles, list[Stage]]:
 
 
 def _link(task: Task, device: int, stage: Stage) -> _Link:
-    block = min(stage.axis.taps, LONGEST_BLOCK) if stage.axis.stride == 1 else 1
+    block = min(stage.axis.taps, BLOCK) if stage.axis.stride == 1 else 1
     variant, frame, items, read, written = ScanPlan.of(task, stage, 1, block)
     border = variant.baked.border if stage.border.exists else no_border(1)._replace(cells=None)
     variant = replace(variant, baked=variant.baked._replace(block=block, border=border))
     middles, earlier = _middles(stage, block)
-    words, for_middles = words_in(variant.formula), [_link(task, device, one) for one in earlier]
+    for_middles = [_link(task, device, one) for one in earlier]
+    words = 0 if stage.finishes else words_for(variant.formula, stage.windows)
     extents = [
-        *(read if stage.lifts else [(stage.cells * words, WORD)]),
-        *(written if stage.finishes else [(stage.windows * words, WORD)]),
+        *(read if stage.lifts else [(words_for(variant.formula, stage.cells), WORD)]),
+        *([(words, WORD)] if words else written),
         (for_middles[-1].words, WORD) if for_middles else None,
     ]
-    source = driver.Source(scan_kernel, variant, variant.index, BOUNDS)
+    light = stage.lifts and stage.finishes and variant.formula.source.size < WORD.itemsize
+    source = driver.Source(scan_kernel, variant, variant.index, _BOUNDS if light else XB)
     numbers = [*unbaked(variant.baked, frame), *middles]
     launch = driver.launcher(source, device, items, task.parameter, numbers, extents)
-    return _Link(launch, 0 if stage.finishes else stage.windows * words, for_middles)
+    return _Link(launch, words, for_middles)
 
 
 def _run(
@@ -104,7 +106,8 @@ def _prepare(task: Task, device: int) -> Plan:
 
 
 def _pays(task: Task) -> bool:
-    return scans_pay(task) and max(axis.taps for axis in task.grid.axes) >= TAPS_FROM
+    taps = [axis.taps for axis in task.grid.axes if not axis.idle]
+    return scans_pay(task) and max(taps, default=1) >= _TAPS_FROM[len(taps) > 1]
 
 
 SCAN = Family("scan", partial(can_scan, together=1), _pays, _prepare)

@@ -1,7 +1,8 @@
 """The GPU's scan kernel. A thread takes a block of windows, whose states stay in registers.
 
-In memory a state is some neighbouring 64-bit words. So a thread moves whole sectors, even along the
-fastest axis, where a warp's blocks are far apart.
+In memory a state is a few pairs of 64-bit words. Along the fastest axis, neighbouring threads have
+windows a block apart. So the states of two blocks are interleaved, and those threads fill a sector
+together, which takes a third of the time.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 from numba import cuda
 
 from numbapool._formulas.base import Reduction, State
-from numbapool._geometry.grid import offset_of
+from numbapool._geometry.grid import ceil_divide, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.scan import Item, Job, ScanVariant
 from numbapool._kernels.trees import bind
@@ -23,6 +24,9 @@ from numbapool.cuda.runtime import driver
 from numbapool.cuda.runtime.instructions import inliner_for
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS, Access, scatter
 
+#: The windows of a thread, unless a window has fewer taps.
+BLOCK = 8
+SW = 2
 WORD = np.dtype(np.uint64)
 _PAIR = Access(WIDEST_ACCESS // WORD.itemsize, aligned=True)
 #: The taps that one turn of a loop loads, so that their waits overlap.
@@ -39,14 +43,21 @@ class Middles(NamedTuple):
     stop: Lanes
 
 
-def words_in(formula: Reduction) -> int:
-    """Return the words of a state in memory."""
-    return -(-len(formula.empty(1)) // _PAIR.group) * _PAIR.group
+def _pairs_in(formula: Reduction) -> int:
+    return int(ceil_divide(len(formula.empty(1)), _PAIR.group))
+
+
+def words_for(formula: Reduction, states: int) -> int:
+    """Return the length of an array of some states."""
+    return (states + -states % (SW * BLOCK)) * _pairs_in(formula) * _PAIR.group
 
 
 def _pairs_at(formula: Reduction, place: Lanes) -> Lanes:
-    words = words_in(formula)
-    return place.astype(np.int64) * words + np.arange(0, words, _PAIR.group)
+    """Return where each pair of a state starts."""
+    place, pairs, run = place.view(f"u{place.dtype.itemsize}"), _pairs_in(formula), SW * BLOCK
+    first = (place // run).astype(np.int64) * (run * pairs)
+    within = (place % BLOCK * SW + place // BLOCK % SW).astype(np.int64)
+    return (first + within + np.arange(pairs) * run) * _PAIR.group
 
 
 def _load_state(formula: Reduction, array: Lanes, place: Lanes) -> State:
@@ -60,7 +71,8 @@ def _load_state(formula: Reduction, array: Lanes, place: Lanes) -> State:
 def _store_state(
     formula: Reduction, array: Lanes, place: Lanes, state: State, wanted: Lanes
 ) -> None:
-    pairs, words = _pairs_at(formula, place), np.zeros(words_in(formula), WORD)
+    pairs = _pairs_at(formula, place)
+    words = np.zeros(len(pairs) * _PAIR.group, WORD)
     for at, part in enumerate(state):
         word = part.view(f"u{part.dtype.itemsize}").astype(WORD)[0]
         words = np.where(np.arange(len(words)) == at, word, words)

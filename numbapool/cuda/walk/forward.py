@@ -73,7 +73,7 @@ def _tile_runner(
             terms.append(lift_strip(job, top, source, exists, links))
         terms = shifted(job, spot, terms) if tile.sideways else terms
         terms = terms if layers and columns else [strip, *terms]
-        return reduce(partial(reduction.append, parameter=job.parameter), terms)
+        return reduce(partial(reduction.add_cell, parameter=job.parameter), terms)
 
     @inline
     def add_strip(job: Job, state: State, strip: State, rows: Run, step: Lanes) -> State:

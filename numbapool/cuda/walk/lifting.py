@@ -15,12 +15,20 @@ from numbapool.cuda.runtime.memory import Access, load
 from numbapool.cuda.walk.strips import Column, Job
 
 
+def _on_data(variant: WalkVariant, job: Job, row: Lanes, exists: Lanes) -> tuple[Lanes, Lanes]:
+    """Return a strip's row, and whether it holds data."""
+    rows = job.grid.height.cells
+    if variant.always_on_data:  # Then only the idle lanes of a last tile reach beyond it.
+        return np.minimum(row, rows - 1), np.True_
+    return row, exists & is_within(row, rows)
+
+
 def _with_borders(variant: WalkVariant, job: Job, top: Spot, exists: Lanes) -> Lanes:
     """Load the cells that a strip's rows show. One that shows none is filled in their place."""
     reduction, starts, wanted, fills = cast(Reduction, variant.formula), [], [], []
     words, neutral = job.extras.cval, reduction.neutral
-    for row in (top.row + at for at in range(variant.tile.span)):
-        inside = exists & is_within(row, job.grid.height.cells)
+    for at in range(variant.tile.span):
+        row, inside = _on_data(variant, job, top.row + at, exists)
         spot, cval = shown(variant, job, top._replace(row=row))
         starts.append(offset_of(source_shape(job), spot))
         wanted.append(inside & ~cval)
@@ -32,8 +40,8 @@ def _lift_anywhere(variant: WalkVariant, job: Job, top: Spot, exists: Lanes, lin
     """Do without a `neutral` value, as a mask needs."""
     reduction, tile = cast(Reduction, variant.formula), variant.tile
     rows, row_of = np.arange(tile.span, dtype=variant.index), np.arange(tile.strip_lanes)
-    rows, row_of = top.row + rows, row_of // tile.channels
-    inside = exists & is_within(rows, job.grid.height.cells)
+    (rows, inside), row_of = _on_data(variant, job, top.row + rows, exists), row_of // tile.channels
+    inside = inside & np.ones(tile.span, bool)
     spot, cval = shown(variant, job, top._replace(row=rows))
     dtypes = [one.stored for one in reduction.dtypes.sources]
     arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, job.extras.broadcast
@@ -49,7 +57,7 @@ def lift(
 ) -> State:
     """Return the states of a strip. `source` is from `strip_at`."""
     reduction = cast(Reduction, variant.formula)
-    if variant.pads_with_cval and not reduction.missing.mask:
+    if variant.pads_with_cval and not (reduction.missing.mask or variant.broadcast):
         fill = stored_cval(reduction, job.extras.cval)
         cells = load(job.arrays.x, *source, variant.tile.channels, fill)
     elif variant.broadcast or not reduction.pads_with_neutral:

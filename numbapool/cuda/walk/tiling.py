@@ -24,8 +24,10 @@ from numbapool.cuda.runtime.memory import WIDEST_ACCESS
 ALONG = 2
 #: The lanes that a thread should load or store, and the most that it has registers for.
 _WANTED_LANES, _MOST_LANES = 13, 48
-#: The most for formulas whose states are large.
-_DEAR_LANES = 10
+#: The most rows in a tile, for formulas whose states take many registers. It has one channel.
+_DEAR_ROWS = 4
+#: Finding a tile's copies costs the same for any length, so it gets this many times the lanes.
+_WITH_COPIES = 2.4
 #: The second is for formulas that take many registers to lift a cell.
 MOST_CHANNELS, _DEAR_CHANNELS = 8, 2
 #: A strip should be this many times as long as the part of it that the next one loads again.
@@ -59,11 +61,10 @@ def choose_tile(task: Task, aligned: bool, sideways: Sideways | None = None) -> 
     if not task.worth_specialising:
         return Tile(task.backward, 1, 1)
     widest = min(MOST_CHANNELS, WIDEST_ACCESS // task.formula.dtypes[0].size)
-    if isinstance(task.formula, Reduction) and (
-        task.formula.lifts_dearly or task.formula.merges_dearly
-    ):
+    if isinstance(task.formula, Reduction) and task.formula.lifts_dearly:
         widest = min(widest, _DEAR_CHANNELS)
-    channels = math.gcd(task.grid.inner, widest) if aligned else 1
+    dear = isinstance(task.formula, Reduction) and task.formula.merges_dearly
+    channels = math.gcd(task.grid.inner, widest) if aligned and not dear else 1
     height, rows = task.grid.height, task.result_shape[ALONG]
     fold = foldable(task, height)
     step = height.stride if fold and task.backward else 1
@@ -73,14 +74,14 @@ def choose_tile(task: Task, aligned: bool, sideways: Sideways | None = None) -> 
     tall = not task.backward and _TALL_FROM <= height.taps <= height.stride
     # A gradient that reads the input holds it in registers too.
     wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.dtypes.x else _WANTED_LANES
+    if task.backward and task.borders:
+        wanted = round(wanted * _WITH_COPIES)
     if fold and not task.backward:
         wanted = max(wanted, _HALOS * (height.taps - height.stride))
     wanted, chosen = _MOST_LANES if sideways else wanted, single
-    dear = isinstance(task.formula, Reduction) and task.formula.merges_dearly
-    most = _DEAR_LANES if dear else _MOST_LANES
     for length in range(step, rows + step, step):
         tile = replace(single, length=length, fold=fold)
-        if tile.most_lanes > most:
+        if tile.most_lanes > _MOST_LANES or (dear and length > _DEAR_ROWS):
             break
         chosen = tile
         if tall or (tile.most_lanes >= wanted and length > 1):
@@ -90,4 +91,4 @@ def choose_tile(task: Task, aligned: bool, sideways: Sideways | None = None) -> 
     if chosen is single or tiles > 4:
         return chosen
     even = replace(chosen, length=math.ceil(rows / tiles / step) * step)
-    return even if even.most_lanes <= most else chosen
+    return even if even.most_lanes <= _MOST_LANES else chosen
