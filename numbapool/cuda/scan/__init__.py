@@ -28,8 +28,7 @@ CHUNKS_FROM, SCANNED_FROM = 6, 16
 #: A scan pays from so many taps along a lone axis, and along the longest of several.
 _TAPS_FROM = 5, BLOCK
 #: A scan from cells to results waits for memory, so many blocks should fit in the registers.
-_BOUNDS = 128, 7
-XB = None
+_BOUNDS = 128, 6
 
 
 class _Link(NamedTuple):
@@ -73,7 +72,7 @@ def _link(task: Task, device: int, stage: Stage) -> _Link:
         (for_middles[-1].words, WORD) if for_middles else None,
     ]
     light = stage.lifts and stage.finishes and variant.formula.source.size < WORD.itemsize
-    source = driver.Source(scan_kernel, variant, variant.index, _BOUNDS if light else XB)
+    source = driver.Source(scan_kernel, variant, variant.index, _BOUNDS if light else None)
     numbers = [*unbaked(variant.baked, frame), *middles]
     launch = driver.launcher(source, device, items, task.parameter, numbers, extents)
     return _Link(launch, words, for_middles)

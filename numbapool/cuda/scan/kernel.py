@@ -26,7 +26,8 @@ from numbapool.cuda.runtime.memory import WIDEST_ACCESS, Access, scatter
 
 #: The windows of a thread, unless a window has fewer taps.
 BLOCK = 8
-SW = 2
+#: The blocks whose states are interleaved.
+_INTERLEAVED = 2
 WORD = np.dtype(np.uint64)
 _PAIR = Access(WIDEST_ACCESS // WORD.itemsize, aligned=True)
 #: The taps that one turn of a loop loads, so that their waits overlap.
@@ -49,14 +50,18 @@ def _pairs_in(formula: Reduction) -> int:
 
 def words_for(formula: Reduction, states: int) -> int:
     """Return the length of an array of some states."""
-    return (states + -states % (SW * BLOCK)) * _pairs_in(formula) * _PAIR.group
+    return (states + -states % (_INTERLEAVED * BLOCK)) * _pairs_in(formula) * _PAIR.group
 
 
 def _pairs_at(formula: Reduction, place: Lanes) -> Lanes:
     """Return where each pair of a state starts."""
-    place, pairs, run = place.view(f"u{place.dtype.itemsize}"), _pairs_in(formula), SW * BLOCK
+    place, pairs, run = (
+        place.view(f"u{place.dtype.itemsize}"),
+        _pairs_in(formula),
+        _INTERLEAVED * BLOCK,
+    )
     first = (place // run).astype(np.int64) * (run * pairs)
-    within = (place % BLOCK * SW + place // BLOCK % SW).astype(np.int64)
+    within = (place % BLOCK * _INTERLEAVED + place // BLOCK % _INTERLEAVED).astype(np.int64)
     return (first + within + np.arange(pairs) * run) * _PAIR.group
 
 

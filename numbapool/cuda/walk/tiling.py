@@ -10,10 +10,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from numbapool._formulas.base import Reduction
 from numbapool._geometry.border import no_border
 from numbapool._geometry.grid import Grid, idle_axis
+from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.tile import Sideways, Tile
 from numbapool._kernels.walk.variant import foldable
@@ -39,7 +41,12 @@ _LONG_ROW = 100
 
 
 def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
-    """Return the greatest overlap, which counts twice where a window's rows are long."""
+    """Return the greatest overlap, which counts twice where a window's rows are long.
+
+    A walk shares no merges between layers, which matters if they are dear.
+    """
+    if cast(Reduction, task.formula).merges_dearly:
+        return max(*overlaps, math.prod(overlaps) / OVERLAP_FROM)
     row = task.grid.width.taps * task.formula.dtypes[0].size
     return max(overlaps) * (2 if task.grid.inner == 1 and row > _LONG_ROW else 1)
 
