@@ -61,7 +61,8 @@ class Variance(Reduction):
 
     def _moved(self, a: State, b: State) -> tuple[Lanes, Lanes]:
         """Return the origin of two states together, and how far beyond it that of the second is."""
-        origin, other = np.where(a[1] != 0, a[0], b[0]), b[0]
+        origin: Lanes = np.where(a[1] != 0, a[0], b[0])
+        other = b[0]
         if origin.dtype.kind == "f":
             return origin, other - origin
         gap = np.maximum(origin, other).view(np.uint64) - np.minimum(origin, other).view(np.uint64)
@@ -152,21 +153,28 @@ class Moments(Variance):
     def dtypes(self) -> ForwardArrays:
         return super().dtypes._replace(labels=FLOAT64)
 
-    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+    def mean(self, state: State) -> Lanes:
+        """Divide last, so that an origin far from the mean costs no bits."""
         origin, count, distances = state[:3]
-        spread, unit = self.spread(state), self.unit(state)
-        # Half of the distance between any two floats is in range.
-        half = distances / count * 0.5 * unit
-        mean = origin.astype(_F64) + half + half
+        return (origin.astype(_F64) * count + distances) / count
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        count, spread, unit = state[1], self.spread(state), self.unit(state)
         factor = 2 / (count - self.ddof)
         factor = factor / (2 * np.sqrt(spread)) / unit if self.root else factor
         passes = (count >= parameter) & (spread != 0)
         factor = np.where(spread == spread, factor, np.nan)
-        return np.where(passes, factor, 0), np.where(passes, mean, 0)
+        return np.where(passes, factor, 0), np.where(passes, self.mean(state), 0)
 
 
 class ScaledMoments(Moments, ScaledVariance):
     """The same for float64."""
+
+    def mean(self, state: State) -> Lanes:
+        origin, count, distances = state[:3]
+        # Half of the distance between any two floats is in range.
+        half = distances / count * 0.5 * self.unit(state)
+        return origin + half + half
 
 
 class Product(Pairwise):

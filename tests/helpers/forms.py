@@ -189,6 +189,9 @@ SLIDING = Form(
         "scans with gaps": Trial(
             strategies.rolling_cases, _scans, 0.03, 0.12, (F32,), "where", True
         ),
+        "segmented borders": Trial(
+            strategies.coarse_cases, _segmented, 0.02, 0.12, (F32,), "where", True
+        ),
         "where": Trial(_any_windows, _any_family, 0.05, 0.15, (F32,), "where", dear=True),
         "specialised where": Trial(_any_windows, _large_family, 0.03, 0.15, (), "where", True),
     },

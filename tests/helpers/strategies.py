@@ -177,6 +177,25 @@ def rolling_cases(draw, dtypes=dtypes):
 
 
 @st.composite
+def coarse_cases(draw, dtypes=dtypes):
+    """Do as `cases`, with long windows that may have gaps between them, and any modes."""
+    axes = draw(st.sampled_from([(1, 2), (2,), (0, 1, 2)]))
+    shape = *(draw(st.integers(2, most)) for most in (3, 7, 20)), draw(st.sampled_from([1, 1, 3]))
+    taps, strides, padding = [], [], []
+    for axis in axes:
+        sides = st.integers(0, shape[axis] - 1)
+        padding.append((draw(sides), draw(sides)))
+        taps.append(draw(st.integers(1, shape[axis] + sum(padding[-1]))))
+        strides.append(draw(st.integers(taps[-1] // 3 + 2, taps[-1] + 3)))
+    x, modes = draw(arrays(shape, dtypes)), draw(_modes(len(axes), MODES[::-1]))
+    placing = *map(tuple, (taps, strides, padding)), (1,) * len(axes), draw(st.booleans())
+    cval = draw(_cvals(x.dtype)) if "constant" in modes else 0
+    geometry = reference.Bordered(axes, *placing, modes, cval)
+    grads = st.just(x.dtype if x.dtype in FLOATS else FLOATS[1])
+    return x, geometry, draw(arrays(reference.output_shape(shape, geometry), grads))
+
+
+@st.composite
 def adaptive_cases(draw, dtypes=dtypes):
     """Do as `cases`. Sizes shrink, grow, divide, stay or are 1, and one axis may be long."""
     rank = draw(st.integers(1, 5))

@@ -243,6 +243,8 @@ STENCIL_CASES = [
     _case(_bordered(9, 1, _CROSS, 1, "wrap", "nearest"), _PEAK, families=SLABS),
     _case(_bordered(9, 1, 5, 1, "wrap", "constant"), _STD, families=SLABS),
     _case(_bordered(21, 3, 5, 1, "mirror", "constant"), _STD, families=("scan",), parts=True),
+    _case(_bordered(21, 1, 6, 4, "constant", "reflect"), _MEAN, families=("segmented",)),
+    _case(_bordered(9, 3, 5, 3, "wrap", "nearest"), _STD, families=("segmented",), parts=True),
     _case(_VOLUME, ("var_pool", F64, {}), families=("scan",), wide=True),
     _morphology("dilate", _PLANES, F32, weights=F32, mode="reflect", saved=False, iterations=2),
 ]

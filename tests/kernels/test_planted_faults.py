@@ -125,6 +125,12 @@ FAULTS = {
     "a block takes a chunk too many": Fault(
         "cuda", "(shared + 1) * block", "shared * block", "from_chunks"
     ),
+    "a piece that is shown several times loses one of them": Fault(
+        None, "if times & 1:", "if times & 2:", "segmented and borders"
+    ),
+    "a range that wraps around holds a window twice": Fault(
+        None, "np.minimum(stop, first + axis.windows)", "stop", "segmented and borders"
+    ),
     "the copy of a cell passes it no gradient": Fault(
         None, "if outer_turn != 0 or middle_turn != 0:", "if outer_turn != 0:", "stencils"
     ),

@@ -163,6 +163,8 @@ def test_every_way_to_read_a_border_or_a_footprint_is_right(backend, launch):
     assert any(one.pads_with_cval for one in walks) or backend is BACKENDS["cpu"]
     assert any(one.reads_footprint for one in walks)
     assert any(one.has_rims for one in seen if isinstance(one, SlabVariant))
+    segmented = [one for one in seen if isinstance(one, SegmentVariant) and one.bordered_axes]
+    assert {isinstance(one.formula, Gradient) for one in segmented} == {False, True}
     scans = {(one.lifts, one.finishes) for one in seen if isinstance(one, ScanVariant)}
     assert scans >= {(True, False), (False, True)}
     relabels = {(one.to_indices, one.near) for one in seen if isinstance(one, RelabelVariant)}

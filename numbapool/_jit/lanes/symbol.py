@@ -101,5 +101,6 @@ def rough_ratio(a: Lanes, b: Lanes, root: bool) -> Lanes:
     They are float64: `b` from 1 to 2**200, and `a` is 0, NaN or from 2**-800 to 2**800.
     """
     if isinstance(a, Symbol):
-        return a.emitter.rough_ratio(*a.emitter.align([a, b]), root)
+        a, b = a.emitter.align([a, b])
+        return a.emitter.rough_ratio(a, b, root)
     return np.sqrt(a / b) if root else a / b

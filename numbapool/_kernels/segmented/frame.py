@@ -10,10 +10,12 @@ import numpy as np
 
 from numbapool._base.memo import cached_property
 from numbapool._formulas.base import Formula, Gradient, Reduction, State, Windows
+from numbapool._geometry.border import Border
 from numbapool._geometry.grid import Axis, Link, Run, Spot, cells_under, follow
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.divider import Divider, split_up
+from numbapool._kernels.walk.borders import with_cval
 
 
 class SegmentAxis(NamedTuple):
@@ -80,6 +82,9 @@ class Frame(NamedTuple):
     #: The rows, the columns and the channels of the target that an item has.
     extent: tuple[Lanes, ...]
     broadcast: Broadcast
+    #: As a walk's `Extras` has them.
+    borders: tuple[Border, ...]
+    cval: tuple[Lanes, ...]
 
     def _shape(self, lengths: Any) -> tuple[Lanes, ...]:
         return self.outer, *lengths, self.inner
@@ -87,7 +92,7 @@ class Frame(NamedTuple):
     @property
     def cell_shape(self) -> tuple[Lanes, ...]:
         """The five lengths of the input."""
-        return self._shape(axis.cells for axis in self.axes)
+        return self._shape(axis.cells for axis in self.borders or self.axes)
 
     @property
     def window_shape(self) -> tuple[Lanes, ...]:
@@ -136,6 +141,11 @@ class SegmentVariant:
         """The formula of a forward kernel."""
         return cast(Reduction, self.formula)
 
+    @property
+    def bordered_axes(self) -> list[int]:
+        """Those of depth, height and width that have a border."""
+        return [at for at, border in enumerate(self.baked.borders) if border.before is None]
+
     @cached_property
     def dtypes(self) -> Any:
         """What each array holds, but for shared memory. None marks one that is not used."""
@@ -179,12 +189,15 @@ class SegmentVariant:
         """Link a spot in the target to what it reduces, along each axis."""
         return tuple(map(self._run, frame.axes, spot[1:4]))
 
-    def lift(self, job: Job, sources: Sequence[Lanes], links: Sequence[Link]) -> State:
-        """Make a state of what was loaded from the source."""
+    def lift(
+        self, job: Job, sources: Sequence[Lanes], links: Sequence[Link], holds_cval: Lanes
+    ) -> State:
+        """Make a state of what was loaded from the source, or of `cval` in its place."""
         if not self.lifts:
             return tuple(sources)
         axes = (axis for axis, _ in job.frame.windows([self.index.type(0)] * 3))
         located = list(zip(axes, links, strict=True))
+        sources = with_cval(self.reduction, job.frame.cval, sources, holds_cval)
         return self.reduction.lift_sources(sources, located, job.parameter)
 
     def add(self, job: Job, state: State, later: State) -> State:

@@ -17,6 +17,7 @@ from numbapool._kernels.segmented.frame import Frame, SegmentAxis, SegmentVarian
 from numbapool._kernels.segmented.task import SegmentTask
 from numbapool._kernels.task import index_dtype
 from numbapool._kernels.trees import leaves, unbaked
+from numbapool._kernels.walk.variant import Extras, baked_border
 
 
 def cut_up(task: SegmentTask, wanted: int, grain: int) -> tuple[int, ...]:
@@ -121,16 +122,22 @@ class Stage:
         axes = tuple(map(_segment_axis, task.axes, task.adaptive, part))
         stacks, apart = _stacks(task.outer, share.planes, share.apart)
         last = task.outer - apart * share.planes
-        broadcast = task.task.broadcast if lifts else ()
+        _, cval, broadcast = Extras.of(task.task) if lifts else ((), (), ())
+        borders = task.borders if lifts else ()
         sizes = Divider.of(apart), last, (), share.extent
-        frame = Frame(task.outer, axes, task.inner, *sizes, broadcast)
+        frame = Frame(task.outer, axes, task.inner, *sizes, broadcast, borders, cval)
         shape = frame.window_shape if finishes else frame.part_shape
         lengths = (frame.cell_shape if task.task.backward else shape)[1:]
         counts = list(map(ceil_divide, lengths, (1, *share.extent)))
         frame = frame._replace(counts=tuple(map(Divider.of, counts)))
         baked = _trivial(frame, task.task.worth_specialising)
         baked = baked._replace(
-            outer=None, apart=UNKNOWN_DIVIDER, last_stack=None, broadcast=baked_broadcast(broadcast)
+            outer=None,
+            apart=UNKNOWN_DIVIDER,
+            last_stack=None,
+            broadcast=baked_broadcast(broadcast),
+            borders=tuple(map(baked_border, borders)),
+            cval=(None,) * len(cval),
         )
         index = _index_dtype(frame, share.room)
         variant = SegmentVariant(

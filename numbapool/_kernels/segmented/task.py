@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from numbapool._geometry.border import Border, no_border
 from numbapool._geometry.grid import Axis, idle_axis
-from numbapool._geometry.layout import places_of
+from numbapool._geometry.layout import extended_grid, places_of
 from numbapool._kernels.task import Task
 
 #: They beat a walk if a window covers whole rows of this many cells, or has more cells than this.
@@ -23,6 +24,8 @@ class SegmentTask:
     #: Which of these three have adaptive bins.
     adaptive: tuple[bool, ...]
     inner: int
+    #: One for each of the three, or none. A forward task's axes include them.
+    borders: tuple[Border, ...]
 
     @property
     def longest(self) -> tuple[int, ...]:
@@ -35,8 +38,12 @@ def _is_whole(axis: Axis) -> bool:
 
 
 def can_segment(task: Task) -> bool:
-    """These kernels take any formula over a box without gaps or borders, adaptive or not."""
-    plain = task.work.stencil.is_box and not task.borders
+    """These kernels take any formula over a box without gaps, adaptive or not.
+
+    Borders must be no wider than the array. In them taps are not told apart, as labels need.
+    """
+    near = not task.work.labelling and all(border.is_near for border in task.borders)
+    plain = task.work.stencil.is_box and (near or not task.borders)
     return plain and all(axis.dilation == 1 for axis in task.grid.axes)
 
 
@@ -75,12 +82,15 @@ def _joined(a: Axis, b: Axis) -> Axis | None:
 def segment_task(task: Task) -> SegmentTask:
     """Count all that comes before the pooled axes as planes, and make rows as long as can be."""
     window, outer, kept = task.work.window, task.grid.outer, list[tuple[Axis, bool]]()
-    for axis, place in task.grid.along(places_of(window, task.order)[1:4]):
-        if axis.idle and not kept:
+    grid = task.grid if task.backward else extended_grid(task.grid, task.borders)
+    for at, (axis, place) in enumerate(grid.along(places_of(window, task.order)[1:4])):
+        if axis.idle and not kept and not (task.borders and task.borders[at].exists):
             outer *= axis.cells
-        elif kept and (joined := _joined(kept[-1][0], axis)):
+        elif kept and not task.borders and (joined := _joined(kept[-1][0], axis)):
             kept[-1] = joined, False
         else:
             kept.append((axis, bool(place) and window.spans[place[0]].adaptive))
-    axes, adaptive = zip(*[(idle_axis(1), False)] * (3 - len(kept)), *kept, strict=True)
-    return SegmentTask(task, outer, axes, adaptive, task.grid.inner)
+    idle = 3 - len(kept)
+    axes, adaptive = zip(*[(idle_axis(1), False)] * idle, *kept, strict=True)
+    borders = task.borders and (*[no_border(1)] * idle, *task.borders[idle:])
+    return SegmentTask(task, outer, axes, adaptive, task.grid.inner, borders)

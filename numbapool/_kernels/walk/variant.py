@@ -182,7 +182,7 @@ def _taps_of_strips(footprint: NDArray[np.bool_], tile: Tile, along: int) -> Any
     return tuple(tuple(np.flatnonzero(row).tolist()) for row in rows.reshape(-1, rows.shape[-1]))
 
 
-def _baked_border(border: Border, in_tile: bool) -> Border:
+def baked_border(border: Border, in_tile: bool = False) -> Border:
     """One kernel serves all modes that repeat cells."""
     if border.exists and not in_tile:
         return UNKNOWN_BORDER._replace(constant=border.constant)
@@ -201,7 +201,7 @@ def variant_of(task: Task, tile: Tile, along: int) -> WalkVariant:
             None, depth, height, width, grid.inner if grid.inner == tile.channels else None
         )
         in_tile = (at == along and tile.row is not None for at in (1, 2, 3))
-        borders = tuple(map(_baked_border, task.borders, in_tile))
+        borders = tuple(map(baked_border, task.borders, in_tile))
     extras = Extras(borders, (None,) * cval, baked_broadcast(task.broadcast))
     reads_footprint = task.backward and task.footprint is not None
     return WalkVariant(task.formula, baked, tile, _index_dtype(grid, tile), extras, reads_footprint)

@@ -108,7 +108,12 @@ def _pays(task: Task) -> bool:
         return segments_pay(task, 48 if grid.inner > 1 or grid.height.taps > 1 else 20)
     # The cells between two windows' edges share a sum's gradient, so tall ones gain soonest.
     shared = type(task.formula) is Spread and grid.height.taps >= 24
-    return segments_pay(task, 48 if grid.inner > 1 else 65, 24 if shared else LONGEST_FOLD + 1)
+    long_from = 48 if grid.inner > 1 else 65
+    if task.borders and grid.depth.taps == 1 and grid.inner == 1:
+        # A walk gathers for the copies along a row one at a time.
+        cells, before, after, *_ = task.borders[2]
+        long_from = 16 if 16 * (before + after) >= cells else long_from
+    return segments_pay(task, long_from, 24 if shared else LONGEST_FOLD + 1)
 
 
 SEGMENTED = Family("segmented", can_segment, _pays, _prepare)

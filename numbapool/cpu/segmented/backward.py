@@ -10,6 +10,7 @@ import numpy as np
 from numbapool._formulas.base import Gradient
 from numbapool._geometry.grid import Spot
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels.segmented.borders import in_range, windows_near, with_copies
 from numbapool._kernels.segmented.frame import Job, SegmentVariant
 from numbapool.cpu.runtime.instructions import inliner_for
 from numbapool.cpu.runtime.memory import peek
@@ -41,35 +42,44 @@ def spread_kernel(variant: SegmentVariant) -> Callable[..., None]:
     @inline
     def start_item(job: Job, item: Lanes) -> tuple[Spot, Any, Any, Lanes]:
         """Return an item's spot, its windows along the depth and the width, and its rows."""
-        depth, height, width = job.frame.axes
+        _, height, width = job.frame.axes
         spot, rows = variant.spot(job.frame, item.astype(variant.index)), np.int64(1)
         if layout.rows > 1:
             rows = np.minimum(height.cells - spot.row, layout.rows).astype(np.int64)
             column = np.minimum(spot.column, width.cells - layout.abreast)
             channel = np.minimum(spot.channel, job.frame.inner - layout.channels)
             spot = spot._replace(column=column, channel=channel)
-        columns = width.windows_over(spot.column, layout.abreast)
-        return spot, wide(depth.windows_over(spot.layer)), wide(columns), rows
+        columns = windows_near(variant, job, 2, spot.column, layout.abreast)
+        return spot, wide(windows_near(variant, job, 0, spot.layer)), wide(columns), rows
 
     @inline
     def start_row(job: Job, top: Spot, row: Lanes) -> tuple[Spot, Any, Any]:
-        """Return a row's spot, its windows along the height, and its cells."""
+        """Return a row's spot, its windows along the height, and its cells.
+
+        After its windows comes its own number if it has copies, and else -1.
+        """
         spot = top._replace(row=top.row + row.astype(variant.index))
+        own: Lanes = np.int64(-1)
         cells = tuple(read(job, "x", job.frame.cell_shape, spot, False))
-        return spot, wide(job.frame.axes[1].windows_over(spot.row)), cells
+        if 1 in variant.bordered_axes:
+            first, stop = job.frame.borders[1].laps_with(spot.row, 1)
+            own = np.where(stop - first > 1, spot.row, own)
+        return spot, wide([*windows_near(variant, job, 1, spot.row), own]), cells
 
     @inline
-    def add_window(job: Job, spot: Spot, window: Any, xs: Any, totals: Any) -> tuple[Lanes, ...]:
-        windows = job.frame.windows([at.astype(variant.index) for at in window])
+    def add_window(job: Job, spot: Spot, numbers: Any, xs: Any, totals: Any) -> tuple[Lanes, ...]:
+        window = in_range(variant, job, numbers)
+        windows = job.frame.windows(window)
         cells = spot.layer, spot.row, spot.column + layout.columns
         first = -windows[2][0].before - spot.column
         inside = between(layout, first, first + windows[2][0].taps)
         there = job.frame.window_shape, (spot.plane, *window, spot.channel), layout.in_row
         planes = zip(read(job, "grad", *there), read(job, "saved", *there), xs, strict=True)
-        return tuple(
-            total + np.where(inside, variant.share(job, windows, cells, *plane), 0)
-            for total, plane in zip(totals, planes, strict=True)
-        )
+        shares = [variant.share(job, windows, cells, *plane) for plane in planes]
+        if variant.bordered_axes:
+            inside, shares = with_copies(variant, job, windows, cells, shares)
+        pairs = zip(totals, shares, strict=True)
+        return tuple(total + np.where(inside, share, 0) for total, share in pairs)
 
     @inline
     def end_row(job: Job, spot: Spot, xs: Any, totals: Any) -> None:
@@ -85,7 +95,7 @@ def spread_kernel(variant: SegmentVariant) -> Callable[..., None]:
             job, end = open_stack(packet, first, last)
             for item in range(first, end):
                 top, layers, columns, height = start_item(job, item)
-                totals, gathered = no_totals(), (0, 0)
+                totals, gathered = no_totals(), (0, 0, -1)
                 for down in range(height):
                     spot, rows, xs = start_row(job, top, down)
                     if uneven or rows != gathered:

@@ -13,10 +13,16 @@ from numbapool._formulas.base import State, choose
 from numbapool._geometry.grid import Run, Spot, ceil_divide, follow, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import Broadcast, for_each_source
+from numbapool._kernels.segmented.borders import piece_reducer
 from numbapool._kernels.segmented.frame import Frame, Job, SegmentVariant
 from numbapool._kernels.trees import bind, leaves, refill
 from numbapool.cpu.runtime.driver import unpack
-from numbapool.cpu.runtime.instructions import AMD, inliner_for, keep_loops_as_written
+from numbapool.cpu.runtime.instructions import (
+    AMD,
+    inliner_for,
+    keep_loops_as_written,
+    part_of_kernel,
+)
 from numbapool.cpu.runtime.masks import load_mask
 from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, load_rows, store_rows
 
@@ -173,17 +179,22 @@ def reduce_kernel(variant: SegmentVariant) -> Callable[..., None]:
     abreast = layout.abreast
 
     @inline
-    def start_item(job: Job, item: Lanes) -> tuple[Spot, Any, Any, tuple[State, ...]]:
-        """Return an item's spot, its runs, the turns of each loop, and an empty state per plane."""
+    def start_item(job: Job, item: Lanes) -> tuple[Spot, tuple[Run, ...]]:
         spot = variant.spot(job.frame, item.astype(variant.index))
-        layers, rows, columns = runs = variant.runs(job.frame, spot)
+        return spot, variant.runs(job.frame, spot)
+
+    @inline
+    def start_runs(runs: tuple[Run, ...]) -> tuple[Any, tuple[State, ...]]:
+        """Return the turns of each loop, and an empty state for each plane."""
+        layers, rows, columns = runs
         whole = np.int64(0) if layout.short else np.maximum(columns.steps, 0) // abreast
         turns = wide([layers.steps, rows.steps, whole])
-        return spot, runs, turns, (reduction.empty(layout.lanes),) * variant.planes
+        return turns, (reduction.empty(layout.lanes),) * variant.planes
 
     def add_cells(
-        job: Job, spot: Spot, runs: tuple[Run, ...], turn: Any, states: Any, last: bool = False
+        job: Job, piece: Any, turn: Any, states: Any, last: bool = False
     ) -> tuple[State, ...]:
+        spot, runs, holds_cval = piece
         steps = *turn[:2], turn[2] * abreast
         cells = [run.first.cell + step for run, step in zip(runs, steps, strict=True)]
         place = place_in(
@@ -202,19 +213,21 @@ def reduce_kernel(variant: SegmentVariant) -> Callable[..., None]:
         layer, row, column = map(follow, runs, steps)
         column = column._replace(tap=column.tap + layout.columns, cell=column.cell + layout.columns)
         inside = between(layout, np.int32(0), runs[2].steps - steps[2]) if last else np.True_
-        lifted = (variant.lift(job, sources, (layer, row, column)) for sources in planes)
+        lifted = (
+            variant.lift(job, sources, (layer, row, column), holds_cval) for sources in planes
+        )
         return tuple(
             variant.add(job, state, choose(inside, later, reduction.empty(layout.lanes)))
             for state, later in zip(states, lifted, strict=True)
         )
 
     @inline
-    def add_whole(job: Job, spot: Spot, runs: Any, turn: Any, states: Any) -> Any:
-        return states if layout.short else add_cells(job, spot, runs, turn, states)
+    def add_whole(job: Job, piece: Any, turn: Any, states: Any) -> Any:
+        return states if layout.short else add_cells(job, piece, turn, states)
 
     @inline
-    def add_rest(job: Job, spot: Spot, runs: Any, turn: Any, states: Any) -> Any:
-        return add_cells(job, spot, runs, turn, states, last=True) if layout.in_row else states
+    def add_rest(job: Job, piece: Any, turn: Any, states: Any) -> Any:
+        return add_cells(job, piece, turn, states, last=True) if layout.in_row else states
 
     def merged(job: Job, state: State) -> State:
         """Leave the state of all columns in the first, by folding halves onto each other."""
@@ -232,18 +245,28 @@ def reduce_kernel(variant: SegmentVariant) -> Callable[..., None]:
         results = [variant.finish(job, spot, merged(job, state)) for state in states]
         store_item(job, job.arrays[1], spot, results)
 
+    @part_of_kernel
+    def reduce_runs(job: Job, spot: Spot, runs: tuple[Run, ...], holds_cval: bool) -> Any:
+        """Add rows to some registers a load at a time, in a few planes at once."""
+        ((layers, rows, whole), states), piece = start_runs(runs), (spot, runs, holds_cval)
+        for layer in range(layers):
+            for row in range(rows):
+                for column in range(whole):
+                    states = add_whole(job, piece, (layer, row, column), states)
+                states = add_rest(job, piece, (layer, row, whole), states)
+        return states
+
+    def combine(job: Job, a: Any, b: Any) -> tuple[State, ...]:
+        return tuple(reduction.combine(*pair, job.parameter) for pair in zip(a, b, strict=True))
+
+    reduce_window = piece_reducer(variant, inline, part_of_kernel, reduce_runs, combine)
+
     def reduce_windows(packet: Any, band: int, first: int, last: int) -> None:
-        """Add a window's rows to some registers a piece at a time, in a few planes at once."""
         while first < last:
             job, end = open_stack(packet, first, last)
             for item in range(first, end):
-                spot, runs, (layers, rows, whole), states = start_item(job, item)
-                for layer in range(layers):
-                    for row in range(rows):
-                        for column in range(whole):
-                            states = add_whole(job, spot, runs, (layer, row, column), states)
-                        states = add_rest(job, spot, runs, (layer, row, whole), states)
-                end_item(job, spot, states)
+                spot, runs = start_item(job, item)
+                end_item(job, spot, reduce_window(job, spot, runs))
             first = end
 
     return reduce_windows

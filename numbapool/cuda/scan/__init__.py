@@ -20,6 +20,7 @@ from numbapool._kernels.family import Family, Launcher, Plan
 from numbapool._kernels.scan import ScanPlan, Stage, can_scan, scans_pay, stages_of
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
+from numbapool._kernels.walk.variant import baked_border
 from numbapool.cuda.runtime import driver
 from numbapool.cuda.scan.kernel import BLOCK, WORD, Middles, scan_kernel, words_for
 
@@ -61,7 +62,7 @@ def _middles(stage: Stage, block: int) -> tuple[Middles, list[Stage]]:
 def _link(task: Task, device: int, stage: Stage) -> _Link:
     block = min(stage.axis.taps, BLOCK) if stage.axis.stride == 1 else 1
     variant, frame, items, read, written = ScanPlan.of(task, stage, 1, block)
-    border = variant.baked.border if stage.border.exists else no_border(1)._replace(cells=None)
+    border = baked_border(stage.border)
     variant = replace(variant, baked=variant.baked._replace(block=block, border=border))
     middles, earlier = _middles(stage, block)
     for_middles = [_link(task, device, one) for one in earlier]

@@ -12,6 +12,7 @@ from numbapool._formulas.base import Gradient
 from numbapool._geometry.grid import Spot, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import element_of
+from numbapool._kernels.segmented.borders import in_range, windows_near, with_copies
 from numbapool._kernels.segmented.frame import Job, SegmentVariant
 from numbapool._kernels.trees import bind, refill
 from numbapool.cuda.runtime.driver import Capability
@@ -67,8 +68,8 @@ def spread_kernel(variant: SegmentVariant, capability: Capability) -> Callable[.
         spot = spot._replace(column=spot.column + aside)
         reach = (line.length - 1) * line.gap + 1
         ranges = tuple(
-            axis.windows_over(spot[1 + at], reach if at == line.axis else 1)
-            for at, axis in enumerate(job.frame.axes)
+            windows_near(variant, job, at, spot[1 + at], reach if at == line.axis else 1)
+            for at in range(3)
         )
         places, exists = own_cells(job, spot)
         places = element_of(job.frame.broadcast, places)
@@ -77,7 +78,7 @@ def spread_kernel(variant: SegmentVariant, capability: Capability) -> Callable[.
 
     @inline
     def add_window(job: Job, spot: Spot, window: Any, x: Lanes, total: Lanes) -> Lanes:
-        window, cells = [at.astype(index) for at in window], cells_at(spot)
+        window, cells = in_range(variant, job, window), cells_at(spot)
         planes = spot.plane + np.arange(variant.planes, dtype=index) * job.frame.apart.divisor
         places = offset_of(job.frame.window_shape, (planes, *window, spot.channel))
         grad, saved = (
@@ -86,6 +87,9 @@ def spread_kernel(variant: SegmentVariant, capability: Capability) -> Callable[.
         )
         windows = job.frame.windows(window)
         share = variant.share(job, windows, cells, grad, saved, x)
+        if variant.bordered_axes:
+            shown, (share,) = with_copies(variant, job, windows, cells, [share])
+            return np.where(shown, total + share, total)
         if line.length == 1:
             return total + share
         axis = windows[line.axis][0]

@@ -13,6 +13,7 @@ from numbapool._formulas.base import Reduction, State, choose
 from numbapool._geometry.grid import Run, Spot, follow, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._kernels.segmented.borders import piece_reducer
 from numbapool._kernels.segmented.frame import Frame, Job, SegmentVariant
 from numbapool._kernels.trees import bind, refill
 from numbapool.cuda.runtime import rescue
@@ -52,11 +53,19 @@ class _Seat(NamedTuple):
     """One thread's share of an item."""
 
     spot: Spot
-    runs: tuple[Run, ...]
+    exists: Lanes
     member: Lanes
-    #: Where each of its planes starts in the source, and where its state goes in shared memory.
-    starts: Lanes
+    #: Where its state goes in shared memory.
     slot: Lanes
+
+
+class _Piece(NamedTuple):
+    """What a thread's team reduces."""
+
+    runs: tuple[Run, ...]
+    holds_cval: Lanes
+    #: Where the thread starts in each of its planes.
+    starts: Lanes
 
 
 def in_planes(variant: SegmentVariant, frame: Frame, shape: Any, spot: Any) -> Lanes:
@@ -78,7 +87,9 @@ def _block_runner(
     reduction = variant.reduction
     inline, shared, nothing = inliner_for(capability), Access(1, False), reduction.empty(1)
     fills = [reduction.neutral] if variant.lifts else [part[0] for part in nothing]
-    has_fills = not variant.lifts or (reduction.pads_with_neutral and not variant.baked.broadcast)
+    has_fills = not variant.lifts or (
+        reduction.pads_with_neutral and not (variant.baked.broadcast or variant.baked.cval)
+    )
     planes = np.arange(variant.planes)
 
     @inline
@@ -104,20 +115,26 @@ def _block_runner(
         return reduction.empty(variant.planes)
 
     @inline
-    def take_seat(job: Job, block: Lanes, thread: Lanes) -> tuple[_Seat, tuple[Lanes, ...]]:
-        """Return a thread's share, and the turns of each loop."""
-        teams, shape = job.own, variant.source_shape(job.frame)
+    def take_seat(job: Job, block: Lanes, thread: Lanes) -> tuple[_Seat, tuple[Run, ...]]:
+        teams = job.own
         item, member, channel = split_up(thread.astype(index), (teams.members, teams.channels))
         spot, exists = find_team(job, block, item, channel)
-        layers, rows, columns = runs = variant.runs(job.frame, spot)
-        first = spot.plane, layers.first.cell, rows.first.cell, columns.first.cell + member
-        starts = in_planes(variant, job.frame, shape, (*first, spot.channel))
         slot = member * teams.pitch + item * teams.channels.divisor + channel
-        turns = rows.steps, teams.turns
+        return _Seat(spot, exists, member, slot), variant.runs(job.frame, spot)
+
+    @inline
+    def start_runs(job: Job, seat: _Seat, runs: Any, holds_cval: Lanes) -> tuple[_Piece, Any]:
+        """Also return the turns of each loop."""
+        (layers, rows, columns), (spot, exists, member, _) = runs, seat
+        first = spot.plane, layers.first.cell, rows.first.cell, columns.first.cell + member
+        shape = variant.source_shape(job.frame)
+        piece = _Piece(
+            runs, holds_cval, in_planes(variant, job.frame, shape, (*first, spot.channel))
+        )
+        turns = rows.steps, job.own.turns
         if down:
             turns = (np.maximum(rows.steps, 0) + unrolled - 1) // unrolled, index.type(1)
-        busy = exists & (member < columns.steps)
-        return _Seat(spot, runs, member, starts, slot), (np.where(busy, layers.steps, 0), *turns)
+        return piece, (np.where(exists & (member < columns.steps), layers.steps, 0), *turns)
 
     def load_cells(job: Job, places: Lanes, inside: Lanes) -> list[Lanes]:
         if not has_fills:
@@ -130,7 +147,7 @@ def _block_runner(
         return [load(array, starts, [inside] * len(starts), 1, fill) for array, fill in pairs]
 
     @inline
-    def add_cells(job: Job, seat: _Seat, turn: Any, state: State) -> State:
+    def add_cells(job: Job, seat: _Seat, piece: _Piece, turn: Any, state: State) -> State:
         shape, members = variant.source_shape(job.frame), job.own.members.divisor
         layer, row, column = (one.astype(index) for one in turn)
         terms = []
@@ -139,13 +156,13 @@ def _block_runner(
                 steps = layer, row * unrolled + more, column
             else:
                 steps = layer, row, (column * unrolled + more) * members
-            places = seat.starts + offset_of(shape, (0, *steps))
+            places = piece.starts + offset_of(shape, (0, *steps))
             steps = *steps[:2], steps[2] + seat.member
-            inside = steps[2 - down] < seat.runs[2 - down].steps
-            links = list(map(follow, seat.runs, steps))
+            inside = steps[2 - down] < piece.runs[2 - down].steps
+            links = list(map(follow, piece.runs, steps))
             terms.append((load_cells(job, places, inside), links, inside))
         for sources, links, inside in terms:  # Only now, so that no load waits for another.
-            cells = variant.lift(job, sources, links)
+            cells = variant.lift(job, sources, links, piece.holds_cval)
             cells = cells if has_fills else choose(inside, cells, reduction.empty(variant.planes))
             state = variant.add(job, state, rescue.scaled_down(cells) if second_try else cells)
         return state
@@ -180,6 +197,23 @@ def _block_runner(
         return rescue.overflowed(state) if retries else np.False_
 
     @part_of_kernel
+    def reduce_runs(job: Job, seat: _Seat, runs: tuple[Run, ...], holds_cval: bool) -> State:
+        (piece, (layers, rows, columns)), state = (
+            start_runs(job, seat, runs, holds_cval),
+            empty_state(),
+        )
+        for layer in range(layers):
+            for row in range(rows):
+                for column in range(columns):
+                    state = add_cells(job, seat, piece, (layer, row, column), state)
+        return state
+
+    def combine(job: Job, a: State, b: State) -> State:
+        return reduction.combine(a, b, job.parameter)
+
+    reduce_share = piece_reducer(variant, inline, part_of_kernel, reduce_runs, combine)
+
+    @part_of_kernel
     def run_blocks(addresses: Any, blocks: int, parameter: float, numbers: Any) -> bool:
         """Let a team read neighbouring cells of a window, and one thread merge what it found."""
         job, threads, slots = open_job(addresses, parameter, numbers)
@@ -187,13 +221,8 @@ def _block_runner(
         while block < blocks:
             thread = cuda.threadIdx.x
             while thread < threads:
-                (seat, (layers, rows, columns)) = take_seat(job, block, thread)
-                state = empty_state()
-                for layer in range(layers):
-                    for row in range(rows):
-                        for column in range(columns):
-                            state = add_cells(job, seat, (layer, row, column), state)
-                leave_seat(job, seat, state)
+                seat, runs = take_seat(job, block, thread)
+                leave_seat(job, seat, reduce_share(job, seat, runs))
                 thread += cuda.blockDim.x
             cuda.syncthreads()
             slot = cuda.threadIdx.x
