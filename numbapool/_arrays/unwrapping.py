@@ -11,9 +11,7 @@ import numpy as np
 from numbapool._arrays.libraries import NUMPY, library_of
 from numbapool._arrays.masks import is_masked, mask_error
 from numbapool._base.carried import BARE, carried_by, declared, has_graph, unit_error
-from numbapool._base.checks import MOST_AXES
-
-_ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
+from numbapool._base.checks import ARRAY_PROTOCOLS, MOST_AXES
 
 
 def _is_list(value: Any) -> bool:
@@ -23,7 +21,7 @@ def _is_list(value: Any) -> bool:
     if (
         not hasattr(type(value), "__getitem__")
         or isinstance(value, str | range | Mapping)
-        or any(hasattr(value, name) for name in _ARRAY_PROTOCOLS)
+        or any(hasattr(value, name) for name in ARRAY_PROTOCOLS)
     ):
         return False
     with suppress(TypeError):

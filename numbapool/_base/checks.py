@@ -17,6 +17,8 @@ from numbapool._base.carried import check_bare
 
 #: The most axes that an array can have.
 MOST_AXES = 64
+#: The attributes by which NumPy knows an array of another library.
+ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
 
 
 class _Brief(reprlib.Repr):
@@ -59,7 +61,8 @@ def is_number(value: Any, kind: Any) -> bool:
 
 def is_bool(value: Any) -> bool:
     """Tell whether a value is a bool, or an array of them of any library."""
-    return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
+    name = str(getattr(value, "dtype", ""))
+    return isinstance(value, bool) or name.endswith(("bool", "boolean"))
 
 
 def _index(value: Any, name: str) -> int:

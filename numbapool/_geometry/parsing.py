@@ -12,7 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._base.checks import choice, flag, integer, is_bool, is_sequence, show
+from numbapool._base.checks import (
+    ARRAY_PROTOCOLS,
+    choice,
+    flag,
+    integer,
+    is_bool,
+    is_sequence,
+    show,
+)
 from numbapool._geometry.window import MODES, Span, Window
 
 LIMIT = 2**31 - 1
@@ -106,11 +114,13 @@ def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0)
 
 def described(window: Any) -> Any:
     """Give a window a shape and a dtype, if only a protocol says that it is an array."""
-    if isinstance(window, int | tuple | list) or hasattr(window, "ndim"):
+    if isinstance(window, int | tuple | list | type) or hasattr(window, "dtype"):
         return window
     if interface := getattr(window, "__cuda_array_interface__", None):
         return np.broadcast_to(np.zeros((), interface["typestr"]), interface["shape"])
-    is_array = hasattr(window, "__array__") or hasattr(window, "__array_interface__")
+    is_array = isinstance(window, memoryview) or any(
+        hasattr(window, one) for one in ARRAY_PROTOCOLS
+    )
     return np.asarray(window) if is_array else window
 
 
@@ -120,7 +130,7 @@ def is_footprint(window: Any) -> bool:
         cells = (is_bool(one) or is_sequence(one) for one in window)
         return len(window) > 0 and all(cells)
     window = described(window)
-    rank = getattr(window, "ndim", 0)
+    rank = 0 if isinstance(window, type) else getattr(window, "ndim", 0)
     return bool(rank > 1 or (rank == 1 and is_bool(window)))
 
 

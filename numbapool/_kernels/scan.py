@@ -73,7 +73,7 @@ class Stage(NamedTuple):
 
     @property
     def windows(self) -> int:
-        """The elements that it writes."""
+        """The elements that it writes, if it pools no other axis."""
         return int(self.target_planes * self.axis.windows * self.inner)
 
 
@@ -180,8 +180,8 @@ class ScanVariant:
     def item(self, frame: Frame, number: Lanes) -> Item:
         """Find an item, in the order of the result."""
         found = split_up(number.astype(self.index), frame.counts)
-        plane, block, chunk = (at.astype(frame.block.dtype) for at in found)
-        return Item(plane, block * frame.block, chunk * self.lanes, *frame.source_of(plane))
+        plane, block, across = (at.astype(frame.block.dtype) for at in found)
+        return Item(plane, block * frame.block, across * self.lanes, *frame.source_of(plane))
 
     def cells(self, job: Any, item: Item, tap: Lanes, load: Callable[[Lanes], Any]) -> State:
         """Return the states at a tap of the block's first window, or beyond it.

@@ -123,6 +123,20 @@ def test_a_footprint_may_be_known_only_by_its_interface(protocol):
     assert numbapool.output_shape((6,), exposing(np.array([True, False, True]))) == (2,)
 
 
+@pytest.mark.parametrize(
+    "make", [memoryview, lambda cells: pytest.importorskip("pandas").array(cells)]
+)
+def test_a_flat_footprint_may_be_any_array_of_bools(make):
+    assert_array_equal(
+        numbapool.sum_pool(np.arange(6), make(np.array([True, False, True]))), [2, 8]
+    )
+
+
+def test_a_class_of_arrays_is_no_footprint():
+    with pytest.raises(TypeError, match="window must be an integer"):
+        numbapool.max_pool(X, np.ndarray)
+
+
 def test_lists_and_arrays_of_python():
     assert_array_equal(numbapool.max_pool(X.tolist(), 2), POOLED)
     assert numbapool.sum_pool(array.array("h", [1, 2, 3, 4]), 2).tolist() == [3, 7]

@@ -108,8 +108,8 @@ def test_a_scan_takes_the_variance_of_a_large_cube(window, scanned):
 
 @pytest.mark.parametrize(
     ("channels", "window", "scanned"),
-    [(1, 3, False), (1, 9, True), (3, 101, True), (64, 101, False)],
+    [(1, 3, False), (1, 9, True), (3, 101, True), (64, 101, True), (64, 5, False)],
 )
-def test_a_scan_takes_the_variance_of_a_large_box_within_its_memory(channels, window, scanned):
+def test_a_scan_takes_the_variance_of_a_large_box(channels, window, scanned):
     call = partial(std_pool, np.zeros((256, 256, channels), np.float32), window, 1, layout="HWC")
     assert isinstance(last_kernel(call), ScanVariant) == scanned

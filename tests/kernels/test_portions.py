@@ -165,6 +165,7 @@ LARGE_CALLS = {
         x.reshape(2, -1, 2048), (2, 8192, 2048), 61, 1, 30, axes=(1, 2)
     ),
     "deviation": lambda x: nb.std_pool(x, 61, 1, 30, mode="reflect"),
+    "deviation of a volume": lambda x: nb.std_pool(x.reshape(-1, 64, 64), (33, 21, 21), 1),
     "Lp gradient": lambda x: nb.lp_pool_backward(x, x, 31, 1, 15, p=2, y=x),
 }
 

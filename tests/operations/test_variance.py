@@ -33,7 +33,9 @@ def test_temperatures_in_float32(backend, family):
 @pytest.mark.parametrize(
     ("mode", "padding"), [("ignore", "constant"), ("reflect", "symmetric"), ("wrap", "wrap")]
 )
-@pytest.mark.parametrize(("shape", "taps"), [((70, 900, 1), (9, 11)), ((75, 40, 3), (67, 4))])
+@pytest.mark.parametrize(
+    ("shape", "taps"), [((70, 900, 1), (9, 11)), ((75, 40, 3), (67, 4)), ((20, 22, 96), (25, 27))]
+)
 def test_a_large_box_over_several_tiles(shape, taps, mode, padding):
     rng = np.random.default_rng(0)
     x, where = 300 + rng.random(shape, np.float32), rng.random((*shape[:2], 1)) < 0.9
@@ -68,10 +70,10 @@ def test_a_cell_that_is_not_finite_makes_its_own_windows_nan(backend, family, ce
 
 @pytest.mark.parametrize("size", [1e-44, 1e-19, 1.0, 3.0, 1e19, 3e38])
 def test_a_float32_result_is_rounded_from_the_exact_one(backend, size):
-    x = np.float32([size, -size, size, -size])
+    x = np.float32([size, -size] * 3)
     with np.errstate(over="ignore"):
-        assert_same(backend.var_pool(x, 4), np.float32([float(x[0]) ** 2]))
-    assert_same(backend.std_pool(x, 4), x[:1])
+        assert_same(backend.var_pool(x, 6), np.float32([float(x[0]) ** 2]))
+    assert_same(backend.std_pool(x, 6), x[:1])
 
 
 @pytest.mark.parametrize("size", [5e-324 * 2**20, 1e-200, 1e200, 1.7e308])

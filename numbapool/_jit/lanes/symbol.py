@@ -98,7 +98,8 @@ def quick_divide(a: Lanes, b: Lanes) -> Lanes:
 def rough_ratio(a: Lanes, b: Lanes, root: bool) -> Lanes:
     """Return ``a / b`` or its square root, with the bits that rounding to float32 needs.
 
-    They are float64: `b` from 1 to 2**200, and `a` is 0, NaN or from 2**-800 to 2**800.
+    They are float64. The result holds where `b` is from 1 to 2**200, and `a` is 0, NaN or from
+    2**-800 to 2**800.
     """
     if isinstance(a, Symbol):
         a, b = a.emitter.align([a, b])

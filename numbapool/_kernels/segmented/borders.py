@@ -28,7 +28,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretch(border: Border, lap: Lanes, start: Lanes, stop: Lanes) -> _Stretch:
-    """Find what the positions in a range show in the lap -1, 0 or 1."""
+    """Find what a range of positions shows before the array, in it or after it, by `lap`'s sign."""
     low = np.where(lap < 0, -border.before, np.where(lap > 0, border.cells, 0))
     high = np.where(lap < 0, 0, border.cells + np.where(lap > 0, border.after, 0))
     start, stop = np.maximum(start, low), np.minimum(stop, high)

@@ -53,18 +53,14 @@ def spread_kernel(variant: SegmentVariant) -> Callable[..., None]:
         return spot, wide(windows_near(variant, job, 0, spot.layer)), wide(columns), rows
 
     @inline
-    def start_row(job: Job, top: Spot, row: Lanes) -> tuple[Spot, Any, Any]:
-        """Return a row's spot, its windows along the height, and its cells.
-
-        After its windows comes its own number if it has copies, and else -1.
-        """
-        spot = top._replace(row=top.row + row.astype(variant.index))
-        own: Lanes = np.int64(-1)
+    def start_row(job: Job, top: Spot, row: Lanes) -> tuple[Spot, Any, Lanes, Any]:
+        """Return a row's spot, its windows along the height, whether it has copies, and cells."""
+        spot, copied = top._replace(row=top.row + row.astype(variant.index)), np.False_
         cells = tuple(read(job, "x", job.frame.cell_shape, spot, False))
         if 1 in variant.bordered_axes:
             first, stop = job.frame.borders[1].laps_with(spot.row, 1)
-            own = np.where(stop - first > 1, spot.row, own)
-        return spot, wide([*windows_near(variant, job, 1, spot.row), own]), cells
+            copied = stop - first > 1
+        return spot, wide(windows_near(variant, job, 1, spot.row)), copied, cells
 
     @inline
     def add_window(job: Job, spot: Spot, numbers: Any, xs: Any, totals: Any) -> tuple[Lanes, ...]:
@@ -89,17 +85,18 @@ def spread_kernel(variant: SegmentVariant) -> Callable[..., None]:
     def spread_windows(packet: Any, band: int, first: int, last: int) -> None:
         """Gather for some lanes of cells from the windows that reach them, in a few planes.
 
-        Then go down a row. If shares are even, a row in the same windows has the same totals.
+        Then go down a row. If shares are even, a row in the same windows has the same totals,
+        unless either has copies.
         """
         while first < last:
             job, end = open_stack(packet, first, last)
             for item in range(first, end):
                 top, layers, columns, height = start_item(job, item)
-                totals, gathered = no_totals(), (0, 0, -1)
+                totals, gathered = no_totals(), (0, 0)
                 for down in range(height):
-                    spot, rows, xs = start_row(job, top, down)
-                    if uneven or rows != gathered:
-                        totals, gathered = no_totals(), rows
+                    spot, rows, copied, xs = start_row(job, top, down)
+                    if uneven or copied or rows != gathered:
+                        totals, gathered = no_totals(), (-1, -1) if copied else rows
                         for layer in range(layers[0], layers[1]):
                             for row in range(rows[0], rows[1]):
                                 for column in range(columns[0], columns[1]):

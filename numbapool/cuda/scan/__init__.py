@@ -26,20 +26,22 @@ from numbapool.cuda.scan.kernel import BLOCK, WORD, Middles, scan_kernel, words_
 
 #: Chunks pay where a block's windows share so many, and a scan over them from the second number.
 CHUNKS_FROM, SCANNED_FROM = 6, 16
-#: A scan pays from so many taps along a lone axis, and along the longest of several.
-_TAPS_FROM = 5, BLOCK
-#: A scan from cells to results waits for memory, so many blocks should fit in the registers.
-_BOUNDS = 128, 6
+#: For one, two and three axes: the taps along the longest from which a scan pays. Over three it
+#: gains little on slabs before that, and takes twice their memory.
+_TAPS_FROM = {1: 5, 2: BLOCK, 3: 33}
+#: A scan from cells to results waits for memory. So six blocks of 128 threads must fit in the
+#: registers.
+_LAUNCH_BOUNDS = 128, 6
 
 
-class _Link(NamedTuple):
+class _Relay(NamedTuple):
     """One launch in a chain, each of which reads what the one before it wrote."""
 
     launch: Launch
     #: The words that it writes, unless it writes the results.
     words: int
     #: What makes its `Middles` from its source.
-    for_middles: list[_Link]
+    for_middles: list[_Relay]
 
 
 def _middles(stage: Stage, block: int) -> tuple[Middles, list[Stage]]:
@@ -59,13 +61,13 @@ def _middles(stage: Stage, block: int) -> tuple[Middles, list[Stage]]:
     return Middles(blocks, 1, stop), stages
 
 
-def _link(task: Task, device: int, stage: Stage) -> _Link:
+def _relay(task: Task, device: int, stage: Stage) -> _Relay:
     block = min(stage.axis.taps, BLOCK) if stage.axis.stride == 1 else 1
     variant, frame, items, read, written = ScanPlan.of(task, stage, 1, block)
     border = baked_border(stage.border)
     variant = replace(variant, baked=variant.baked._replace(block=block, border=border))
     middles, earlier = _middles(stage, block)
-    for_middles = [_link(task, device, one) for one in earlier]
+    for_middles = [_relay(task, device, one) for one in earlier]
     words = 0 if stage.finishes else words_for(variant.formula, stage.windows)
     extents = [
         *(read if stage.lifts else [(words_for(variant.formula, stage.cells), WORD)]),
@@ -73,14 +75,14 @@ def _link(task: Task, device: int, stage: Stage) -> _Link:
         (for_middles[-1].words, WORD) if for_middles else None,
     ]
     light = stage.lifts and stage.finishes and variant.formula.source.size < WORD.itemsize
-    source = driver.Source(scan_kernel, variant, variant.index, _BOUNDS if light else None)
+    source = driver.Source(scan_kernel, variant, variant.index, _LAUNCH_BOUNDS if light else None)
     numbers = [*unbaked(variant.baked, frame), *middles]
     launch = driver.launcher(source, device, items, task.parameter, numbers, extents)
-    return _Link(launch, words, for_middles)
+    return _Relay(launch, words, for_middles)
 
 
 def _run(
-    chain: Sequence[_Link], source: list[Operand], results: list[Operand], call: Launcher
+    chain: Sequence[_Relay], source: list[Operand], results: list[Operand], call: Launcher
 ) -> list[Operand]:
     """Return what the last launch wrote."""
     for launch, words, for_middles in chain:
@@ -91,12 +93,12 @@ def _run(
     return source
 
 
-def _spare(chain: Sequence[_Link]) -> int:
-    return sum(link.words * WORD.itemsize + _spare(link.for_middles) for link in chain)
+def _spare(chain: Sequence[_Relay]) -> int:
+    return sum(one.words * WORD.itemsize + _spare(one.for_middles) for one in chain)
 
 
 def _prepare(task: Task, device: int) -> Plan:
-    chain = [_link(task, device, stage) for stage in stages_of(task)]
+    chain = [_relay(task, device, stage) for stage in stages_of(task)]
 
     def run(given: Sequence[Operand | None], weights: Operand | None, call: Launcher) -> None:
         arrays = ForwardArrays(*given)
@@ -107,7 +109,7 @@ def _prepare(task: Task, device: int) -> Plan:
 
 def _pays(task: Task) -> bool:
     taps = [axis.taps for axis in task.grid.axes if not axis.idle]
-    return scans_pay(task) and max(taps, default=1) >= _TAPS_FROM[len(taps) > 1]
+    return scans_pay(task) and bool(taps) and max(taps) >= _TAPS_FROM[len(taps)]
 
 
 SCAN = Family("scan", partial(can_scan, together=1), _pays, _prepare)

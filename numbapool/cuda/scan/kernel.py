@@ -2,7 +2,7 @@
 
 In memory a state is a few pairs of 64-bit words. Along the fastest axis, neighbouring threads have
 windows a block apart. So the states of two blocks are interleaved, and those threads fill a sector
-together, which takes a third of the time.
+together. Stores of half a sector are several times slower.
 """
 
 from __future__ import annotations
@@ -55,11 +55,8 @@ def words_for(formula: Reduction, states: int) -> int:
 
 def _pairs_at(formula: Reduction, place: Lanes) -> Lanes:
     """Return where each pair of a state starts."""
-    place, pairs, run = (
-        place.view(f"u{place.dtype.itemsize}"),
-        _pairs_in(formula),
-        _INTERLEAVED * BLOCK,
-    )
+    pairs, run = _pairs_in(formula), _INTERLEAVED * BLOCK
+    place = place.view(f"u{place.dtype.itemsize}")
     first = (place // run).astype(np.int64) * (run * pairs)
     within = (place % BLOCK * _INTERLEAVED + place // BLOCK % _INTERLEAVED).astype(np.int64)
     return (first + within + np.arange(pairs) * run) * _PAIR.group

@@ -64,7 +64,7 @@ def column_of(
 
 
 def strip_at(variant: WalkVariant, job: Job, top: Spot, aside: Any, wanted: Lanes) -> Column:
-    """Describe a strip of what a kernel reads. Borders must be absent, or else hold `cval`."""
+    """Describe a strip of what a kernel reads. In a border that repeats cells, it is of no use."""
     shape = job.grid.window_shape if variant.tile.backward else job.grid.cell_shape
     if variant.pads_with_cval:
         shape, top = source_shape(job), shown(variant, job, top, axes=0)[0]
