@@ -114,14 +114,14 @@ def named_axes(rank: int, axes: Any, layout: Any, function: str, first: int = 0)
 
 def described(window: Any) -> Any:
     """Give a window a shape and a dtype, if only a protocol says that it is an array."""
-    if isinstance(window, int | tuple | list | type) or hasattr(window, "dtype"):
+    if isinstance(window, int | tuple | list | type):
+        return window
+    if hasattr(window, "ndim") and hasattr(window, "dtype"):
         return window
     if interface := getattr(window, "__cuda_array_interface__", None):
         return np.broadcast_to(np.zeros((), interface["typestr"]), interface["shape"])
-    is_array = isinstance(window, memoryview) or any(
-        hasattr(window, one) for one in ARRAY_PROTOCOLS
-    )
-    return np.asarray(window) if is_array else window
+    has_protocol = any(hasattr(window, name) for name in ARRAY_PROTOCOLS)
+    return np.asarray(window) if has_protocol or isinstance(window, memoryview) else window
 
 
 def is_footprint(window: Any) -> bool:

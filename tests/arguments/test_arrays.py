@@ -115,9 +115,11 @@ def test_every_array_argument_takes_any_kind_of_host_array(kind, tmp_path_factor
 
 
 @pytest.mark.parametrize("protocol", ["__cuda_array_interface__", "__array_interface__"])
-def test_a_footprint_may_be_known_only_by_its_interface(protocol):
+@pytest.mark.parametrize("also", ["size", "ndim", "dtype", "shape"])
+def test_a_footprint_may_be_known_by_little_but_its_interface(protocol, also):
     def exposing(cells):
-        return SimpleNamespace(**{protocol: cells.__array_interface__}, owner=cells)
+        known = {protocol: cells.__array_interface__, also: getattr(cells, also)}
+        return SimpleNamespace(**known, owner=cells)
 
     assert numbapool.output_shape((6, 8), exposing(np.tri(2, 4))) == (3, 2)
     assert numbapool.output_shape((6,), exposing(np.array([True, False, True]))) == (2,)
