@@ -100,6 +100,13 @@ def test_a_row_is_baked_only_where_its_compile_is_short_and_pays(shape, padding,
     assert (last_kernel(call).tile.row is not None) == baked
 
 
+@pytest.mark.parametrize("cval", [0, 1, np.nan])
+def test_slabs_take_a_large_box_one_axis_at_a_time_whatever_its_padding_holds(cval):
+    x = np.zeros((64, 64, 64), np.float32)
+    call = partial(avg_pool, x, 61, 1, 30, layout="DHW", mode="constant", cval=cval)
+    assert not last_kernel(call).lifts
+
+
 @pytest.mark.parametrize(("window", "scanned"), [(9, False), (31, True)])
 def test_a_scan_takes_the_variance_of_a_large_cube(window, scanned):
     call = partial(std_pool, np.zeros((64, 64, 64), np.float32), window, 1, layout="DHW")

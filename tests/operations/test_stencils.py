@@ -266,3 +266,13 @@ def test_cells_that_are_loaded_together_are_missing_one_by_one(backend, dtype, p
     x, where = (one.T.copy().T if planes else one for one in (x, where))
     y = backend.dilate(x, weights=np.ones(2, dtype), axes=0, padding=0, where=where)
     assert_same(y, np.maximum(taps[:-1], taps[1:]).astype(dtype))
+
+
+@pytest.mark.parametrize("cval", [1.5, np.nan, -np.inf, 2e18, 3e38])
+@pytest.mark.parametrize("first", ["constant", "reflect", "ignore"])
+@pytest.mark.parametrize("name", ["avg_pool", "std_pool"])
+def test_a_launch_for_each_axis_takes_cval_for_whole_windows(backend, name, first, cval):
+    x = np.random.default_rng(0).random((6, 7), np.float32)
+    geometry = Bordered((0, 1), (5, 3), (1, 1), "same", (1, 1), False, (first, "constant"), cval)
+    with kernels("slabs", one_by_one=True):
+        OPERATIONS[name].check(backend, x, geometry, x)

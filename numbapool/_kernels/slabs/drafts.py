@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numbapool._formulas.base import Reduction
 from numbapool._geometry.border import Border
 from numbapool._geometry.grid import Axis, idle_axis
@@ -17,6 +19,8 @@ from numbapool._kernels.slabs.tiling import Machine, Work, choose_tile, cut_wind
 
 #: A box that would need more slabs for each tile than this is done one axis at a time.
 _MOST_JOINT_PIECES = 16
+#: No sum of numbers below this is near the end of its range.
+_MODERATE = 2.0**64
 #: The ways to share three axes out among launches.
 _GROUPINGS: list[list[tuple[int, ...]]] = [
     [(0, 1, 2)],
@@ -125,6 +129,7 @@ def _comes_apart(task: SlabTask) -> bool:
     """Tell whether each axis may have a launch of its own.
 
     A later launch takes its constant padding for the state of whole windows of the earlier axes.
+    No kernel would notice if working that state out overflowed.
     """
     if task.footprint is not None:
         return False
@@ -132,7 +137,13 @@ def _comes_apart(task: SlabTask) -> bool:
     earlier = [axis for axis in task.extended.axes[: max(later, default=0)] if not axis.idle]
     if not earlier or all(part[0] == part[1] for part in task.padding(task.formula)):
         return True
-    return task.formula.idempotent and not any(axis.overhangs for axis in earlier)
+    if any(axis.overhangs for axis in earlier):
+        return False
+    one, whole = (task.padding(task.formula, n) for n in (1, math.prod(a.taps for a in earlier)))
+    return task.formula.idempotent or all(
+        a.dtype.kind != "f" or not np.isfinite(a[1]) or abs(b[1]) < _MODERATE
+        for a, b in zip(one, whole, strict=True)
+    )
 
 
 def _draft(task: SlabTask, view: View) -> Draft:

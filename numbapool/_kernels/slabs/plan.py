@@ -133,6 +133,7 @@ def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
     drafts, stages, counts, rims = cheapest(task, machine), [], [], tuple[Rim, ...]()
     if task.footprint is not None and formula.counts_taps:
         counts, rims = count_tables(task.footprint, grid), tuple(map(Rim.of, grid.axes))
+    taps_done = 1
     for draft in drafts:
         borders = [task.border(at, axis) for at, axis in enumerate(draft.view.axes[1:4])]
         bordered = any(border.exists for border in borders)
@@ -161,6 +162,7 @@ def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
             has_rims=bool(rims),
         )
         scratch = draft.view.machine.scratch(draft.tile, draft.slab, draft.work)
-        constants = words.astype(variant.index), task.padding(formula), counts
+        constants = words.astype(variant.index), task.padding(formula, taps_done), counts
+        taps_done *= math.prod(axis.taps for axis in draft.view.axes)
         stages.append(Stage(variant, frame, *constants, int(scratch), draft.cost))
     return stages

@@ -67,13 +67,17 @@ class SlabTask:
         return self.borders[at] if self.borders and not axis.idle else no_border(axis.cells)
 
     @np.errstate(all="ignore")
-    def padding(self, formula: Reduction) -> State:
-        """Return the state of a tap that is left out, and in a second lane that of `cval`."""
+    def padding(self, formula: Reduction, taps: int = 1) -> State:
+        """Return the state of a tap that is left out, and in a second lane some taps' on `cval`."""
         empty = formula.empty(1)
         if not any(border.constant for border in self.borders):
             return tuple(np.repeat(part, 2) for part in empty)
         stored = np.frombuffer(self.cval, formula.cval_dtype.stored)
-        constant = formula.constant(stored, np.float64(self.parameter))
+        parameter = np.float64(self.parameter)
+        constant = one = formula.constant(stored, parameter)
+        for bit in "" if formula.idempotent else f"{taps:b}"[1:]:
+            constant = formula.combine(constant, constant, parameter)
+            constant = formula.combine(constant, one, parameter) if bit == "1" else constant
         return tuple(np.append(*pair) for pair in zip(empty, constant, strict=True))
 
 
