@@ -39,6 +39,9 @@ from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, LABELS
 
 _extreme = lru_cache(maxsize=256)(Extreme)
 
+#: With so many cells of padding along an axis, a gradient is quicker to fold in than to gather.
+_FOLDED_FROM = 16
+
 
 class Extremes(Pooling):
     """Windows with a structuring element. That of pooling is flat, and is applied once."""
@@ -226,8 +229,10 @@ def _route(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx:
         formula = Routed(grad.dtype, float_work(BOX.most_shares(window), grad.dtype), labels.dtype)
         call.run(Pass(formula, window, labelling=labelling), BackwardArrays(grad, labels, None, dx))
 
-    # Only a walk knows borders, and its cost grows with the window. Halves would be rounded twice.
-    if window.most_windows > summing.SPACED_FROM and grad.dtype.size > 2:
+    # Only a walk knows borders, and its cost grows with the window and with its padding.
+    wide = any(one.repeats_cells and one.before + one.after >= _FOLDED_FROM for one in window.spans)
+    large = wide or window.most_windows > summing.SPACED_FROM
+    if large and grad.dtype.size > 2:  # Halves would be rounded twice.
         summing.folded(call, window, grad.dtype, route, dx)
     else:
         route(window, dx)

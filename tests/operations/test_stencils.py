@@ -276,3 +276,10 @@ def test_a_launch_for_each_axis_takes_cval_for_whole_windows(backend, name, firs
     geometry = Bordered((0, 1), (5, 3), (1, 1), "same", (1, 1), False, (first, "constant"), cval)
     with kernels("slabs", one_by_one=True):
         OPERATIONS[name].check(backend, x, geometry, x)
+
+
+@pytest.mark.parametrize("mode", ["mirror", "nearest", "wrap"])
+def test_the_gradient_of_a_max_with_wide_padding(backend, mode):
+    x = np.random.default_rng(0).integers(0, 9, (3, 30)).astype(np.float32)
+    geometry = Bordered((1,), (21,), (10,), ((9, 12),), (1,), False, (mode,))
+    OPERATIONS["max_pool"].check(backend, x, geometry, x[:, :4])
