@@ -187,10 +187,10 @@ SLIDING = Form(
         ),
         "scans": Trial(strategies.rolling_cases, _scans, 0.04, 0.12, (F32,), dear=True),
         "scans with gaps": Trial(
-            strategies.rolling_cases, _scans, 0.03, 0.12, (F32,), "where", True
+            strategies.rolling_cases, _scans, 0.03, 0.12, (F32,), "where", slow=True
         ),
         "segmented borders": Trial(
-            strategies.coarse_cases, _segmented, 0.02, 0.12, (F32,), "where", True
+            strategies.coarse_cases, _segmented, 0.02, 0.12, (F32,), "where", slow=True
         ),
         "where": Trial(_any_windows, _any_family, 0.05, 0.15, (F32,), "where", dear=True),
         "specialised where": Trial(_any_windows, _large_family, 0.03, 0.15, (), "where", True),

@@ -268,6 +268,7 @@ def test_cells_that_are_loaded_together_are_missing_one_by_one(backend, dtype, p
     assert_same(y, np.maximum(taps[:-1], taps[1:]).astype(dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cval", [1.5, np.nan, -np.inf, 2e18, 3e38])
 @pytest.mark.parametrize("first", ["constant", "reflect", "ignore"])
 @pytest.mark.parametrize("name", ["avg_pool", "std_pool"])

@@ -30,6 +30,7 @@ def test_temperatures_in_float32(backend, family):
     assert not y[:5, 1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "padding"), [("ignore", "constant"), ("reflect", "symmetric"), ("wrap", "wrap")]
 )
@@ -39,7 +40,7 @@ def test_temperatures_in_float32(backend, family):
 def test_a_large_box_over_several_tiles(shape, taps, mode, padding):
     rng = np.random.default_rng(0)
     x, where = 300 + rng.random(shape, np.float32), rng.random((*shape[:2], 1)) < 0.9
-    x[33, 17] = 3e38
+    x[len(x) // 2, 17] = 3e38
     widths = [*((n // 2, n - 1 - n // 2) for n in taps), (0, 0)]
     cells, there = (
         sliding_window_view(np.pad(one, widths, padding), taps, (0, 1)) for one in (x, where)
@@ -48,6 +49,7 @@ def test_a_large_box_over_several_tiles(shape, taps, mode, padding):
     assert_allclose(y, cells.std((-2, -1), np.float64, where=there), 2e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["ignore", "wrap"])
 @pytest.mark.parametrize(("shape", "taps"), [((150, 2), (61, 1)), ((3, 170), (2, 139))])
 def test_a_long_window_whose_middle_comes_from_chunks(backend, shape, taps, mode):
