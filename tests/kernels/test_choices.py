@@ -120,3 +120,9 @@ def test_a_scan_takes_the_variance_of_a_large_cube(window, scanned):
 def test_a_scan_takes_the_variance_of_a_large_box(channels, window, scanned):
     call = partial(std_pool, np.zeros((256, 256, channels), np.float32), window, 1, layout="HWC")
     assert isinstance(last_kernel(call), ScanVariant) == scanned
+
+
+@pytest.mark.parametrize(("channels", "in_one_stage"), [(3, True), (64, False)])
+def test_a_scan_does_two_axes_together_only_within_its_memory(channels, in_one_stage):
+    call = partial(std_pool, np.zeros((256, 256, channels), np.float32), 101, 1, layout="HWC")
+    assert last_kernel(call).lifts == in_one_stage

@@ -117,3 +117,8 @@ def test_equal_cells_have_no_gradient(backend, name, families):
 def test_ddof_is_a_count(ddof, error):
     with pytest.raises(error, match="ddof must be"):
         numbapool.var_pool([1, 2], 2, ddof=ddof)
+
+
+def test_a_first_cell_far_from_the_mean_costs_the_gradient_no_bits(backend):
+    dx = backend.var_pool_backward(np.float64([1]), np.int32([2**24, -(2**24), 1]), 3)
+    assert_allclose(dx[2], 4 / 9, 1e-15)
