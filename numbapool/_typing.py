@@ -20,6 +20,7 @@ NanPolicy: TypeAlias = Literal["propagate", "omit"]
 Mode: TypeAlias = Literal["ignore", "constant", "nearest", "reflect", "mirror", "wrap"]
 #: One for all pooled axes, or one for each.
 Modes: TypeAlias = Mode | tuple[Mode, ...] | list[Mode]
+Method: TypeAlias = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 DepthOrder: TypeAlias = Literal["dcr", "crd", "DCR", "CRD"]
 #: An array of NumPy, PyTorch, CuPy or Numba, or anything that NumPy can read as one.
 Array: TypeAlias = Any

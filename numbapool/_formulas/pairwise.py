@@ -76,6 +76,17 @@ class Added(Pairwise):
         return self.result.encode(self.a.decode(a) + self.b.decode(b))
 
 
+@dataclass(frozen=True)
+class Share(Pairwise):
+    """What one of two cells gets of a gradient `a`, where `b` is the weight of the upper."""
+
+    upper: bool
+
+    def of(self, a: Lanes, b: Lanes) -> Lanes:
+        weight = self.b.decode(b) if self.upper else 1 - self.b.decode(b)
+        return self.result.encode(self.a.decode(a) * weight)
+
+
 class Rescued(Pairwise):
     """`a`, but `b` where that is not finite."""
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from numbapool._arrays.operand import Launch, Operand
-from numbapool._formulas.base import ForwardArrays
+from numbapool._formulas.base import ForwardArrays, Gradient, Reduction
 from numbapool._kernels.task import Task
 
 
@@ -43,6 +43,12 @@ class Family(NamedTuple):
     pays: Callable[[Task], bool]
     #: Compiles or loads them for a task, on a device.
     prepare: Callable[[Task, Any], Plan]
+    #: The kinds of formula that they may be asked about.
+    formulas: tuple[type, ...] = (Reduction, Gradient)
+
+    def takes(self, task: Task) -> bool:
+        """Tell whether they can do any task."""
+        return isinstance(task.formula, self.formulas) and self.can(task)
 
 
 def single(launch: Launch) -> Plan:

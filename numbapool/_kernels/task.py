@@ -44,6 +44,8 @@ class Pass(NamedTuple):
     stencil: Stencil = BOX
     #: The axes along which its mask has length 1. That is the last array of cells that it reads.
     broadcast: tuple[int, ...] = ()
+    #: For a statistic: its `Settings` after the first, which is the parameter.
+    settings: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Task:
     @classmethod
     def of(cls, work: Pass, order: Order) -> Task:
         """Restate a pass for arrays in a `working_order`."""
-        formula, window, parameter, count_padding, labelling, stencil, axes = work
+        formula, window, parameter, count_padding, labelling, stencil, axes, _ = work
         places = places_of(window, order)
         grid = grid_of(window, places, count_padding, labelling)
         footprint, borders = stencil.cells(window, order, grid), borders_of(window, places, grid)

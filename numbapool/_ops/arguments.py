@@ -71,31 +71,38 @@ def _check_where(where: Spec, shape: tuple[int, ...]) -> None:
         )
 
 
-def _stored_cval(cval: Any, modes: list[str], dtype: DType) -> bytes:
-    """Check `cval`, and return its bits in some dtype if a mode uses it."""
-    check_bare(cval, "cval")
-    if isinstance(cval, np.ndarray | np.generic) and cval.ndim == 0 and cval.dtype.kind not in "mM":
-        cval = cval.item()
-    whole = checks.is_number(cval, numbers.Integral)
-    number = int(cval) if whole else checks.real(cval, "cval")
-    if set(modes) == {"ignore"} and number != 0:
-        raise ValueError(
-            f"cval={checks.show(cval)} has no effect under mode='ignore', which reads nothing "
-            "beyond the border; give mode='constant' with it, or leave it out"
-        )
-    if "constant" not in modes:
-        return b""
-    low, high = dtype.limits
+def _number(value: Any, name: str) -> int | float:
+    """Check a number that stands for a cell. An integer stays exact."""
+    check_bare(value, name)
+    if isinstance(value, np.ndarray | np.generic) and not (value.ndim or value.dtype.kind in "mM"):
+        value = value.item()
+    return int(value) if checks.is_number(value, numbers.Integral) else checks.real(value, name)
+
+
+def stored_cell(value: Any, name: str, dtype: DType) -> bytes:
+    """Check a number that stands for a cell, and return its bits in some dtype."""
+    number, (low, high) = _number(value, name), dtype.limits
     if dtype.kind == "f":
-        number = checks.real(number, "cval")
+        number = checks.real(number, name)
     elif not low <= number <= high or number % 1:
         raise ValueError(
-            f"cval must be a whole number from {low} to {high} for {dtype}, "
+            f"{name} must be a whole number from {low} to {high} for {dtype}, "
             f"not {checks.show(number)}"
         )
     with np.errstate(over="ignore"):
-        value = np.array([number], np.float64 if dtype.kind == "f" else dtype.stored)
-        return bytes(dtype.encode(value).tobytes())
+        cell = np.array([number], np.float64 if dtype.kind == "f" else dtype.stored)
+        return bytes(dtype.encode(cell).tobytes())
+
+
+def _stored_cval(cval: Any, modes: list[str], dtype: DType) -> bytes:
+    """Check `cval`, and return its bits in some dtype if a mode uses it."""
+    number = _number(cval, "cval")
+    if set(modes) == {"ignore"} and number != 0:
+        raise ValueError(
+            f"cval={checks.show(number)} has no effect under mode='ignore', which reads nothing "
+            "beyond the border; give mode='constant' with it, or leave it out"
+        )
+    return stored_cell(number, "cval", dtype) if "constant" in modes else b""
 
 
 class Pooling(Parsed):

@@ -221,7 +221,7 @@ def _winners(
     return labels, labelling
 
 
-def _route(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand) -> None:
+def route_to_winners(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand) -> None:
     """Send each window's gradient to its winner."""
     window = call.window
 
@@ -248,13 +248,13 @@ def _steps_back(
         yield grad, labels
         if steps:
             later, grad = grad, call.per_window(grad.dtype)
-            _route(call, later, labels, labelling, grad)
+            route_to_winners(call, later, labels, labelling, grad)
 
 
 def _backward(largest: bool, parsed: Extremes, call: Call) -> Any:
     dx = call.target()
     steps, labelling = _winners(largest, parsed, call, dx)
-    _route(call, *deque(_steps_back(call, steps, labelling), 1).pop(), labelling, dx)
+    route_to_winners(call, *deque(_steps_back(call, steps, labelling), 1).pop(), labelling, dx)
     return call.gradient(dx)
 
 

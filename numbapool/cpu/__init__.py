@@ -1,5 +1,8 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
+from numbapool.cpu.neighbourhoods.network import NETWORK
+from numbapool.cpu.neighbourhoods.ranks import RANKS
+from numbapool.cpu.neighbourhoods.selection import SELECTION
 from numbapool.cpu.runtime.floats import FLAGS_OVERFLOW, watched
 from numbapool.cpu.scan import SCAN
 from numbapool.cpu.scatter import SCATTER
@@ -8,7 +11,8 @@ from numbapool.cpu.slabs import SLABS
 from numbapool.cpu.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.
-FAMILIES = (SCAN, SLABS, SCATTER, SEGMENTED, WALK)
+#: The first three take statistics, and the others reductions and gradients.
+FAMILIES = (NETWORK, RANKS, SELECTION, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
 
 
 def room_for(size: int) -> int:

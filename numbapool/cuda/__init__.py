@@ -1,6 +1,9 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool._arrays.gpu import wait
+from numbapool.cuda.neighbourhoods.network import NETWORK
+from numbapool.cuda.neighbourhoods.ranks import RANKS
+from numbapool.cuda.neighbourhoods.selection import SELECTION
 from numbapool.cuda.runtime.transfer import download, is_recording, prepare_upload
 from numbapool.cuda.scan import SCAN
 from numbapool.cuda.scatter import SCATTER
@@ -9,7 +12,8 @@ from numbapool.cuda.slabs import SLABS
 from numbapool.cuda.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.
-FAMILIES = (SCAN, SLABS, SCATTER, SEGMENTED, WALK)
+#: The first three take statistics, and the others reductions and gradients.
+FAMILIES = (NETWORK, RANKS, SELECTION, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
 #: A GPU keeps no flag that says that a sum has overflowed.
 FLAGS_OVERFLOW = False
 

@@ -20,6 +20,11 @@ from numbapool.cpu import moves as cpu_moves
 from numbapool.cpu import scatter as cpu_scatter
 from numbapool.cpu import segmented as cpu_segmented
 from numbapool.cpu import slabs as cpu_slabs
+from numbapool.cpu.neighbourhoods import along as cpu_along
+from numbapool.cpu.neighbourhoods import selection as cpu_selection
+from numbapool.cpu.neighbourhoods import strips as cpu_strips
+from numbapool.cuda.neighbourhoods import selection as cuda_selection
+from numbapool.cuda.neighbourhoods import tiles as cuda_tiles
 from numbapool.cpu.runtime import pacing, threads
 from numbapool.cpu.scan import blocks as cpu_blocks
 from numbapool.cpu.scan import planes as cpu_planes
@@ -160,6 +165,11 @@ def _cut_finely():
         mock.patch.object(cpu_moves, "ITEM_BYTES", 9),
         mock.patch.multiple(cuda_scan, BLOCK=2, CHUNKS_FROM=1, SCANNED_FROM=3),
         mock.patch.object(cpu_blocks, "LONGEST_BLOCK", 3),
+        mock.patch.object(cpu_selection, "MOST_ACROSS", 0),
+        mock.patch.multiple(cpu_along, CHUNK_BYTES=56, PART_CELLS=2, PARTS=16),
+        mock.patch.object(cpu_strips, "TILE_BYTES", 1),
+        mock.patch.multiple(cuda_selection, PART_CELLS=2, PARTS=8),
+        mock.patch.object(cuda_tiles, "SHARED_LEVELS", 0),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
     ):
         yield

@@ -245,6 +245,8 @@ class Emitter:
         builder, signed = self.builder, a.dtype.kind == "i"
         if name in ("maximum", "minimum"):
             return np.where(a > b if name == "maximum" else a < b, a, b)
+        if name == "bitwise_count":
+            return self.each(builder.ctpop, a.dtype, a).astype(np.uint8)
         if name == "invert":
             return a ^ ~np.zeros((), a.dtype)
         if name == "right_shift":

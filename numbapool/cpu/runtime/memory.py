@@ -248,3 +248,21 @@ def either(usual: Lanes, quickly: Callable[[], Lanes], slowly: Callable[[], Lane
 
     (quick, _), (slow, _) = ways
     return list(map(join, quick, slow)) if isinstance(quick, list) else join(quick, slow)
+
+
+def first_lane(values: Lanes) -> Lanes:
+    """Return it as a scalar."""
+    if not isinstance(values, Symbol):
+        return values[0]
+    lane = values.emitter.builder.extract_element(values.registers[0], cgutils.int32_t(0))
+    return values.emitter.scalar(lane, values.dtype)
+
+
+def bits_of(flags: Lanes) -> Lanes:
+    """Return 64 flags as the bits of a word, from the lowest."""
+    if not isinstance(flags, Symbol):
+        return np.packbits(flags, bitorder="little").view("<u8")[0]
+    emitter, builder = flags.emitter, flags.emitter.builder
+    parts = (builder.bitcast(one, ir.IntType(emitter.width)) for one in flags.registers)
+    words = (emitter.scalar(builder.zext(part, _WORD), np.uint64) for part in parts)
+    return sum(word << at * emitter.width for at, word in enumerate(words))

@@ -90,6 +90,15 @@ def extreme_of_pairs(
     return (best[word] >> (16 * half).astype(np.uint32)).astype(np.uint16).view(a.dtype)
 
 
+def funnel_shift(low: Lanes, high: Lanes, shift: Lanes) -> Lanes:
+    """Return 32 bits of two words, from a bit of the low one on. The shift counts modulo 32."""
+    if isinstance(emitter := getattr(low, "emitter", None), _Ptx):
+        text = "shf.r.wrap.b32 $0, $1, $2, $3;"
+        return emitter.instruction(text, "=r,r,r,r", np.uint32, low, high, shift)
+    both = high.astype(np.uint64) << 32 | low
+    return (both >> (shift & 31).astype(np.uint64)).astype(np.uint32)
+
+
 def part_of_kernel(function: Step) -> Step:
     """Mark a piece of a kernel that has loops or branches, and so cannot be a step."""
     return function if SIMULATED else cuda.jit(device=True, inline="always")(function)

@@ -1,0 +1,1 @@
+"""The shared halves of the three families that find a `Statistic`: network, ranks and selection."""

@@ -1,0 +1,43 @@
+"""Fits a window into one of a few networks. Spare inputs count as missing cells."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.order.network import middle
+from numbapool._formulas.order.statistics import Quantile
+from numbapool._kernels.neighbourhoods.frame import Neighbourhood
+
+#: The inputs of the networks: squares, cubes, the cross, and a month. Each takes a compile.
+SIZES = (4, 5, 8, 9, 16, 25, 27, 32, 49, 64)
+
+
+class Fit(NamedTuple):
+    """The network for a window."""
+
+    size: int
+    #: Whether a window that lacks no cell can go through it as it is.
+    exact: bool
+
+
+def fit(own: Neighbourhood) -> Fit | None:
+    """Return the smallest network in which the absent inputs can centre any wanted rank."""
+    if not (0 < own.taps <= SIZES[-1] and own.by_offsets):
+        return None
+    sizes = (size for size in SIZES if size >= own.taps)
+    if not isinstance(own.formula, Quantile):
+        return next(Fit(size, size == own.taps) for size in sizes)
+    counts = np.arange(1, own.taps + 1)
+    ranks, _ = own.formula.rank(counts, np.float64(own.task.parameter))
+    for size in sizes:
+        first = middle(size) - ranks
+        if (first >= 0).all() and (first <= size - counts).all():
+            return Fit(size, size == own.taps)
+    return None
+
+
+def taps_of(own: Neighbourhood, size: int) -> np.ndarray[tuple[int, int], np.dtype[np.int64]]:
+    """Return each input's tap along the three axes, one row for each. Spare ones repeat a tap."""
+    return np.resize(np.argwhere(own.members), (size, 3)).T.astype(np.int64)

@@ -1,0 +1,74 @@
+"""What both backends need to find a window's cells among the sorted cells of a tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._geometry.grid import ceil_divide, offset_of
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.neighbourhoods.frame import Neighbourhood
+from numbapool._kernels.neighbourhoods.tiles import Cut, cheapest, lengths_to_try
+
+#: The most cells in a tile. Their positions leave a few of 32 bits for flags.
+MOST_CELLS = 2**29
+#: A tile has room for every tap. It may have so many for each that can lie on a cell, or so few.
+_MOST_PADDING, _FEW_TAPS = 8, 2**12
+
+
+def can_rank(own: Neighbourhood) -> bool:
+    """Tell whether a window fits in a tile that is not mostly padding."""
+    most = min(max(_MOST_PADDING * own.task.most_cells, _FEW_TAPS), MOST_CELLS)
+    return own.by_offsets and own.taps > 0 and math.prod(own.box) <= most
+
+
+def cut_tiles(own: Neighbourhood, cost: Callable[[Sequence[Cut]], Any]) -> tuple[Cut, ...]:
+    """Return the cuts of the least cost. Windows that share no cell gain nothing from a tile."""
+    lines, options = own.frame.lines, []
+    for line in lines:
+        cut = Cut.of(line, 1)
+        count = ceil_divide(line.windows, cut.apart) if cut.step <= line.taps > 1 else 1
+        lengths = lengths_to_try(count, 1.1)
+        options.append(lengths[lengths <= max(8 * line.taps, 2**12)])
+
+    def bounded(*lengths: Any) -> Any:
+        cuts = list(map(Cut.of, lines, lengths))
+        return np.where(cells_in(cuts) <= MOST_CELLS, cost(cuts), np.inf)
+
+    return tuple(map(Cut.of, lines, cheapest(options, bounded)))
+
+
+def cells_in(cuts: Sequence[Cut]) -> Any:
+    """Return the number of cells in a tile."""
+    return math.prod(cut.cells for cut in cuts)
+
+
+def windows_in(cuts: Sequence[Cut]) -> Any:
+    """Return the most windows in a tile."""
+    return math.prod(cut.length for cut in cuts)
+
+
+def position_in(cuts: Sequence[Cut], cells: Sequence[Lanes]) -> Lanes:
+    """Return the flat position of a cell in a tile."""
+    return offset_of(tuple(cut.cells for cut in cuts), cells)
+
+
+def members_in(own: Neighbourhood, cuts: Sequence[Cut]) -> NDArray[np.bool_]:
+    """Tell for each cell of a tile, up to the last that does, whether its first window has it."""
+    members = np.zeros([own.box[0], cuts[1].cells, cuts[2].cells], np.bool_)
+    members[:, : own.box[1], : own.box[2]] = own.members
+    return members.ravel()[: position_in(cuts, [taps - 1 for taps in own.box]) + 1]
+
+
+def nth_bit(word: Lanes, rank: Lanes, bits: int) -> Lanes:
+    """Return the place of the set bit that has so many below it, among a word's lowest `bits`."""
+    place, rank = word.dtype.type(0), rank.astype(word.dtype)
+    while bits := bits // 2:
+        below = np.bitwise_count(word >> place & (1 << bits) - 1).astype(word.dtype)
+        beyond = rank >= below
+        place, rank = np.where(beyond, place + bits, place), np.where(beyond, rank - below, rank)
+    return place

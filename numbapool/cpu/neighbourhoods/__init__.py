@@ -1,0 +1,1 @@
+"""The CPU's kernels for statistics. All first stage cells in scratch memory, as keys."""

@@ -1,0 +1,89 @@
+"""The CPU's search with a window in each lane, as for the median of a stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._arrays.operand import Launch
+from numbapool._formulas.order.search import Tally, search_for
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.neighbourhoods.frame import Neighbourhood
+from numbapool.cpu.neighbourhoods import strips
+from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
+from numbapool.cpu.neighbourhoods.strips import Bench, Strip
+from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.memory import gather
+
+#: About how many rounds a search takes, and the cycles for a tap in each.
+_ROUNDS, _TAP_COST = 12, 2
+
+
+class AcrossVariant(NamedTuple):
+    """What tells one such kernel from another."""
+
+    stager: Stager
+    counter: np.dtype[Any]
+
+
+def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
+    """Return the function that computes one band of tiles."""
+    formula, lanes = variant.stager.reader.formula, lanes_of(variant.stager.reader)
+    search, dtype, inline = search_for(formula, variant.counter), formula.keys.dtype, inliner_for(lanes)
+    start, no_tally = inline(lambda: search.start(lanes)), inline(lambda: search.no_tally(lanes))
+
+    @inline
+    def count_cell(bench: Bench, strip: Strip, state: Any, seen: Tally, tap: Lanes) -> Tally:
+        return search.tally(state, seen, bench.staged(0, dtype, strip, tap, lanes), np.True_, tap)
+
+    @inline
+    def count_tap(bench: Bench, strip: Strip, state: Any, seen: Tally, tap: Lanes) -> Tally:
+        key, mark = (bench.staged(array, dtype, strip, tap, lanes) for array in (0, 1))
+        return search.tally(state, seen, key, mark == 0, tap)
+
+    @inline
+    def advance(bench: Bench, strip: Strip, state: Any, seen: Tally) -> tuple[Any, Lanes]:
+        """Also tell whether another round is needed."""
+        state = search.advance(state, seen, bench.job.settings)
+        used = np.minimum(strip.stop - strip.target, lanes).astype(dtype)
+        return state, np.any((state.done == 0) & (np.arange(lanes, dtype=dtype) < used))
+
+    @inline
+    def finish(bench: Bench, strip: Strip, state: Any) -> None:
+        found = search.found(state, bench.job.settings)
+        if formula.labelled:
+            last, word = bench.layout.taps.astype(variant.counter) - 1, np.dtype(np.int64)
+            lower, upper = (gather(bench.labels, word, np.minimum(one, last).astype(word)) for one in found[:2])
+            found = found._replace(lower=lower, upper=upper)
+        bench.store(strip, formula.finish(found, bench.job.settings), lanes)
+
+    @part_of_kernel
+    def compute(bench: Bench, strip: Strip) -> None:
+        state, searching = start(), True
+        while searching:
+            seen = no_tally()
+            if strip.whole:
+                for tap in range(bench.layout.taps):
+                    seen = count_cell(bench, strip, state, seen, tap)
+            else:
+                for tap in range(bench.layout.taps):
+                    seen = count_tap(bench, strip, state, seen, tap)
+            state, searching = advance(bench, strip, state, seen)
+        finish(bench, strip, state)
+
+    return strips.strip_kernel(variant.stager, compute)
+
+
+def counter_for(own: Neighbourhood) -> np.dtype[Any]:
+    """Return the dtype to count in. Only ordinals need room for twice the taps."""
+    most = (own.taps + 1) * (1 + own.formula.labelled)
+    return np.promote_types(np.min_scalar_type(most), own.formula.keys.dtype)
+
+
+def prepare(own: Neighbourhood) -> Launch:
+    """Return the launch."""
+    kernel = across_kernel, AcrossVariant(strips.stager_for(own), counter_for(own))
+    taps = np.argwhere(own.members).T
+    return strips.prepare(own, kernel, taps, True, _ROUNDS * _TAP_COST * own.taps)

@@ -1,0 +1,231 @@
+"""The CPU's ranks: sorts a tile, and then slides one window through it, back and forth.
+
+So a result costs the cells on the window's edge, and not those within it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._formulas.order.statistics import Found, Majority, Statistic
+from numbapool._geometry.grid import position_of
+from numbapool._geometry.layout import dense_strides
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.family import Family, Plan, single
+from numbapool._kernels.neighbourhoods import ranks
+from numbapool._kernels.neighbourhoods.frame import Job, Neighbourhood
+from numbapool._kernels.neighbourhoods.ranks import cells_in, position_in, windows_in
+from numbapool._kernels.neighbourhoods.tiles import UNKNOWN_CUT, Cut, Tile, count_tiles
+from numbapool._kernels.task import Task
+from numbapool.cpu.neighbourhoods import selection, sliding, staging
+from numbapool.cpu.neighbourhoods.sliding import Edges, Slider, Sorted
+from numbapool.cpu.neighbourhoods.sorting import DIGITS, POSITION, Sorting, read, scalar, tile_sorter
+from numbapool.cpu.neighbourhoods.staging import Row, Stager
+from numbapool.cpu.runtime.memory import peek, poke
+from numbapool.cpu.runtime.pacing import Workload
+
+#: In cycles: for a tile and for a cell in each pass of the sort, for a staged row, for two cells
+#: that swap, for a word that the cursor passes, and for the rest of a result.
+_PASS_COST, _CELL_COST, _ROW_COST, _SWAP_COST, _WORD_COST, _RESULT_COST = 400, 5, 70, 3, 10, 50
+#: A tile with more cells than this falls out of the cache, and takes about twice as long for each.
+_CACHED_CELLS = 2**16
+
+
+class RanksVariant(NamedTuple):
+    """What tells one such kernel from another."""
+
+    stager: Stager
+
+
+class _Move(NamedTuple):
+    """From one window to the next along an axis."""
+
+    axis: Lanes
+    #: The table has the cells that leave from `first` on, and then as many that enter.
+    first: Lanes
+    cells: Lanes
+    #: What it adds to the window's position in the tile, and to its result's element.
+    step: Lanes
+    target_step: Lanes
+
+
+class _Tiling(NamedTuple):
+    cuts: tuple[Cut, ...]
+    #: From the one that is made least often.
+    moves: tuple[_Move, ...]
+    #: How many runs of neighbouring cells a window has.
+    runs: Lanes
+
+
+class _Bench(NamedTuple):
+    job: Job
+    tiling: _Tiling
+    #: Where each run starts and stops, and then the cells of the moves.
+    table: Any
+    sorting: Sorting
+    contents: Any
+
+
+_UNKNOWN = _Tiling((UNKNOWN_CUT,) * 3, (_Move(None, None, None, None, None),) * 3, None)
+
+
+def _slider(formula: Any) -> Slider:
+    slider = sliding.majority_slider if isinstance(formula, Majority) else sliding.quantile_slider
+    return slider(formula)
+
+
+def _scratch_dtypes(formula: Statistic) -> list[np.dtype[Any]]:
+    contents = POSITION if isinstance(formula, Majority) else sliding.FLAG
+    return [*[formula.keys.dtype] * 2, *[POSITION] * 3, contents]
+
+
+def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
+    """Return the function that computes one band of tiles."""
+    stager, formula = variant.stager, variant.stager.reader.formula
+    begin, enter, move, find = _slider(formula)
+    stage_row, sort_tile = staging.row_stager(stager), tile_sorter(formula.keys.dtype)
+
+    @scalar
+    def open_bench(packet: Any, band: Lanes) -> _Bench:
+        dtypes = _scratch_dtypes(formula)
+        job, tiling, tables, (*sorting, contents) = stager.open(packet, band, _UNKNOWN, 1, dtypes)
+        return _Bench(job, tiling, *tables, Sorting(*sorting), contents)
+
+    @scalar
+    def open_tile(bench: _Bench, number: Lanes) -> tuple[Tile, Any, Lanes, Lanes]:
+        """Also return its windows in the order of the moves, its first result, and its cells."""
+        frame, (cuts, moves, _) = bench.job.frame, bench.tiling
+        tile = Tile.at(frame, cuts, number)
+        counts = tuple(
+            sum(np.where(one.axis == axis, count, 0) for axis, count in enumerate(tile.counts))
+            for one in moves
+        )
+        return tile, counts, tile.target(frame, cuts, (0, 0, 0)), cells_in(cuts)
+
+    @scalar
+    def find_row(bench: _Bench, tile: Tile, layer: Lanes, row: Lanes) -> Row:
+        (depth, height, width), cuts = bench.job.frame.lines, bench.tiling.cuts
+        positions = tile.starts[0] + layer * depth.dilation, tile.starts[1] + row * height.dilation
+        place = staging.row_place(bench.job, tile.plane, *positions, tile.channel)
+        at = position_in(cuts, (layer, row, 0))
+        return Row(place, tile.starts[2], width.dilation, cuts[2].cells, np.int64(1), at)
+
+    @scalar
+    def plan_move(bench: _Bench, one: _Move, turn: Any, origin: Any, target: Any) -> tuple[Any, ...]:
+        """Return its edges, and where it ends. On an odd `turn` it goes back."""
+        back, sides = turn & 1 != 0, (one.first, one.first + one.cells)
+        moved = origin + np.where(back, -one.step, one.step)
+        leaving, entering = np.where(back, *sides[::-1]), np.where(back, *sides)
+        edges = Edges(bench.table, np.minimum(origin, moved), leaving, entering, one.cells)
+        return edges, moved, target + np.where(back, -one.target_step, one.target_step)
+
+    def named(bench: _Bench, origin: Lanes, position: Lanes) -> Lanes:
+        """Return the label or the key of the cell at a position."""
+        if formula.labelled:
+            shape = tuple(cut.cells for cut in bench.tiling.cuts)
+            return bench.job.frame.offset(position_of(shape, np.maximum(position - origin, 0)))
+        key = peek(bench.sorting.keys, formula.keys.dtype, np.maximum(position, 0))
+        if isinstance(formula, Majority):
+            return np.where(position < 0, formula.ignored(bench.job.settings), key)
+        return key
+
+    @scalar
+    def finish(bench: _Bench, origin: Lanes, target: Lanes, found: Found) -> None:
+        found = Found(*(named(bench, origin, position) for position in found[:2]), *found[2:])
+        results = formula.finish(found, bench.job.settings)
+        for array, value in zip(bench.job.targets, results, strict=True):
+            poke(array, target, value)
+
+    def ranked(packet: Any, band: int, first: int, last: int) -> None:
+        bench = open_bench(packet, band)
+        (cuts, moves, runs), settings = bench.tiling, bench.job.settings
+        for number in range(first, last):
+            (tile, counts, target, cells), origin = open_tile(bench, number), 0
+            for layer in range(cuts[0].cells):
+                for row in range(cuts[1].cells):
+                    stage_row(bench.job, bench.sorting, find_row(bench, tile, layer, row))
+            order, slots, present = sort_tile(bench.sorting, cells)
+            own = Sorted(bench.sorting.keys, order, slots, bench.contents, cells, present)
+            state = begin(own, settings)
+            for run in range(runs):
+                for position in range(read(bench.table, 2 * run), read(bench.table, 2 * run + 1)):
+                    state = enter(own, state, position)
+            for slow in range(counts[0]):
+                for middle in range(counts[1]):
+                    for fast in range(counts[2]):
+                        if slow or middle or fast:
+                            one = moves[2] if fast else moves[1] if middle else moves[0]
+                            turn = slow * counts[1] + middle if fast else slow if middle else 0
+                            edges, origin, target = plan_move(bench, one, turn, origin, target)
+                            state = move(own, state, edges)
+                        state, found = find(own, state, settings)
+                        finish(bench, origin, target, found)
+
+    return ranked
+
+
+def _edge_sizes(own: Neighbourhood) -> list[int]:
+    """Return about how many cells leave in a move along each axis."""
+    steps = [Cut.of(line, 1).step for line in own.frame.lines]
+    if own.footprint is None:
+        return [own.taps // taps * min(step, taps) for step, taps in zip(steps, own.box, strict=True)]
+    starts = (np.diff(own.footprint.view(np.int8), axis=axis, prepend=0) > 0 for axis in range(3))
+    return [min(int(one.sum()) * step, own.taps) for one, step in zip(starts, steps, strict=True)]
+
+
+def _cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
+    """Return the cycles for all tiles."""
+    cells, edges, moves, swaps = cells_in(cuts), _edge_sizes(own), 1, own.taps
+    for axis in np.argsort(edges)[::-1]:
+        swaps = swaps + moves * (cuts[axis].length - 1) * edges[axis]
+        moves = moves * cuts[axis].length
+    sort = (min(own.formula.source.size, 6) + 1) * (_PASS_COST + _CELL_COST * cells)
+    # The answer moves by about the root of the cells that are swapped.
+    words = cells / own.taps * np.sqrt(swaps / moves) / sliding.WORD
+    slide = _SWAP_COST * swaps + windows_in(cuts) * (_RESULT_COST + _WORD_COST * words)
+    each = _ROW_COST * cuts[0].cells * cuts[1].cells + sort + slide
+    return each * count_tiles(own.frame, cuts) * (1 + cells / (cells + _CACHED_CELLS))
+
+
+def _cuts(own: Neighbourhood) -> tuple[Cut, ...]:
+    return ranks.cut_tiles(own, lambda cuts: _cost(own, cuts))
+
+
+def _pays(task: Task) -> bool:
+    own = Neighbourhood.of(task)
+    return task.worth_specialising and _cost(own, _cuts(own)) < own.windows * selection.cost(own)
+
+
+def _tiling(own: Neighbourhood, cuts: tuple[Cut, ...]) -> tuple[_Tiling, NDArray[Any]]:
+    """Also return the table."""
+    members, moves = ranks.members_in(own, cuts), []
+    pitches = dense_strides(own.frame.window_shape, tuple(range(5)), 1)[1:4]
+    parts = [np.flatnonzero(np.diff(members, prepend=False, append=False))]
+    for axis in np.argsort(_edge_sizes(own))[::-1].tolist():
+        cut, first = cuts[axis], sum(map(len, parts))
+        step = position_in(cuts, [cut.step * (at == axis) for at in range(3)]) * (cut.length > 1)
+        before, after = np.pad(members, (0, step)), np.pad(members, (step, 0))
+        parts += [np.flatnonzero(before & ~after), np.flatnonzero(after & ~before)]
+        moves.append(_Move(axis, first, len(parts[-1]), step, cut.apart * pitches[axis]))
+    return _Tiling(cuts, tuple(moves), len(parts[0]) // 2), np.concatenate(parts).astype(POSITION)
+
+
+def _prepare(task: Task, device: object) -> Plan:
+    own = Neighbourhood.of(task)
+    cuts = _cuts(own)
+    (tiling, table), cells = _tiling(own, cuts), cells_in(cuts)
+    counts = *[cells] * 4, DIGITS, cells + 2 * sliding.WORD
+    scratch = list(zip(counts, _scratch_dtypes(own.formula), strict=True))
+    work = Workload(count_tiles(own.frame, cuts), math.ceil(2 * _cost(own, cuts)))
+    kernel = ranks_kernel, RanksVariant(Stager.of(own))
+    return single(staging.launcher(own, kernel, work, (_UNKNOWN, tiling), [table], scratch))
+
+
+RANKS = Family(
+    "ranks", lambda task: ranks.can_rank(Neighbourhood.of(task)), _pays, _prepare, (Statistic,)
+)

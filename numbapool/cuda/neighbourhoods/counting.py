@@ -1,0 +1,239 @@
+"""How a thread finds its window's statistic in a tile that is sorted, and has its planes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.order.statistics import Found, Leader, Majority
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.neighbourhoods.frame import Job
+from numbapool._kernels.neighbourhoods.ranks import nth_bit
+from numbapool._kernels.trees import leaves, refill
+from numbapool.cuda.neighbourhoods.tiles import (
+    BYTE,
+    COUNTED,
+    LAST_BUCKET,
+    NAN_PLANE,
+    PLANES,
+    SCANNED,
+    WORD,
+    WORD_BITS,
+    Arrays,
+    RanksVariant,
+    Tiling,
+)
+from numbapool.cuda.runtime.instructions import funnel_shift, part_of_kernel
+from numbapool.cuda.runtime.memory import Access
+
+#: All numbers within a tile are of this dtype. Numba's own arithmetic would widen them.
+SMALL = np.dtype(np.int32)
+
+
+class Bench(NamedTuple):
+    """All that a block's steps are given."""
+
+    job: Job
+    tiling: Tiling
+    #: The tables of `words_of`, and of the `members`.
+    words: Any
+    members: Any
+    arrays: Arrays
+
+
+class Steps:
+    """What quantiles and majorities have in common. A window is given by its first position."""
+
+    def __init__(self, variant: RanksVariant, inline: Any) -> None:
+        self.variant, self.scratch, self.inline = variant, variant.scratch, inline
+        self.plus = inline(lambda a, b: a.astype(SMALL) + b.astype(SMALL))
+        self.count_in = self._counter()
+
+    def _count_group(self, bench: Bench, origin: Any, plane: Any, group: Any, count: Any) -> Lanes:
+        first = group.astype(SMALL) * (2 * COUNTED) + np.arange(0, 2 * COUNTED, 4, dtype=SMALL)
+        table = Access(4, True).gather(bench.words, WORD, first)
+        position = origin + table[np.arange(0, 2 * COUNTED, 2)].view(SMALL)
+        place = (position >> WORD_BITS.bit_length() - 1) * PLANES + plane.astype(SMALL)
+        low, high = (self.scratch.get(bench.arrays.planes, WORD, place + at) for at in (0, PLANES))
+        bits = funnel_shift(low, high, position) & table[np.arange(1, 2 * COUNTED, 2)]
+        counts = np.bitwise_count(bits).astype(SMALL)
+        return sum((counts[lane] for lane in range(COUNTED)), start=count)
+
+    def _counter(self) -> Callable[..., Any]:
+        count_group, plus, zero = self.inline(self._count_group), self.plus, SMALL.type(0)
+
+        @part_of_kernel
+        def count_in(bench: Bench, origin: Any, plane: Any) -> Any:
+            """Count a window's cells in a plane."""
+            count = group = zero
+            while group < bench.tiling.groups:
+                count = count_group(bench, origin, plane, group, count)
+                group = plus(group, 1)
+            return count
+
+        return count_in
+
+    def place(self, bench: Bench, rank: Lanes) -> Lanes:
+        """Return where a rank is in the order."""
+        levels = bench.tiling.bucket_levels.astype(SMALL)
+        return self.variant.place_in_order(rank.astype(SMALL), levels)
+
+    def position(self, bench: Bench, rank: Lanes) -> Lanes:
+        """Return that of a rank, with its flags."""
+        dtype = self.variant.position
+        return self.scratch.get(bench.arrays.order, dtype, self.place(bench, rank)).astype(WORD)
+
+    def positions(self, bench: Bench, rank: Lanes) -> Lanes:
+        """Do so for the ranks that are scanned together."""
+        group = self.variant.group
+        places = self.place(bench, rank) + np.arange(0, SCANNED, group, dtype=SMALL)
+        return self.scratch.groups(bench.arrays.order, self.variant.position, places, group).astype(WORD)
+
+    def are_members(self, bench: Bench, origin: Lanes, positions: Lanes) -> Lanes:
+        """Return 1 for the positions in a window. One with a flag is in none."""
+        distances = np.minimum(positions - origin.view(WORD), bench.tiling.span.astype(WORD))
+        return self.scratch.get(bench.arrays.members, BYTE, distances.view(SMALL)).astype(WORD)
+
+
+def quantile_finder(steps: Steps) -> Callable[..., Found]:
+    """Return the part of a kernel that finds the positions of a quantile's cells.
+
+    It bisects the planes for a rank's bucket, and then scans that.
+    """
+    inline, count_in, plus, formula = steps.inline, steps.count_in, steps.plus, steps.variant.reader.formula
+    wanted, spoils = inline(formula.wanted), formula.spoils
+    zero = SMALL.type(0)
+
+    @inline
+    def start(bench: Bench) -> tuple[Lanes, Lanes]:
+        """Return half of the buckets, and the taps."""
+        levels = (bench.tiling.levels - bench.tiling.bucket_levels).astype(SMALL)
+        return SMALL.type(1) << levels >> 1, bench.tiling.taps.astype(SMALL)
+
+    @inline
+    def halve(bucket: Any, half: Any, below: Any, count: Any, rank: Any) -> tuple[Lanes, ...]:
+        later = count <= rank
+        return np.where(later, bucket + half, bucket), half >> 1, np.where(later, count, below)
+
+    @inline
+    def first_rank(bench: Bench, bucket: Lanes) -> Lanes:
+        return bucket << bench.tiling.bucket_levels.astype(SMALL)
+
+    @inline
+    def scan(bench: Bench, origin: Lanes, first: Lanes, below: Lanes) -> tuple[Lanes, Lanes]:
+        """Return a bit for each of some ranks, and how many of the window's are below their end."""
+        members = steps.are_members(bench, origin, steps.positions(bench, first))
+        bits = sum(members[lane] << lane for lane in range(SCANNED))
+        return bits, below + np.bitwise_count(bits).astype(SMALL)
+
+    @inline
+    def pick(bench: Bench, first: Lanes, bits: Lanes, rank: Lanes) -> Lanes:
+        return steps.position(bench, first + nth_bit(bits, rank, SCANNED).view(SMALL)).view(SMALL)
+
+    @part_of_kernel
+    def position_of(bench: Bench, origin: Any, rank: Any) -> Any:
+        bucket, half, below = zero, start(bench)[0], zero
+        while half:
+            count = count_in(bench, origin, bucket + half - 1)
+            bucket, half, below = halve(bucket, half, below, count, rank)
+        first = first_rank(bench, bucket)
+        bits, up_to = scan(bench, origin, first, below)
+        while up_to <= rank:
+            first, below = plus(first, SCANNED), up_to
+            bits, up_to = scan(bench, origin, first, below)
+        return pick(bench, first, bits, rank - below)
+
+    @part_of_kernel
+    def find(bench: Bench, origin: Any, odd: Any) -> Found:
+        count = numbers = start(bench)[1]
+        if odd:
+            count = numbers = count_in(bench, origin, LAST_BUCKET)
+            if spoils:
+                numbers = plus(count, -count_in(bench, origin, NAN_PLANE))
+        (rank, weight, sides), lower, upper = wanted(count, numbers, bench.job.settings.q), origin, origin
+        for side in range(sides):
+            upper = position_of(bench, origin, plus(rank, side))
+            lower = lower if side else upper
+        return Found(lower, upper, weight, count)
+
+    return find
+
+
+class _Poll(NamedTuple):
+    """A majority's votes so far. Its keys are positions, or -1."""
+
+    leader: Leader
+    #: The value that is being counted. It has a flag if it gets no votes.
+    current: Lanes
+    votes: Lanes
+    #: The window's cells before it.
+    below: Lanes
+
+
+def majority_finder(steps: Steps) -> Callable[..., Found]:
+    """Return the part of a kernel that finds a position of the majority, or -1 if none has a vote.
+
+    It counts the votes in the order of the ranks. The planes skip each run of buckets of one value.
+    """
+    inline, count_in, plus = steps.inline, steps.count_in, steps.plus
+    spoils, (_, new, abstains) = steps.variant.reader.formula.spoils, steps.variant.flags
+    zero = SMALL.type(0)
+
+    @inline
+    def start(bench: Bench) -> tuple[_Poll, Lanes, Lanes]:
+        """Also return the buckets, and the ranks in each."""
+        levels, each = (one.astype(SMALL) for one in (bench.tiling.levels, bench.tiling.bucket_levels))
+        poll = _Poll(Leader(zero, zero - 1), zero, zero, zero)
+        return poll, SMALL.type(1) << levels - each, SMALL.type(1) << each
+
+    def close(poll: _Poll) -> _Poll:
+        leader = poll.leader.against(np.where(poll.current & abstains, 0, poll.votes), poll.current)
+        return _Poll(leader, poll.current, zero, poll.below + poll.votes)
+
+    @inline
+    def count_ranks(bench: Bench, origin: Lanes, first: Lanes, poll: _Poll) -> _Poll:
+        flagged = steps.positions(bench, first)
+        members = steps.are_members(bench, origin, flagged & ~WORD.type(new | abstains)).view(SMALL)
+        for lane in range(SCANNED):
+            next_value = close(poll)._replace(current=(flagged[lane] & ~WORD.type(new)).view(SMALL))
+            pairs = zip(leaves(next_value), leaves(poll), strict=True)
+            poll = refill(poll, (np.where(flagged[lane] & new, *pair) for pair in pairs))
+            poll = poll._replace(votes=poll.votes + members[lane])
+        return poll
+
+    @inline
+    def changes(bench: Bench, bucket: Lanes) -> Lanes:
+        """Tell whether any value starts in a bucket."""
+        return steps.scratch.get(bench.arrays.changes, BYTE, bucket.astype(SMALL)) != 0
+
+    @inline
+    def skip_to(poll: _Poll, count: Lanes) -> _Poll:
+        return poll._replace(votes=count - poll.below)
+
+    @inline
+    def finish(poll: _Poll, nans: Lanes) -> Found:
+        leader, last, _, count = close(poll)
+        position = np.where(nans > 0, last, leader.key)
+        return Found(position, position, np.float64(0), count)
+
+    @part_of_kernel
+    def find(bench: Bench, origin: Any, odd: Any) -> Found:
+        (poll, buckets, ranks), bucket = start(bench), zero
+        while bucket < buckets:
+            if changes(bench, bucket):
+                for first in range(bucket * ranks, (bucket + 1) * ranks, SCANNED):
+                    poll = count_ranks(bench, origin, first, poll)
+            elif bucket + 1 == buckets or changes(bench, bucket + 1):
+                poll = skip_to(poll, count_in(bench, origin, bucket))
+            bucket = plus(bucket, 1)
+        return finish(poll, count_in(bench, origin, NAN_PLANE) if spoils and odd else zero)
+
+    return find
+
+
+def finder(variant: RanksVariant, inline: Any) -> Callable[..., Found]:
+    """Return the part of a kernel that finds a window's cells. A tile is `odd` if it lacks any, or has NaN."""
+    is_majority = isinstance(variant.reader.formula, Majority)
+    return (majority_finder if is_majority else quantile_finder)(Steps(variant, inline))

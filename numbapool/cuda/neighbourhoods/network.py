@@ -1,0 +1,195 @@
+"""The GPU's networks, for windows of a few cells. Threads load their taps straight from memory.
+
+Windows that lie wholly on cells need no test for any tap. So a large array takes one launch for
+those, and one for the *rim* of each axis: the windows that reach beyond its ends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numba import cuda
+
+from numbapool._arrays.operand import Launch
+from numbapool._formulas.order.network import Taps, through_network
+from numbapool._formulas.order.statistics import Statistic
+from numbapool._geometry.grid import ceil_divide, offset_of
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
+from numbapool._kernels.family import Family, Plan
+from numbapool._kernels.neighbourhoods.frame import Job, Neighbourhood, Reader
+from numbapool._kernels.neighbourhoods.network import Fit, fit, taps_of
+from numbapool._kernels.task import Task, index_dtype
+from numbapool.cuda.neighbourhoods import cells
+from numbapool.cuda.runtime import driver
+from numbapool.cuda.runtime.instructions import inliner_for
+
+#: A thread takes as many windows as have about so many taps, so that its loads overlap.
+TAPS_IN_FLIGHT, _MOST_LANES = 50, 4
+#: A pass with so many times the terms of one that gets its own kernel is worth launches for rims.
+_RIMS_FROM = 2**12
+_COUNTER = np.dtype(np.uint32)
+
+
+class _Stretch(NamedTuple):
+    """Some windows along one axis: so many from the first on, but for a gap after a few."""
+
+    count: Divider  # type: ignore[assignment]
+    first: Lanes
+    gap_after: Lanes
+    gap: Lanes
+
+    def window(self, step: Lanes) -> Lanes:
+        return self.first + step + np.where(step < self.gap_after, 0, self.gap)
+
+
+class _Region(NamedTuple):
+    """The windows of a launch, and their taps."""
+
+    stretches: tuple[_Stretch, ...]
+    inner: Divider
+    #: The threads that share a row of results.
+    threads: Divider
+    taps: Lanes
+    #: For each input: its label, and how far it is from a window's first tap. That is in elements
+    #: if windows are inside, and else along each axis.
+    labels: tuple[Lanes, ...]
+    distances: tuple[tuple[Lanes, ...], ...]
+
+
+class NetworkVariant(NamedTuple):
+    """What tells one such kernel from another."""
+
+    reader: Reader
+    fit: Fit
+    #: Whether every tap lies on a cell.
+    inside: bool
+    lanes: int
+    #: If so, the taps come in runs of so many neighbouring elements.
+    run: int
+    one_channel: bool
+
+    @property
+    def baked(self) -> _Region:
+        """None stands for a number that is passed at run time."""
+        (size, exact), gap = self.fit, 0 if self.inside else None
+        return _Region(
+            (_Stretch(UNKNOWN_DIVIDER, None, gap, gap),) * 3,
+            Divider.of(1) if self.one_channel else UNKNOWN_DIVIDER,
+            UNKNOWN_DIVIDER,
+            size if exact else None,
+            (None,) * size * self.reader.formula.labelled,
+            ((None,) * (size // self.run),) * (1 if self.inside else 3),
+        )
+
+
+def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Callable[..., None]:
+    """Return the kernel that computes every window of a region."""
+    reader, (size, exact), inside, lanes, run, _ = variant
+    formula, index = reader.formula, reader.index
+
+    def load(job: Job, region: _Region, plane: Lanes, starts: Any, channel: Lanes) -> Iterator[Any]:
+        """Yield the key under each input, and whether it is absent."""
+        if inside:
+            first = offset_of(job.frame.cell_shape, (plane, *starts, channel))
+            for distance in region.distances[0]:
+                start = (first + distance).astype(np.int64)
+                yield from (cells.keys_at(reader, job, start + tap) for tap in range(run))
+            return
+        for distances in zip(*region.distances, strict=True):
+            positions = [start + one for start, one in zip(starts, distances, strict=True)]
+            yield cells.keys_under(reader, job, job.frame.place(plane, positions, channel, reader.reach))
+
+    @inliner_for(capability)
+    def compute(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> None:
+        job, region = reader.open(arrays, q, numbers, variant.baked)
+        (depth, height, width), frame = region.stretches, job.frame
+        plane, layer, row, thread = split_up(item.astype(index), [depth.count, height.count, region.threads])
+        length = width.count.divisor * region.inner.divisor
+        elements = thread + np.arange(lanes, dtype=index) * region.threads.divisor
+        column, channel = region.inner.divide(np.minimum(elements, length - 1))
+        windows = depth.window(layer), height.window(row), width.window(column)
+        starts = [line.start(window) for line, window in zip(frame.lines, windows, strict=True)]
+        keys, absent = zip(*load(job, region, plane, starts, channel), strict=True)
+        absent = tuple(one | (region.taps <= at) for at, one in enumerate(absent))
+        whole = inside and exact and not formula.has_gaps
+        taps = Taps(keys, None if whole else absent, region.labels, _COUNTER)
+        target = offset_of(frame.window_shape, (plane, *windows, channel))
+        cells.store(job, target, through_network(formula, taps, job.settings), elements < length)
+
+    def network(arrays: Any, items: int, q: float, numbers: Any) -> None:
+        item = cuda.grid(1)
+        while item < items:
+            compute(arrays, q, numbers, item)
+            item += cuda.gridsize(1)
+
+    return network
+
+
+def _regions(own: Neighbourhood) -> Iterator[tuple[list[_Stretch], bool]]:
+    """Yield the windows of each launch, and whether they are inside."""
+    lines = own.frame.lines
+    bounds = [line.within(0, line.border.cells) for line in lines]
+    whole = [_Stretch(Divider.of(line.windows), 0, 0, 0) for line in lines]
+    inside = all(pair == (0, line.windows) for pair, line in zip(bounds, lines, strict=True))
+    if inside or any(a == b for a, b in bounds) or not own.task.worth_a_compile(_RIMS_FROM):
+        yield whole, inside
+        return
+    middle = [_Stretch(Divider.of(stop - first), first, 0, 0) for first, stop in bounds]
+    yield middle, True
+    for axis, (first, stop) in enumerate(bounds):
+        if rim := lines[axis].windows - (stop - first):
+            own_axis = _Stretch(Divider.of(rim), 0, first, stop - first)
+            yield [*middle[:axis], own_axis, *whole[axis + 1 :]], False
+
+
+def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, device: int) -> Launch:
+    frame, chosen = own.frame, cast(Fit, fit(own))
+    reader, taps = own.reader(index_dtype(own.largest_number())), taps_of(own, chosen.size)
+    formula = replace(own.formula, native=True)
+    distances = taps * np.array([[line.dilation] for line in frame.lines])
+    lanes = run = 1
+    if inside:
+        formula = formula if formula.has_gaps else formula.over(own.taps, own.task.parameter)
+        reader, lanes = reader._replace(reach="none"), TAPS_IN_FLIGHT // chosen.size
+        lanes = max(min(lanes, _MOST_LANES), 1)
+        neighbours = frame.inner * frame.lines[2].dilation == 1 and own.footprint is None
+        run = own.box[2] if chosen.exact and neighbours else 1
+        distances = offset_of(frame.cell_shape, (0, *distances, 0))[None, ::run]
+    else:
+        chosen = chosen._replace(exact=False)  # So that more calls share the kernel.
+    variant = NetworkVariant(reader._replace(formula=formula), chosen, inside, lanes, run, frame.inner == 1)
+    layers, rows, columns = (stretch.count.divisor for stretch in stretches)
+    threads = ceil_divide(columns * frame.inner, lanes)
+    region = _Region(
+        tuple(stretches),
+        Divider.of(frame.inner),
+        Divider.of(threads),
+        own.taps,
+        tuple(frame.offset(taps)) * formula.labelled,
+        tuple(map(tuple, distances)),
+    )
+    items = math.prod((frame.outer, layers, rows, threads))
+    return cells.launcher(own, device, (network_kernel, variant), items, (variant.baked, region))
+
+
+def _can(task: Task) -> bool:
+    return fit(Neighbourhood.of(task)) is not None
+
+
+def _prepare(task: Task, device: int) -> Plan:
+    own = Neighbourhood.of(task)
+    launches = [_launcher(own, *region, device) for region in _regions(own)]
+
+    def run(arrays: Any, weights: Any, call: Any) -> None:
+        for launch in launches:
+            call.launch(launch, arrays)
+
+    return Plan(run)
+
+
+NETWORK = Family("network", _can, lambda task: task.worth_specialising, _prepare, (Statistic,))
