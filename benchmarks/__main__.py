@@ -19,6 +19,7 @@ from benchmarks import (
     focal,
     missing,
     morphology,
+    order,
     pooling,
     rearranging,
     report,
@@ -26,10 +27,28 @@ from benchmarks import (
     training,
 )
 from benchmarks.contest import UnsupportedError
-from benchmarks.rows import ROWS, SWEEP, Dilation, Pooling, Rearranging, Row, Statistic
+from benchmarks.rows import (
+    MEDIANS,
+    ROWS,
+    SWEEP,
+    Dilation,
+    Pooling,
+    Ranking,
+    Rearranging,
+    Row,
+    Statistic,
+)
 
-_KINDS = {Pooling: pooling, Dilation: morphology, Rearranging: rearranging, Statistic: focal}
-_PEERS = sorted({*pooling.CPU_PEERS, *morphology.CPU_PEERS, *morphology.GPU_PEERS, *focal.PEERS})
+_KINDS = {
+    Pooling: pooling,
+    Dilation: morphology,
+    Rearranging: rearranging,
+    Statistic: focal,
+    Ranking: order,
+}
+_PEERS = sorted(
+    {*pooling.CPU_PEERS, *morphology.CPU_PEERS, *morphology.GPU_PEERS, *focal.PEERS, *order.PEERS}
+)
 
 
 def _progress(text: str) -> None:
@@ -41,6 +60,9 @@ def _progress(text: str) -> None:
 
 
 def _check(name: str, result: Any, expected: Any) -> None:
+    if callable(expected):
+        expected(name, result)
+        return
     tensor = torch.as_tensor(result, device=expected.device).to_dense()
     # A peer that only rounds worse, as running sums do, still has to be beaten.
     atol = 1e-5 if name == "numbapool" else 1e-3
@@ -80,8 +102,9 @@ def measure(row: Row, gpu: bool, peers: list[str], counter: str) -> dict[str, An
         "peers_ms": times,
         "floors": ours / floor,
         "speed_up": speed_up,
-        # Without a peer, a target can only be missed.
-        "target_met": ours / floor <= most_floors and speed_up and speed_up >= least_speed_up,
+        # Without a peer, a target that asks for a speed-up can only be missed.
+        "target_met": ours / floor <= most_floors
+        and (not least_speed_up or (speed_up and speed_up >= least_speed_up)),
     }
 
 
@@ -91,6 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--sweep", action="store_true", help="time boxes and disks of growing size")
+    choice.add_argument("--medians", action="store_true", help="time medians of growing size")
     choice.add_argument(
         "--cliffs",
         type=int,
@@ -175,7 +199,8 @@ def main() -> None:
         results = pyramid.measure(_progress)
         legend, table = pyramid.LEGEND, report.figures(results)
     else:
-        rows = SWEEP if options.sweep else [row for row in ROWS if row.name in options.rows]
+        chosen = [row for row in ROWS if row.name in options.rows]
+        rows = SWEEP if options.sweep else MEDIANS if options.medians else chosen
         results = [
             measure(row, options.gpu, options.peers, f"[{at}/{len(rows)}]")
             for at, row in enumerate(rows, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,23 @@ _PEERS = {
     "opencv": ("#be185d", "D"),
     "scipy": ("#475569", "X"),
     "cupy": ("#4d7c0f", "D"),
+    "diplib": ("#0f766e", "*"),
+    "bottleneck": ("#9333ea", "<"),
+    "numbagg": ("#0369a1", ">"),
+    "tinybrain": ("#854d0e", "h"),
+    "fastmorph": ("#9f1239", "p"),
 }
-_UNITS = {"box": "size", "disk": "radius"}
+_UNITS = {"box": "size", "disk": "radius", "float32": "median size", "uint8": "median size"}
 
 
 def _hardware(machine: dict[str, Any]) -> str:
     return machine.get("gpu") or f"{machine['threads']} cores of {machine['cpu']}"
 
 
-def _is_sweep(run: dict[str, Any]) -> bool:
-    return " " in run["results"][0]["row"]  # As in "box 3".
+def _swept(run: dict[str, Any]) -> tuple[str, ...]:
+    """Return what grows in a sweep, whose rows have names such as "box 3"."""
+    names = (one["row"].split() for one in run["results"])
+    return tuple(dict.fromkeys(words[0] for words in names if len(words) > 1))
 
 
 def _label_plainly(axis: Any) -> None:
@@ -60,8 +68,8 @@ def _sizes(axes: Any, results: list[dict[str, Any]], element: str) -> None:
     sizes = [int(one["row"].split()[1]) for one in chosen]
     axes.plot(sizes, [one["numbapool_ms"] for one in chosen], "o-", c=_OURS, label="numbapool")
     for name, (colour, marker) in _PEERS.items():
-        if all(name in one["peers_ms"] for one in chosen):
-            times = [one["peers_ms"][name] for one in chosen]
+        if any(name in one["peers_ms"] for one in chosen):
+            times = [one["peers_ms"].get(name, math.nan) for one in chosen]
             axes.plot(sizes, times, c=colour, marker=marker, label=name)
     axes.plot(sizes, [one["floor_ms"] for one in chosen], ":", c="black", label="floor")
     axes.set(xscale="log", yscale="log", xlabel=f"{element} {_UNITS[element]}", ylabel="ms")
@@ -73,7 +81,7 @@ def _sizes(axes: Any, results: list[dict[str, Any]], element: str) -> None:
 
 def draw(runs: list[dict[str, Any]]) -> Figure:
     """Draw runs of the same kind side by side."""
-    elements = list(_UNITS) if _is_sweep(runs[0]) else []
+    elements = _swept(runs[0])
     height = 6 if elements else 2 + 0.2 * len(runs[0]["results"])
     figure = Figure((5 * len(runs), height), layout="constrained")
     for run, panels in zip(
@@ -105,11 +113,11 @@ def main() -> None:
         parser.error(f"the chart comes first, and must be .svg, .png or .pdf, not {options.chart}")
     try:
         runs = [json.loads(path.read_text()) for path in options.runs]
-        kinds = set(map(_is_sweep, runs))
+        kinds = set(map(_swept, runs))
     except (OSError, ValueError, LookupError, TypeError) as error:
-        parser.error(f"each run must be what --json wrote for the rows or for --sweep: {error!r}")
+        parser.error(f"each run must be what --json wrote for the rows or for a sweep: {error!r}")
     if len(kinds) > 1:
-        parser.error("a chart shows either the rows or the sweep, not both")
+        parser.error("a chart shows either the rows or one sweep, not both")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "numbapool"}):
         draw(runs).savefig(options.chart)
 

@@ -19,5 +19,6 @@ class Contest(NamedTuple):
 
     #: For numbapool and each peer, a function that prepares the row and returns the call to time.
     entrants: dict[str, Callable[[], Call]]
+    #: A tensor, or a function of an entrant's name and its result that raises if that is wrong.
     expected: Any
     traffic: list[Traffic]

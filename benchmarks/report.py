@@ -30,7 +30,18 @@ def machine(gpu: bool) -> dict[str, Any]:
     }
     with suppress(metadata.PackageNotFoundError):
         facts["numba-cuda"] = metadata.version("numba-cuda")
-    used = "numba", "numpy", "torch", "onnxruntime", "openvino", "cv2", "scipy", "cupy", "dask"
+    used = (
+        "numba",
+        "numpy",
+        "torch",
+        "onnxruntime",
+        "openvino",
+        "cv2",
+        "scipy",
+        "diplib",
+        "cupy",
+        "dask",
+    )
     facts |= {name: sys.modules[name].__version__ for name in used if name in sys.modules}
     return facts
 

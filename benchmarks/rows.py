@@ -114,7 +114,26 @@ class Statistic:
         return self.shapes[gpu]
 
 
-Row = Pooling | Dilation | Rearranging | Statistic
+@dataclass(frozen=True)
+class Ranking:
+    """A median or a majority."""
+
+    name: str
+    #: A median filter over a "box" or a "disk", a "rolling" median, a "majority" of blocks, or a
+    #: "majority filter"; and the window's length or radius.
+    work: str
+    size: int
+    #: On the CPU and on the GPU.
+    dtypes: tuple[str, str]
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    targets: tuple[Target, Target] = _both()
+
+    def shape(self, gpu: bool) -> tuple[int, ...]:
+        """Return the input's shape."""
+        return self.shapes[gpu]
+
+
+Row = Pooling | Dilation | Rearranging | Statistic | Ranking
 
 
 def _cubes(cpu: int, gpu: int, rank: int = 2) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -136,6 +155,8 @@ _ADAPTIVE = Pooling(
     targets=(Target(2, 1.5), Target(1.5, 1.5)),
 )
 _PACKING = Rearranging("space-to-batch", 2, 2, (8, 32), (256, 96, 96))
+_MIXED, _FLOATS, _SHORTS = ("uint16", "float32"), ("float32",) * 2, ("uint16",) * 2
+_LABELS = ("uint32",) * 2, ((128, 256, 256), (256, 512, 512))
 
 ROWS: tuple[Row, ...] = (
     _RESNET,
@@ -171,6 +192,16 @@ ROWS: tuple[Row, ...] = (
     Statistic("rolling-std", ((3650, 2048), (3650, 4096)), 31, (Target(speed_up=2), Target(4))),
     Statistic("focal-mean", _cubes(4096, 8192), 10, (Target(speed_up=2.5), Target(12))),
     Statistic("masked-mean", ((32, 512, 768), (256, 512, 768)), 0, _faster(1, 1)),
+    Ranking("median3", "box", 3, _MIXED, _cubes(2048, 8192), (Target(speed_up=1.5), Target(1.5))),
+    Ranking("median5", "box", 5, _MIXED, _cubes(2048, 8192), _faster(2, 5)),
+    Ranking("median333", "box", 3, _MIXED, ((64, 256, 256), (256, 512, 512)), _faster(100, 5)),
+    Ranking("median15", "box", 15, _FLOATS, _cubes(1024, 4096), _faster(30, 60)),
+    Ranking("median15-u8", "box", 15, ("uint8",) * 2, _cubes(1024, 4096), _faster(1.5, 50)),
+    Ranking("median-disk", "disk", 10, _SHORTS, _cubes(1024, 4096), _faster(40, 60)),
+    Ranking("median555", "box", 5, _SHORTS, ((64, 128, 128), (128, 256, 256)), _faster(15, 5)),
+    Ranking("rolling-median", "rolling", 31, _FLOATS, ((3650, 2048), (3650, 4096)), _faster(5, 2)),
+    Ranking("majority", "majority", 2, *_LABELS, (Target(speed_up=3), Target(1.5, 0))),
+    Ranking("majority333", "majority filter", 3, *_LABELS, (Target(speed_up=3), Target(15, 0))),
 )
 #: How time grows with an element's size.
 SWEEP: tuple[Row, ...] = (
@@ -182,4 +213,10 @@ SWEEP: tuple[Row, ...] = (
         Dilation(f"disk {radius}", "round", radius, "uint16", _cubes(2048, 4096))
         for radius in (1, 3, 6, 12, 25, 50)
     ),
+)
+#: The same for medians.
+MEDIANS: tuple[Row, ...] = tuple(
+    Ranking(f"{dtype} {size}", "box", size, (dtype, dtype), _cubes(1024, 4096))
+    for dtype in ("float32", "uint8")
+    for size in (3, 5, 7, 9, 15, 31, 61, 101, 201)
 )

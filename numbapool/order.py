@@ -65,8 +65,6 @@ def quantile_pool(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     *,
-    q: float,
-    method: Method = "linear",
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
@@ -75,6 +73,8 @@ def quantile_pool(
     nan_policy: NanPolicy = "propagate",
     where: Array | None = None,
     min_count: int = 1,
+    q: float,
+    method: Method = "linear",
     out: Array | None = None,
 ) -> A:
     """Return a quantile of each window of `x`, as `np.quantile` defines it.
@@ -217,8 +217,6 @@ def quantile_pool_backward(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     *,
-    q: float,
-    method: Method = "linear",
     axes: PerAxis | None = None,
     layout: str | None = None,
     ceil_mode: bool = False,
@@ -227,6 +225,8 @@ def quantile_pool_backward(
     nan_policy: NanPolicy = "propagate",
     where: Array | None = None,
     min_count: int = 1,
+    q: float,
+    method: Method = "linear",
     out: Array | None = None,
 ) -> A:
     """Return the gradient for the `x` of `quantile_pool`.

@@ -221,7 +221,9 @@ def _winners(
     return labels, labelling
 
 
-def route_to_winners(call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand) -> None:
+def route_to_winners(
+    call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand
+) -> None:
     """Send each window's gradient to its winner."""
     window = call.window
 

@@ -20,6 +20,7 @@ from numbapool._formulas.order.statistics import (
 )
 from numbapool._formulas.pairwise import Added, Share
 from numbapool._geometry.labels import Labelling
+from numbapool._geometry.layout import working_order
 from numbapool._kernels.task import Pass
 from numbapool._ops import pooling
 from numbapool._ops.arguments import SLIDING, Pooling, stored_cell
@@ -113,7 +114,7 @@ def _gradient_spec(parsed: Quantiles, specs: Specs) -> list[Spec]:
 def _backward(parsed: Quantiles, call: Call) -> Any:
     """Label the one or two cells of each window, and send them their shares as a max does."""
     if not call.in_c_order:  # Kernels rank equal cells in the order of memory.
-        call.order = tuple(range(len(call.order)))
+        call.order = working_order(call.window, tuple(sorted(call.order)))
     x, dx = call.dense(cells_of(call, parsed.omit)), call.target()
     grad, labelling = call.dense(call.inputs["grad"]), Labelling.compact(call.window)
     quantile, labels = parsed.formula(call, x), labelling.dtype

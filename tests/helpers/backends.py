@@ -23,8 +23,6 @@ from numbapool.cpu import slabs as cpu_slabs
 from numbapool.cpu.neighbourhoods import along as cpu_along
 from numbapool.cpu.neighbourhoods import selection as cpu_selection
 from numbapool.cpu.neighbourhoods import strips as cpu_strips
-from numbapool.cuda.neighbourhoods import selection as cuda_selection
-from numbapool.cuda.neighbourhoods import tiles as cuda_tiles
 from numbapool.cpu.runtime import pacing, threads
 from numbapool.cpu.scan import blocks as cpu_blocks
 from numbapool.cpu.scan import planes as cpu_planes
@@ -33,6 +31,8 @@ from numbapool.cuda import scan as cuda_scan
 from numbapool.cuda import segmented as cuda_segmented
 from numbapool.cuda import slabs as cuda_slabs
 from numbapool.cuda import unpool as cuda_unpool
+from numbapool.cuda.neighbourhoods import selection as cuda_selection
+from numbapool.cuda.neighbourhoods import tiles as cuda_tiles
 from numbapool.cuda.runtime import driver
 from tests.helpers import fences
 
@@ -219,6 +219,7 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
         mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62),
         mock.patch.object(cpu_tiling, "BAKED_FROM", math.inf if parts else 0),
         mock.patch.object(task, "NARROW_BELOW", 0 if wide else task.NARROW_BELOW),
+        mock.patch.object(cuda_tiles, "MOST_THREADS", (32, 256)),  # So that tracks are long.
         mock.patch.object(cpu_scatter, "CHUNK", cpu_scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(pacing, "TERMS_PER_THREAD", 1),

@@ -109,6 +109,20 @@ def _any_windows(dtypes):
     return strategies.cases(dtypes) | strategies.stencil_cases(dtypes)
 
 
+def _few_windows(dtypes):
+    """The simulator takes long for each window of a search, and for each tile."""
+    return _any_windows(dtypes).filter(lambda case: case[2].size <= 60)
+
+
+def _statistic(*families):
+    def choose(draw, case, costly):
+        family, wide = draw(st.sampled_from(families)), not costly and draw(st.booleans())
+        parts, large = draw(st.booleans()), family == "selection" or not costly
+        return kernels(family, parts=parts, wide=wide, specialised=large and draw(st.booleans()))
+
+    return choose
+
+
 def _elements(*kinds, **options):
     return partial(strategies.element_cases, kinds or ("box", "footprint", "weights"), **options)
 
@@ -196,6 +210,21 @@ SLIDING = Form(
         "specialised where": Trial(_any_windows, _large_family, 0.03, 0.15, (), "where", True),
     },
     cheap=["general walks", "omitted", "masked", "stencils", "where"],
+    ordinary=_ordinary_pooling,
+    read=oracle.read_windows,
+)
+_ANY_STATISTIC = _statistic("ranks", "network", "selection")
+ORDER = Form(
+    {
+        "general": Trial(_few_windows, _always(), 0.15, 0.03, (F32,)),
+        "networks": Trial(_any_windows, _statistic("network"), 0.03, 0.25, (F32, U8), dear=True),
+        "ranks": Trial(_few_windows, _statistic("ranks"), 0.15, 0.12, (F32,), slow=True),
+        "selection": Trial(_few_windows, _statistic("selection"), 0.1, 0.05, (F32,), slow=True),
+        "omitted": Trial(_few_windows, _ANY_STATISTIC, 0.03, 0.1, (F32,), "nan", slow=True),
+        "where": Trial(_few_windows, _ANY_STATISTIC, 0.03, 0.1, (U8,), "where", slow=True),
+        "masked": Trial(_any_windows, _always(), 0.1, 0, (I16,), "mask", slow=True),
+    },
+    cheap=["general", "networks"],
     ordinary=_ordinary_pooling,
     read=oracle.read_windows,
 )

@@ -25,7 +25,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import numbapool as nb
-from tests.helpers import expected, forms, oracle, reference, strategies
+from tests.helpers import expected, forms, oracle, order_reference, reference, strategies
 
 F32, F64, F16, BF16 = strategies.FLOATS
 NCHW = {"layout": "NCHW"}
@@ -67,6 +67,7 @@ class Operation:
     #: If its windows slide: a dtype for `x` and options that reach each formula and conversion.
     variants: Sequence[tuple] = ((F32, {}),)
 
+    differentiable: bool = True
     second_derivative: bool = True
     #: Whether its forward function takes Dask arrays. No gradient function does.
     dask: bool = True
@@ -183,6 +184,20 @@ def _variance(name, root, **more):
     )
 
 
+def _quantile(name, example, **more):
+    return Operation(
+        name,
+        forms.ORDER,
+        answer=oracle.quantile,
+        gradients=[Gradient(f"{name}_backward", oracle.quantile_backward)],
+        expect=order_reference.expect_quantile,
+        example=partial(getattr(nb, name), window=3, stride=2, padding=1, **example, **NCHW),
+        second_derivative=False,
+        **more,
+    )
+
+
+_METHODS = "linear", "lower", "higher", "nearest", "midpoint"
 _LABELS = _one_of((), ("indices",), ("offsets",), ("indices", "offsets"))
 _RESULT_TYPES = st.none() | _one_of(*strategies.FLOATS, *strategies.INTEGERS)
 
@@ -276,6 +291,26 @@ _ROWS = [
         "std_pool", True, variants=[(F32, {}), (F64, {"ddof": 1}), (np.int64, {})], share=0.6
     ),
     _variance("var_pool", False, variants=[(F16, {})], share=0.4, mirrors=True),
+    _quantile("median_pool", {}),
+    _quantile(
+        "quantile_pool",
+        {"q": 0.3},
+        options={"q": _one_of(0.3, 0.5, 0.25, 0.9, 0, 1), "method": _one_of(*_METHODS)},
+        few_options={"method": st.just("linear")},
+        plain=[{"q": 0.3}, {"q": 0.7, "method": "nearest"}],
+        extremes={"q": [0, 1, 5e-324, 1 - 2**-53], "method": _METHODS},
+    ),
+    Operation(
+        "majority_pool",
+        forms.ORDER,
+        answer=oracle.majority,
+        expect=order_reference.expect_majority,
+        example=partial(nb.majority_pool, window=2, **NCHW),
+        options={"ignore": _one_of(None, 0, 1)},
+        few_options={"ignore": _one_of(0, 1)},
+        extremes={"ignore": [0, -0.25, math.inf, 1e300]},
+        differentiable=False,
+    ),
     Operation(
         "adaptive_avg_pool",
         forms.ADAPTIVE,

@@ -12,7 +12,7 @@ import operator
 import numpy as np
 
 import numbapool
-from tests.helpers import morphology_reference, reference
+from tests.helpers import morphology_reference, order_reference, reference
 
 #: The most results that plain loops are asked for.
 MOST_CELLS = 3000
@@ -316,6 +316,37 @@ def total_backward(mean, given):
         grad, shape, geometry, mean, missing, _min_count(given, mean), **_division(given)
     )
     return dx.astype(grad.dtype)
+
+
+def _quantile_options(given):
+    options = {"min_count": _min_count(given)}
+    if "q" in given:
+        methods = "linear", "lower", "higher", "nearest", "midpoint"
+        _require(isinstance(given["method"], str) and given["method"] in methods)
+        _require(0 <= _real(given["q"]) <= 1)
+        options |= {"q": _real(given["q"]), "method": given["method"]}
+    return options
+
+
+def quantile(given):
+    x, geometry, missing = _pooling(given)
+    y = order_reference.quantile(x, geometry, missing=missing, **_quantile_options(given))
+    return y.astype(x.dtype) if reference.is_float(x.dtype) else y
+
+
+def quantile_backward(given):
+    grad, x, _, geometry, missing = _pooling_backward(given)
+    _require(x is not None)
+    options = _quantile_options(given) | {"missing": missing}
+    return order_reference.quantile_backward(grad, x, geometry, **options).astype(grad.dtype)
+
+
+def majority(given):
+    (x, geometry, missing), ignore = _pooling(given), given["ignore"]
+    _require(not np.ma.is_masked(ignore))
+    ignore = None if ignore is None else float(ignore)
+    _require(ignore == ignore)
+    return order_reference.majority(x, geometry, ignore, missing, _min_count(given))
 
 
 def reduction(loops, given, **readers):

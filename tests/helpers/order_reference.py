@@ -50,12 +50,16 @@ def quantile(x, geometry, q=0.5, method=None, missing=None, min_count=1, sizes=F
         exact = Fraction if all(math.isfinite(value) for value, _ in terms) else float
         total = sum(exact(value) * exact(weight) for value, weight in terms)
         results.append(min(total, 1e308) if sizes else total)
-    return _array(results, reference.output_shape(x.shape, geometry), np.float64 if sizes else dtype)
+    return _array(
+        results, reference.output_shape(x.shape, geometry), np.float64 if sizes else dtype
+    )
 
 
 def quantile_backward(grad, x, geometry, q=0.5, method=None, missing=None, min_count=1):
     def slopes(window):
-        return [(at, float(weight)) for at, weight in _chosen(values, window, q, _method(x, method))]
+        return [
+            (at, float(weight)) for at, weight in _chosen(values, window, q, _method(x, method))
+        ]
 
     values = reference._Values(x, geometry)
     return reference._scatter(grad, x.shape, geometry, slopes, missing, min_count)

@@ -8,7 +8,7 @@ import numbapool as nb
 from tests.helpers.operations import FOOTPRINT, NCHW, OPERATIONS, SHAPE, WEIGHTS
 
 #: Each takes an `x` of `SHAPE`.
-CALLS = {name: row.example for name, row in OPERATIONS.items()}
+CALLS = {name: row.example for name, row in OPERATIONS.items() if row.differentiable}
 CALLS["dilate a box"] = lambda x: nb.dilate(x, size=3, stride=2, **NCHW)
 
 

@@ -261,6 +261,47 @@ WHERE_CASES = [
 ]
 
 
+_MEDIAN, _LINEAR = ("median_pool", F32, {}), ("quantile_pool", F64, {"q": 0.3, "method": "linear"})
+_MAJORITY = "majority_pool", np.uint8, {"ignore": 0}
+
+
+def _sheet(shape, window, stride, *mode, padding="same"):
+    return shape, Bordered(
+        (0, 1), window, stride, padding, (1, 1), False, mode, int("constant" in mode)
+    )
+
+
+_FILTER, _BLOCKS = (
+    _sheet((5, 9), (3, 3), (1, 1), "wrap", "ignore"),
+    _sheet((5, 9), (4, 5), (5, 6), "constant", "ignore"),
+)
+_ROW = _sheet((1, 70), (1, 5), (1, 1), "ignore", "mirror", padding=((0, 0), (0, 2)))
+ORDER_CASES = [
+    _case(_FILTER, _MEDIAN, (9,), families=("network",)),
+    _case(_sheet((4, 40), (2, 2), (2, 2), "ignore", "ignore"), _MAJORITY, families=("network",)),
+    _case(_FILTER, _LINEAR, families=("ranks",), parts=True, wide=True),
+    _case(
+        _sheet((5, 9), _CROSS, (1, 1), "nearest", "constant"), _MEDIAN, "nan", families=("ranks",)
+    ),
+    *(
+        _case(shape, _MAJORITY, families=("ranks",), parts=parts)
+        for shape in (_FILTER, _BLOCKS)
+        for parts in (False, True)
+    ),
+    *(
+        _case(_ROW, one, families=("selection",))
+        for one in (("median_pool", np.uint8, {}), _MAJORITY)
+    ),
+    _case(_BLOCKS, _MAJORITY, families=("selection",), parts=True),
+    _case(
+        _sheet((7, 7), _RING, (7, 7), "ignore", "ignore"),
+        _LINEAR,
+        families=("selection",),
+        parts=True,
+    ),
+]
+
+
 def _rearranging(shape, dtype, block, padding, skew=0, **kind):
     def run(backend):
         x = strategies.values(np.random.default_rng(0), math.prod(shape) + skew, dtype, "plain")

@@ -10,9 +10,10 @@ from numbapool import cpu, cuda
 from numbapool._arrays.operand import SIMULATOR
 from numbapool._base.dtypes import FLOAT32, UNSIGNED
 from numbapool._engine.dispatch import family_for
-from numbapool._formulas.base import Reduction
+from numbapool._formulas.base import NONE_MISSING, Reduction
 from numbapool._formulas.extreme import Extreme, Routed, Winner
 from numbapool._formulas.norm import Peak, PeakWinner
+from numbapool._formulas.order.statistics import Quantile
 from numbapool._formulas.total import spread, total
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.parsing import adaptive_window, sliding_window
@@ -28,6 +29,10 @@ DISK, CROSS = (Stencil(numbapool.disk(radius).tobytes()) for radius in (7, 1))
 WEIGHTED = Stencil(b"\1" * 9, Weights(FLOAT32, (3, 1), 0, 9, None))
 
 
+MEDIAN = Quantile(FLOAT32, FLOAT32, NONE_MISSING, "midpoint")
+SPARSE = sliding_window((64, 64), 10**9, 10**9 - 1, 10**9 - 1, 1, None, None, False)
+
+
 class Undeclared(Reduction):
     lift, combine, finish = SUM.lift, SUM.combine, SUM.finish
 
@@ -40,12 +45,13 @@ class Magnitude(Extreme):
 def work(formula, taps, stencil=BOX, dilation=1, mode="ignore"):
     window = sliding_window((64, 64), taps, 1, "same", dilation, None, None, False, mode=mode)
     labelling = Labelling("offsets", window) if hasattr(formula, "labels") else None
-    return Pass(formula, window, labelling=labelling, stencil=stencil)
+    return Pass(formula, window, 0.5, labelling=labelling, stencil=stencil)
 
 
 def test_the_backends_have_the_same_families_and_end_in_the_walk():
     for backend in cpu, cuda:
-        assert " ".join(one.name for one in backend.FAMILIES) == "scan slabs scatter segmented walk"
+        names = " ".join(one.name for one in backend.FAMILIES)
+        assert names == "network ranks selection scan slabs scatter segmented walk"
 
 
 @pytest.mark.parametrize("backend", [cpu, cuda], ids=["cpu", "cuda"])
@@ -77,6 +83,11 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
         (work(SUM, 3, CROSS), "slabs walk"),
         (work(replace(SUM, divisor="count"), 3, CROSS), "slabs"),
         (work(Undeclared(FLOAT32, FLOAT32), 15, DISK), ""),
+        (work(MEDIAN, 3, CROSS, mode="wrap"), "network ranks selection"),
+        (work(MEDIAN, 7), "network ranks selection"),
+        (work(MEDIAN, 7)._replace(parameter=0.9), "ranks selection"),
+        (work(MEDIAN, 10**9), "ranks selection"),
+        (work(MEDIAN, 10**9)._replace(window=SPARSE), "selection"),
         (work(SUM, 3, WEIGHTED), ""),
         (work(Peak(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
         (work(Magnitude(FLOAT32, FLOAT32, True), 3, WEIGHTED), ""),
@@ -85,7 +96,7 @@ def test_the_backends_have_the_same_families_and_end_in_the_walk():
 def test_what_each_family_can_do(backend, given, able):
     task = Task.of(given, ORDER)
     able = able.replace("cpu:scan", "scan" * (backend is cpu))
-    assert [one.name for one in backend.FAMILIES if one.can(task)] == able.split()
+    assert [one.name for one in backend.FAMILIES if one.takes(task)] == able.split()
 
 
 @pytest.mark.parametrize("device", [None, SIMULATOR], ids=["cpu", "cuda"])

@@ -20,6 +20,7 @@ from numbapool._formulas.extreme import (
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread, TooFew
 from numbapool._formulas.norm import SlidingPeakWinner
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
+from numbapool._formulas.order.statistics import Statistic
 from numbapool._formulas.pairwise import Added, Cleared, Divided, Filled, Pairwise
 from numbapool._formulas.total import Gathered, ScaledTotal
 from numbapool._formulas.variance import Excess
@@ -78,7 +79,7 @@ def launch(backend, tmp_path):
 
 
 def test_every_field_of_a_formula_names_its_kernel():
-    for kind in _descendants(Reduction) | _descendants(Gradient) | _descendants(Pairwise):
+    for kind in set().union(*map(_descendants, (Reduction, Gradient, Pairwise, Statistic))):
         declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
         assert {field.name for field in dataclasses.fields(kind)} == declared, kind
 
@@ -196,6 +197,25 @@ def test_every_kind_of_segmented_kernel_is_right(backend, launch):
         assert {getattr(one.layout, flag) for one in forward} == {False, True}, flag
 
 
+def test_every_kernel_of_a_statistic_is_right(backend, launch):
+    seen = [
+        one
+        for one in launch(variants.ORDER_CASES)
+        if hasattr(one, "stager") or hasattr(one, "reader")
+    ]
+    on_cpu, kinds = backend is BACKENDS["cpu"], {}
+    for one in seen:
+        formula = getattr(one, "stager", one).reader.formula
+        kinds.setdefault(type(one).__name__.removesuffix("Variant"), set()).add(type(formula))
+    names = ["Network", "Ranks", *(["Across", "Along"] if on_cpu else ["Selection"])]
+    assert kinds == dict.fromkeys(names, _descendants(Statistic))
+    if not on_cpu:
+        assert {one.inside for one in seen if hasattr(one, "inside")} == {False, True}
+        assert {(one.shared, one.lone) for one in seen if hasattr(one, "lone")} == set(
+            itertools.product((False, True), repeat=2)
+        )
+
+
 def test_every_kind_of_move_is_right(backend, launch):
     launched, on_cpu = launch(variants.MOVING_CASES), backend is BACKENDS["cpu"]
     assert Furthest in {type(one.formula) for one in launched if isinstance(one, WalkVariant)}
@@ -220,6 +240,8 @@ def test_the_cpu_tiles_with_other_targets(setting):
         from tests.helpers import backends, variants
         walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[4:6]
         for case in walks + others + variants.SEGMENTED_CASES[:1] + variants.MOVING_CASES[:1]:
+            case(backends.Fenced())
+        for case in variants.ORDER_CASES[1:3]:
             case(backends.Fenced())
     """
     run_python(code, **setting)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.helpers.operations import SLIDING_ROWS
+from tests.helpers.operations import OPERATIONS, SLIDING_ROWS
 
-CALLS = [(row.name, options) for row in SLIDING_ROWS for options in row.plain]
+ROWS = [*SLIDING_ROWS, OPERATIONS["median_pool"], OPERATIONS["quantile_pool"]]
+CALLS = [(row.name, options) for row in ROWS for options in row.plain]
 GEOMETRIES = [
     ((7,), {"window": 3, "stride": 2, "padding": (2, 1), "ceil_mode": True}),
     (

@@ -11,6 +11,7 @@ import pytest
 import numbapool
 from numbapool._entry import public
 from numbapool._formulas.base import Gradient, Reduction
+from numbapool._formulas.order.statistics import Statistic
 from numbapool._formulas.pairwise import Pairwise
 from numbapool._jit import source
 from numbapool._ops import arguments, extremes
@@ -60,7 +61,7 @@ def test_at_most_four_private_modules_lie_at_the_top():
 def test_the_cache_watches_every_layer_that_a_backend_can_import():
     layers = re.search(r'"cpu \| cuda",.*?\]', (ROOT / "pyproject.toml").read_text(), re.DOTALL)
     assert set(re.findall(r"\w+", layers[0])) == set(source.LAYERS)
-    formulas = [Reduction, Gradient, Pairwise]
+    formulas = [Reduction, Gradient, Pairwise, Statistic]
     for kind in formulas:
         formulas += kind.__subclasses__()
         package, layer, *_ = kind.__module__.split(".")

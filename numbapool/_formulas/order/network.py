@@ -22,9 +22,24 @@ from numbapool._formulas.order.statistics import (
 )
 from numbapool._jit.lanes import Lanes
 
+#: Nine keys as a square: sorts its rows, its columns, and what that leaves open (Floyd, 1964).
+#: A median then takes 30 minima and maxima, and not 36.
+_SQUARE = [
+    *(
+        (first + low * step, first + high * step)
+        for step, firsts in ((1, (0, 3, 6)), (3, (0, 1, 2)))
+        for first in firsts
+        for low, high in ((0, 1), (1, 2), (0, 1))
+    ),
+    *((2, 6), (4, 6), (2, 4), (1, 3), (5, 7), (2, 3), (5, 6)),
+]
+
 
 def comparators(size: int) -> Iterator[tuple[int, int]]:
     """Yield the pairwise sorting network (Parberry, 1992). It prunes better than Batcher's."""
+    if size == 9:
+        yield from _SQUARE
+        return
     bits = [1 << power for power in range((size - 1).bit_length())]
     for bit in bits:
         yield from ((at, at + bit) for at in range(size - bit) if not at & bit)

@@ -26,17 +26,23 @@ class Tally(NamedTuple):
     """What a round has seen."""
 
     count: Lanes  # type: ignore[assignment]
-    #: How many keys are not above the pivot, and the last of them.
+    #: How many keys are not above the pivot.
     up_to: Lanes
-    last: Lanes
-    #: The first key above it.
-    following: Lanes
+    #: The least and the greatest distance from just above the pivot up to a key. It wraps around,
+    #: so these lead to the nearest keys on either side, and need no comparison.
+    nearest: Lanes
+    furthest: Lanes
 
     def merged(self, other: Tally) -> Tally:
         """Add what was seen of other cells."""
         counts = self.count + other.count, self.up_to + other.up_to
-        ends = np.maximum(self.last, other.last), np.minimum(self.following, other.following)
+        ends = np.minimum(self.nearest, other.nearest), np.maximum(self.furthest, other.furthest)
         return Tally(*counts, *ends)
+
+    def around(self, pivot: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the last key up to the pivot, and the first above it or else the top word."""
+        following = np.where(self.up_to < self.count, self.nearest - ~pivot, ~pivot.dtype.type(0))
+        return self.furthest - ~pivot, following
 
 
 class Search(ABC):
@@ -58,17 +64,16 @@ class Search(ABC):
     def no_tally(self, lanes: int | None) -> Tally:
         """Return the tally of no cell, in some lanes or as scalars."""
         count, word = self._zeros(lanes)
-        return Tally(count, count, word, word + self._top)
+        return Tally(count, count, word + self._top, word)
 
     def tally(self, state: Any, seen: Tally, key: Lanes, present: Lanes, ordinal: Lanes) -> Tally:
         """Count a cell, if it is `present`. The `ordinal` is its place in the window."""
-        below = key <= state.pivot
-        above, below = present & ~below, present & below
+        distance, below = key + ~state.pivot, present & (key <= state.pivot)
         return Tally(
             np.where(present, seen.count + 1, seen.count),
             np.where(below, seen.up_to + 1, seen.up_to),
-            np.where(below, np.maximum(seen.last, key), seen.last),
-            np.where(above, np.minimum(seen.following, key), seen.following),
+            np.minimum(seen.nearest, np.where(present, distance, self._top)),
+            np.maximum(seen.furthest, np.where(present, distance, 0)),
         )
 
     @abstractmethod
@@ -135,12 +140,15 @@ class Bisection(Search):
         return super().tally(state, seen, key, present, ordinal)
 
     def _narrowed(self, state: Bracket, seen: Tally) -> Bracket:
-        reached = seen.up_to > state.rank
-        following = np.where(seen.up_to > state.rank + 1, seen.last, seen.following)
+        (last, above), reached = seen.around(state.pivot), seen.up_to > state.rank
+        if self.word.itemsize == 1 and not (self.formula.interpolates or self.formula.labelled):
+            # Eight rounds that only count are quicker than fewer that also find the nearest keys.
+            last, above = state.pivot, np.minimum(state.pivot, 254) + 1
+        following = np.where(seen.up_to > state.rank + 1, last, above)
         return state._replace(
-            low=np.where(reached, state.low, seen.following),
+            low=np.where(reached, state.low, above),
             under=np.where(reached, state.under, seen.up_to),
-            high=np.where(reached, seen.last, state.high),
+            high=np.where(reached, last, state.high),
             following=np.where(reached, following, state.following),
         )
 
@@ -209,7 +217,7 @@ class Enumeration(Search):
         key = np.where(spoilt, self.keys.last, np.where(first, self.formula.ignored(settings), key))
         votes, under = np.where(spoilt, count, votes), np.where(first, 0, seen.up_to)
         done = (count - under <= votes).astype(self.counter)
-        pivot = np.where(first, 0, seen.following)
+        pivot = np.where(first, 0, seen.around(state.pivot)[1])
         return Poll(pivot, done, np.maximum(state.stage, 1), count, under, Leader(votes, key))
 
     def found(self, state: Poll, settings: Settings) -> Found:

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool._arrays.operand import Extent
 from numbapool._base.memo import cached_property
 from numbapool._formulas.order.statistics import Settings, Statistic
 from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
@@ -87,7 +86,9 @@ class Frame(NamedTuple):
         """The five lengths of the result."""
         return self.outer, *(line.windows for line in self.lines), self.inner
 
-    def place(self, plane: Lanes, positions: Sequence[Lanes], channel: Lanes, reach: Reach) -> Place:
+    def place(
+        self, plane: Lanes, positions: Sequence[Lanes], channel: Lanes, reach: Reach
+    ) -> Place:
         """Find the taps at some positions along the three axes."""
         pairs = zip(self.lines, positions, strict=True)
         cells, data, cval = zip(*(line.source(at, reach) for line, at in pairs), strict=True)

@@ -64,6 +64,25 @@ def members_in(own: Neighbourhood, cuts: Sequence[Cut]) -> NDArray[np.bool_]:
     return members.ravel()[: position_in(cuts, [taps - 1 for taps in own.box]) + 1]
 
 
+def edge_sizes(own: Neighbourhood) -> list[int]:
+    """Return about how many cells leave in a move along each axis."""
+    steps = [Cut.of(line, 1).step for line in own.frame.lines]
+    if own.footprint is None:
+        return [
+            own.taps // taps * min(step, taps) for step, taps in zip(steps, own.box, strict=True)
+        ]
+    starts = (np.diff(own.footprint.view(np.int8), axis=axis, prepend=0) > 0 for axis in range(3))
+    return [min(int(one.sum()) * step, own.taps) for one, step in zip(starts, steps, strict=True)]
+
+
+def edges_of(members: NDArray[np.bool_], cuts: Sequence[Cut], axis: int) -> tuple[int, Any, Any]:
+    """Return how far a move along an axis goes, and the positions that leave, and that enter."""
+    cells = [cut.step * (at == axis and cut.length > 1) for at, cut in enumerate(cuts)]
+    step = position_in(cuts, cells)
+    before, after = np.pad(members, (0, step)), np.pad(members, (step, 0))
+    return step, np.flatnonzero(before & ~after), np.flatnonzero(after & ~before)
+
+
 def nth_bit(word: Lanes, rank: Lanes, bits: int) -> Lanes:
     """Return the place of the set bit that has so many below it, among a word's lowest `bits`."""
     place, rank = word.dtype.type(0), rank.astype(word.dtype)

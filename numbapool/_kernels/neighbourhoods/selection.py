@@ -76,7 +76,9 @@ def most_steps(own: Neighbourhood) -> list[int]:
 
 def counter_for(own: Neighbourhood) -> np.dtype[Any]:
     """Return the dtype in which a search counts. Selects are cheapest at the width of the keys."""
-    return np.promote_types(np.min_scalar_type(2 * math.prod(most_steps(own))), own.formula.keys.dtype)
+    return np.promote_types(
+        np.min_scalar_type(2 * math.prod(most_steps(own))), own.formula.keys.dtype
+    )
 
 
 def entries_of(search: Search) -> int:

@@ -153,7 +153,7 @@ def _sliding(formula: Reduction, grid: Grid, weights: Weights | None) -> Reducti
 
 def slab_task(task: Task) -> SlabTask:
     """Restate a task that slabs can do."""
-    formula, window, parameter, count_padding, labelling, stencil, _ = task.work
+    formula, window, parameter, count_padding, labelling, stencil, *_ = task.work
     order = task.order
     weights, located = stencil.weights, WeightPlaces()
     channel_axis = weights.channel_axis if weights else None

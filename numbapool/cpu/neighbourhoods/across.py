@@ -19,6 +19,8 @@ from numbapool.cpu.runtime.memory import gather
 
 #: About how many rounds a search takes, and the cycles for a tap in each.
 _ROUNDS, _TAP_COST = 12, 2
+#: The taps that are counted in one turn of a loop, where no mark needs to be read.
+_TOGETHER = 4
 
 
 class AcrossVariant(NamedTuple):
@@ -31,12 +33,19 @@ class AcrossVariant(NamedTuple):
 def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
     """Return the function that computes one band of tiles."""
     formula, lanes = variant.stager.reader.formula, lanes_of(variant.stager.reader)
-    search, dtype, inline = search_for(formula, variant.counter), formula.keys.dtype, inliner_for(lanes)
+    search, dtype, inline = (
+        search_for(formula, variant.counter),
+        formula.keys.dtype,
+        inliner_for(lanes),
+    )
     start, no_tally = inline(lambda: search.start(lanes)), inline(lambda: search.no_tally(lanes))
 
     @inline
-    def count_cell(bench: Bench, strip: Strip, state: Any, seen: Tally, tap: Lanes) -> Tally:
-        return search.tally(state, seen, bench.staged(0, dtype, strip, tap, lanes), np.True_, tap)
+    def count_cells(bench: Bench, strip: Strip, state: Any, seen: Tally, first: Lanes) -> Tally:
+        own = search.no_tally(lanes)
+        for tap in (first + step for step in range(_TOGETHER)):
+            own = search.tally(state, own, bench.staged(0, dtype, strip, tap, lanes), np.True_, tap)
+        return seen.merged(own)
 
     @inline
     def count_tap(bench: Bench, strip: Strip, state: Any, seen: Tally, tap: Lanes) -> Tally:
@@ -55,7 +64,9 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
         found = search.found(state, bench.job.settings)
         if formula.labelled:
             last, word = bench.layout.taps.astype(variant.counter) - 1, np.dtype(np.int64)
-            lower, upper = (gather(bench.labels, word, np.minimum(one, last).astype(word)) for one in found[:2])
+            lower, upper = (
+                gather(bench.labels, word, np.minimum(one, last).astype(word)) for one in found[:2]
+            )
             found = found._replace(lower=lower, upper=upper)
         bench.store(strip, formula.finish(found, bench.job.settings), lanes)
 
@@ -63,13 +74,12 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
     def compute(bench: Bench, strip: Strip) -> None:
         state, searching = start(), True
         while searching:
-            seen = no_tally()
-            if strip.whole:
-                for tap in range(bench.layout.taps):
-                    seen = count_cell(bench, strip, state, seen, tap)
-            else:
-                for tap in range(bench.layout.taps):
-                    seen = count_tap(bench, strip, state, seen, tap)
+            seen, done = no_tally(), 0
+            while strip.whole and done + _TOGETHER <= bench.layout.taps:
+                seen = count_cells(bench, strip, state, seen, done)
+                done += _TOGETHER
+            for tap in range(done, bench.layout.taps):
+                seen = count_tap(bench, strip, state, seen, tap)
             state, searching = advance(bench, strip, state, seen)
         finish(bench, strip, state)
 

@@ -21,8 +21,9 @@ from numbapool._kernels.neighbourhoods.selection import ENTRY, Box
 from numbapool._kernels.trees import leaves, refill
 from numbapool.cpu.neighbourhoods import staging
 from numbapool.cpu.neighbourhoods.staging import Row, Stager, lanes_of
+from numbapool.cpu.runtime.bits import first_lane
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cpu.runtime.memory import first_lane, peek, poke
+from numbapool.cpu.runtime.memory import peek, poke
 from numbapool.cpu.runtime.pacing import Workload
 
 #: The bytes of keys that are staged at a time.
@@ -76,7 +77,11 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
     stager, counter = variant
     formula, lanes = stager.reader.formula, lanes_of(stager.reader)
     search, dtype, inline = search_for(formula, counter), formula.keys.dtype, inliner_for(lanes)
-    scalar, stage_row, entries = inliner_for(1), staging.row_stager(stager), selection.entries_of(search)
+    scalar, stage_row, entries = (
+        inliner_for(1),
+        staging.row_stager(stager),
+        selection.entries_of(search),
+    )
     start, no_tally = scalar(lambda: search.start(None)), scalar(lambda: search.no_tally(None))
     no_tallies = inline(lambda: search.no_tally(lanes))
 
@@ -102,11 +107,16 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
         place = staging.row_place(bench.job, box.spot.plane, layer, row, box.spot.channel)
         pixels = np.minimum(box.counts[2] - steps[2], stop - ordinal)
         tap = offset_of(tuple(line.taps for line in frame.lines), box.taps(steps))
-        return Row(place, column, frame.lines[2].dilation, pixels, np.int64(1), ordinal - first), tap
+        return Row(
+            place, column, frame.lines[2].dilation, pixels, np.int64(1), ordinal - first
+        ), tap
 
     @inline
     def mark_holes(bench: _Bench, at: Lanes, tap: Lanes) -> None:
-        marks, holes = peek(bench.scratch[1], dtype, at, lanes), peek(bench.footprint, _BYTE, tap, lanes) == 0
+        marks, holes = (
+            peek(bench.scratch[1], dtype, at, lanes),
+            peek(bench.footprint, _BYTE, tap, lanes) == 0,
+        )
         poke(bench.scratch[1], at, marks | holes.astype(dtype))
 
     @inline
@@ -207,8 +217,14 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
 def prepare(own: Neighbourhood) -> Plan:
     """Return the plan."""
     variant = AlongVariant(Stager.of(own), selection.counter_for(own))
-    cells, parts = math.prod(selection.most_steps(own)), selection.count_parts(own, PARTS, PART_CELLS)
-    chunk, hollow = max(min(CHUNK_BYTES // own.formula.source.size, cells), 1), own.footprint is not None
+    cells, parts = (
+        math.prod(selection.most_steps(own)),
+        selection.count_parts(own, PARTS, PART_CELLS),
+    )
+    chunk, hollow = (
+        max(min(CHUNK_BYTES // own.formula.source.size, cells), 1),
+        own.footprint is not None,
+    )
     footprint = np.append(own.members if hollow else [], np.zeros(lanes_of(own))).astype(_BYTE)
     entries = own.windows * parts * selection.entries_of(search_for(own.formula, variant.counter))
     work = Workload(own.windows * parts, own.windows * (cells + 64) * (2 if parts > 1 else 32))

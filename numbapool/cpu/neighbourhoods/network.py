@@ -31,7 +31,9 @@ def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
 
     def run(bench: Bench, strip: Strip, absent: Any) -> None:
         keys = [bench.staged(0, dtype, strip, tap, lanes) for tap in inputs]
-        labels = [bench.label(tap).astype(formula.result.stored) for tap in inputs if formula.labelled]
+        labels = [
+            bench.label(tap).astype(formula.result.stored) for tap in inputs if formula.labelled
+        ]
         taps = Taps(keys, absent, labels, dtype)
         bench.store(strip, through_network(formula, taps, bench.job.settings), lanes)
 

@@ -24,7 +24,14 @@ from numbapool._kernels.neighbourhoods.tiles import UNKNOWN_CUT, Cut, Tile, coun
 from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import selection, sliding, staging
 from numbapool.cpu.neighbourhoods.sliding import Edges, Slider, Sorted
-from numbapool.cpu.neighbourhoods.sorting import DIGITS, POSITION, Sorting, read, scalar, tile_sorter
+from numbapool.cpu.neighbourhoods.sorting import (
+    DIGITS,
+    POSITION,
+    Sorting,
+    read,
+    scalar,
+    tile_sorter,
+)
 from numbapool.cpu.neighbourhoods.staging import Row, Stager
 from numbapool.cpu.runtime.memory import peek, poke
 from numbapool.cpu.runtime.pacing import Workload
@@ -116,7 +123,9 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
         return Row(place, tile.starts[2], width.dilation, cuts[2].cells, np.int64(1), at)
 
     @scalar
-    def plan_move(bench: _Bench, one: _Move, turn: Any, origin: Any, target: Any) -> tuple[Any, ...]:
+    def plan_move(
+        bench: _Bench, one: _Move, turn: Any, origin: Any, target: Any
+    ) -> tuple[Any, ...]:
         """Return its edges, and where it ends. On an odd `turn` it goes back."""
         back, sides = turn & 1 != 0, (one.first, one.first + one.cells)
         moved = origin + np.where(back, -one.step, one.step)
@@ -169,18 +178,9 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     return ranked
 
 
-def _edge_sizes(own: Neighbourhood) -> list[int]:
-    """Return about how many cells leave in a move along each axis."""
-    steps = [Cut.of(line, 1).step for line in own.frame.lines]
-    if own.footprint is None:
-        return [own.taps // taps * min(step, taps) for step, taps in zip(steps, own.box, strict=True)]
-    starts = (np.diff(own.footprint.view(np.int8), axis=axis, prepend=0) > 0 for axis in range(3))
-    return [min(int(one.sum()) * step, own.taps) for one, step in zip(starts, steps, strict=True)]
-
-
 def _cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
     """Return the cycles for all tiles."""
-    cells, edges, moves, swaps = cells_in(cuts), _edge_sizes(own), 1, own.taps
+    cells, edges, moves, swaps = cells_in(cuts), ranks.edge_sizes(own), 1, own.taps
     for axis in np.argsort(edges)[::-1]:
         swaps = swaps + moves * (cuts[axis].length - 1) * edges[axis]
         moves = moves * cuts[axis].length
@@ -188,6 +188,8 @@ def _cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
     # The answer moves by about the root of the cells that are swapped.
     words = cells / own.taps * np.sqrt(swaps / moves) / sliding.WORD
     slide = _SWAP_COST * swaps + windows_in(cuts) * (_RESULT_COST + _WORD_COST * words)
+    if isinstance(own.formula, Majority):  # On noise, all values are compared when a leader leaves.
+        slide = slide + cells * swaps / own.taps / 4
     each = _ROW_COST * cuts[0].cells * cuts[1].cells + sort + slide
     return each * count_tiles(own.frame, cuts) * (1 + cells / (cells + _CACHED_CELLS))
 
@@ -206,11 +208,10 @@ def _tiling(own: Neighbourhood, cuts: tuple[Cut, ...]) -> tuple[_Tiling, NDArray
     members, moves = ranks.members_in(own, cuts), []
     pitches = dense_strides(own.frame.window_shape, tuple(range(5)), 1)[1:4]
     parts = [np.flatnonzero(np.diff(members, prepend=False, append=False))]
-    for axis in np.argsort(_edge_sizes(own))[::-1].tolist():
+    for axis in np.argsort(ranks.edge_sizes(own))[::-1].tolist():
         cut, first = cuts[axis], sum(map(len, parts))
-        step = position_in(cuts, [cut.step * (at == axis) for at in range(3)]) * (cut.length > 1)
-        before, after = np.pad(members, (0, step)), np.pad(members, (step, 0))
-        parts += [np.flatnonzero(before & ~after), np.flatnonzero(after & ~before)]
+        step, *edges = ranks.edges_of(members, cuts, axis)
+        parts += edges
         moves.append(_Move(axis, first, len(parts[-1]), step, cut.apart * pitches[axis]))
     return _Tiling(cuts, tuple(moves), len(parts[0]) // 2), np.concatenate(parts).astype(POSITION)
 

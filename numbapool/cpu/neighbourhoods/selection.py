@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from numbapool._formulas.order.statistics import Majority, Statistic
+from numbapool._formulas.order.statistics import Majority, Quantile, Statistic
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
@@ -18,7 +18,9 @@ from numbapool.cpu.runtime.instructions import REGISTER_BYTES
 #: With more taps, one strip's cells would not stay in the cache.
 MOST_ACROSS = 2**13
 #: In cycles: a register in a round, a staged row or pixel, and the rest of a round.
-_TALLY_COST, _ROW_COST, _PIXEL_COST, _ROUND_COST = 1.6, 70, 6, 50
+_TALLY_COST, _ROW_COST, _PIXEL_COST, _ROUND_COST = 2.5, 70, 6, 50
+#: A strip takes as many rounds as its slowest window, which is so many times the usual.
+_SLOWEST = 1.4
 
 
 def _rounds(own: Neighbourhood) -> float:
@@ -39,7 +41,11 @@ def _across_cost(own: Neighbourhood) -> float:
     registers = across.counter_for(own).itemsize * lanes / REGISTER_BYTES
     new = math.prod(min(line.taps, line.stride) for line in own.frame.lines[:2]) * width.taps
     staged = 0 if width.stride == strips.stager_for(own).stride else new / min(inner, lanes)
-    return _rounds(own) * own.taps * registers * _TALLY_COST / used + _PIXEL_COST * staged
+    rounds = min(
+        _SLOWEST * _rounds(own),
+        9 if own.formula.source.size == 1 and isinstance(own.formula, Quantile) else math.inf,
+    )
+    return rounds * own.taps * registers * _TALLY_COST / used + _PIXEL_COST * staged
 
 
 def _along_cost(own: Neighbourhood) -> float:

@@ -12,10 +12,10 @@ import numpy as np
 
 from numbapool._formulas.order.statistics import Found, Majority, Quantile
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.neighbourhoods.ranks import nth_bit
 from numbapool.cpu.neighbourhoods.sorting import POSITION, read, scalar, write
+from numbapool.cpu.runtime.bits import bits_of, nth_bit
 from numbapool.cpu.runtime.instructions import REGISTER_BYTES, inliner_for, part_of_kernel
-from numbapool.cpu.runtime.memory import advance, bits_of, peek, poke
+from numbapool.cpu.runtime.memory import advance, peek, poke
 
 #: The ranks whose flags are counted at a time.
 WORD = 64
@@ -102,7 +102,7 @@ def quantile_slider(formula: Quantile) -> Slider:
 
     @scalar
     def position_of(tile: Sorted, first: Lanes, word: Lanes, rank: Lanes) -> Lanes:
-        slot = first + nth_bit(word, rank, WORD).astype(np.int64)
+        slot = first + nth_bit(word, rank).astype(np.int64)
         return peek(tile.order, POSITION, slot).astype(np.int64)
 
     @scalar

@@ -28,11 +28,11 @@ from numbapool._kernels.neighbourhoods.tiles import (
 from numbapool.cpu.neighbourhoods import staging
 from numbapool.cpu.neighbourhoods.staging import Row, Stager, lanes_of
 from numbapool.cpu.runtime.instructions import inliner_for
-from numbapool.cpu.runtime.memory import peek, store
+from numbapool.cpu.runtime.memory import advance, peek, prefetch, store
 from numbapool.cpu.runtime.pacing import Workload
 
 #: The bytes of keys in a tile, unless one strip needs more.
-TILE_BYTES = 2**16
+TILE_BYTES = 2**17
 #: Up to this stride, a strand is shuffled out of whole registers.
 _MOST_SHUFFLED = 8
 #: In cycles: for a tile, for a staged row, and for a staged register.
@@ -49,6 +49,8 @@ class Layout(NamedTuple):
     channels: Lanes
     #: The elements from one strand to the next.
     pitch: Lanes
+    #: Where the first starts. That puts the cell after the padding at the start of a register.
+    skew: Lanes
     taps: Lanes
     #: 1 if windows can be `whole`.
     exact: Lanes
@@ -59,7 +61,7 @@ class Layout(NamedTuple):
         return offset_of(shape, (layer, row, strand, 0))
 
 
-_UNKNOWN = Layout((UNKNOWN_CUT,) * 3, None, None, None, None, None)
+_UNKNOWN = Layout((UNKNOWN_CUT,) * 3, *[None] * 6)
 
 
 class Bench(NamedTuple):
@@ -110,6 +112,8 @@ class _Run(NamedTuple):
     #: The range of its elements that can be whole.
     low: Lanes
     high: Lanes
+    #: Where the last row of the window that is one tile further down starts, in the input.
+    ahead: Lanes
 
 
 def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., None]:
@@ -120,7 +124,9 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
     @inline
     def open_bench(packet: Any, band: Lanes) -> Bench:
         job, layout, tables, scratch = stager.open(packet, band, _UNKNOWN, 2, [dtype] * 2)
-        return Bench(job, layout, *tables, scratch)
+        return Bench(
+            job, layout, *tables, tuple(advance(one, dtype, layout.skew) for one in scratch)
+        )
 
     @inline
     def open_tile(bench: Bench, number: Lanes) -> tuple[Tile, Lanes, Lanes, Lanes]:
@@ -154,16 +160,25 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
             whole = whole & is_within(window - line.first_whole, line.stop_whole - line.first_whole)
         first = layout.position(layer * layout.cuts[0].step, row * layout.cuts[1].step, 0)
         length = np.minimum(layout.channels, frame.inner - tile.channel)
+        later = windows[0], windows[1] + layout.cuts[1].length, windows[2]
+        cells = [line.start(window) for line, window in zip(frame.lines, later, strict=True)]
+        cells[:2] = (
+            at + (line.taps - 1) * line.dilation
+            for at, line in zip(cells, frame.lines[:2], strict=False)
+        )
         return _Run(
             first + column * layout.channels,
             tile.target(frame, layout.cuts, steps),
             np.where(joined, tile.counts[2], 1) * length,
             (frame.lines[2].first_whole - windows[2]) * layout.channels,
             np.where(whole, (frame.lines[2].stop_whole - windows[2]) * layout.channels, 0),
+            offset_of(frame.cell_shape, (tile.plane, *cells, tile.channel)),
         )
 
     @inline
-    def strip_of(run: _Run, at: Lanes) -> Strip:
+    def strip_of(bench: Bench, run: _Run, at: Lanes) -> Strip:
+        """Also ask for cells of the next tile, so that memory is busy while strips are computed."""
+        prefetch(bench.job.sources[0], dtype, run.ahead + at * stager.stride, lanes * stager.stride)
         whole = (at >= run.low) & (np.minimum(at + lanes, run.length) <= run.high)
         return Strip(run.at + at, run.target + at, run.target + run.length, whole)
 
@@ -181,7 +196,7 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
                     for column in range(runs):
                         run, at = find_run(bench, tile, odd, layer, row, column), 0
                         while at < run.length:
-                            compute(bench, strip_of(run, at))
+                            compute(bench, strip_of(bench, run, at))
                             at += lanes
 
     return strips
@@ -201,7 +216,8 @@ def _layout(own: Neighbourhood, layers: Any, rows: Any, columns: Any, channels: 
     across = Cut(columns, 1, 1, pixels, ceil_divide(width.windows, columns))
     cuts = Cut.of(depth, layers), Cut.of(height, rows), across
     pitch = ceil_divide(pixels * channels, lanes) * lanes
-    return Layout(cuts, np.where(shared, 1, width.taps)[()], channels, pitch, own.taps, 0)
+    skew = -width.before * channels % lanes * shared
+    return Layout(cuts, np.where(shared, 1, width.taps)[()], channels, pitch, skew, own.taps, 0)
 
 
 def _choose_layout(own: Neighbourhood, strip_cost: int) -> Layout:
@@ -237,7 +253,7 @@ def prepare(
     across = layout.pitch if layout.strands > 1 else width.dilation * layout.channels
     distances = layout.position(taps[0], taps[1], 0) + taps[2] * across
     tables = [np.asarray(one, _WORD) for one in (distances, own.frame.offset(taps))]
-    size = int(layout.position(layout.cuts[0].cells, 0, 0))
+    size = int(layout.skew + layout.position(layout.cuts[0].cells, 0, 0))
     terms = own.windows * strip_cost * 4 // lanes_of(own) + math.prod(own.frame.cell_shape)
     work = Workload(int(count_tiles(own.frame, layout.cuts, layout.channels)), terms)
     scratch = [(size, own.formula.keys.dtype)] * 2

@@ -24,6 +24,8 @@ REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
 CACHE_LINE = 64
 #: Only AMD has SSE4a. Features are part of a cached kernel's key, and the vendor's name is not.
 AMD = "+sse4a" in _FEATURES
+#: Whether `pdep` is quick. AMD's takes hundreds of cycles before Zen 3, which brought VAES.
+DEPOSITS_BITS = "+bmi2" in _FEATURES and (not AMD or "+vaes" in _FEATURES)
 
 
 #: Marks a piece of a kernel that has loops or branches, and so cannot be a step.

@@ -82,6 +82,13 @@ def _prefetch(builder: ir.IRBuilder, pointer: ir.Value, length: int, writing: bo
         builder.call(hint, [ahead, *map(cgutils.int32_t, (intent, nearness, is_data))])
 
 
+def prefetch(array: Lanes, dtype: np.dtype[Any], start: Lanes, count: int) -> None:
+    """Ask for some elements that will be needed later. They need not exist."""
+    if isinstance(array, Symbol):
+        pointer = _pointer(array, start * dtype.itemsize)
+        _prefetch(array.emitter.builder, pointer, count * dtype.itemsize)
+
+
 def _read(emitter: Emitter, pointer: ir.Value, dtype: np.dtype[Any], count: int) -> Lanes:
     places = _registers_at(emitter, pointer, dtype, count)
     return emitter.lanes([emitter.builder.load(place, align=1) for place in places], dtype)
@@ -248,21 +255,3 @@ def either(usual: Lanes, quickly: Callable[[], Lanes], slowly: Callable[[], Lane
 
     (quick, _), (slow, _) = ways
     return list(map(join, quick, slow)) if isinstance(quick, list) else join(quick, slow)
-
-
-def first_lane(values: Lanes) -> Lanes:
-    """Return it as a scalar."""
-    if not isinstance(values, Symbol):
-        return values[0]
-    lane = values.emitter.builder.extract_element(values.registers[0], cgutils.int32_t(0))
-    return values.emitter.scalar(lane, values.dtype)
-
-
-def bits_of(flags: Lanes) -> Lanes:
-    """Return 64 flags as the bits of a word, from the lowest."""
-    if not isinstance(flags, Symbol):
-        return np.packbits(flags, bitorder="little").view("<u8")[0]
-    emitter, builder = flags.emitter, flags.emitter.builder
-    parts = (builder.bitcast(one, ir.IntType(emitter.width)) for one in flags.registers)
-    words = (emitter.scalar(builder.zext(part, _WORD), np.uint64) for part in parts)
-    return sum(word << at * emitter.width for at, word in enumerate(words))

@@ -17,6 +17,7 @@ from numbapool.cuda.neighbourhoods.tiles import (
     COUNTED,
     LAST_BUCKET,
     NAN_PLANE,
+    NO_RANK,
     PLANES,
     SCANNED,
     WORD,
@@ -37,8 +38,8 @@ class Bench(NamedTuple):
 
     job: Job
     tiling: Tiling
-    #: The tables of `words_of`, and of the `members`.
-    words: Any
+    #: The tables of `tiling_of`.
+    pairs: Any
     members: Any
     arrays: Arrays
 
@@ -51,13 +52,18 @@ class Steps:
         self.plus = inline(lambda a, b: a.astype(SMALL) + b.astype(SMALL))
         self.count_in = self._counter()
 
-    def _count_group(self, bench: Bench, origin: Any, plane: Any, group: Any, count: Any) -> Lanes:
+    def pairs(self, bench: Bench, group: Lanes) -> tuple[Lanes, Lanes]:
+        """Load a group of pairs from the table."""
         first = group.astype(SMALL) * (2 * COUNTED) + np.arange(0, 2 * COUNTED, 4, dtype=SMALL)
-        table = Access(4, True).gather(bench.words, WORD, first)
-        position = origin + table[np.arange(0, 2 * COUNTED, 2)].view(SMALL)
+        table, even = Access(4, True).gather(bench.pairs, WORD, first), np.arange(0, 2 * COUNTED, 2)
+        return table[even], table[even + 1]
+
+    def _count_group(self, bench: Bench, origin: Any, plane: Any, group: Any, count: Any) -> Lanes:
+        distances, wanted = self.pairs(bench, group)
+        position = origin + distances.view(SMALL)
         place = (position >> WORD_BITS.bit_length() - 1) * PLANES + plane.astype(SMALL)
         low, high = (self.scratch.get(bench.arrays.planes, WORD, place + at) for at in (0, PLANES))
-        bits = funnel_shift(low, high, position) & table[np.arange(1, 2 * COUNTED, 2)]
+        bits = funnel_shift(low, high, position) & wanted
         counts = np.bitwise_count(bits).astype(SMALL)
         return sum((counts[lane] for lane in range(COUNTED)), start=count)
 
@@ -89,7 +95,9 @@ class Steps:
         """Do so for the ranks that are scanned together."""
         group = self.variant.group
         places = self.place(bench, rank) + np.arange(0, SCANNED, group, dtype=SMALL)
-        return self.scratch.groups(bench.arrays.order, self.variant.position, places, group).astype(WORD)
+        return self.scratch.groups(bench.arrays.order, self.variant.position, places, group).astype(
+            WORD
+        )
 
     def are_members(self, bench: Bench, origin: Lanes, positions: Lanes) -> Lanes:
         """Return 1 for the positions in a window. One with a flag is in none."""
@@ -97,20 +105,40 @@ class Steps:
         return self.scratch.get(bench.arrays.members, BYTE, distances.view(SMALL)).astype(WORD)
 
 
-def quantile_finder(steps: Steps) -> Callable[..., Found]:
+class Cursor(NamedTuple):
+    """What a thread knows of its window, and hands on along a track."""
+
+    #: A rank at which a scan can start, and the window's cells below it.
+    first: Lanes
+    below: Lanes
+    #: All of its cells, and those that are NaN.
+    count: Lanes  # type: ignore[assignment]
+    nans: Lanes
+
+
+def quantile_finder(steps: Steps) -> Callable[..., Any]:
     """Return the part of a kernel that finds the positions of a quantile's cells.
 
-    It bisects the planes for a rank's bucket, and then scans that.
+    It bisects the planes for a rank's bucket, and scans from there. After a move, it counts only
+    the cells that swap, and scans from the last answer.
     """
-    inline, count_in, plus, formula = steps.inline, steps.count_in, steps.plus, steps.variant.reader.formula
-    wanted, spoils = inline(formula.wanted), formula.spoils
-    zero = SMALL.type(0)
+    inline, count_in, plus, formula = (
+        steps.inline,
+        steps.count_in,
+        steps.plus,
+        steps.variant.reader.formula,
+    )
+    spoils, slides, zero = formula.spoils, steps.variant.slides, SMALL.type(0)
 
     @inline
     def start(bench: Bench) -> tuple[Lanes, Lanes]:
         """Return half of the buckets, and the taps."""
         levels = (bench.tiling.levels - bench.tiling.bucket_levels).astype(SMALL)
         return SMALL.type(1) << levels >> 1, bench.tiling.taps.astype(SMALL)
+
+    @inline
+    def wanted(bench: Bench, count: Lanes, nans: Lanes) -> tuple[Lanes, ...]:
+        return formula.wanted(count, count - nans, bench.job.settings.q)
 
     @inline
     def halve(bucket: Any, half: Any, below: Any, count: Any, rank: Any) -> tuple[Lanes, ...]:
@@ -122,41 +150,63 @@ def quantile_finder(steps: Steps) -> Callable[..., Found]:
         return bucket << bench.tiling.bucket_levels.astype(SMALL)
 
     @inline
-    def scan(bench: Bench, origin: Lanes, first: Lanes, below: Lanes) -> tuple[Lanes, Lanes]:
-        """Return a bit for each of some ranks, and how many of the window's are below their end."""
+    def swap(bench: Bench, origin: Lanes, group: Lanes, cursor: Cursor) -> Cursor:
+        first, below, count, nans = cursor
+        origin, table = origin - bench.tiling.track.step.astype(SMALL), bench.arrays.ranks
+        for sign, distances in zip(
+            (-1, 1), steps.pairs(bench, bench.tiling.groups + group), strict=True
+        ):
+            ranks = steps.scratch.get(table, WORD, origin + distances.view(SMALL))
+            for rank in (ranks[lane] for lane in range(COUNTED)):
+                below = below + sign * (rank < 2 * first.view(WORD)).astype(SMALL)
+                count = count + sign * (rank != NO_RANK).astype(SMALL)
+                nans = nans + sign * (rank & int(spoils)).view(SMALL)
+        return Cursor(first, below, count, nans)
+
+    @inline
+    def scan(bench: Bench, origin: Lanes, first: Lanes) -> tuple[Lanes, Lanes]:
+        """Return a bit for each of some ranks, set if the window has it, and how many are."""
         members = steps.are_members(bench, origin, steps.positions(bench, first))
         bits = sum(members[lane] << lane for lane in range(SCANNED))
-        return bits, below + np.bitwise_count(bits).astype(SMALL)
+        return bits, np.bitwise_count(bits).astype(SMALL)
 
     @inline
     def pick(bench: Bench, first: Lanes, bits: Lanes, rank: Lanes) -> Lanes:
         return steps.position(bench, first + nth_bit(bits, rank, SCANNED).view(SMALL)).view(SMALL)
 
     @part_of_kernel
-    def position_of(bench: Bench, origin: Any, rank: Any) -> Any:
-        bucket, half, below = zero, start(bench)[0], zero
+    def bisect(bench: Bench, origin: Any, odd: Any) -> Cursor:
+        (half, count), nans = start(bench), zero
+        if odd:
+            count = count_in(bench, origin, LAST_BUCKET)
+            if spoils:
+                nans = count_in(bench, origin, NAN_PLANE)
+        rank, bucket, below = wanted(bench, count, nans)[0], zero, zero
         while half:
-            count = count_in(bench, origin, bucket + half - 1)
-            bucket, half, below = halve(bucket, half, below, count, rank)
-        first = first_rank(bench, bucket)
-        bits, up_to = scan(bench, origin, first, below)
-        while up_to <= rank:
-            first, below = plus(first, SCANNED), up_to
-            bits, up_to = scan(bench, origin, first, below)
-        return pick(bench, first, bits, rank - below)
+            up_to = count_in(bench, origin, bucket + half - 1)
+            bucket, half, below = halve(bucket, half, below, up_to, rank)
+        return Cursor(first_rank(bench, bucket), below, count, nans)
 
     @part_of_kernel
-    def find(bench: Bench, origin: Any, odd: Any) -> Found:
-        count = numbers = start(bench)[1]
-        if odd:
-            count = numbers = count_in(bench, origin, LAST_BUCKET)
-            if spoils:
-                numbers = plus(count, -count_in(bench, origin, NAN_PLANE))
-        (rank, weight, sides), lower, upper = wanted(count, numbers, bench.job.settings.q), origin, origin
+    def find(bench: Bench, origin: Any, odd: Any, moved: Any, cursor: Cursor) -> Any:
+        if slides and moved:
+            for group in range(bench.tiling.track.groups):
+                cursor = swap(bench, origin, group, cursor)
+        else:
+            cursor = bisect(bench, origin, odd)
+        first, below, count, nans = cursor
+        (rank, weight, sides), lower, upper = wanted(bench, count, nans), origin, origin
+        while slides and below > rank:
+            first = plus(first, -SCANNED)
+            below = plus(below, -scan(bench, origin, first)[1])
         for side in range(sides):
-            upper = position_of(bench, origin, plus(rank, side))
+            bits, more = scan(bench, origin, first)
+            while plus(below, more) <= plus(rank, side):
+                first, below = plus(first, SCANNED), plus(below, more)
+                bits, more = scan(bench, origin, first)
+            upper = pick(bench, first, bits, rank + side - below)
             lower = lower if side else upper
-        return Found(lower, upper, weight, count)
+        return Cursor(first, below, count, nans), Found(lower, upper, weight, count)
 
     return find
 
@@ -172,7 +222,7 @@ class _Poll(NamedTuple):
     below: Lanes
 
 
-def majority_finder(steps: Steps) -> Callable[..., Found]:
+def majority_finder(steps: Steps) -> Callable[..., Any]:
     """Return the part of a kernel that finds a position of the majority, or -1 if none has a vote.
 
     It counts the votes in the order of the ranks. The planes skip each run of buckets of one value.
@@ -184,7 +234,9 @@ def majority_finder(steps: Steps) -> Callable[..., Found]:
     @inline
     def start(bench: Bench) -> tuple[_Poll, Lanes, Lanes]:
         """Also return the buckets, and the ranks in each."""
-        levels, each = (one.astype(SMALL) for one in (bench.tiling.levels, bench.tiling.bucket_levels))
+        levels, each = (
+            one.astype(SMALL) for one in (bench.tiling.levels, bench.tiling.bucket_levels)
+        )
         poll = _Poll(Leader(zero, zero - 1), zero, zero, zero)
         return poll, SMALL.type(1) << levels - each, SMALL.type(1) << each
 
@@ -219,7 +271,7 @@ def majority_finder(steps: Steps) -> Callable[..., Found]:
         return Found(position, position, np.float64(0), count)
 
     @part_of_kernel
-    def find(bench: Bench, origin: Any, odd: Any) -> Found:
+    def find(bench: Bench, origin: Any, odd: Any, moved: Any, cursor: Cursor) -> Any:
         (poll, buckets, ranks), bucket = start(bench), zero
         while bucket < buckets:
             if changes(bench, bucket):
@@ -228,12 +280,12 @@ def majority_finder(steps: Steps) -> Callable[..., Found]:
             elif bucket + 1 == buckets or changes(bench, bucket + 1):
                 poll = skip_to(poll, count_in(bench, origin, bucket))
             bucket = plus(bucket, 1)
-        return finish(poll, count_in(bench, origin, NAN_PLANE) if spoils and odd else zero)
+        return cursor, finish(poll, count_in(bench, origin, NAN_PLANE) if spoils and odd else zero)
 
     return find
 
 
-def finder(variant: RanksVariant, inline: Any) -> Callable[..., Found]:
+def finder(variant: RanksVariant, inline: Any) -> Callable[..., Any]:
     """Return the part of a kernel that finds a window's cells. A tile is `odd` if it lacks any, or has NaN."""
     is_majority = isinstance(variant.reader.formula, Majority)
     return (majority_finder if is_majority else quantile_finder)(Steps(variant, inline))

@@ -28,10 +28,11 @@ from numbapool.cuda.neighbourhoods import cells
 from numbapool.cuda.runtime import driver
 from numbapool.cuda.runtime.instructions import inliner_for
 
-#: A thread takes as many windows as have about so many taps, so that its loads overlap.
-TAPS_IN_FLIGHT, _MOST_LANES = 50, 4
+#: A thread takes as many windows as have about so many taps, so that its loads overlap. Marks
+#: and labels take about as many registers again.
+TAPS_IN_FLIGHT, _MOST_LANES = 100, 4
 #: A pass with so many times the terms of one that gets its own kernel is worth launches for rims.
-_RIMS_FROM = 2**12
+RIMS_FROM = 2**12
 _COUNTER = np.dtype(np.uint32)
 
 
@@ -102,13 +103,17 @@ def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Ca
             return
         for distances in zip(*region.distances, strict=True):
             positions = [start + one for start, one in zip(starts, distances, strict=True)]
-            yield cells.keys_under(reader, job, job.frame.place(plane, positions, channel, reader.reach))
+            yield cells.keys_under(
+                reader, job, job.frame.place(plane, positions, channel, reader.reach)
+            )
 
     @inliner_for(capability)
     def compute(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> None:
         job, region = reader.open(arrays, q, numbers, variant.baked)
         (depth, height, width), frame = region.stretches, job.frame
-        plane, layer, row, thread = split_up(item.astype(index), [depth.count, height.count, region.threads])
+        plane, layer, row, thread = split_up(
+            item.astype(index), [depth.count, height.count, region.threads]
+        )
         length = width.count.divisor * region.inner.divisor
         elements = thread + np.arange(lanes, dtype=index) * region.threads.divisor
         column, channel = region.inner.divide(np.minimum(elements, length - 1))
@@ -136,7 +141,7 @@ def _regions(own: Neighbourhood) -> Iterator[tuple[list[_Stretch], bool]]:
     bounds = [line.within(0, line.border.cells) for line in lines]
     whole = [_Stretch(Divider.of(line.windows), 0, 0, 0) for line in lines]
     inside = all(pair == (0, line.windows) for pair, line in zip(bounds, lines, strict=True))
-    if inside or any(a == b for a, b in bounds) or not own.task.worth_a_compile(_RIMS_FROM):
+    if inside or any(a == b for a, b in bounds) or not own.task.worth_a_compile(RIMS_FROM):
         yield whole, inside
         return
     middle = [_Stretch(Divider.of(stop - first), first, 0, 0) for first, stop in bounds]
@@ -155,14 +160,17 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
     lanes = run = 1
     if inside:
         formula = formula if formula.has_gaps else formula.over(own.taps, own.task.parameter)
-        reader, lanes = reader._replace(reach="none"), TAPS_IN_FLIGHT // chosen.size
-        lanes = max(min(lanes, _MOST_LANES), 1)
+        plain = chosen.exact and not (formula.has_gaps or formula.labelled)
+        lanes = max(min(TAPS_IN_FLIGHT // chosen.size // (1 if plain else 2), _MOST_LANES), 1)
+        reader = reader._replace(reach="none")
         neighbours = frame.inner * frame.lines[2].dilation == 1 and own.footprint is None
         run = own.box[2] if chosen.exact and neighbours else 1
         distances = offset_of(frame.cell_shape, (0, *distances, 0))[None, ::run]
     else:
         chosen = chosen._replace(exact=False)  # So that more calls share the kernel.
-    variant = NetworkVariant(reader._replace(formula=formula), chosen, inside, lanes, run, frame.inner == 1)
+    variant = NetworkVariant(
+        reader._replace(formula=formula), chosen, inside, lanes, run, frame.inner == 1
+    )
     layers, rows, columns = (stretch.count.divisor for stretch in stretches)
     threads = ceil_divide(columns * frame.inner, lanes)
     region = _Region(

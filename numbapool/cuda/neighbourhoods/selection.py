@@ -36,6 +36,8 @@ from numbapool.cuda.runtime.scratch import Scratch
 THREADS, CHUNK = 2 if SIMULATED else 256, 16
 #: Windows are cut into about so many parts in all, of at least so many cells.
 PARTS, PART_CELLS = 1024, 2**14
+#: So many threads fill a GPU.
+FULL_THREADS = 132 * 1024
 #: With so many channels, neighbouring threads take neighbouring windows.
 _CHANNELS = 4
 #: In instructions: to load a key, to count it, and for the rest of a round in each thread.
@@ -89,10 +91,14 @@ class SelectionVariant(NamedTuple):
     hollow: bool
 
 
-_UNKNOWN = _Shares(*[UNKNOWN_DIVIDER] * 3, None, None, (UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 3)
+_UNKNOWN = _Shares(
+    *[UNKNOWN_DIVIDER] * 3, None, None, (UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 3
+)
 
 
-def selection_kernel(variant: SelectionVariant, capability: driver.Capability) -> Callable[..., None]:
+def selection_kernel(
+    variant: SelectionVariant, capability: driver.Capability
+) -> Callable[..., None]:
     """Return the kernel that searches every window."""
     (reader, counter, hollow), inline = variant, inliner_for(capability)
     formula, index, search = reader.formula, reader.index, search_for(reader.formula, counter)
@@ -114,7 +120,9 @@ def selection_kernel(variant: SelectionVariant, capability: driver.Capability) -
         teams, last = shares.team.divide(index.type(THREADS))[0], math.prod(frame.window_shape) - 1
         window = group * teams + high * shares.apart.divisor + low
         leads, window = (window <= last) & (number == 0), np.minimum(window, last)
-        return _Member(window, part, number, leads, Box.at(frame, Spot(*split_up(window, shares.lengths))))
+        return _Member(
+            window, part, number, leads, Box.at(frame, Spot(*split_up(window, shares.lengths)))
+        )
 
     def ordinals_of(bench: _Bench, member: _Member, chunk: Lanes) -> Lanes:
         first = (member.part * bench.shares.chunks + chunk.astype(index)) * CHUNK
@@ -125,9 +133,13 @@ def selection_kernel(variant: SelectionVariant, capability: driver.Capability) -
         """Return some keys, and which of them are cells."""
         box, frame = member.box, bench.job.frame
         steps = split_up(ordinals_of(bench, member, chunk), bench.shares.steps[1:])
-        inside = (steps[0] < box.counts[0]) & (steps[1] < box.counts[1]) & (steps[2] < box.counts[2])
+        inside = (
+            (steps[0] < box.counts[0]) & (steps[1] < box.counts[1]) & (steps[2] < box.counts[2])
+        )
         steps = [np.where(inside, step, 0) for step in steps]
-        place = frame.place(box.spot.plane, box.positions(frame, steps), box.spot.channel, reader.reach)
+        place = frame.place(
+            box.spot.plane, box.positions(frame, steps), box.spot.channel, reader.reach
+        )
         key, absent = cells.keys_under(reader, bench.job, place)
         if hollow:
             tap = offset_of(tuple(line.taps for line in frame.lines), box.taps(steps))
@@ -135,7 +147,9 @@ def selection_kernel(variant: SelectionVariant, capability: driver.Capability) -
         return key, inside & ~absent
 
     @inline
-    def count_chunk(bench: Any, member: Any, chunk: Any, held: Any, state: Any, seen: Tally) -> Tally:
+    def count_chunk(
+        bench: Any, member: Any, chunk: Any, held: Any, state: Any, seen: Tally
+    ) -> Tally:
         (keys, present), ordinals = held, ordinals_of(bench, member, chunk)
         for lane in range(CHUNK):
             seen = search.tally(state, seen, keys[lane], present[lane], ordinals[lane])
@@ -233,13 +247,15 @@ def _team(own: Neighbourhood) -> int:
 
 
 def cost(own: Neighbourhood) -> float:
-    """Return about how many instructions a window takes."""
+    """Return about how many instructions all windows take, with those that idle threads could do."""
     team, values = _team(own), min(own.taps, 256**own.formula.source.size) + 1
     chunks = ceil_divide(math.prod(selection.most_steps(own)), team * CHUNK)
     # A majority takes few rounds on labels, and many on noise.
     rounds = 2 + values / 8 if isinstance(own.formula, Majority) else math.log2(values) + 5
     loads = chunks * CHUNK * _LOAD_COST * (rounds if chunks > 1 else 1)
-    return float(team * (loads + rounds * (chunks * CHUNK * _TALLY_COST + _ROUND_COST)))
+    parts = selection.count_parts(own, PARTS, PART_CELLS)
+    threads = max(own.windows * team, FULL_THREADS / parts)
+    return float(threads * (loads + rounds * (chunks * CHUNK * _TALLY_COST + _ROUND_COST)))
 
 
 def _prepare(task: Task, device: int) -> Plan:
@@ -254,8 +270,12 @@ def _prepare(task: Task, device: int) -> Plan:
     index = index_dtype(own.largest_number() + THREADS, parts * chunks * team * CHUNK, entries)
     variant = SelectionVariant(own.reader(index), counter, own.footprint is not None)
     footprint = (own.members if variant.hollow else np.ones(1)).astype(_BYTE).ravel()
-    exchange = [(at * THREADS * 8, (THREADS, one.dtype)) for at, one in enumerate(search.no_tally(None))]
-    dividers = [tuple(map(Divider.of, one)) for one in ((team, apart, parts), frame.window_shape[1:], steps)]
+    exchange = [
+        (at * THREADS * 8, (THREADS, one.dtype)) for at, one in enumerate(search.no_tally(None))
+    ]
+    dividers = [
+        tuple(map(Divider.of, one)) for one in ((team, apart, parts), frame.window_shape[1:], steps)
+    ]
 
     def launch(resumes: bool) -> Launch:
         return cells.launcher(

@@ -73,10 +73,7 @@ def _compared(held: tuple[Any, ...], pairs: Iterable[tuple[int, int]]) -> tuple[
 
 
 def tile_sorter(entries: Entries, inline: Any, barrier: Callable[[], None]) -> Callable[..., None]:
-    """Return the part of a kernel that sorts a power of two of entries, given its exponent.
-
-    The simulator offers a `barrier` only to the kernel's own module.
-    """
+    """Return the part of a kernel that sorts a power of two of entries, given its exponent."""
 
     def places_of(item: Lanes, level: Lanes, shift: Lanes) -> list[Lanes]:
         """Return a thread's entries. Where their run is to descend, they come in reverse."""
@@ -84,7 +81,10 @@ def tile_sorter(entries: Entries, inline: Any, barrier: Callable[[], None]) -> C
         step = np.int32(1) << shift
         first = (item >> shift << shift + _BITS) + (item & step - 1)
         descends = first >> level & 1 != 0
-        first, step = np.where(descends, first + (HELD - 1) * step, first), np.where(descends, -step, step)
+        first, step = (
+            np.where(descends, first + (HELD - 1) * step, first),
+            np.where(descends, -step, step),
+        )
         return [first + at * step for at in range(HELD)]
 
     @inline
