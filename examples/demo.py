@@ -1,4 +1,4 @@
-"""Pools a photograph and evens out a page's lighting, beside scikit-image and SciPy."""
+"""Pools and despeckles a photograph and evens out a page's light, beside scikit-image and SciPy."""
 
 import argparse
 import timeit
@@ -60,6 +60,25 @@ def even_lighting(page):
     }
 
 
+def despeckle(photo):
+    """Turn a tenth of the pixels black or white. A mean smears them, and a median removes them."""
+    rng, speckled = np.random.default_rng(0), photo.copy()
+    spots = rng.random(photo.shape[:2]) < 0.1
+    speckled[spots] = 255 * rng.integers(2, size=(spots.sum(), 1))
+    how = {"stride": 1, "padding": "same", "mode": "reflect", "layout": "HWC"}
+    median = race(
+        "median",
+        partial(numbapool.median_pool, speckled, 3, **how),
+        partial(ndimage.median_filter, speckled, (3, 3, 1)),
+        "SciPy",
+    )
+    return {
+        "speckle in a tenth of the pixels": speckled,
+        "its mean, 3 x 3": numbapool.avg_pool(speckled, 3, **how),
+        "its median, 3 x 3": median,
+    }
+
+
 def sliding(photo):
     """Find edges, and use a backward pass to show which pixels a max used."""
     edges = numbapool.morphological_gradient(photo, size=3, layout="HWC")
@@ -118,7 +137,7 @@ def main():
     print(f"Pooling a {width} x {height} photograph. The first run compiles the kernels.\n")
     print(f"{'':10}{'numbapool':>12}{'peer':>15}{'speed-up':>10}")
     panels = {"photograph": photo, **blocks(photo), **sliding(photo), **even_lighting(data.page())}
-    sheet = contact_sheet(panels)
+    sheet = contact_sheet(panels | despeckle(photo))
     try:
         sheet.save(options.output)
     except (OSError, ValueError) as error:

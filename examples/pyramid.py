@@ -1,4 +1,4 @@
-"""Writes a multiscale pyramid of a Zarr image volume, which may be far larger than memory."""
+"""Writes a multiscale pyramid of a Zarr image or label volume, which may be larger than memory."""
 
 import argparse
 import tempfile
@@ -10,13 +10,18 @@ from dask.diagnostics import ProgressBar
 
 import numbapool
 
-FOR_IMAGES = "This is for images, not labels: each level holds means, which would invent labels."
+FOR_IMAGES = "Each level holds means, which would invent labels. For labels, give --labels."
 
 
 def halved(volume):
     """Return the means of pairs along the last three axes, in the same dtype. Odd ends are kept."""
     axes = range(volume.ndim)[-3:]
     return numbapool.avg_pool(volume, 2, axes=axes, ceil_mode=True, dtype=volume.dtype)
+
+
+def halved_labels(volume):
+    """Return the most frequent label of the same blocks."""
+    return numbapool.majority_pool(volume, 2, axes=range(volume.ndim)[-3:], ceil_mode=True)
 
 
 def write_pyramid(source, target, levels, halve=halved):
@@ -40,16 +45,18 @@ def write_pyramid(source, target, levels, halve=halved):
 
 def main():
     """Run the command line."""
-    parser = argparse.ArgumentParser(description=__doc__, epilog=FOR_IMAGES)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", help="a Zarr array; by default, one of noise")
     parser.add_argument("target", nargs="?", help="a new Zarr group; by default, a temporary one")
     parser.add_argument("--levels", type=int, default=3)
+    parser.add_argument("--labels", action="store_true", help="take majorities, and not means")
     options = parser.parse_args()
     if options.source and not options.target:
         parser.error("a source needs a target")
     if options.target and Path(options.target).exists():
         parser.error(f"{options.target} exists already")
-    print(FOR_IMAGES)
+    if not options.labels:
+        print(FOR_IMAGES)
     with tempfile.TemporaryDirectory() as folder:
         source = options.source or str(Path(folder, "noise.zarr"))
         if not options.source:
@@ -57,7 +64,8 @@ def main():
             noise.astype("uint16").to_zarr(source)
         with ProgressBar():
             target = options.target or str(Path(folder, "pyramid.zarr"))
-            for level in write_pyramid(source, target, options.levels):
+            halve = halved_labels if options.labels else halved
+            for level in write_pyramid(source, target, options.levels, halve):
                 print(f"level {level.basename}: {level.shape} {level.dtype}")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -236,6 +236,8 @@ class Routed(Gradient):
     """
 
     labels: DType
+    #: Whether the windows that name one cell are seldom neighbours, as those of a median.
+    strewn: bool = field(default=False, kw_only=True)
 
     @property
     def dtypes(self) -> BackwardArrays:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Extent
 from numbapool._formulas.base import Formula, Gradient
+from numbapool._formulas.order.statistics import Statistic
 from numbapool._geometry.border import Border
 from numbapool._geometry.grid import Grid
 from numbapool._geometry.labels import Labelling
@@ -36,7 +37,7 @@ def index_dtype(*largest: int) -> np.dtype[Any]:
 class Pass(NamedTuple):
     """One formula over one window."""
 
-    formula: Formula
+    formula: Formula | Statistic
     window: Window
     parameter: float = 1.0
     count_padding: bool = False
@@ -54,6 +55,7 @@ class Task:
 
     work: Pass
     order: Order
+    #: The families of statistics read that of the `work`.
     formula: Formula
     grid: Grid
     parameter: float
@@ -73,7 +75,8 @@ class Task:
         if isinstance(formula, Gradient) and not window.repeats_cells:
             borders = ()  # What `cval` is given goes nowhere.
         broadcast = broadcast_of(window.shape, order, axes)
-        return cls(work, order, formula, grid, parameter, footprint, borders, broadcast)
+        own = cast(Formula, formula)
+        return cls(work, order, own, grid, parameter, footprint, borders, broadcast)
 
     def worth_a_compile(self, times: int) -> bool:
         """Tell whether the pass is some times as long as one that gets a kernel of its own."""

@@ -222,13 +222,19 @@ def _winners(
 
 
 def route_to_winners(
-    call: Call, grad: Operand, labels: Operand, labelling: Labelling, dx: Operand
+    call: Call,
+    grad: Operand,
+    labels: Operand,
+    labelling: Labelling,
+    dx: Operand,
+    strewn: bool = False,
 ) -> None:
     """Send each window's gradient to its winner."""
     window = call.window
 
     def route(window: Window, dx: Operand) -> None:
-        formula = Routed(grad.dtype, float_work(BOX.most_shares(window), grad.dtype), labels.dtype)
+        work = float_work(BOX.most_shares(window), grad.dtype)
+        formula = Routed(grad.dtype, work, labels.dtype, strewn=strewn)
         call.run(Pass(formula, window, labelling=labelling), BackwardArrays(grad, labels, None, dx))
 
     # Only a walk knows borders, and its cost grows with the window and with its padding.

@@ -29,6 +29,9 @@ from numbapool._ops.missing import cells_of, missing_in, too_few
 from numbapool._ops.record import Arguments, Op, Saved, Specs
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 
+#: In more windows than this, a cell is chosen by many that are not neighbours.
+STREWN_FROM = 48
+
 
 class Ordering(Pooling):
     """The arguments of a statistic."""
@@ -122,15 +125,16 @@ def _backward(parsed: Quantiles, call: Call) -> Any:
     formula = QuantileCells(x.dtype, labels, quantile.missing, quantile.method, weight)
     found = [call.per_window(dtype) for dtype in formula.dtypes[2:] if dtype]
     parsed.find(call, formula, x, *found, labelling=labelling)
+    strewn = call.window.most_windows > STREWN_FROM
     if not weight:
-        route_to_winners(call, grad, found[0], labelling, dx)
+        route_to_winners(call, grad, found[0], labelling, dx, strewn)
         return call.gradient(dx)
     work = FLOAT64 if grad.dtype is FLOAT64 else FLOAT32
     shares, upper = call.per_window(work), call.allocate(dx.shape, work)
     lower = dx if dx.dtype is work else call.allocate(dx.shape, work)
     for side, sums in enumerate((lower, upper)):
         call.pairwise(Share, grad, found[2], shares, bool(side))
-        route_to_winners(call, shares, found[side], labelling, sums)
+        route_to_winners(call, shares, found[side], labelling, sums, strewn)
     call.pairwise(Added, lower, upper, dx)
     return call.gradient(dx)
 

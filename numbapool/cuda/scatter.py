@@ -4,6 +4,9 @@ Then few cells win any window, and only those gather. A window *leads* if none j
 it has the same winner, as the first of that winner's windows must. Each leader sums all of
 them in the same order, so two leaders of one cell store the same bits.
 
+Where a winner's windows are `strewn`, most would lead. There an earlier launch lets each *bid* for
+its winner with an atomic maximum of their positions, and only the highest bidder leads.
+
 A *team* of neighbours in a warp shares a word's bits of windows, and the sum for each leader.
 """
 
@@ -17,10 +20,12 @@ import numpy as np
 from numba import cuda
 
 from numbapool._arrays.gpu import SIMULATED
+from numbapool._arrays.operand import Launch, Operand
+from numbapool._formulas.base import BackwardArrays
 from numbapool._geometry.grid import ceil_divide, offset_of, position_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
-from numbapool._kernels.family import Family, Plan, single
+from numbapool._kernels.family import Family, Launcher, Plan, single
 from numbapool._kernels.scatter import (
     ScatterAxis,
     ScatterTask,
@@ -33,7 +38,8 @@ from numbapool._kernels.trees import bind, unbaked
 from numbapool.cuda.runtime import driver, transfer
 from numbapool.cuda.runtime.driver import WARP
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cuda.runtime.memory import gather, scatter
+from numbapool.cuda.runtime.memory import gather, raise_to, scatter
+from numbapool.cuda.runtime.sweep import strip_of, strips_in, sweep_kernel
 
 #: What a window and a cell cost here, in the tests of a cell against a window that a walk makes.
 _WINDOW_COST, _CELL_COST = 80, 2
@@ -49,11 +55,14 @@ class Kind(NamedTuple):
     variant: ScatterVariant
     lanes: int
     index: np.dtype[Any]  # type: ignore[assignment]
+    #: Whether it only makes the bids.
+    bids: bool = False
 
 
 class _Job(NamedTuple):
     grad: Any
     labels: Any
+    bids: Any
     dx: Any
     windows: Lanes
     #: The threads in a team, which is a power of two.
@@ -74,7 +83,7 @@ class _Chain(NamedTuple):
 
 def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel that computes the gradient of every cell that wins a window."""
-    (variant, lanes, index), inline = kind, inliner_for(capability)
+    (variant, lanes, index, bids), inline = kind, inliner_for(capability)
     formula, in_memory = variant.formula, sorted(variant.digits)
 
     def label_at(job: _Job, places: Lanes, wanted: Lanes) -> Lanes:
@@ -112,15 +121,17 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
         first = thread // WARP * job.team.split(index.type(WARP))[0] * WARP
         return first + turn * WARP + (thread % WARP & -job.team.divisor) + member
 
-    @inline
-    def open_job(addresses: Any, numbers: Any) -> _Job:
-        grad, labels, _, dx = addresses
-        return _Job(grad, labels, dx, *bind((None, UNKNOWN_DIVIDER, variant.baked), numbers, index))
+    def job_of(addresses: Any, numbers: Any) -> _Job:
+        return _Job._make(
+            [*addresses, *bind((None, UNKNOWN_DIVIDER, variant.baked), numbers, index)]
+        )
 
     @inline
     def bit_if_it_leads(job: _Job, thread: Lanes, bit: Lanes) -> Lanes:
         place = place_of(job, thread, bit)
-        label, _, leads, chains = winner_of(job, place)
+        label, cell, leads, chains = winner_of(job, place)
+        if formula.strewn:
+            return (leads & (gather(job.bids, index, cell, leads) == place)).astype(np.int64) << bit
         follows = np.False_
         for chain in chains:
             exists = leads & (chain.earlier > 0)
@@ -167,7 +178,7 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
             distance *= 2
         return value
 
-    zero = formula.work.type(0)
+    open_job, zero = inline(job_of), formula.work.type(0)
 
     def leaders(addresses: Any, threads: int, parameter: float, numbers: Any) -> None:
         """Find which of a team's windows lead, and then gather for one of them at a time."""
@@ -189,7 +200,12 @@ def scatter_kernel(kind: Kind, capability: driver.Capability) -> Callable[..., N
                 store_winner(job, cell, team_sum(team, thread, total), member)
             thread += cuda.gridsize(1)
 
-    return leaders
+    def bid(addresses: Any, numbers: Any, item: Lanes) -> None:
+        job, places = job_of(addresses, numbers), strip_of(item.astype(index))
+        _, cells, named, _ = winner_of(job, places)
+        raise_to(job.bids, cells, places, named, shared=False)
+
+    return sweep_kernel(bid, capability) if bids else leaders
 
 
 def _team(own: ScatterTask, turns: int) -> int:
@@ -225,16 +241,31 @@ def _prepare(task: Task, device: int) -> Plan:
     )
     index = index_dtype(max(own.cells, windows + WARP * WARP) + lanes * further)
     numbers = [windows, *Divider.of(team), *unbaked(variant.baked, own.axes)]
-    source = driver.Source(scatter_kernel, Kind(variant, lanes, index), index)
-    threads = ceil_divide(windows, WARP // team * WARP) * WARP
-    run = driver.launcher(source, device, threads, 0.0, numbers, task.extents)
-    size = own.cells * variant.formula.grad.size
+    threads, strewn = ceil_divide(windows, WARP // team * WARP) * WARP, variant.formula.strewn
+    extents = [*task.extents[:2], (own.cells, index) if strewn else None, task.extents[3]]
 
-    def launch(addresses: Sequence[int], stream: int) -> None:
-        transfer.clear(addresses[3], size, device, stream)
-        run(addresses, stream)
+    def launcher(bids: bool, items: int, cleared: int, size: int) -> Launch:
+        """Return a launch that first clears one of its arrays, given the size of an element."""
+        source = driver.Source(scatter_kernel, Kind(variant, lanes, index, bids), index)
+        run = driver.launcher(source, device, items, 0.0, numbers, extents)
 
-    return single(launch)
+        def launch(addresses: Sequence[int], stream: int) -> None:
+            transfer.clear(addresses[cleared], own.cells * size, device, stream)
+            run(addresses, stream)
+
+        return launch
+
+    add_up = launcher(False, threads, 3, variant.formula.grad.size)
+    if not strewn:
+        return single(add_up)
+    bid = launcher(True, strips_in(windows), 2, index.itemsize)
+
+    def run(given: Sequence[Operand | None], weights: Operand | None, call: Launcher) -> None:
+        arrays = BackwardArrays(*given)._replace(x=call.temporary(own.cells, index))
+        call.launch(bid, arrays)
+        call.launch(add_up, arrays)
+
+    return Plan(run)
 
 
 SCATTER = Family("scatter", can_scatter, _pays, _prepare)

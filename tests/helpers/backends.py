@@ -15,7 +15,7 @@ from numbapool import cuda as cuda_backend
 from numbapool._engine import dispatch, portions, replay
 from numbapool._kernels import task
 from numbapool._kernels.slabs import drafts
-from numbapool._ops import norms, summing, variances
+from numbapool._ops import norms, order, summing, variances
 from numbapool.cpu import moves as cpu_moves
 from numbapool.cpu import scatter as cpu_scatter
 from numbapool.cpu import segmented as cpu_segmented
@@ -194,6 +194,7 @@ def forced(*names):
         choosing(cuda_backend),
         mock.patch.object(summing, "SPACED_FROM", windows),
         mock.patch.object(norms, "FACTORS_FROM", windows),
+        mock.patch.object(order, "STREWN_FROM", 0 if "scatter" in names else math.inf),
         mock.patch.object(variances, "FACTORS_FROM", windows),
     ):
         yield

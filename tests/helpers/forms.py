@@ -118,7 +118,8 @@ def _statistic(*families):
     def choose(draw, case, costly):
         family, wide = draw(st.sampled_from(families)), not costly and draw(st.booleans())
         parts, large = draw(st.booleans()), family == "selection" or not costly
-        return kernels(family, parts=parts, wide=wide, specialised=large and draw(st.booleans()))
+        names = (family, "scatter") if family == "ranks" else (family,)
+        return kernels(*names, parts=parts, wide=wide, specialised=large and draw(st.booleans()))
 
     return choose
 

@@ -281,7 +281,10 @@ ORDER_CASES = [
     _case(_sheet((4, 40), (2, 2), (2, 2), "ignore", "ignore"), _MAJORITY, families=("network",)),
     _case(_FILTER, _LINEAR, families=("ranks",), parts=True, wide=True),
     _case(
-        _sheet((5, 9), _CROSS, (1, 1), "nearest", "constant"), _MEDIAN, "nan", families=("ranks",)
+        _sheet((5, 9), _CROSS, (1, 1), "ignore", "constant"),
+        _MEDIAN,
+        "nan",
+        families=("ranks", "scatter"),
     ),
     *(
         _case(shape, _MAJORITY, families=("ranks",), parts=parts)

@@ -143,6 +143,18 @@ FAULTS = {
     "an even window is taken for its own mirror image": Fault(
         None, "span.before == span.after and stencil", "stencil", "shares_that_take"
     ),
+    "absent inputs move a rank one past the middle": Fault(
+        None, "seen < wanted", "seen <= wanted", "median_pool and networks"
+    ),
+    "a later value wins a tie": Fault(
+        None, "votes > self.votes, key", "votes >= self.votes, key", "labels_stay_exact"
+    ),
+    "a sliding window forgets the NaN that leave": Fault(
+        "cpu", "numbers += change(leaving, entering, nans)", "pass", "nan_its_windows"
+    ),
+    "a track counts a cell at its cursor as below it": Fault(
+        "cuda", "(rank < 2 * first", "(rank <= 2 * first", "kernel_of_a_statistic"
+    ),
     "positions in the padding overflow 32 bits": Fault(
         None, "pitch + overshoot + products", "pitch", "extreme_calls"
     ),

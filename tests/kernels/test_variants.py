@@ -198,11 +198,8 @@ def test_every_kind_of_segmented_kernel_is_right(backend, launch):
 
 
 def test_every_kernel_of_a_statistic_is_right(backend, launch):
-    seen = [
-        one
-        for one in launch(variants.ORDER_CASES)
-        if hasattr(one, "stager") or hasattr(one, "reader")
-    ]
+    launched = launch(variants.ORDER_CASES)
+    seen = [one for one in launched if hasattr(one, "stager") or hasattr(one, "reader")]
     on_cpu, kinds = backend is BACKENDS["cpu"], {}
     for one in seen:
         formula = getattr(one, "stager", one).reader.formula
@@ -210,6 +207,7 @@ def test_every_kernel_of_a_statistic_is_right(backend, launch):
     names = ["Network", "Ranks", *(["Across", "Along"] if on_cpu else ["Selection"])]
     assert kinds == dict.fromkeys(names, _descendants(Statistic))
     if not on_cpu:
+        assert {one.bids for one in launched if hasattr(one, "bids")} == {False, True}
         assert {one.inside for one in seen if hasattr(one, "inside")} == {False, True}
         assert {(one.shared, one.lone) for one in seen if hasattr(one, "lone")} == set(
             itertools.product((False, True), repeat=2)

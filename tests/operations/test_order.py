@@ -1,4 +1,4 @@
-"""Medians, quantiles and majorities: cases that peers get wrong, and large arrays in every kernel."""
+"""Medians, quantiles and majorities: what peers get wrong, and large arrays in every kernel."""
 
 import itertools
 from unittest import mock
@@ -87,6 +87,13 @@ def test_a_window_of_a_billion_on_three_cells(backend):
     assert_array_equal(backend.median_pool_backward(F32([2, 8]), x, *apart), [1, 5, 4])
     wide = np.tile(x, (3, 1)), huge, 1, "same"
     assert_array_equal(backend.median_pool_backward(np.ones((3, 3), F32), *wide).ravel()[5], 9)
+
+
+def test_a_min_count_beyond_what_a_byte_counts():
+    x = np.full(400, 9, np.uint8)
+    with kernels("selection", specialised=False):
+        y = nb.median_pool(x, 400, 1500, 1500, 4, where=np.array(True), min_count=257)
+    assert not y.any()
 
 
 @pytest.mark.parametrize(

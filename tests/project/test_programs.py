@@ -107,6 +107,7 @@ def test_the_demo(tmp_path):
         "min",
         "mean",
         "top-hat",
+        "median",
     ]
     with Image.open(tmp_path / "demo.png") as picture:
         assert np.asarray(picture).std() > 30
@@ -135,7 +136,7 @@ def test_the_pyramid(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["", str(tmp_path / "in"), str(tmp_path / "out")])
     runpy.run_module("examples.pyramid", run_name="__main__")
     printed = capsys.readouterr().out
-    assert printed.startswith("This is for images, not labels")
+    assert "For labels, give --labels" in printed.splitlines()[0]
     assert "100% Completed" in printed
     for level in "123":
         volume = numbapool.avg_pool(volume, (2, 2, 2), ceil_mode=True)
@@ -143,10 +144,20 @@ def test_the_pyramid(tmp_path, capsys, monkeypatch):
     with pytest.raises(SystemExit):
         runpy.run_module("examples.pyramid", run_name="__main__")
     assert "exists already" in capsys.readouterr().err
-    monkeypatch.setattr("sys.argv", ["", "--help"])
-    with pytest.raises(SystemExit):
-        runpy.run_module("examples.pyramid", run_name="__main__")
-    assert "for images, not labels" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_pyramid_of_labels(tmp_path, monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    labels = np.random.default_rng(0).choice(np.uint64([0, 5, 2**64 - 1]), (5, 6, 9))
+    zarr.create_array(tmp_path / "in", data=labels, chunks=(2, 3, 4))
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "in"), str(tmp_path / "out"), "--labels"])
+    runpy.run_module("examples.pyramid", run_name="__main__")
+    for level in "123":
+        labels = numbapool.majority_pool(labels, (2, 2, 2), ceil_mode=True)
+        np.testing.assert_array_equal(
+            zarr.open_array(tmp_path / "out" / level)[:], labels, strict=True
+        )
 
 
 @pytest.mark.slow
@@ -158,7 +169,7 @@ def test_xarray(capsys):
 
 @pytest.mark.slow
 def test_the_benchmark(torch, tmp_path):
-    rows, peers = ["video", "box3"], ["torch", "opencv"]
+    rows, peers = ["video", "box3", "median3"], ["torch", "opencv", "opencv"]
     printed = run_module(
         "benchmarks", "--rows", *rows, "--peers", *peers, "--json", tmp_path / "out.json"
     )

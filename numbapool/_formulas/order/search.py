@@ -25,7 +25,7 @@ from numbapool._jit.lanes import Lanes
 class Tally(NamedTuple):
     """What a round has seen."""
 
-    count: Lanes  # type: ignore[assignment]
+    count: Lanes
     #: How many keys are not above the pivot.
     up_to: Lanes
     #: The least and the greatest distance from just above the pivot up to a key. It wraps around,
@@ -96,7 +96,7 @@ class Bracket(NamedTuple):
     done: Lanes
     #: 0 until the window's cells are counted. Then 1, or 2 in the search for ordinals.
     stage: Lanes
-    count: Lanes  # type: ignore[assignment]
+    count: Lanes
     numbers: Lanes
     rank: Lanes
     #: The key of that rank is from `low` to `high`. So many keys are below the one.
@@ -122,12 +122,14 @@ class Bisection(Search):
     @property
     def most_rounds(self) -> int:
         """A bound on the rounds that it takes."""
-        return 1 + 8 * (self.keys.dtype.itemsize + self.formula.labelled * self.word.itemsize)
+        return int(1 + 8 * (self.keys.dtype.itemsize + self.formula.labelled * self.word.itemsize))
 
     def start(self, lanes: int | None) -> Bracket:
         count, word = self._zeros(lanes)
         pivot, last = word + self.keys.last_number, word + self.keys.last
-        return Bracket(pivot, *[count] * 5, word, last, count, word, word, word)
+        return Bracket(
+            pivot, count, count, count, count, count, word, last, count, word, word, word
+        )
 
     def tally(self, state: Any, seen: Tally, key: Lanes, present: Lanes, ordinal: Lanes) -> Tally:
         if self.formula.labelled:
@@ -193,7 +195,7 @@ class Poll(NamedTuple):
     done: Lanes
     #: 0 until the window's cells are counted.
     stage: Lanes
-    count: Lanes  # type: ignore[assignment]
+    count: Lanes
     #: How many keys are below the pivot.
     under: Lanes
     leader: Leader

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -37,6 +37,10 @@ class Found(NamedTuple):
     #: That of the upper one, which holds anything where this is 0.
     weight: Lanes
     count: Lanes
+
+    def renamed(self, name: Callable[[Lanes], Lanes]) -> Found:
+        """Turn whatever stands for the two cells into their keys or labels."""
+        return self._replace(lower=name(self.lower), upper=name(self.upper))
 
 
 class StatisticArrays(NamedTuple):
@@ -143,7 +147,7 @@ class Quantile(Statistic):
         return rank.astype(count.dtype), beyond
 
     def rank_with_nans(self, count: Lanes, numbers: Lanes, q: Lanes) -> tuple[Lanes, Lanes]:
-        """Do the same where only some cells are `numbers`. If any is not, the first NaN is wanted."""
+        """Do the same where some cells are `numbers`. If any is not, the first NaN is wanted."""
         rank, weight = self.rank(count, q)
         if not self.spoils:
             return rank, weight
@@ -176,7 +180,7 @@ class Quantile(Statistic):
 
 @dataclass(frozen=True)
 class QuantileCells(Quantile):
-    """The labels of the cells that a quantile comes from. Of equal cells, lower labels rank first."""
+    """The labels of a quantile's cells. Of equal cells, the one with a lower label ranks first."""
 
     #: The dtype of the upper cell's weight, or None if only the lower one is wanted.
     weight: DType | None

@@ -8,15 +8,17 @@ compile (the CUDA simulator, ``NUMBA_DISABLE_JIT``), the same step runs on real
 NumPy arrays.
 """
 
-from numbapool._jit.lanes.bridge import Step, inliner
+from numbapool._jit.lanes.bridge import Inliner, Step, constant, inliner
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
 from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide, rough_ratio
 
 __all__ = [
     "Emitter",
+    "Inliner",
     "Lanes",
     "Step",
     "Symbol",
+    "constant",
     "inliner",
     "llvm_type",
     "quick_divide",

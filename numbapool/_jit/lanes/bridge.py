@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
@@ -16,6 +16,13 @@ from numbapool._jit.lanes.emitter import Emitter, llvm_type
 from numbapool._jit.lanes.symbol import Symbol
 
 Step = TypeVar("Step", bound=Callable[..., Any])
+
+
+class Inliner(Protocol):
+    """What `inliner` returns."""
+
+    def __call__(self, step: Step, /) -> Step:
+        """Turn a function of lanes into a step of a kernel."""
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -65,6 +72,11 @@ def inliner(
         return cast(Step, extending.intrinsic(define))
 
     return inline
+
+
+def constant(value: Any) -> Callable[[], Any]:
+    """Return a function of lanes that gives a constant, such as the first state of a loop."""
+    return lambda: value
 
 
 def _interpreted(step: Step) -> Step:

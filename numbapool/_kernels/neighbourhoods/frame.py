@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
 
@@ -96,7 +96,7 @@ class Frame(NamedTuple):
         cells = tuple(np.where(is_data & ~is_cval, cell, 0) for cell in cells)
         return Place(offset_of(self.cell_shape, (plane, *cells, channel)), is_data, is_cval)
 
-    def offset(self, taps: Sequence[Lanes]) -> Lanes:
+    def offset(self, taps: Iterable[Lanes]) -> Lanes:
         """Return what a tap's place in its window adds to its label."""
         pairs = zip(self.lines, taps, strict=True)
         return self.first_label + sum(tap * line.tap_weight for line, tap in pairs)
@@ -180,12 +180,25 @@ class Neighbourhood:
         first_label = sum(taps.start * axis.tap_weight for axis, taps in grid.along(kept))
         frame = Frame(grid.outer, lines, grid.inner, first_label, task.broadcast)
         footprint = None if task.footprint is None else task.footprint[kept]
-        return cls(task, cast(Statistic, task.formula), frame, footprint)
+        return cls(task, cast(Statistic, task.work.formula), frame, footprint)
 
     @property
     def box(self) -> tuple[int, ...]:
         """The taps along each axis."""
         return tuple(line.taps for line in self.frame.lines)
+
+    @property
+    def most_steps(self) -> list[int]:
+        """A bound on how many of those hold data in one window."""
+        lines = self.frame.lines
+        lengths = (line.border.before + line.border.cells + line.border.after for line in lines)
+        pairs = zip(lines, lengths, strict=True)
+        return [min(line.taps, ceil_divide(length, line.dilation)) for line, length in pairs]
+
+    @property
+    def most_cells(self) -> int:
+        """Their product."""
+        return math.prod(self.most_steps)
 
     @property
     def members(self) -> NDArray[np.bool_]:
@@ -212,7 +225,7 @@ class Neighbourhood:
         frame = self.frame
         reaches = [
             abs(line.before)
-            + (line.windows + 1) * line.stride
+            + 2 * line.windows * line.stride
             + (line.taps + beyond) * line.dilation
             + 2 * (line.border.before + line.border.cells + line.border.after)
             for line in frame.lines
@@ -230,5 +243,5 @@ class Neighbourhood:
     def numbers(self, reader: Reader, baked: Any, more: Any) -> list[int]:
         """Return what `Reader.open` takes apart."""
         least, cval, ignore = self.task.work.settings
-        least = min(least, self.task.most_cells + 1, self.taps + 1)
+        least = min(least, self.most_cells + 1, self.taps + 1)  # So that it fits in a counter.
         return [least, cval, ignore, *unbaked(reader.baked(baked), (self.frame, more))]

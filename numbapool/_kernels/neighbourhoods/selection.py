@@ -1,11 +1,10 @@
 """Numbers the taps of one window that hold data, and cuts the searches of a few into parts.
 
-Each round of such a search is a launch. It hands on a *ledger*: the state and the tally of each part.
+Each round of such a search is a launch. It hands on a *ledger* of each part's state and tally.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,21 +63,12 @@ class Box(NamedTuple):
             along = zip(self.positions(frame, steps), frame.lines, strict=True)
             return frame.offset(self.taps(steps)) + sum(at * line.cell_weight for at, line in along)
 
-        return found._replace(lower=label(found.lower), upper=label(found.upper))
-
-
-def most_steps(own: Neighbourhood) -> list[int]:
-    """Return a bound on the `counts` of a box."""
-    return [
-        min(line.taps, ceil_divide(sum(line.border[:3]), line.dilation)) for line in own.frame.lines
-    ]
+        return found.renamed(label)
 
 
 def counter_for(own: Neighbourhood) -> np.dtype[Any]:
     """Return the dtype in which a search counts. Selects are cheapest at the width of the keys."""
-    return np.promote_types(
-        np.min_scalar_type(2 * math.prod(most_steps(own))), own.formula.keys.dtype
-    )
+    return np.promote_types(np.min_scalar_type(2 * own.most_cells), own.formula.keys.dtype)
 
 
 def entries_of(search: Search) -> int:
@@ -93,7 +83,7 @@ def count_parts(own: Neighbourhood, wanted: int, least_cells: int) -> int:
     """
     if not isinstance(search_for(own.formula, counter_for(own)), Bisection):
         return 1
-    parts = min(wanted // own.windows, math.prod(most_steps(own)) // least_cells)
+    parts = min(wanted // own.windows, own.most_cells // least_cells)
     return parts if parts >= 4 else 1
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from numbapool._arrays.operand import Launch
 from numbapool._formulas.order.search import Tally, search_for
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool.cpu.neighbourhoods import strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
@@ -38,7 +38,10 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
         formula.keys.dtype,
         inliner_for(lanes),
     )
-    start, no_tally = inline(lambda: search.start(lanes)), inline(lambda: search.no_tally(lanes))
+    start, no_tally = (
+        inline(constant(search.start(lanes))),
+        inline(constant(search.no_tally(lanes))),
+    )
 
     @inline
     def count_cells(bench: Bench, strip: Strip, state: Any, seen: Tally, first: Lanes) -> Tally:
@@ -64,10 +67,9 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
         found = search.found(state, bench.job.settings)
         if formula.labelled:
             last, word = bench.layout.taps.astype(variant.counter) - 1, np.dtype(np.int64)
-            lower, upper = (
-                gather(bench.labels, word, np.minimum(one, last).astype(word)) for one in found[:2]
+            found = found.renamed(
+                lambda at: gather(bench.labels, word, np.minimum(at, last).astype(word))
             )
-            found = found._replace(lower=lower, upper=upper)
         bench.store(strip, formula.finish(found, bench.job.settings), lanes)
 
     @part_of_kernel

@@ -13,7 +13,7 @@ import numpy as np
 
 from numbapool._formulas.order.search import Tally, search_for
 from numbapool._geometry.grid import Spot, ceil_divide, offset_of, position_of
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.family import Plan
 from numbapool._kernels.neighbourhoods import selection
 from numbapool._kernels.neighbourhoods.frame import Job, Neighbourhood
@@ -82,13 +82,13 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
         staging.row_stager(stager),
         selection.entries_of(search),
     )
-    start, no_tally = scalar(lambda: search.start(None)), scalar(lambda: search.no_tally(None))
-    no_tallies = inline(lambda: search.no_tally(lanes))
+    start, no_tally = scalar(constant(search.start(None))), scalar(constant(search.no_tally(None)))
+    no_tallies = inline(constant(search.no_tally(lanes)))
 
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
         job, shares, arrays, scratch = stager.open(packet, band, _UNKNOWN, 3, [dtype] * 2)
-        return _Bench(job, shares, *arrays, scratch)
+        return _Bench._make([job, shares, *arrays, scratch])
 
     @scalar
     def open_part(bench: _Bench, number: Lanes) -> _Part:
@@ -218,7 +218,7 @@ def prepare(own: Neighbourhood) -> Plan:
     """Return the plan."""
     variant = AlongVariant(Stager.of(own), selection.counter_for(own))
     cells, parts = (
-        math.prod(selection.most_steps(own)),
+        own.most_cells,
         selection.count_parts(own, PARTS, PART_CELLS),
     )
     chunk, hollow = (

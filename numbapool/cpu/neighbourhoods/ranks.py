@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +102,7 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     def open_bench(packet: Any, band: Lanes) -> _Bench:
         dtypes = _scratch_dtypes(formula)
         job, tiling, tables, (*sorting, contents) = stager.open(packet, band, _UNKNOWN, 1, dtypes)
-        return _Bench(job, tiling, *tables, Sorting(*sorting), contents)
+        return _Bench(job, tiling, tables[0], Sorting(*sorting), contents)
 
     @scalar
     def open_tile(bench: _Bench, number: Lanes) -> tuple[Tile, Any, Lanes, Lanes]:
@@ -145,7 +146,7 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
 
     @scalar
     def finish(bench: _Bench, origin: Lanes, target: Lanes, found: Found) -> None:
-        found = Found(*(named(bench, origin, position) for position in found[:2]), *found[2:])
+        found = found.renamed(partial(named, bench, origin))
         results = formula.finish(found, bench.job.settings)
         for array, value in zip(bench.job.targets, results, strict=True):
             poke(array, target, value)

@@ -9,7 +9,6 @@ from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.ranks import can_rank
-from numbapool._kernels.neighbourhoods.selection import most_steps
 from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import across, along, strips
 from numbapool.cpu.neighbourhoods.staging import lanes_of
@@ -19,8 +18,9 @@ from numbapool.cpu.runtime.instructions import REGISTER_BYTES
 MOST_ACROSS = 2**13
 #: In cycles: a register in a round, a staged row or pixel, and the rest of a round.
 _TALLY_COST, _ROW_COST, _PIXEL_COST, _ROUND_COST = 2.5, 70, 6, 50
-#: A strip takes as many rounds as its slowest window, which is so many times the usual.
-_SLOWEST = 1.4
+#: A strip takes as many rounds as its slowest window, which is so many times the usual. The
+#: quantile of bytes takes a fixed number.
+_SLOWEST, _BYTE_ROUNDS = 1.4, 9
 
 
 def _rounds(own: Neighbourhood) -> float:
@@ -41,15 +41,14 @@ def _across_cost(own: Neighbourhood) -> float:
     registers = across.counter_for(own).itemsize * lanes / REGISTER_BYTES
     new = math.prod(min(line.taps, line.stride) for line in own.frame.lines[:2]) * width.taps
     staged = 0 if width.stride == strips.stager_for(own).stride else new / min(inner, lanes)
-    rounds = min(
-        _SLOWEST * _rounds(own),
-        9 if own.formula.source.size == 1 and isinstance(own.formula, Quantile) else math.inf,
-    )
-    return rounds * own.taps * registers * _TALLY_COST / used + _PIXEL_COST * staged
+    rounds = _SLOWEST * _rounds(own)
+    if isinstance(own.formula, Quantile) and own.formula.source.size == 1:
+        rounds = _BYTE_ROUNDS
+    return float(rounds * own.taps * registers * _TALLY_COST / used + _PIXEL_COST * staged)
 
 
 def _along_cost(own: Neighbourhood) -> float:
-    *rest, pixels = most_steps(own)
+    *rest, pixels = own.most_steps
     rows, apart = math.prod(rest), own.frame.lines[2].dilation * own.frame.inner > 1
     each_round = _ROUND_COST + _TALLY_COST * rows * pixels / lanes_of(own)
     return float(_rounds(own) * each_round + rows * (_ROW_COST + _PIXEL_COST * pixels * apart))

@@ -27,7 +27,7 @@ class Sorted(NamedTuple):
     """A tile."""
 
     keys: Any
-    #: The positions of the cells that are not absent, in their order, and the slot at each position.
+    #: The positions of the cells that are present, in their order, and the slot at each position.
     order: Any
     slots: Any
     #: What a window has in each slot.

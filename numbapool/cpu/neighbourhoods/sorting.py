@@ -1,4 +1,4 @@
-"""Sorts the positions of a staged tile's cells by their keys, a byte at a time. Ties keep their order."""
+"""Sorts the positions in a staged tile by their keys, a byte at a time. Ties keep their order."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Launch, address_of
 from numbapool._geometry.grid import ceil_divide, is_within
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.neighbourhoods.frame import ARRAYS, Job, Neighbourhood, Place, Reader
 from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool.cpu.runtime import driver
@@ -166,7 +166,7 @@ def row_stager(stager: Stager) -> Callable[..., Any]:
         put(scratch, piece.at + at, key + np.zeros(lanes, keys.dtype), absent | ~is_data | no_flags)
         return odd | keys.is_nan(key) & is_data
 
-    none, any_of = inline(lambda: no_flags), inline(lambda flags: np.any(flags))
+    none, any_of = inline(constant(no_flags)), inline(np.any)
 
     @part_of_kernel
     def stage_row(job: Job, scratch: Any, row: Row) -> Any:

@@ -123,10 +123,11 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
 
     @inline
     def open_bench(packet: Any, band: Lanes) -> Bench:
-        job, layout, tables, scratch = stager.open(packet, band, _UNKNOWN, 2, [dtype] * 2)
-        return Bench(
-            job, layout, *tables, tuple(advance(one, dtype, layout.skew) for one in scratch)
+        job, layout, (distances, labels), scratch = stager.open(
+            packet, band, _UNKNOWN, 2, [dtype] * 2
         )
+        keys, marks = (advance(one, dtype, layout.skew) for one in scratch)
+        return Bench(job, layout, distances, labels, (keys, marks))
 
     @inline
     def open_tile(bench: Bench, number: Lanes) -> tuple[Tile, Lanes, Lanes, Lanes]:

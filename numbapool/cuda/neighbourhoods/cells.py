@@ -58,7 +58,7 @@ def launcher(
     """Return a launch of a kernel, whose variant has a `reader`.
 
     `numbers` are those after the job's: as they are baked, and as they are. The launch takes the
-    job's arrays and more `arrays`. The kernel also gets some `tables`, and where `shared` ones start.
+    job's arrays and more `arrays`. The kernel also gets `tables`, and where `shared` ones start.
     """
     resident = transfer.Resident(tables, device) if tables else None
     extents = [*own.task.extents, *arrays, *((one.size, one.dtype) for one in tables)]

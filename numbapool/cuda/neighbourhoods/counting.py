@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from numbapool._formulas.order.statistics import Found, Leader, Majority
-from numbapool._jit.lanes import Lanes
+from numbapool._formulas.order.statistics import Found, Leader, Majority, Quantile
+from numbapool._jit.lanes import Inliner, Lanes
 from numbapool._kernels.neighbourhoods.frame import Job
 from numbapool._kernels.neighbourhoods.ranks import nth_bit
 from numbapool._kernels.trees import leaves, refill
@@ -44,12 +44,16 @@ class Bench(NamedTuple):
     arrays: Arrays
 
 
+def _plus(a: Lanes, b: Lanes) -> Lanes:
+    return a.astype(SMALL) + b.astype(SMALL)
+
+
 class Steps:
     """What quantiles and majorities have in common. A window is given by its first position."""
 
-    def __init__(self, variant: RanksVariant, inline: Any) -> None:
+    def __init__(self, variant: RanksVariant, inline: Inliner) -> None:
         self.variant, self.scratch, self.inline = variant, variant.scratch, inline
-        self.plus = inline(lambda a, b: a.astype(SMALL) + b.astype(SMALL))
+        self.plus = inline(_plus)
         self.count_in = self._counter()
 
     def pairs(self, bench: Bench, group: Lanes) -> tuple[Lanes, Lanes]:
@@ -112,7 +116,7 @@ class Cursor(NamedTuple):
     first: Lanes
     below: Lanes
     #: All of its cells, and those that are NaN.
-    count: Lanes  # type: ignore[assignment]
+    count: Lanes
     nans: Lanes
 
 
@@ -126,7 +130,7 @@ def quantile_finder(steps: Steps) -> Callable[..., Any]:
         steps.inline,
         steps.count_in,
         steps.plus,
-        steps.variant.reader.formula,
+        cast(Quantile, steps.variant.reader.formula),
     )
     spoils, slides, zero = formula.spoils, steps.variant.slides, SMALL.type(0)
 
@@ -285,7 +289,10 @@ def majority_finder(steps: Steps) -> Callable[..., Any]:
     return find
 
 
-def finder(variant: RanksVariant, inline: Any) -> Callable[..., Any]:
-    """Return the part of a kernel that finds a window's cells. A tile is `odd` if it lacks any, or has NaN."""
+def finder(variant: RanksVariant, inline: Inliner) -> Callable[..., Any]:
+    """Return the part of a kernel that finds a window's cells.
+
+    A tile is `odd` if any of its cells is absent or NaN.
+    """
     is_majority = isinstance(variant.reader.formula, Majority)
     return (majority_finder if is_majority else quantile_finder)(Steps(variant, inline))

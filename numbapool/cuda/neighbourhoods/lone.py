@@ -8,13 +8,13 @@ from typing import Any, cast
 import numpy as np
 
 from numbapool._formulas.order.statistics import Found, Leader, Majority
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Inliner, Lanes, constant
 from numbapool.cuda.neighbourhoods.counting import SMALL, Bench
 from numbapool.cuda.neighbourhoods.tiles import RanksVariant
 from numbapool.cuda.runtime.instructions import part_of_kernel
 
 
-def run_finder(variant: RanksVariant, inline: Any, barrier: Any) -> Callable[..., Found]:
+def run_finder(variant: RanksVariant, inline: Inliner, barrier: Any) -> Callable[..., Found]:
     """Return the part of a kernel that finds it, in a block's first thread. Leaders are ranks."""
     formula, scratch = cast(Majority, variant.reader.formula), variant.scratch
     nobody = Leader(SMALL.type(0), SMALL.type(0))
@@ -62,11 +62,11 @@ def run_finder(variant: RanksVariant, inline: Any, barrier: Any) -> Callable[...
         key = np.where(formula.keys.is_nan(last_key), last_key, key)
         return Found(key, key, None, last + 1)
 
-    is_tied, is_cell, start = (
-        inline(ties),
-        inline(lambda bench, rank: key_at(bench, rank)[1]),
-        inline(lambda: nobody),
-    )
+    @inline
+    def is_cell(bench: Bench, rank: Lanes) -> Lanes:
+        return key_at(bench, rank)[1]
+
+    is_tied, start = inline(ties), inline(constant(nobody))
 
     @part_of_kernel
     def find(bench: Bench, thread: Any, threads: Any) -> Found:

@@ -90,7 +90,7 @@ class NetworkVariant(NamedTuple):
 
 def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel that computes every window of a region."""
-    reader, (size, exact), inside, lanes, run, _ = variant
+    reader, (_, exact), inside, lanes, run, _ = variant
     formula, index = reader.formula, reader.index
 
     def load(job: Job, region: _Region, plane: Lanes, starts: Any, channel: Lanes) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbapool._formulas.order.statistics import Majority
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Inliner, Lanes
 from numbapool._kernels.divider import split_up
 from numbapool._kernels.neighbourhoods.ranks import cells_in
 from numbapool._kernels.neighbourhoods.tiles import Tile
@@ -49,7 +49,7 @@ def keys_in_tile(
     return key, absent | (positions >= count)
 
 
-def tile_loader(variant: RanksVariant, inline: Any, barrier: Any) -> Callable[..., Any]:
+def tile_loader(variant: RanksVariant, inline: Inliner, barrier: Any) -> Callable[..., Any]:
     """Return the part of a kernel that sorts a tile. It tells whether this thread found it odd."""
     keys, entries, is_absent = variant.reader.formula.keys, variant.entries, variant.flags[0]
     sort_tile = tile_sorter(entries, inline, barrier)
@@ -78,7 +78,7 @@ def tile_loader(variant: RanksVariant, inline: Any, barrier: Any) -> Callable[..
     return load_tile
 
 
-def tile_indexer(variant: RanksVariant, inline: Any, barrier: Any) -> Callable[..., None]:
+def tile_indexer(variant: RanksVariant, inline: Inliner, barrier: Any) -> Callable[..., None]:
     """Return the part of a kernel that fills a block's other arrays from its sorted entries."""
     formula, scratch, entries = variant.reader.formula, variant.scratch, variant.entries
     keys, (is_absent, is_new, abstains) = formula.keys, variant.flags

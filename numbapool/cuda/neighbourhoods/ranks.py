@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from numba import cuda
 from numbapool._arrays.operand import Operand
 from numbapool._formulas.order.statistics import Found, Majority, Statistic
 from numbapool._geometry.grid import ceil_divide
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.divider import split_up
 from numbapool._kernels.family import Family, Launcher, Plan
 from numbapool._kernels.neighbourhoods import ranks
@@ -52,7 +53,7 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
     formula, tools = reader.formula, (variant, inline, part_of_kernel(_barrier))
     load_tile, index_tile = tile_loader(*tools), tile_indexer(*tools)
     find, find_run = finder(variant, inline), run_finder(*tools)
-    no_cursor = inline(lambda: Cursor(*np.zeros(4, SMALL)))
+    no_cursor = inline(constant(Cursor(*np.zeros(4, SMALL))))
     dtypes = [dtype for _, _, dtype in variant.extents(tiles.LEAST_LEVELS)]
 
     @inline
@@ -102,7 +103,7 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
 
     @inline
     def finish(bench: Bench, tile: Tile, origin: Lanes, target: Lanes, found: Found) -> None:
-        found = Found(*(named(bench, tile, origin, position) for position in found[:2]), *found[2:])
+        found = found.renamed(partial(named, bench, tile, origin))
         cells.store(bench.job, target, formula.finish(found, bench.job.settings), target >= 0)
 
     @inline

@@ -18,7 +18,7 @@ from numbapool._arrays.operand import Launch
 from numbapool._formulas.order.search import Tally, search_for
 from numbapool._formulas.order.statistics import Majority, Statistic
 from numbapool._geometry.grid import Spot, ceil_divide, offset_of
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.family import Family, Plan
 from numbapool._kernels.neighbourhoods import selection
@@ -91,9 +91,8 @@ class SelectionVariant(NamedTuple):
     hollow: bool
 
 
-_UNKNOWN = _Shares(
-    *[UNKNOWN_DIVIDER] * 3, None, None, (UNKNOWN_DIVIDER,) * 4, (UNKNOWN_DIVIDER,) * 3
-)
+_ANY = UNKNOWN_DIVIDER
+_UNKNOWN = _Shares(_ANY, _ANY, _ANY, None, None, (_ANY,) * 4, (_ANY,) * 3)
 
 
 def selection_kernel(
@@ -103,8 +102,8 @@ def selection_kernel(
     (reader, counter, hollow), inline = variant, inliner_for(capability)
     formula, index, search = reader.formula, reader.index, search_for(reader.formula, counter)
     entries, blank = selection.entries_of(search), (search.start(None), search.no_tally(None))
-    start, no_tally = inline(lambda: blank[0]), inline(lambda: blank[1])
-    no_chunk = inline(lambda: (np.zeros(CHUNK, formula.keys.dtype), np.zeros(CHUNK, np.bool_)))
+    start, no_tally = inline(constant(blank[0])), inline(constant(blank[1]))
+    no_chunk = inline(constant((np.zeros(CHUNK, formula.keys.dtype), np.zeros(CHUNK, np.bool_))))
 
     @inline
     def open_bench(arrays: Any, q: Lanes, numbers: Any) -> _Bench:
@@ -190,7 +189,7 @@ def selection_kernel(
     def finish(bench: _Bench, member: _Member, state: Any) -> None:
         job, steps, found = bench.job, bench.shares.steps, search.found(state, bench.job.settings)
         if formula.labelled:
-            last = (math.prod(step.divisor for step in steps) - 1).astype(counter)
+            last = (steps[0].divisor * steps[1].divisor * steps[2].divisor - 1).astype(counter)
             found = member.box.labelled(
                 job.frame, found, lambda at: split_up(np.minimum(at, last).astype(index), steps[1:])
             )
@@ -242,14 +241,14 @@ def selection_kernel(
 
 
 def _team(own: Neighbourhood) -> int:
-    members = ceil_divide(math.prod(selection.most_steps(own)), CHUNK)
+    members = ceil_divide(own.most_cells, CHUNK)
     return min(1 << (members - 1).bit_length(), THREADS)
 
 
 def cost(own: Neighbourhood) -> float:
-    """Return about how many instructions all windows take, with those that idle threads could do."""
+    """Return the instructions for all windows, with those that idle threads could have done."""
     team, values = _team(own), min(own.taps, 256**own.formula.source.size) + 1
-    chunks = ceil_divide(math.prod(selection.most_steps(own)), team * CHUNK)
+    chunks = ceil_divide(own.most_cells, team * CHUNK)
     # A majority takes few rounds on labels, and many on noise.
     rounds = 2 + values / 8 if isinstance(own.formula, Majority) else math.log2(values) + 5
     loads = chunks * CHUNK * _LOAD_COST * (rounds if chunks > 1 else 1)
@@ -260,7 +259,7 @@ def cost(own: Neighbourhood) -> float:
 
 def _prepare(task: Task, device: int) -> Plan:
     own = Neighbourhood.of(task)
-    frame, steps, team = own.frame, selection.most_steps(own), _team(own)
+    frame, steps, team = own.frame, own.most_steps, _team(own)
     parts = selection.count_parts(own, PARTS, PART_CELLS)
     chunks = ceil_divide(math.prod(steps), parts * team * CHUNK)
     apart = THREADS // team if frame.inner >= _CHANNELS else 1
@@ -273,9 +272,8 @@ def _prepare(task: Task, device: int) -> Plan:
     exchange = [
         (at * THREADS * 8, (THREADS, one.dtype)) for at, one in enumerate(search.no_tally(None))
     ]
-    dividers = [
-        tuple(map(Divider.of, one)) for one in ((team, apart, parts), frame.window_shape[1:], steps)
-    ]
+    lengths = (tuple(map(Divider.of, one)) for one in (frame.window_shape[1:], steps))
+    shares = _Shares(Divider.of(team), Divider.of(apart), Divider.of(parts), chunks, 0, *lengths)
 
     def launch(resumes: bool) -> Launch:
         return cells.launcher(
@@ -283,7 +281,7 @@ def _prepare(task: Task, device: int) -> Plan:
             device,
             (selection_kernel, variant),
             ceil_divide(own.windows, THREADS // team) * parts,
-            (_UNKNOWN, _Shares(*dividers[0], chunks, int(resumes), *dividers[1:])),
+            (_UNKNOWN, shares._replace(resumes=int(resumes))),
             driver.Team(THREADS, len(exchange) * THREADS * 8, len(exchange)),
             (THREADS, 2),
             [(entries, ENTRY) if entries else None] * 2,

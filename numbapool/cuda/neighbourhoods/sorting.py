@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numbapool._formulas.order.network import comparators
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Inliner, Lanes
 from numbapool.cuda.runtime.instructions import part_of_kernel
 from numbapool.cuda.runtime.scratch import Scratch
 
@@ -72,7 +72,9 @@ def _compared(held: tuple[Any, ...], pairs: Iterable[tuple[int, int]]) -> tuple[
     return tuple(entries)
 
 
-def tile_sorter(entries: Entries, inline: Any, barrier: Callable[[], None]) -> Callable[..., None]:
+def tile_sorter(
+    entries: Entries, inline: Inliner, barrier: Callable[[], None]
+) -> Callable[..., None]:
     """Return the part of a kernel that sorts a power of two of entries, given its exponent."""
 
     def places_of(item: Lanes, level: Lanes, shift: Lanes) -> list[Lanes]:
@@ -96,12 +98,13 @@ def tile_sorter(entries: Entries, inline: Any, barrier: Callable[[], None]) -> C
         for place, words in zip(places_of(item, level, shift), held, strict=True):
             entries.put(arrays, place, words)
 
-    def step_of(bit: int) -> Any:
-        pairs = [(at, at + bit) for at in range(HELD) if not at & bit]
+    def step_of(pairs: list[tuple[int, int]]) -> Any:
         return inline(lambda held: _compared(held, pairs))
 
-    sort_held = inline(lambda held: _compared(held, comparators(HELD)))
-    by_8, by_4, by_2, by_1 = map(step_of, (8, 4, 2, 1))
+    sort_held = step_of(list(comparators(HELD)))
+    by_8, by_4, by_2, by_1 = (
+        step_of([(at, at + bit) for at in range(HELD) if not at & bit]) for bit in (8, 4, 2, 1)
+    )
 
     @part_of_kernel
     def sort_tile(arrays: Any, levels: Any, thread: Any, threads: Any) -> None:

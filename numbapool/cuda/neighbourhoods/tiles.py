@@ -45,11 +45,11 @@ LEAST_LEVELS = 5 if SIMULATED else 9
 SHARED_LEVELS = 12
 #: In instructions: for a step of the sort on a word, for the rest of an entry, for a word of a
 #: plane, and for a rank in a bucket. In global memory, all take so many times as long.
-_STEP_COST, _ENTRY_COST, _WORD_COST, _RANK_COST, _GLOBAL_COST = 1.5, 100, 11, 5, 3
+_STEP_COST, _ENTRY_COST, _WORD_COST, _RANK_COST, _GLOBAL_COST = 1.5, 300, 11, 5, 5
 #: The same for two cells that swap in a move, and for the scan after it.
 _SWAP_COST, _MOVE_COST = 10, 500
 #: The most threads in a block, with tiles in global memory and in shared memory.
-MOST_THREADS = 1024, 256
+MOST_THREADS = 512, 256
 #: Tiles in global memory: the bytes that they may take if the input has fewer, and an entry's.
 ROOM, _ENTRY_BYTES = 2**28, 20
 
@@ -77,7 +77,7 @@ class Tiling(NamedTuple):
     levels: Lanes
     bucket_levels: Lanes
     taps: Lanes
-    #: The groups of words that a window's bits take, and the distance from its first cell to its end.
+    #: The groups of words that a window's bits take, and the positions that it spans.
     groups: Lanes
     span: Lanes
     #: Where each array starts in a block's global memory, in bytes, and then where the last ends.
@@ -102,12 +102,12 @@ class Arrays(NamedTuple):
     members: Any
 
 
-UNKNOWN_TILING = Tiling(
-    (UNKNOWN_CUT,) * 3,
-    *[(UNKNOWN_DIVIDER,) * 2] * 2,
-    Track((None,) * 3, None, None),
-    *[None] * 6,
-    (None,) * (len(Arrays._fields) + 1),
+UNKNOWN_TILING = Tiling._make([None] * len(Tiling._fields))._replace(
+    cuts=(UNKNOWN_CUT,) * 3,
+    cells=(UNKNOWN_DIVIDER,) * 2,
+    tracks=(UNKNOWN_DIVIDER,) * 2,
+    track=Track((None,) * 3, None, None),
+    starts=(None,) * (len(Arrays._fields) + 1),
 )
 
 
@@ -219,9 +219,10 @@ def _search_cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
     levels, (layers, rows, taps) = levels_of(cuts), own.box
     in_layer = ceil_divide((rows - 1) * cuts[2].cells + taps, WORD_BITS)
     count = _WORD_COST * layers * np.minimum(rows * ceil_divide(taps, WORD_BITS), in_layer)
-    first = 6 * count + _RANK_COST * 2.0 ** bucket_levels(levels)
+    scan = _RANK_COST * 2.0 ** bucket_levels(levels)
+    first = 6 * count + scan
     if isinstance(own.formula, Majority):  # The larger a tile, the more labels it has.
-        return first * np.clip(2**levels / own.taps, 4, BUCKETS)
+        return 6 * count + scan * np.clip(2**levels / own.taps, 16, BUCKETS)
     move = _SWAP_COST * edge_sizes(own)[_track_axis(own)] + _MOVE_COST
     return np.where(is_shared(own.formula, levels), first, first / _track_length(own, cuts) + move)
 
