@@ -21,18 +21,21 @@ from numbapool._geometry.grid import ceil_divide, offset_of
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.family import Family, Plan
-from numbapool._kernels.neighbourhoods.frame import Job, Neighbourhood, Reader
+from numbapool._kernels.neighbourhoods.frame import ARRAYS, Frame, Job, Line, Neighbourhood, Reader
 from numbapool._kernels.neighbourhoods.network import Fit, fit, taps_of
 from numbapool._kernels.task import Task, index_dtype
 from numbapool.cuda.neighbourhoods import cells
 from numbapool.cuda.runtime import driver
 from numbapool.cuda.runtime.instructions import inliner_for
+from numbapool.cuda.runtime.memory import gather
 
 #: A thread takes as many windows as have about so many taps, so that its loads overlap. Marks
 #: and labels take about as many registers again.
 TAPS_IN_FLIGHT, _MOST_LANES = 100, 4
 #: A pass with so many times the terms of one that gets its own kernel is worth launches for rims.
 RIMS_FROM = 2**12
+#: A rim maps so many taps to their cells in each turn of a loop. More would take long to compile.
+_MOST_MAPPED = 9
 _COUNTER = np.dtype(np.uint32)
 
 
@@ -56,10 +59,10 @@ class _Region(NamedTuple):
     #: The threads that share a row of results.
     threads: Divider
     taps: Lanes
-    #: For each input: its label, and how far it is from a window's first tap. That is in elements
-    #: if windows are inside, and else along each axis.
     labels: tuple[Lanes, ...]
-    distances: tuple[tuple[Lanes, ...], ...]
+    #: If they are inside: the elements from a window's first tap to each run. Else a table has the
+    #: distances of the inputs along each axis.
+    distances: tuple[Lanes, ...]
 
 
 class NetworkVariant(NamedTuple):
@@ -84,55 +87,96 @@ class NetworkVariant(NamedTuple):
             UNKNOWN_DIVIDER,
             size if exact else None,
             (None,) * size * self.reader.formula.labelled,
-            ((None,) * (size // self.run),) * (1 if self.inside else 3),
+            (None,) * (size // self.run) * self.inside,
         )
+
+
+class _Windows(NamedTuple):
+    """Those of one thread."""
+
+    plane: Lanes
+    starts: tuple[Lanes, ...]
+    channel: Lanes
+    #: The elements of their results, and which of them exist.
+    target: Lanes
+    exists: Lanes
 
 
 def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel that computes every window of a region."""
-    reader, (_, exact), inside, lanes, run, _ = variant
+    (reader, (size, exact), inside, lanes, run, _), inline = variant, inliner_for(capability)
     formula, index = reader.formula, reader.index
+    group = max(count for count in range(1, _MOST_MAPPED + 1) if size % count == 0)
 
-    def load(job: Job, region: _Region, plane: Lanes, starts: Any, channel: Lanes) -> Iterator[Any]:
-        """Yield the key under each input, and whether it is absent."""
-        if inside:
-            first = offset_of(job.frame.cell_shape, (plane, *starts, channel))
-            for distance in region.distances[0]:
-                start = (first + distance).astype(np.int64)
-                yield from (cells.keys_at(reader, job, start + tap) for tap in range(run))
-            return
-        for distances in zip(*region.distances, strict=True):
-            positions = [start + one for start, one in zip(starts, distances, strict=True)]
-            yield cells.keys_under(
-                reader, job, job.frame.place(plane, positions, channel, reader.reach)
-            )
-
-    @inliner_for(capability)
-    def compute(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> None:
-        job, region = reader.open(arrays, q, numbers, variant.baked)
-        (depth, height, width), frame = region.stretches, job.frame
-        plane, layer, row, thread = split_up(
-            item.astype(index), [depth.count, height.count, region.threads]
-        )
+    def find_windows(frame: Frame, region: _Region, item: Lanes) -> _Windows:
+        depth, height, width = region.stretches
+        lengths = depth.count, height.count, region.threads
+        plane, layer, row, thread = split_up(item.astype(index), lengths)
         length = width.count.divisor * region.inner.divisor
         elements = thread + np.arange(lanes, dtype=index) * region.threads.divisor
         column, channel = region.inner.divide(np.minimum(elements, length - 1))
         windows = depth.window(layer), height.window(row), width.window(column)
-        starts = [line.start(window) for line, window in zip(frame.lines, windows, strict=True)]
-        keys, absent = zip(*load(job, region, plane, starts, channel), strict=True)
-        absent = tuple(one | (region.taps <= at) for at, one in enumerate(absent))
-        whole = inside and exact and not formula.has_gaps
-        taps = Taps(keys, None if whole else absent, region.labels, _COUNTER)
+        starts = tuple(map(Line.start, frame.lines, windows))
         target = offset_of(frame.window_shape, (plane, *windows, channel))
-        cells.store(job, target, through_network(formula, taps, job.settings), elements < length)
+        return _Windows(plane, starts, channel, target, elements < length)
+
+    def finish(job: Job, region: _Region, windows: _Windows, keys: Any, absent: Any) -> None:
+        absent = tuple(one | (region.taps <= at) for at, one in enumerate(absent))
+        whole = exact and not formula.has_gaps
+        taps = Taps(keys, None if whole else absent, region.labels, _COUNTER)
+        cells.store(
+            job, windows.target, through_network(formula, taps, job.settings), windows.exists
+        )
+
+    @inline
+    def compute_inside(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> None:
+        job, region = reader.open(arrays, q, numbers, variant.baked)
+        windows = find_windows(job.frame, region, item)
+        first = offset_of(job.frame.cell_shape, (windows.plane, *windows.starts, windows.channel))
+        starts = ((first + distance).astype(np.int64) for distance in region.distances)
+        loaded = (cells.keys_at(reader, job, start + tap) for start in starts for tap in range(run))
+        finish(job, region, windows, *zip(*loaded, strict=True))
+
+    @inline
+    def open_rim(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> tuple[Any, ...]:
+        """Also return the groups of taps, and inputs that are all absent."""
+        job, region = reader.open(arrays, q, numbers, variant.baked)
+        nothing = np.zeros(size, formula.keys.dtype), ~np.uint64(0)
+        groups = ceil_divide(region.taps, group) if group < size else np.int32(1)
+        return job, region, find_windows(job.frame, region, item), groups, nothing
+
+    @inline
+    def push_group(job: Job, table: Any, windows: _Windows, number: Lanes, held: Any) -> Any:
+        """Put some keys before the others. A bit for each says whether it is absent."""
+        taps = number.astype(np.int32) * group + np.arange(group, dtype=np.int32)
+        along = enumerate(windows.starts)
+        positions = [start + gather(table, index, axis * size + taps) for axis, start in along]
+        place = job.frame.place(windows.plane, positions, windows.channel, reader.reach)
+        keys, absent = cells.keys_under(reader, job, place)
+        bits = sum(absent[lane].astype(np.uint64) << lane for lane in range(group))
+        return np.concatenate([keys, held[0]])[np.arange(size)], held[1] << group | bits
+
+    @inline
+    def finish_rim(job: Job, region: _Region, windows: _Windows, held: Any) -> None:
+        inputs = ((held[0][at], held[1] >> at & 1 != 0) for at in range(size))
+        finish(job, region, windows, *zip(*inputs, strict=True))
+
+    def network_inside(arrays: Any, items: int, q: float, numbers: Any) -> None:
+        item = cuda.grid(1)
+        while item < items:
+            compute_inside(arrays, q, numbers, item)
+            item += cuda.gridsize(1)
 
     def network(arrays: Any, items: int, q: float, numbers: Any) -> None:
         item = cuda.grid(1)
         while item < items:
-            compute(arrays, q, numbers, item)
+            job, region, windows, groups, held = open_rim(arrays, q, numbers, item)
+            for number in range(groups - 1, -1, -1):
+                held = push_group(job, arrays[ARRAYS], windows, number, held)
+            finish_rim(job, region, windows, held)
             item += cuda.gridsize(1)
 
-    return network
+    return network_inside if inside else network
 
 
 def _regions(own: Neighbourhood) -> Iterator[tuple[list[_Stretch], bool]]:
@@ -157,7 +201,7 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
     reader, taps = own.reader(index_dtype(own.largest_number())), taps_of(own, chosen.size)
     formula = replace(own.formula, native=True)
     distances = taps * np.array([[line.dilation] for line in frame.lines])
-    lanes = run = 1
+    lanes, run, runs, tables = 1, 1, (), [distances.astype(reader.index).ravel()]
     if inside:
         formula = formula if formula.has_gaps else formula.over(own.taps, own.task.parameter)
         plain = chosen.exact and not (formula.has_gaps or formula.labelled)
@@ -165,7 +209,7 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
         reader = reader._replace(reach="none")
         neighbours = frame.inner * frame.lines[2].dilation == 1 and own.footprint is None
         run = own.box[2] if chosen.exact and neighbours else 1
-        distances = offset_of(frame.cell_shape, (0, *distances, 0))[None, ::run]
+        runs, tables = tuple(offset_of(frame.cell_shape, (0, *distances, 0))[::run]), []
     else:
         chosen = chosen._replace(exact=False)  # So that more calls share the kernel.
     variant = NetworkVariant(
@@ -179,10 +223,11 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
         Divider.of(threads),
         own.taps,
         tuple(frame.offset(taps)) * formula.labelled,
-        tuple(map(tuple, distances)),
+        runs,
     )
     items = math.prod((frame.outer, layers, rows, threads))
-    return cells.launcher(own, device, (network_kernel, variant), items, (variant.baked, region))
+    kernel, numbers = (network_kernel, variant), (variant.baked, region)
+    return cells.launcher(own, device, kernel, items, numbers, tables=tables)
 
 
 def _can(task: Task) -> bool:
