@@ -32,7 +32,7 @@ from numbapool.cuda import segmented as cuda_segmented
 from numbapool.cuda import slabs as cuda_slabs
 from numbapool.cuda import unpool as cuda_unpool
 from numbapool.cuda.neighbourhoods import selection as cuda_selection
-from numbapool.cuda.neighbourhoods import tiles as cuda_tiles
+from numbapool.cuda.neighbourhoods import tiling as cuda_tiling
 from numbapool.cuda.runtime import driver
 from tests.helpers import fences
 
@@ -169,7 +169,7 @@ def _cut_finely():
         mock.patch.multiple(cpu_along, CHUNK_BYTES=56, PART_CELLS=2, PARTS=16),
         mock.patch.object(cpu_strips, "TILE_BYTES", 1),
         mock.patch.multiple(cuda_selection, PART_CELLS=2, PARTS=8),
-        mock.patch.object(cuda_tiles, "SHARED_LEVELS", 0),
+        mock.patch.object(cuda_tiling, "SHARED_LEVELS", 0),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
     ):
         yield
@@ -220,7 +220,7 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
         mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62),
         mock.patch.object(cpu_tiling, "BAKED_FROM", math.inf if parts else 0),
         mock.patch.object(task, "NARROW_BELOW", 0 if wide else task.NARROW_BELOW),
-        mock.patch.object(cuda_tiles, "MOST_THREADS", (32, 256)),  # So that tracks are long.
+        mock.patch.object(cuda_tiling, "MOST_THREADS", (32, 256)),  # So that tracks are long.
         mock.patch.object(cpu_scatter, "CHUNK", cpu_scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(pacing, "TERMS_PER_THREAD", 1),

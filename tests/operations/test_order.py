@@ -89,6 +89,40 @@ def test_a_window_of_a_billion_on_three_cells(backend):
     assert_array_equal(backend.median_pool_backward(np.ones((3, 3), F32), *wide).ravel()[5], 9)
 
 
+@slow
+@both
+def test_a_majority_of_many_values_whose_box_is_mostly_padding(backend):
+    x = np.r_[50, 50, np.arange(3, 30), 1, 1, 40, 40, 40].astype(np.int32)
+    for dilation in 1, 2:
+        # The first window ends within the array, the second holds it, and the third starts in it.
+        taps, stride = 10**8 // dilation + 1, 10**8 // 2 - 9
+        padding = 10**8 - 20, 10**8
+        with kernels("ranks"):
+            y = _in_family("ranks", backend.majority_pool, x, taps, stride, padding, dilation)
+        starts = np.arange(len(y)) * stride - padding[0]
+        cells = np.arange(len(x)) - starts[:, None]
+        held = (cells >= 0) & (cells <= 10**8) & (cells % dilation == 0)
+        assert held.any(1).all()
+        assert y.tolist() == [np.bincount(x[one]).argmax() for one in held]
+
+
+@slow
+@compiled
+@pytest.mark.parametrize("window", [2, 101])
+def test_a_linear_quantile_has_the_bits_of_numpys(backend, window):
+    x = _image((6000,), np.float64)
+    expected = np.quantile(sliding_window_view(x, window), 0.4713, -1)
+    assert_array_equal(backend.quantile_pool(x, window, 1, q=0.4713), expected)
+
+
+@slow
+@compiled
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_sliding_majority_of_ordered_values_is_the_smallest(backend, step):
+    x = np.arange(9000, dtype=np.int32).reshape(90, 100)[::step, ::step]
+    assert_array_equal(backend.majority_pool(x, 21, 1, "same"), nb.min_pool(x, 21, 1, "same"))
+
+
 def test_a_min_count_beyond_what_a_byte_counts():
     x = np.full(400, 9, np.uint8)
     with kernels("selection", specialised=False):
@@ -183,7 +217,7 @@ def test_filters_equal_scipys(backend, family, shape, dtype, window):
     ("family", "shape", "window", "stride"),
     [
         ("ranks", (150, 140), (70, 71), 1),
-        ("selection", (400, 400), (40, 40), 40),
+        ("selection", (800, 800), (40, 40), 40),
         ("selection", (101, 5000), (101, 1), 1),
         ("selection", (900, 1000), (900, 1000), 1),
     ],

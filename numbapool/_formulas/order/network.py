@@ -1,7 +1,7 @@
 """Finds a statistic of a few keys with a fixed network of comparators, in every lane at once.
 
-Each result has a network of its own. No merge is shared between neighbouring results, which
-US patent 11,756,175 covers.
+Each result has a network of its own. No merge is shared between neighbouring results, so as to
+stay clear of US patent 11,756,175.
 """
 
 from __future__ import annotations

@@ -48,7 +48,7 @@ class Tally(NamedTuple):
 class Search(ABC):
     """The steps of a search. Its state is a tuple with a `pivot`, and `done` as a number.
 
-    The `counter` is unsigned, and holds twice the cells of a window.
+    The `counter` is unsigned. It holds one more than a window's cells; for labels, twice that.
     """
 
     def __init__(self, formula: Any, counter: np.dtype[Any]) -> None:

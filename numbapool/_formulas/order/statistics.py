@@ -164,8 +164,10 @@ class Quantile(Statistic):
             a, b = (one.astype(self.result.exact) for one in (a, b))
             return np.where(abs(a + b) < np.inf, (a + b) * 0.5, a * 0.5 + b * 0.5)
         a, b = a.astype(np.float64), b.astype(np.float64)
-        near = np.where(weight < 0.5, a + (b - a) * weight, b - (b - a) * (1 - weight))
-        return np.where(abs(b - a) < np.inf, near, a * (1 - weight) + b * weight)
+        finite, nearer = abs(b - a) < np.inf, np.where(weight < 0.5, a, b)
+        step = (b - a) * np.where(weight < 0.5, weight, weight - 1)
+        # Choosing before adding keeps a product from being fused with the sum.
+        return np.where(finite, nearer, a * (1 - weight)) + np.where(finite, step, b * weight)
 
     def finish(self, found: Found, settings: Settings) -> tuple[Lanes, ...]:
         keys = self.keys

@@ -38,10 +38,16 @@ class Line(NamedTuple):
     first_whole: Lanes
     stop_whole: Lanes
     border: Border
+    #: If not 0, a window has so many taps more. Those that are used are the ones that hold data.
+    spare: Lanes = 0
 
     def start(self, window: Lanes) -> Lanes:
         """Return the position of a window's first tap."""
         return window * self.stride - self.before
+
+    def taps_before(self, start: Lanes, position: Lanes) -> Lanes:
+        """Return how many taps lie from a start up to a position, were there no end to them."""
+        return ceil_divide(np.maximum(position - start, 0), self.dilation)
 
     def within(self, low: int, high: int) -> tuple[int, int]:
         """Return the range of windows that lie within some positions. Only for plain numbers."""
@@ -114,7 +120,7 @@ class Job(NamedTuple):
 
 #: A job's arrays come first among those of a kernel. Some of these are not used.
 ARRAYS = 5
-_UNKNOWN_LINE = Line._make([*[None] * (len(Line._fields) - 1), UNKNOWN_BORDER])
+_UNKNOWN_LINE = Line._make([None] * len(Line._fields))._replace(border=UNKNOWN_BORDER)
 
 
 class Reader(NamedTuple):
@@ -226,7 +232,7 @@ class Neighbourhood:
         reaches = [
             abs(line.before)
             + 2 * line.windows * line.stride
-            + (line.taps + beyond) * line.dilation
+            + (line.taps + line.spare + beyond) * line.dilation
             + 2 * (line.border.before + line.border.cells + line.border.after)
             for line in frame.lines
         ]

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool._formulas.order.statistics import Majority, Statistic
 from numbapool._geometry.grid import ceil_divide, offset_of
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.neighbourhoods.frame import Neighbourhood
+from numbapool._kernels.neighbourhoods.frame import Job, Neighbourhood
 from numbapool._kernels.neighbourhoods.tiles import Cut, cheapest, lengths_to_try
+from numbapool._kernels.task import Task
 
 #: The most cells in a tile. Their positions leave a few of 32 bits for flags.
 MOST_CELLS = 2**29
@@ -20,10 +23,29 @@ MOST_CELLS = 2**29
 _MOST_PADDING, _FEW_TAPS = 8, 2**12
 
 
-def can_rank(own: Neighbourhood) -> bool:
+def fits_a_tile(own: Neighbourhood) -> bool:
     """Tell whether a window fits in a tile that is not mostly padding."""
-    most = min(max(_MOST_PADDING * own.task.most_cells, _FEW_TAPS), MOST_CELLS)
+    most = min(max(_MOST_PADDING * own.most_cells, _FEW_TAPS), MOST_CELLS)
     return own.by_offsets and own.taps > 0 and math.prod(own.box) <= most
+
+
+def ranked_task(task: Task) -> Neighbourhood:
+    """Restate a task for ranks.
+
+    Selection is slow for a majority of many values. So a box that is mostly padding is cut down
+    to the taps that can hold data, though then its windows cannot share a tile.
+    """
+    own = Neighbourhood.of(task)
+    if fits_a_tile(own) or not isinstance(own.formula, Majority) or own.footprint is not None:
+        return own
+    pairs = zip(own.frame.lines, own.most_steps, strict=True)
+    lines = tuple(line._replace(taps=steps, spare=line.taps - steps) for line, steps in pairs)
+    return replace(own, frame=own.frame._replace(lines=lines))
+
+
+def can_rank(task: Task) -> bool:
+    """Tell whether ranks can do a task."""
+    return fits_a_tile(ranked_task(task))
 
 
 def cut_tiles(own: Neighbourhood, cost: Callable[[Sequence[Cut]], Any]) -> tuple[Cut, ...]:
@@ -31,7 +53,8 @@ def cut_tiles(own: Neighbourhood, cost: Callable[[Sequence[Cut]], Any]) -> tuple
     lines, options = own.frame.lines, []
     for line in lines:
         cut = Cut.of(line, 1)
-        count = ceil_divide(line.windows, cut.apart) if cut.step <= line.taps > 1 else 1
+        shares = line.taps > 1 and cut.step <= line.taps and not line.spare
+        count = ceil_divide(line.windows, cut.apart) if shares else 1
         lengths = lengths_to_try(count, 1.1)
         options.append(lengths[lengths <= max(8 * line.taps, 2**12)])
 
@@ -81,6 +104,20 @@ def edges_of(members: NDArray[np.bool_], cuts: Sequence[Cut], axis: int) -> tupl
     step = position_in(cuts, cells)
     before, after = np.pad(members, (0, step)), np.pad(members, (step, 0))
     return step, np.flatnonzero(before & ~after), np.flatnonzero(after & ~before)
+
+
+def name_of(
+    formula: Statistic, job: Job, taps: Sequence[Lanes], position: Lanes, key: Lanes
+) -> Lanes:
+    """Return what a formula wants of a cell that was found: its label, or else its key.
+
+    A position of -1 stands for the value that a majority ignores.
+    """
+    if formula.labelled:
+        return job.frame.offset(taps)
+    if isinstance(formula, Majority):
+        return np.where(position < 0, formula.ignored(job.settings), key)
+    return key
 
 
 def nth_bit(word: Lanes, rank: Lanes, bits: int) -> Lanes:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbapool._arrays.operand import Launch, Operand
-from numbapool._formulas.order.search import Bisection, Search, search_for
-from numbapool._formulas.order.statistics import Found
-from numbapool._geometry.grid import Spot, ceil_divide
+from numbapool._formulas.order.search import Bisection, Search
+from numbapool._formulas.order.statistics import Found, Majority
+from numbapool._geometry.grid import Spot
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.family import Launcher, Plan
 from numbapool._kernels.neighbourhoods.frame import Frame, Neighbourhood
@@ -38,7 +38,7 @@ class Box(NamedTuple):
         for line, window in zip(frame.lines, spot[1:4], strict=True):
             start, border = line.start(window), line.border
             low, high = (
-                np.minimum(ceil_divide(np.maximum(end - start, 0), line.dilation), line.taps)
+                np.minimum(line.taps_before(start, end), line.taps)
                 for end in (-border.before, border.cells + border.after)
             )
             first.append(low)
@@ -66,9 +66,14 @@ class Box(NamedTuple):
         return found.renamed(label)
 
 
-def counter_for(own: Neighbourhood) -> np.dtype[Any]:
-    """Return the dtype in which a search counts. Selects are cheapest at the width of the keys."""
-    return np.promote_types(np.min_scalar_type(2 * own.most_cells), own.formula.keys.dtype)
+def counter_for(own: Neighbourhood, cells: int) -> np.dtype[Any]:
+    """Return the dtype in which a search counts so many cells, and their ordinals.
+
+    Selects are cheapest at the width of the keys. One of 32 bits is also read as signed.
+    """
+    most = (cells + 1) * (1 + own.formula.labelled)
+    least = np.min_scalar_type(most) if most < 2**31 else np.uint64
+    return np.promote_types(least, own.formula.keys.dtype)
 
 
 def entries_of(search: Search) -> int:
@@ -81,18 +86,20 @@ def count_parts(own: Neighbourhood, wanted: int, least_cells: int) -> int:
 
     A majority may take any number of rounds, so it has one.
     """
-    if not isinstance(search_for(own.formula, counter_for(own)), Bisection):
+    if isinstance(own.formula, Majority):
         return 1
     parts = min(wanted // own.windows, own.most_cells // least_cells)
     return parts if parts >= 4 else 1
 
 
-def in_rounds(own: Neighbourhood, parts: int, launch: Callable[[bool], Launch]) -> Plan:
+def in_rounds(
+    own: Neighbourhood, search: Search, parts: int, launch: Callable[[bool], Launch]
+) -> Plan:
     """Return the plan of a search. A launch takes the last ledger and the next, after the job.
 
     `launch` is told whether there is a last one. With one part, it does all rounds.
     """
-    search, first = search_for(own.formula, counter_for(own)), launch(False)
+    first = launch(False)
     if parts == 1 or not isinstance(search, Bisection):
         return Plan(lambda arrays, weights, call: call.launch(first, [*arrays, None, None]))
     later, size = launch(True), own.windows * parts * entries_of(search)

@@ -61,7 +61,9 @@ class Tile(NamedTuple):
             window = at % cut.apart + at // cut.apart * cut.length * cut.apart
             left = ceil_divide(np.maximum(line.windows - window, 0), cut.apart)
             first.append(window)
-            starts.append(line.start(window))
+            start = line.start(window)
+            skipped = np.minimum(line.taps_before(start, -line.border.before), line.spare)
+            starts.append(start + skipped * line.dilation)
             counts.append(np.minimum(left, cut.length))
         return cls(plane, group * channels, tuple(first), tuple(starts), tuple(counts))
 

@@ -11,14 +11,13 @@ from numbapool._arrays.operand import Launch
 from numbapool._formulas.order.search import Tally, search_for
 from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
+from numbapool._kernels.neighbourhoods.selection import counter_for
 from numbapool.cpu.neighbourhoods import strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
 from numbapool.cpu.neighbourhoods.strips import Bench, Strip
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import gather
 
-#: About how many rounds a search takes, and the cycles for a tap in each.
-_ROUNDS, _TAP_COST = 12, 2
 #: The taps that are counted in one turn of a loop, where no mark needs to be read.
 _TOGETHER = 4
 
@@ -33,15 +32,11 @@ class AcrossVariant(NamedTuple):
 def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
     """Return the function that computes one band of tiles."""
     formula, lanes = variant.stager.reader.formula, lanes_of(variant.stager.reader)
-    search, dtype, inline = (
-        search_for(formula, variant.counter),
-        formula.keys.dtype,
-        inliner_for(lanes),
-    )
-    start, no_tally = (
-        inline(constant(search.start(lanes))),
-        inline(constant(search.no_tally(lanes))),
-    )
+    search = search_for(formula, variant.counter)
+    dtype = formula.keys.dtype
+    inline = inliner_for(lanes)
+    start = inline(constant(search.start(lanes)))
+    no_tally = inline(constant(search.no_tally(lanes)))
 
     @inline
     def count_cells(bench: Bench, strip: Strip, state: Any, seen: Tally, first: Lanes) -> Tally:
@@ -88,14 +83,8 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
     return strips.strip_kernel(variant.stager, compute)
 
 
-def counter_for(own: Neighbourhood) -> np.dtype[Any]:
-    """Return the dtype to count in. Only ordinals need room for twice the taps."""
-    most = (own.taps + 1) * (1 + own.formula.labelled)
-    return np.promote_types(np.min_scalar_type(most), own.formula.keys.dtype)
-
-
-def prepare(own: Neighbourhood) -> Launch:
-    """Return the launch."""
-    kernel = across_kernel, AcrossVariant(strips.stager_for(own), counter_for(own))
+def prepare(own: Neighbourhood, strip_cost: int) -> Launch:
+    """Return the launch, given about how many cycles a strip takes."""
+    kernel = across_kernel, AcrossVariant(strips.stager_for(own), counter_for(own, own.taps))
     taps = np.argwhere(own.members).T
-    return strips.prepare(own, kernel, taps, True, _ROUNDS * _TAP_COST * own.taps)
+    return strips.prepare(own, kernel, taps, True, strip_cost)

@@ -77,11 +77,9 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
     stager, counter = variant
     formula, lanes = stager.reader.formula, lanes_of(stager.reader)
     search, dtype, inline = search_for(formula, counter), formula.keys.dtype, inliner_for(lanes)
-    scalar, stage_row, entries = (
-        inliner_for(1),
-        staging.row_stager(stager),
-        selection.entries_of(search),
-    )
+    scalar = inliner_for(1)
+    stage_row = staging.row_stager(stager)
+    entries = selection.entries_of(search)
     start, no_tally = scalar(constant(search.start(None))), scalar(constant(search.no_tally(None)))
     no_tallies = inline(constant(search.no_tally(lanes)))
 
@@ -113,10 +111,8 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
 
     @inline
     def mark_holes(bench: _Bench, at: Lanes, tap: Lanes) -> None:
-        marks, holes = (
-            peek(bench.scratch[1], dtype, at, lanes),
-            peek(bench.footprint, _BYTE, tap, lanes) == 0,
-        )
+        marks = peek(bench.scratch[1], dtype, at, lanes)
+        holes = peek(bench.footprint, _BYTE, tap, lanes) == 0
         poke(bench.scratch[1], at, marks | holes.astype(dtype))
 
     @inline
@@ -216,17 +212,14 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
 
 def prepare(own: Neighbourhood) -> Plan:
     """Return the plan."""
-    variant = AlongVariant(Stager.of(own), selection.counter_for(own))
-    cells, parts = (
-        own.most_cells,
-        selection.count_parts(own, PARTS, PART_CELLS),
-    )
-    chunk, hollow = (
-        max(min(CHUNK_BYTES // own.formula.source.size, cells), 1),
-        own.footprint is not None,
-    )
+    variant = AlongVariant(Stager.of(own), selection.counter_for(own, own.most_cells))
+    cells = own.most_cells
+    parts = selection.count_parts(own, PARTS, PART_CELLS)
+    chunk = max(min(CHUNK_BYTES // own.formula.source.size, cells), 1)
+    hollow = own.footprint is not None
     footprint = np.append(own.members if hollow else [], np.zeros(lanes_of(own))).astype(_BYTE)
-    entries = own.windows * parts * selection.entries_of(search_for(own.formula, variant.counter))
+    search = search_for(own.formula, variant.counter)
+    entries = own.windows * parts * selection.entries_of(search)
     work = Workload(own.windows * parts, own.windows * (cells + 64) * (2 if parts > 1 else 32))
 
     def launch(resumes: bool) -> Any:
@@ -236,4 +229,4 @@ def prepare(own: Neighbourhood) -> Plan:
         kernel = along_kernel, variant
         return staging.launcher(own, kernel, work, numbers, [footprint], scratch, ledgers)
 
-    return selection.in_rounds(own, parts, launch)
+    return selection.in_rounds(own, search, parts, launch)

@@ -136,13 +136,10 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
 
     def named(bench: _Bench, origin: Lanes, position: Lanes) -> Lanes:
         """Return the label or the key of the cell at a position."""
-        if formula.labelled:
-            shape = tuple(cut.cells for cut in bench.tiling.cuts)
-            return bench.job.frame.offset(position_of(shape, np.maximum(position - origin, 0)))
-        key = peek(bench.sorting.keys, formula.keys.dtype, np.maximum(position, 0))
-        if isinstance(formula, Majority):
-            return np.where(position < 0, formula.ignored(bench.job.settings), key)
-        return key
+        cuts, cell = bench.tiling.cuts, np.maximum(position, 0)
+        taps = position_of(tuple(cut.cells for cut in cuts), np.maximum(position - origin, 0))
+        key = peek(bench.sorting.keys, formula.keys.dtype, cell)
+        return ranks.name_of(formula, bench.job, taps, position, key)
 
     @scalar
     def finish(bench: _Bench, origin: Lanes, target: Lanes, found: Found) -> None:
@@ -200,7 +197,7 @@ def _cuts(own: Neighbourhood) -> tuple[Cut, ...]:
 
 
 def _pays(task: Task) -> bool:
-    own = Neighbourhood.of(task)
+    own = ranks.ranked_task(task)
     return task.worth_specialising and _cost(own, _cuts(own)) < own.windows * selection.cost(own)
 
 
@@ -218,7 +215,7 @@ def _tiling(own: Neighbourhood, cuts: tuple[Cut, ...]) -> tuple[_Tiling, NDArray
 
 
 def _prepare(task: Task, device: object) -> Plan:
-    own = Neighbourhood.of(task)
+    own = ranks.ranked_task(task)
     cuts = _cuts(own)
     (tiling, table), cells = _tiling(own, cuts), cells_in(cuts)
     counts = *[cells] * 4, DIGITS, cells + 2 * sliding.WORD
@@ -228,6 +225,4 @@ def _prepare(task: Task, device: object) -> Plan:
     return single(staging.launcher(own, kernel, work, (_UNKNOWN, tiling), [table], scratch))
 
 
-RANKS = Family(
-    "ranks", lambda task: ranks.can_rank(Neighbourhood.of(task)), _pays, _prepare, (Statistic,)
-)
+RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,))

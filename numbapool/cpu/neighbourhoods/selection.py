@@ -8,11 +8,11 @@ from numbapool._formulas.order.statistics import Majority, Quantile, Statistic
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
-from numbapool._kernels.neighbourhoods.ranks import can_rank
+from numbapool._kernels.neighbourhoods.ranks import fits_a_tile
+from numbapool._kernels.neighbourhoods.selection import counter_for
 from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import across, along, strips
 from numbapool.cpu.neighbourhoods.staging import lanes_of
-from numbapool.cpu.runtime.instructions import REGISTER_BYTES
 
 #: With more taps, one strip's cells would not stay in the cache.
 MOST_ACROSS = 2**13
@@ -31,20 +31,24 @@ def _rounds(own: Neighbourhood) -> float:
     return math.log2(values) + 2 + 3 * own.formula.labelled
 
 
+def _strip_cost(own: Neighbourhood) -> int:
+    rounds = _SLOWEST * _rounds(own)
+    if isinstance(own.formula, Quantile) and own.formula.source.size == 1:
+        rounds = _BYTE_ROUNDS
+    registers = counter_for(own, own.taps).itemsize // own.formula.source.size
+    return math.ceil(rounds * own.taps * registers * _TALLY_COST)
+
+
 def _across_cost(own: Neighbourhood) -> float:
     """Return the cycles for a window."""
-    if not (own.taps <= MOST_ACROSS and math.prod(own.box) <= 8 * MOST_ACROSS and can_rank(own)):
+    if not (own.taps <= MOST_ACROSS and math.prod(own.box) <= 8 * MOST_ACROSS and fits_a_tile(own)):
         return math.inf
     (*_, width), inner = own.frame.lines, own.frame.inner
     lanes, in_a_row = lanes_of(own), width.windows * inner
     used = in_a_row / ceil_divide(in_a_row, lanes)
-    registers = across.counter_for(own).itemsize * lanes / REGISTER_BYTES
     new = math.prod(min(line.taps, line.stride) for line in own.frame.lines[:2]) * width.taps
     staged = 0 if width.stride == strips.stager_for(own).stride else new / min(inner, lanes)
-    rounds = _SLOWEST * _rounds(own)
-    if isinstance(own.formula, Quantile) and own.formula.source.size == 1:
-        rounds = _BYTE_ROUNDS
-    return float(rounds * own.taps * registers * _TALLY_COST / used + _PIXEL_COST * staged)
+    return float(_strip_cost(own) / used + _PIXEL_COST * staged)
 
 
 def _along_cost(own: Neighbourhood) -> float:
@@ -59,15 +63,10 @@ def cost(own: Neighbourhood) -> float:
     return min(_across_cost(own), _along_cost(own))
 
 
-def goes_across(own: Neighbourhood) -> bool:
-    """Tell whether lanes should hold different windows."""
-    return _across_cost(own) < _along_cost(own)
-
-
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
-    if task.worth_specialising and goes_across(own):
-        return single(across.prepare(own))
+    if task.worth_specialising and _across_cost(own) < _along_cost(own):
+        return single(across.prepare(own, _strip_cost(own)))
     return along.prepare(own)
 
 

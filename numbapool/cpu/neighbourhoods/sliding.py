@@ -166,9 +166,10 @@ def quantile_slider(formula: Quantile) -> Slider:
 def majority_slider(formula: Majority) -> Slider:
     """A slot is a value, and holds its votes. The first three are for cells that cast none.
 
-    The state is the leader's slot and votes, the number of slots, and the taps. Votes of -1 say
-    that the leader has lost some, so that all must be compared again. `order` is cut down to a
-    position for each value.
+    The state is the leader's slot, the `most` votes or at first -1, the number of slots, and the
+    taps. No slot has more votes, and none before the leader as many. So all are compared only if
+    the leader has lost some, and no later one has as many. `order` is cut down to a position for
+    each value.
     """
     keys, (absent, spoilt, abstaining, voting) = formula.keys, range(4)
 
@@ -222,8 +223,10 @@ def majority_slider(formula: Majority) -> Slider:
     @part_of_kernel
     def find(tile: Sorted, state: Any, settings: Any) -> Any:
         leader, most, slots, taps = state
-        if most <= 0 or read(tile.contents, leader) < most:
-            most = 0
+        while most > 0 and leader < slots and read(tile.contents, leader) < most:
+            leader += 1
+        if most < 0 or (most > 0 and leader == slots):
+            leader, most = voting, 0
             for slot in range(voting, slots):
                 if read(tile.contents, slot) > most:
                     leader, most = slot, read(tile.contents, slot)

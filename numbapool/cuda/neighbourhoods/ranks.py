@@ -20,20 +20,22 @@ from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.divider import split_up
 from numbapool._kernels.family import Family, Launcher, Plan
 from numbapool._kernels.neighbourhoods import ranks
-from numbapool._kernels.neighbourhoods.frame import ARRAYS, Neighbourhood
+from numbapool._kernels.neighbourhoods.frame import ARRAYS
 from numbapool._kernels.neighbourhoods.ranks import position_in
 from numbapool._kernels.neighbourhoods.tiles import Tile
 from numbapool._kernels.task import Task, index_dtype
-from numbapool.cuda.neighbourhoods import cells, selection, tiles
-from numbapool.cuda.neighbourhoods.counting import SMALL, Bench, Cursor, finder
+from numbapool.cuda.neighbourhoods import cells, selection, tiling
+from numbapool.cuda.neighbourhoods.counting import SMALL, Bench, Cursor, Steps
 from numbapool.cuda.neighbourhoods.lone import run_finder
 from numbapool.cuda.neighbourhoods.planes import keys_in_tile, tile_indexer, tile_loader
+from numbapool.cuda.neighbourhoods.quantiles import quantile_finder
 from numbapool.cuda.neighbourhoods.tiles import (
     BYTE,
     UNKNOWN_TILING,
     Arrays,
     RanksVariant,
 )
+from numbapool.cuda.neighbourhoods.votes import majority_finder
 from numbapool.cuda.runtime import driver
 from numbapool.cuda.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cuda.runtime.scratch import part_of
@@ -52,27 +54,28 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
     reader, inline = variant.reader, inliner_for(capability)
     formula, tools = reader.formula, (variant, inline, part_of_kernel(_barrier))
     load_tile, index_tile = tile_loader(*tools), tile_indexer(*tools)
-    find, find_run = finder(variant, inline), run_finder(*tools)
+    finder = majority_finder if isinstance(formula, Majority) else quantile_finder
+    find, find_run = finder(Steps(variant, inline)), run_finder(*tools)
     no_cursor = inline(constant(Cursor(*np.zeros(4, SMALL))))
-    dtypes = [dtype for _, _, dtype in variant.extents(tiles.LEAST_LEVELS)]
+    dtypes = [dtype for _, _, dtype in variant.extents(tiling.LEAST_LEVELS)]
 
     @inline
     def open_bench(addresses: Any, q: Lanes, numbers: Any, block: Lanes) -> Bench:
-        job, tiling = reader.open(addresses, q, numbers, UNKNOWN_TILING)
+        job, own = reader.open(addresses, q, numbers, UNKNOWN_TILING)
         memory, pairs, members, *arrays = addresses[ARRAYS:]
         if not variant.shared:
-            *starts, size = (one.astype(np.int64) for one in tiling.starts)
+            *starts, size = (one.astype(np.int64) for one in own.starts)
             parts = zip(starts, dtypes, strict=True)
             arrays = [part_of(memory, block * size + start, dtype) for start, dtype in parts]
-        return Bench(job, tiling, pairs, members, Arrays(*arrays))
+        return Bench(job, own, pairs, members, Arrays(*arrays))
 
     @inline
     def open_tile(bench: Bench, number: Lanes) -> tuple[Tile, Lanes, Lanes]:
         """Also return its tracks, and the windows in each."""
-        tiling, tile = bench.tiling, Tile.at(bench.job.frame, bench.tiling.cuts, number)
-        layers = ceil_divide(tile.counts[0], tiling.track.lengths[0])
-        tracks = layers * math.prod(one.divisor for one in tiling.tracks)
-        return tile, tracks, math.prod(tiling.track.lengths) if variant.slides else np.int64(1)
+        own, tile = bench.tiling, Tile.at(bench.job.frame, bench.tiling.cuts, number)
+        layers = ceil_divide(tile.counts[0], own.track.lengths[0])
+        tracks = layers * math.prod(one.divisor for one in own.tracks)
+        return tile, tracks, math.prod(own.track.lengths) if variant.slides else np.int64(1)
 
     @inline
     def open_window(bench: Bench, tile: Tile, track: Lanes, turn: Lanes) -> tuple[Lanes, ...]:
@@ -80,10 +83,8 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
         cuts, frame = bench.tiling.cuts, bench.job.frame
         steps = split_up(track.astype(reader.index), bench.tiling.tracks)
         if variant.slides:
-            along, turn = (
-                zip(steps, bench.tiling.track.lengths, strict=True),
-                turn.astype(reader.index),
-            )
+            along = zip(steps, bench.tiling.track.lengths, strict=True)
+            turn = turn.astype(reader.index)
             steps = [step * length + np.minimum(turn, length - 1) for step, length in along]
         inside = [step < count for step, count in zip(steps, tile.counts, strict=True)]
         origin = position_in(cuts, [step * cut.step for step, cut in zip(steps, cuts, strict=True)])
@@ -93,13 +94,9 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
 
     def named(bench: Bench, tile: Tile, origin: Lanes, position: Lanes) -> Lanes:
         """Return the label or the key of the cell at a position."""
-        if formula.labelled:
-            taps = split_up((position - origin).astype(reader.index), bench.tiling.cells)
-            return bench.job.frame.offset(taps)
+        taps = split_up((position - origin).astype(reader.index), bench.tiling.cells)
         key, _ = keys_in_tile(variant, bench, tile, np.maximum(position, 0))
-        if isinstance(formula, Majority):
-            return np.where(position < 0, formula.ignored(bench.job.settings), key)
-        return key
+        return ranks.name_of(formula, bench.job, taps, position, key)
 
     @inline
     def finish(bench: Bench, tile: Tile, origin: Lanes, target: Lanes, found: Found) -> None:
@@ -145,34 +142,32 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
 
 
 def _pays(task: Task) -> bool:
-    own = Neighbourhood.of(task)
-    cost = tiles.cost(own, tiles.choose_cuts(own))
+    own = ranks.ranked_task(task)
+    cost = tiling.cost(own, tiling.choose_cuts(own))
     return task.worth_specialising and cost < selection.cost(own)
 
 
 def _prepare(task: Task, device: int) -> Plan:
-    own = Neighbourhood.of(task)
-    cuts = tiles.choose_cuts(own)
-    levels = int(tiles.levels_of(cuts))
+    own = ranks.ranked_task(task)
+    cuts = tiling.choose_cuts(own)
+    levels = int(tiling.levels_of(cuts))
     index = index_dtype(own.largest_number(max(cut.cells for cut in cuts)), 32 << levels)
-    in_shared = bool(tiles.is_shared(own.formula, levels))
-    variant = RanksVariant(own.reader(index), in_shared, bool(tiles.is_lone(own, cuts)))
-    tiling, tables = tiles.tiling_of(own, variant, cuts)
-    size, threads = tiling.starts[-1], int(tiles.threads_for(own.formula, levels))
+    in_shared = bool(tiling.is_shared(own.formula, levels))
+    variant = RanksVariant(own.reader(index), in_shared, bool(tiling.is_lone(own, cuts)))
+    numbers, tables = tiling.tiling_of(own, variant, cuts)
+    size, threads = numbers.starts[-1], int(tiling.threads_for(own.formula, levels))
     if in_shared:
         shared = [(start, (count, dtype)) for start, count, dtype in variant.extents(levels)]
-        blocks, team, memory = tiling.tiles, driver.Team(threads, size, len(shared)), None
+        blocks, team, memory = numbers.tiles, driver.Team(threads, size, len(shared)), None
     else:
-        blocks, team, shared = int(tiles.blocks_for(own, cuts)), driver.Team(threads, 0, 0), []
+        blocks, team, shared = int(tiling.blocks_for(own, cuts)), driver.Team(threads, 0, 0), []
         memory = blocks * size, BYTE
-    most = tiles.MOST_THREADS[in_shared]
-    kernel, numbers, bounds = (
-        (ranks_kernel, variant),
-        (UNKNOWN_TILING, tiling),
-        (most, _THREADS_AT_ONCE // most),
-    )
+    most = tiling.MOST_THREADS[in_shared]
+    kernel = (ranks_kernel, variant)
+    passed = UNKNOWN_TILING, numbers
+    bounds = (most, _THREADS_AT_ONCE // most)
     launch = cells.launcher(
-        own, device, kernel, blocks, numbers, team, bounds, [memory], tables, shared
+        own, device, kernel, blocks, passed, team, bounds, [memory], tables, shared
     )
 
     def run(arrays: Sequence[Operand | None], weights: Operand | None, call: Launcher) -> None:
@@ -181,6 +176,4 @@ def _prepare(task: Task, device: int) -> Plan:
     return Plan(run)
 
 
-RANKS = Family(
-    "ranks", lambda task: ranks.can_rank(Neighbourhood.of(task)), _pays, _prepare, (Statistic,)
-)
+RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,))

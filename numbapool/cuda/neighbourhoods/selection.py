@@ -263,7 +263,7 @@ def _prepare(task: Task, device: int) -> Plan:
     parts = selection.count_parts(own, PARTS, PART_CELLS)
     chunks = ceil_divide(math.prod(steps), parts * team * CHUNK)
     apart = THREADS // team if frame.inner >= _CHANNELS else 1
-    counter = np.promote_types(selection.counter_for(own), np.uint32)
+    counter = np.promote_types(selection.counter_for(own, own.most_cells), np.uint32)
     search = search_for(own.formula, counter)
     entries = own.windows * parts * selection.entries_of(search) if parts > 1 else 0
     index = index_dtype(own.largest_number() + THREADS, parts * chunks * team * CHUNK, entries)
@@ -289,7 +289,7 @@ def _prepare(task: Task, device: int) -> Plan:
             exchange,
         )
 
-    return selection.in_rounds(own, parts, launch)
+    return selection.in_rounds(own, search, parts, launch)
 
 
 SELECTION = Family("selection", lambda task: True, lambda task: True, _prepare, (Statistic,))

@@ -83,10 +83,8 @@ def tile_sorter(
         step = np.int32(1) << shift
         first = (item >> shift << shift + _BITS) + (item & step - 1)
         descends = first >> level & 1 != 0
-        first, step = (
-            np.where(descends, first + (HELD - 1) * step, first),
-            np.where(descends, -step, step),
-        )
+        first = np.where(descends, first + (HELD - 1) * step, first)
+        step = np.where(descends, -step, step)
         return [first + at * step for at in range(HELD)]
 
     @inline
