@@ -97,6 +97,11 @@ def _morphology(function, element, **options):
     return call
 
 
+def _many(layout):
+    """Return a window that is too large for a network."""
+    return 24 if len(layout.axes) > 1 else 300
+
+
 HOLLOW = np.arange(35).reshape(5, 7) % 4 > 0
 #: The dtype of `x`, and a function that returns or yields results.
 CALLS = {
@@ -109,6 +114,15 @@ CALLS = {
     "indices": ("uint8", _unpool),
     "small box": ("uint8", lambda x, on: [nb.morphological_gradient(x, size=3, axes=on.axes)]),
     "large box": ("uint8", lambda x, on: [nb.erode(x, size=21, mode="reflect", axes=on.axes)]),
+    "median of a few": ("float16", _gradient("median_pool", 3, 2, "same")),
+    "median of many": (
+        "uint8",
+        lambda x, on: [nb.median_pool(x, _many(on), 2, "same", axes=on.axes)],
+    ),
+    "majority of blocks": (
+        "uint8",
+        lambda x, on: [nb.majority_pool(x, _many(on), 12, "same", axes=on.axes)],
+    ),
     "footprint": ("uint8", _morphology(nb.dilate, ("footprint", HOLLOW))),
     "weights": ("uint8", _morphology(nb.erode, ("weights", np.uint8([[3, 0, 9], [7, 1, 4]])))),
 }
@@ -153,6 +167,8 @@ def test_one_window_over_everything(torch, repeated, cells, layout):
     x, everything = repeated(blocks, "uint8"), [1] * len(layout.block)
     mean = nb.adaptive_avg_pool(x, everything)
     assert mean.item() == repeated(1, "uint8").sum().item() / math.prod(layout.block)
+    if x.ndim > 1:  # A window has fewer than 2**31 taps along each axis.
+        assert nb.median_pool(x, tuple(x.shape)).item() == repeated(1, "uint8").median().item()
     x.view(-1)[-5] = 255
     y, indices = nb.adaptive_max_pool(x, everything, return_indices=True)
     assert (y.item(), indices.item()) == (255, x.numel() - 5)
