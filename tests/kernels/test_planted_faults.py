@@ -96,7 +96,7 @@ FAULTS = {
         within="backward_kernel",
     ),
     "a scatter's result is not cleared": Fault(
-        "cuda", "clear(addresses[3], size,", "clear(addresses[3], size - 4,", SCATTERS
+        "cuda", "own.cells * size, device", "own.cells * size - 4, device", SCATTERS
     ),
     "a window in the first row looks above it": Fault(
         "cuda", "(chain.earlier > 0)", "(chain.earlier >= 0)", SCATTERS
