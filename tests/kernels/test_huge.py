@@ -114,7 +114,7 @@ CALLS = {
     "indices": ("uint8", _unpool),
     "small box": ("uint8", lambda x, on: [nb.morphological_gradient(x, size=3, axes=on.axes)]),
     "large box": ("uint8", lambda x, on: [nb.erode(x, size=21, mode="reflect", axes=on.axes)]),
-    "median of a few": ("float16", _gradient("median_pool", 3, 2, "same")),
+    "median of a few": ("float16", _gradient("median_pool", 3, 2, "same", mode="nearest")),
     "median of many": (
         "uint8",
         lambda x, on: [nb.median_pool(x, _many(on), 2, "same", axes=on.axes)],

@@ -112,9 +112,12 @@ def cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
     sort = 2**levels * (_STEP_COST * words * levels * (levels + 1) / 2 + _ENTRY_COST)
     threads = threads_for(own.formula, levels)
     search = _search_cost(own, cuts) * np.ceil(windows_in(cuts) / threads) * threads
-    slower = _GLOBAL_COST * np.maximum(FULL_THREADS / (blocks_for(own, cuts) * threads), 1)
+    in_shared, tiles = is_shared(own.formula, levels), count_tiles(own.frame, cuts)
+    at_once = np.where(in_shared, tiles, blocks_for(own, cuts)) * threads
     each = sort + np.where(is_lone(own, cuts), 0, search)
-    return each * np.where(is_shared(own.formula, levels), 1, slower) * count_tiles(own.frame, cuts)
+    return (
+        each * tiles * np.where(in_shared, 1, _GLOBAL_COST) * np.maximum(FULL_THREADS / at_once, 1)
+    )
 
 
 def choose_cuts(own: Neighbourhood) -> tuple[Cut, ...]:
