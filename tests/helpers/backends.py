@@ -220,7 +220,8 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
         mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62),
         mock.patch.object(cpu_tiling, "BAKED_FROM", math.inf if parts else 0),
         mock.patch.object(task, "NARROW_BELOW", 0 if wide else task.NARROW_BELOW),
-        mock.patch.object(cuda_tiling, "MOST_THREADS", (32, 256)),  # So that tracks are long.
+        # So that a thread has several windows.
+        mock.patch.multiple(cuda_tiling, MOST_THREADS=(32, 256), FULL_THREADS=32),
         mock.patch.object(cpu_scatter, "CHUNK", cpu_scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(pacing, "TERMS_PER_THREAD", 1),

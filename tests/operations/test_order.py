@@ -123,6 +123,15 @@ def test_a_sliding_majority_of_ordered_values_is_the_smallest(backend, step):
     assert_array_equal(backend.majority_pool(x, 21, 1, "same"), nb.min_pool(x, 21, 1, "same"))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("window", [15, 101])
+def test_the_backends_agree_on_tiles_that_fill_a_gpu(window):
+    x = _image((1500, 1400), F32)
+    x[::97, ::331] = NAN
+    cpu, gpu = (one.median_pool(x, window, 1, "same") for one in BACKENDS.values())
+    assert_array_equal(gpu, cpu)
+
+
 def test_a_min_count_beyond_what_a_byte_counts():
     x = np.full(400, 9, np.uint8)
     with kernels("selection", specialised=False):
