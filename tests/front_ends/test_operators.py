@@ -47,6 +47,9 @@ def exercise(torch, device):
         call(*leaves).square().sum().backward()
         with torch.no_grad():
             call(*leaves)
+    for row in OPERATIONS.values():
+        if not row.differentiable:
+            row.example(inputs(torch, row.name, device)[0].detach())
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # opcheck reads it of any tensor.
@@ -54,6 +57,7 @@ def test_every_operator_passes_opcheck(torch, device):
     calls = operator_calls(torch, partial(exercise, torch, device))
     assert len(calls) == len(numbapool.torch._operators.OPERATORS)
     last = [one.name for name in WITHOUT_SECOND_DERIVATIVE for one in OPERATIONS[name].gradients]
+    last += [name for name, row in OPERATIONS.items() if not row.differentiable]
     for operator, args in calls.items():
         differentiable = operator.overloadpacket.__name__ not in last
         args = [
