@@ -10,6 +10,7 @@ from tests.helpers import morphology_reference as plain
 from tests.helpers.strategies import examples
 
 
+@pytest.mark.slow
 def test_a_flat_opening_is_idempotent_and_never_above_x(backend):
     cases = strategies.morphology_cases(
         "footprint",
@@ -34,6 +35,7 @@ def test_a_flat_opening_is_idempotent_and_never_above_x(backend):
 
 
 @pytest.mark.parametrize("kind", ["footprint", "weights"])
+@pytest.mark.slow
 def test_erosion_is_the_dual_of_dilation(backend, kind):
     @examples(0.2)
     @given(strategies.morphology_cases(kind, dtypes=st.sampled_from([np.uint8, np.float32])))
