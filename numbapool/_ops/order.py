@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._base import checks
@@ -27,7 +26,6 @@ from numbapool._ops.arguments import SLIDING, Pooling, stored_cell
 from numbapool._ops.extremes import route_to_winners
 from numbapool._ops.missing import cells_of, missing_in, too_few
 from numbapool._ops.record import Arguments, Op, Saved, Specs
-from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 
 #: In more windows than this, a cell is chosen by many that are not neighbours.
 STREWN_FROM = 48
@@ -110,10 +108,6 @@ def _forward(parsed: Ordering, call: Call) -> Any:
     return call.result(y)
 
 
-def _gradient_spec(parsed: Quantiles, specs: Specs) -> list[Spec]:
-    return pooling.gradient_for_x(parsed, specs, "its values tell which cells were chosen")
-
-
 def _backward(parsed: Quantiles, call: Call) -> Any:
     """Label the one or two cells of each window, and send them their shares as a max does."""
     if not call.in_c_order:  # Kernels rank equal cells in the order of memory.
@@ -139,41 +133,10 @@ def _backward(parsed: Quantiles, call: Call) -> Any:
     return call.gradient(dx)
 
 
-def _forward_op(name: str, parse: type[Ordering], saves: Any, gradient: Any) -> Op[Any]:
-    return Op(
-        name=name,
-        arrays={"x": DATA, **SLIDING.arrays},
-        parse=cast(Callable[[Arguments], Any], parse),
-        results=_results,
-        run=_forward,
-        saves=saves,
-        gradient=gradient,
-        reach=SLIDING.reach,
-        restated=None,
-        schema=SLIDING.schema("Tensor x, str options"),
-    )
-
-
 def _quantile_ops(name: str) -> tuple[Op[Quantiles], Op[Quantiles]]:
-    backward = Op(
-        name=f"{name}_backward",
-        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **SLIDING.arrays},
-        parse=Quantiles,
-        results=_gradient_spec,
-        run=_backward,
-        saves=lambda parsed: Saved(),
-        gradient=lambda tape, key, grad: pooling.no_second_derivative(name),
-        reach="plane",
-        restated=None,
-        schema=SLIDING.schema("Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"),
-    )
-    forward = _forward_op(
-        name,
-        Quantiles,
-        saves=lambda parsed: Saved(("x", *SLIDING.arrays)),
-        gradient=lambda tape, key, grad: tape.apply(backward, grad),
-    )
-    return forward, backward
+    saved = Saved(("x", *SLIDING.arrays))
+    forward = pooling.sliding_op(name, Quantiles, _results, _forward, lambda parsed: saved)
+    return pooling.with_gradient(forward, _backward, "its values tell which cells were chosen")
 
 
 def _has_no_gradient(parsed: Majorities) -> NoReturn:
@@ -182,4 +145,6 @@ def _has_no_gradient(parsed: Majorities) -> NoReturn:
 
 MEDIAN_POOL, MEDIAN_POOL_BACKWARD = _quantile_ops("median_pool")
 QUANTILE_POOL, QUANTILE_POOL_BACKWARD = _quantile_ops("quantile_pool")
-MAJORITY_POOL = _forward_op("majority_pool", Majorities, _has_no_gradient, None)
+MAJORITY_POOL = pooling.sliding_op(
+    "majority_pool", Majorities, _results, _forward, _has_no_gradient
+)

@@ -1,16 +1,21 @@
-"""The results of operations over windows, and of their gradients."""
+"""What the records of operations over windows, and of their gradients, have in common."""
 
 from __future__ import annotations
 
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn, TypeVar
 
 from numbapool._arrays.operand import Spec
 from numbapool._base import checks
 from numbapool._base.dtypes import INT64, DType
+from numbapool._engine.call import Call
 from numbapool._geometry.labels import KINDS, Labelling
-from numbapool._ops.arguments import Pooling
-from numbapool._ops.record import Specs
-from numbapool._ops.roles import differ
+from numbapool._ops.arguments import SLIDING, Pooling
+from numbapool._ops.record import Arguments, Op, Saved, Specs
+from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, differ
+
+P = TypeVar("P", bound=Pooling)
 
 
 def pooled(parsed: Pooling, x: Spec, dtype: DType) -> list[Spec]:
@@ -52,3 +57,42 @@ def check_floating(dtype: DType | None) -> None:
             f"a result of dtype {dtype} cannot carry the gradient that x requires; "
             "give a floating dtype, or pass x.detach()"
         )
+
+
+def sliding_op(
+    name: str,
+    parse: Callable[[Arguments], P],
+    results: Callable[[P, Specs], Sequence[Spec]],
+    run: Callable[[P, Call], Any],
+    saves: Callable[[P], Saved],
+) -> Op[P]:
+    """Return an operation of `x` alone, which has no labels, no export and as yet no gradient."""
+    return Op(
+        name=name,
+        arrays={"x": DATA, **SLIDING.arrays},
+        parse=parse,
+        results=results,
+        run=run,
+        saves=saves,
+        gradient=None,
+        reach=SLIDING.reach,
+        restated=None,
+        schema=SLIDING.schema("Tensor x, str options"),
+    )
+
+
+def with_gradient(forward: Op[P], run: Callable[[P, Call], Any], needs: str) -> tuple[Op[P], Op[P]]:
+    """Give such an operation a gradient, and return both. `needs` says why that reads `x`."""
+    backward: Op[P] = Op(
+        name=f"{forward.name}_backward",
+        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **SLIDING.arrays},
+        parse=forward.parse,
+        results=lambda parsed, specs: gradient_for_x(parsed, specs, needs),
+        run=run,
+        saves=lambda parsed: Saved(),
+        gradient=lambda tape, key, grad: no_second_derivative(forward.name),
+        reach="plane",
+        restated=None,
+        schema=SLIDING.schema("Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"),
+    )
+    return replace(forward, gradient=lambda tape, key, grad: tape.apply(backward, grad)), backward

@@ -27,7 +27,6 @@ from numbapool._ops import pooling, summing
 from numbapool._ops.arguments import SLIDING, Pooling
 from numbapool._ops.missing import cells_of, clear_missing, marks_of, missing_in, too_few
 from numbapool._ops.record import Arguments, Op, Saved, Specs
-from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 
 #: A gradient in factors takes two sums. They pay where a cell is in more windows than this.
 FACTORS_FROM = 24
@@ -62,10 +61,6 @@ def _forward(parsed: Variances, call: Call) -> Any:
         taps = call.window, parsed.stencil(call)
         y = y._replace(mask=too_few(call, parsed, x, *taps, as_mask=True, least=parsed.ddof + 1))
     return call.result(y)
-
-
-def _gradient_spec(parsed: Variances, specs: Specs) -> list[Spec]:
-    return pooling.gradient_for_x(parsed, specs, "the gradient depends on its values")
 
 
 def _in_factors(call: Call, stencil: Stencil, arrays: BackwardArrays) -> bool:
@@ -108,31 +103,8 @@ def _saves(parsed: Variances) -> Saved:
 
 
 def _ops(name: str, root: bool) -> tuple[Op[Variances], Op[Variances]]:
-    forward = Op(
-        name=name,
-        arrays={"x": DATA, **SLIDING.arrays},
-        parse=partial(Variances, root=root),
-        results=_results,
-        run=_forward,
-        saves=_saves,
-        gradient=lambda tape, key, grad: tape.apply(backward, grad),
-        reach=SLIDING.reach,
-        restated=None,
-        schema=SLIDING.schema("Tensor x, str options"),
-    )
-    backward = Op(
-        name=f"{name}_backward",
-        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **SLIDING.arrays},
-        parse=forward.parse,
-        results=_gradient_spec,
-        run=_backward,
-        saves=lambda parsed: Saved(),
-        gradient=lambda tape, key, grad: pooling.no_second_derivative(name),
-        reach="plane",
-        restated=None,
-        schema=SLIDING.schema("Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"),
-    )
-    return forward, backward
+    forward = pooling.sliding_op(name, partial(Variances, root=root), _results, _forward, _saves)
+    return pooling.with_gradient(forward, _backward, "the gradient depends on its values")
 
 
 VAR_POOL, VAR_POOL_BACKWARD = _ops("var_pool", root=False)

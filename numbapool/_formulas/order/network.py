@@ -23,7 +23,7 @@ from numbapool._formulas.order.statistics import (
 from numbapool._jit.lanes import Lanes
 
 #: Nine keys as a square: sorts its rows, its columns, and what that leaves open (Floyd, 1964).
-#: A median then takes 30 minima and maxima, and not 36.
+#: A median then takes 32 minima and maxima, and not 36.
 _SQUARE = [
     *(
         (first + low * step, first + high * step)

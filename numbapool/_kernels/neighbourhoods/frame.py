@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numbapool._base.memo import cached_property
 from numbapool._formulas.order.statistics import Settings, Statistic
 from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
-from numbapool._geometry.grid import Axis, ceil_divide, is_within, offset_of
+from numbapool._geometry.grid import Axis, ceil_divide, is_within, offset_of, taps_between
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import Broadcast, baked_broadcast
 from numbapool._kernels.task import Task
@@ -156,9 +156,8 @@ class Reader(NamedTuple):
 def _line(axis: Axis, border: Border) -> tuple[Line, slice]:
     """Also return which taps are kept."""
     low, high = -border.before, border.cells + border.after
-    last_start = (axis.windows - 1) * axis.stride - axis.before
-    first = min(ceil_divide(max(low - last_start, 0), axis.dilation), axis.taps - 1)
-    stop = max(min(ceil_divide(max(high + axis.before, 0), axis.dilation), axis.taps), first + 1)
+    first = min(int(taps_between(axis, axis.windows - 1, low, high)[0]), axis.taps - 1)
+    stop = max(int(sum(taps_between(axis, 0, low, high))), first + 1)
     dilation = axis.dilation if stop - first > 1 else 1
     placing = axis.stride if axis.windows > 1 else 1, dilation, axis.before - first * axis.dilation
     weights = axis.tap_weight, axis.cell_weight

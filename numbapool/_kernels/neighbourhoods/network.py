@@ -9,6 +9,7 @@ import numpy as np
 from numbapool._formulas.order.network import middle
 from numbapool._formulas.order.statistics import Quantile
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
+from numbapool._kernels.task import Task
 
 #: The inputs of the networks: squares, cubes, the cross, and a month. Each takes a compile.
 SIZES = (4, 5, 8, 9, 16, 25, 27, 32, 49, 64)
@@ -36,6 +37,11 @@ def fit(own: Neighbourhood) -> Fit | None:
         if (first >= 0).all() and (first <= size - counts).all():
             return Fit(size, size == own.taps)
     return None
+
+
+def has_network(task: Task) -> bool:
+    """Tell whether any network can do a task."""
+    return fit(Neighbourhood.of(task)) is not None
 
 
 def taps_of(own: Neighbourhood, size: int) -> np.ndarray[tuple[int, int], np.dtype[np.int64]]:

@@ -9,7 +9,7 @@ from numbapool._formulas.order.network import Taps, through_network
 from numbapool._formulas.order.statistics import Statistic
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
-from numbapool._kernels.neighbourhoods.network import Fit, fit, taps_of
+from numbapool._kernels.neighbourhoods.network import Fit, fit, has_network, taps_of
 from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
@@ -56,10 +56,6 @@ def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
     return strips.strip_kernel(variant.stager, compute)
 
 
-def _can(task: Task) -> bool:
-    return fit(Neighbourhood.of(task)) is not None
-
-
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
     size, exact = cast(Fit, fit(own))
@@ -67,4 +63,6 @@ def _prepare(task: Task, device: object) -> Plan:
     return single(strips.prepare(own, kernel, taps_of(own, size), exact, size * size.bit_length()))
 
 
-NETWORK = Family("network", _can, lambda task: task.worth_specialising, _prepare, (Statistic,))
+NETWORK = Family(
+    "network", has_network, lambda task: task.worth_specialising, _prepare, (Statistic,)
+)

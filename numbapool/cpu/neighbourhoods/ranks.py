@@ -117,9 +117,8 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
 
     @scalar
     def find_row(bench: _Bench, tile: Tile, layer: Lanes, row: Lanes) -> Row:
-        (depth, height, width), cuts = bench.job.frame.lines, bench.tiling.cuts
-        positions = tile.starts[0] + layer * depth.dilation, tile.starts[1] + row * height.dilation
-        place = staging.row_place(bench.job, tile.plane, *positions, tile.channel)
+        width, cuts = bench.job.frame.lines[2], bench.tiling.cuts
+        place = staging.tile_row_place(bench.job, tile, layer, row)
         at = position_in(cuts, (layer, row, 0))
         return Row(place, tile.starts[2], width.dilation, cuts[2].cells, np.int64(1), at)
 

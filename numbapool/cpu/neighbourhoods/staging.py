@@ -16,6 +16,7 @@ from numbapool._arrays.operand import Launch, address_of
 from numbapool._geometry.grid import ceil_divide, is_within
 from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.neighbourhoods.frame import ARRAYS, Job, Neighbourhood, Place, Reader
+from numbapool._kernels.neighbourhoods.tiles import Tile
 from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import (
@@ -108,6 +109,13 @@ def row_place(job: Job, plane: Lanes, layer: Lanes, row: Lanes, channel: Lanes) 
 
     inside = is_within(layer, depth.border.cells) & is_within(row, height.border.cells)
     return Place(*either(inside, place("none"), place("far")))
+
+
+def tile_row_place(job: Job, tile: Tile, layer: Lanes, row: Lanes) -> Place:
+    """Do the same for a row of a tile's cells."""
+    depth, height, _ = job.frame.lines
+    positions = tile.starts[0] + layer * depth.dilation, tile.starts[1] + row * height.dilation
+    return row_place(job, tile.plane, *positions, tile.channel)
 
 
 def row_stager(stager: Stager) -> Callable[..., Any]:

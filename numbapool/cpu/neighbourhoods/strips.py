@@ -80,9 +80,9 @@ class Bench(NamedTuple):
         distance = peek(self.distances, _WORD, np.int64(tap) if type(tap) is int else tap)
         return peek(self.scratch[array], dtype, strip.at + distance, lanes)
 
-    def label(self, tap: Lanes) -> Lanes:
+    def label(self, tap: int) -> Lanes:
         """Return that of a tap."""
-        return peek(self.labels, _WORD, np.int64(tap) if type(tap) is int else tap)
+        return peek(self.labels, _WORD, np.int64(tap))
 
     def store(self, strip: Strip, results: tuple[Lanes, ...], lanes: int) -> None:
         """Store a strip's results. Some may be scalars."""
@@ -140,9 +140,8 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
 
     @inline
     def find_row(bench: Bench, tile: Tile, layer: Lanes, row: Lanes) -> Row:
-        (depth, height, width), layout = bench.job.frame.lines, bench.layout
-        positions = tile.starts[0] + layer * depth.dilation, tile.starts[1] + row * height.dilation
-        place = staging.row_place(bench.job, tile.plane, *positions, tile.channel)
+        width, layout = bench.job.frame.lines[2], bench.layout
+        place = staging.tile_row_place(bench.job, tile, layer, row)
         pixels = layout.cuts[2].cells - layout.cuts[2].length + tile.counts[2]
         at = layout.position(layer, row, 0)
         return Row(place, tile.starts[2], width.stride, pixels, layout.channels, at)

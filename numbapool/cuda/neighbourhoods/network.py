@@ -22,7 +22,7 @@ from numbapool._jit.lanes import Lanes
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.family import Family, Plan
 from numbapool._kernels.neighbourhoods.frame import ARRAYS, Frame, Job, Line, Neighbourhood, Reader
-from numbapool._kernels.neighbourhoods.network import Fit, fit, taps_of
+from numbapool._kernels.neighbourhoods.network import Fit, fit, has_network, taps_of
 from numbapool._kernels.task import Task, index_dtype
 from numbapool.cuda.neighbourhoods import cells
 from numbapool.cuda.runtime import driver
@@ -230,10 +230,6 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
     return cells.launcher(own, device, kernel, items, numbers, tables=tables)
 
 
-def _can(task: Task) -> bool:
-    return fit(Neighbourhood.of(task)) is not None
-
-
 def _prepare(task: Task, device: int) -> Plan:
     own = Neighbourhood.of(task)
     launches = [_launcher(own, *region, device) for region in _regions(own)]
@@ -245,4 +241,6 @@ def _prepare(task: Task, device: int) -> Plan:
     return Plan(run)
 
 
-NETWORK = Family("network", _can, lambda task: task.worth_specialising, _prepare, (Statistic,))
+NETWORK = Family(
+    "network", has_network, lambda task: task.worth_specialising, _prepare, (Statistic,)
+)

@@ -143,8 +143,9 @@ def ranks_kernel(variant: RanksVariant, capability: driver.Capability) -> Callab
 
 def _pays(task: Task) -> bool:
     own = ranks.ranked_task(task)
-    cost = tiling.cost(own, tiling.choose_cuts(own))
-    return task.worth_specialising and cost < selection.cost(own)
+    return task.worth_specialising and tiling.cost(own, tiling.choose_cuts(own)) < selection.cost(
+        own
+    )
 
 
 def _prepare(task: Task, device: int) -> Plan:
