@@ -12,6 +12,14 @@ from numbapool.adaptive import (
     adaptive_max_pool,
     adaptive_max_pool_backward,
 )
+from numbapool.linear import (
+    area_pool,
+    area_pool_backward,
+    correlate,
+    correlate_backward,
+    gaussian_blur,
+    gaussian_blur_backward,
+)
 from numbapool.morphology import (
     ball,
     black_tophat,
@@ -63,6 +71,8 @@ __all__ = [
     "adaptive_avg_pool_backward",
     "adaptive_max_pool",
     "adaptive_max_pool_backward",
+    "area_pool",
+    "area_pool_backward",
     "avg_pool",
     "avg_pool_backward",
     "ball",
@@ -70,6 +80,8 @@ __all__ = [
     "black_tophat",
     "block_padding",
     "closing",
+    "correlate",
+    "correlate_backward",
     "depth_to_space",
     "dilate",
     "dilate_backward",
@@ -78,6 +90,8 @@ __all__ = [
     "erode",
     "erode_backward",
     "erode_backward_weights",
+    "gaussian_blur",
+    "gaussian_blur_backward",
     "lp_pool",
     "lp_pool_backward",
     "majority_pool",

@@ -16,7 +16,7 @@ import numpy as np
 from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import is_tensor_subclass
 from numbapool._arrays.torch_internals import is_compiled, is_profiled, profiled, uncompiled
-from numbapool._base.checks import is_instance, is_lazy
+from numbapool._base.checks import is_instance, is_lazy, show
 from numbapool._jit.first_use import imported
 from numbapool._ops.function import FUNCTIONS, Function
 from numbapool._ops.record import Op
@@ -44,13 +44,30 @@ def front_end_for(values: Iterable[Any], subclasses: bool = True) -> Callable[..
     return None
 
 
+def _unlisted(kwargs: dict[str, Any], name: str, entries: tuple[str, ...]) -> dict[str, Any]:
+    """Make an argument of each array in a list, so that all that follows sees it as any other."""
+    listed = kwargs[name]
+    if not isinstance(listed, (tuple, list)) or any(one is None for one in listed):
+        raise TypeError(
+            f"{name} must be a tuple or a list with an array for each pooled axis, "
+            f"not {show(listed)}"
+        )
+    if not 0 < len(listed) <= len(entries):
+        raise ValueError(f"{name} must have from 1 to {len(entries)} arrays, not {len(listed)}")
+    others = {key: value for key, value in kwargs.items() if key != name}
+    return others | {entries[at]: one for at, one in enumerate(listed)}
+
+
 def public(op: Op[Any]) -> Callable[[Declared], Declared]:
     """Make a public function of an operation, given its signature and its docstring."""
 
     def decorate(declared: Declared) -> Declared:
-        name, lead = op.name, op.lead
+        name, lead, entries = op.name, op.lead, op.entries
+        listing = op.arrays[entries[0]].entry_of if entries else ""
 
         def entry(*args: Any, **kwargs: Any) -> Any:
+            if listing and kwargs.get(listing) is not None:
+                kwargs = _unlisted(kwargs, listing, entries)
             if "torch" not in sys.modules or not (is_compiled() or is_profiled()):
                 return call(args, kwargs, front_end_for)
             if sys.modules["torch"].compiler.is_dynamo_compiling():

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 #: One number for all pooled axes, or one for each.
 PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Sigma: TypeAlias = float | Sequence[float]
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None]
 Padding: TypeAlias = (
     SupportsIndex

@@ -28,6 +28,7 @@ from numbapool._geometry.window import Window
 from numbapool._kernels.broadcast import broadcast_of
 from numbapool._kernels.family import Plan
 from numbapool._kernels.histogram import SUMS, HistogramTask
+from numbapool._kernels.lines.stages import LinesTask
 from numbapool._kernels.pairwise import PairwiseTask
 from numbapool._kernels.relabel import RelabelTask
 from numbapool._kernels.task import Pass
@@ -217,11 +218,14 @@ class Call:
             return operand
         return self._copy(operand, self._allocate(shape, dtype, order))
 
+    def brought(self, name: str) -> Operand:
+        """Return an input that all planes share, as a kernel needs it."""
+        return self.inputs[name] if self._idle else self._brought(self.inputs[name])
+
     @cached_property
     def weights(self) -> Operand | None:
-        """The weights as a kernel needs them, if there are any."""
-        weights = self.inputs.get("weights")
-        return weights and (weights if self._idle else self._brought(weights))
+        """That of the weights, if there are any."""
+        return self.brought("weights") if "weights" in self.inputs else None
 
     def plan(self, work: Pass) -> Plan:
         """Return the way to run a pass."""
@@ -280,6 +284,14 @@ class Call:
     def takes_slabs(self, work: Pass) -> bool:
         """Tell whether a pass would run in slabs, where its cost hardly grows with its window."""
         return not self._idle and family_for(self._lead.device, self.order, work)[0].name == "slabs"
+
+    def lines(
+        self, task: LinesTask, read: Sequence[Operand], y: Operand, weights: Sequence[Operand]
+    ) -> None:
+        """Run filters on dense arrays, of which the last may be a `where`."""
+        if not self._idle:
+            task = task._replace(broadcast=_broadcast_axes(task.shape, read))
+            prepared("lines", y.device, task)(read, y, weights, self)
 
     def pairwise(
         self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any

@@ -25,6 +25,7 @@ from numbapool._geometry.window import MODES, Span, Window
 
 LIMIT = 2**31 - 1
 _PADDING_NAMES = ("valid", "same", "same_lower", "causal")
+_NOUNS = {"window": "window", "size": "size", "sigma": "sigma's window of"}
 _USUAL_LAYOUTS = {
     3: ("HWC", "CHW", "DHW", "NCL"),
     4: ("NCHW", "NHWC", "CDHW", "DHWC"),
@@ -142,7 +143,8 @@ def check_not_empty(axis: int, cells: int) -> None:
         )
 
 
-def _entries(value: Any, name: str, count: int) -> Sequence[Any]:
+def entries_of(value: Any, name: str, count: int) -> Sequence[Any]:
+    """Return an argument's entry for each of `count` pooled axes."""
     if not is_sequence(value):
         return [value] * count
     if len(value) != count:
@@ -152,9 +154,9 @@ def _entries(value: Any, name: str, count: int) -> Sequence[Any]:
     return value  # type: ignore[no-any-return]
 
 
-def sizes_of(value: Any, name: str, count: int) -> list[int]:
+def sizes_of(value: Any, name: str, count: int, most: int = LIMIT) -> list[int]:
     """Return a length for each of `count` pooled axes."""
-    return [integer(entry, name, 1, LIMIT) for entry in _entries(value, name, count)]
+    return [integer(entry, name, 1, most) for entry in entries_of(value, name, count)]
 
 
 def pairs_of(value: Any, name: str, count: int) -> list[tuple[int, int]]:
@@ -162,12 +164,12 @@ def pairs_of(value: Any, name: str, count: int) -> list[tuple[int, int]]:
     if count == 1 and is_sequence(value) and len(value) == 2:
         value = [value]
     pairs = []
-    for entry in _entries(value, name, count):
+    for entry in entries_of(value, name, count):
         if is_sequence(entry) and len(entry) != 2:
             raise ValueError(
                 f"an axis's {name} must be a number or (before, after), not {show(entry)}"
             )
-        before, after = (integer(side, name, 0, LIMIT) for side in _entries(entry, name, 2))
+        before, after = (integer(side, name, 0, LIMIT) for side in entries_of(entry, name, 2))
         pairs.append((before, after))
     return pairs
 
@@ -213,11 +215,12 @@ def _span(
     padding: str | tuple[int, int],
     ceil_mode: bool,
     noun: str,
+    longest: int,
 ) -> Span:
     extent = dilation * (taps - 1) + 1
-    if extent > LIMIT:
+    if extent > longest:
         raise ValueError(
-            f"{noun} {taps} with dilation {dilation} spans {extent} cells; the limit is {LIMIT}"
+            f"{noun} {taps} with dilation {dilation} spans {extent} cells; the limit is {longest}"
         )
     check_not_empty(axis, cells)
     before, after = (
@@ -247,22 +250,22 @@ def sliding_window(
     ceil_mode: Any,
     argument: str = "window",
     mode: Any = "ignore",
+    longest: int = LIMIT,
 ) -> Window:
     """Validate ordinary windows on a shape. `argument` is what errors call `window`."""
     if not is_sequence(window):
         integer(window, argument)
     pooled = pooled_axes(len(shape), window, axes, layout, argument)
-    taps = sizes_of(window, argument, len(pooled))
+    taps = sizes_of(window, argument, len(pooled), longest)
     strides = taps if stride is None else sizes_of(stride, "stride", len(pooled))
     dilations = sizes_of(dilation, "dilation", len(pooled))
     paddings = _paddings(padding, len(pooled))
     round_up = flag(ceil_mode, "ceil_mode")
-    noun = argument if argument in ("window", "size") else "an element of length"
+    noun = _NOUNS.get(argument, "an element of length")
     spans = [Span(length, length) for length in shape]
     for at, (axis, border) in enumerate(zip(pooled, modes_of(mode, len(pooled)), strict=True)):
-        span = _span(
-            axis, shape[axis], taps[at], strides[at], dilations[at], paddings[at], round_up, noun
-        )
+        placing = strides[at], dilations[at], paddings[at], round_up
+        span = _span(axis, shape[axis], taps[at], *placing, noun, longest)
         unpadded = all(type(side) is int and not side for side in (span.before, span.after))
         spans[axis] = span if unpadded else span._replace(mode=border)
     return _window(spans, pooled, f"{argument}, stride or padding act")
@@ -295,7 +298,7 @@ def adaptive_window(shape: tuple[int, ...], output_size: Any, axes: Any, layout:
         integer(output_size, "output_size")
     pooled = pooled_axes(len(shape), output_size, axes, layout, "output_size")
     spans = [Span(length, length) for length in shape]
-    for axis, size in zip(pooled, _entries(output_size, "output_size", len(pooled)), strict=True):
+    for axis, size in zip(pooled, entries_of(output_size, "output_size", len(pooled)), strict=True):
         check_not_empty(axis, shape[axis])
         if size is not None:
             spans[axis] = _bins(shape[axis], integer(size, "output_size", 1, LIMIT))

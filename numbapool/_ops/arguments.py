@@ -105,6 +105,17 @@ def _stored_cval(cval: Any, modes: list[str], dtype: DType) -> bytes:
     return stored_cell(number, "cval", dtype) if "constant" in modes else b""
 
 
+def check_border(window: Window) -> None:
+    """Refuse windows with too much padding that is data."""
+    shapes = window.shape, window.extended.shape
+    own, extended = (math.prod(shape[axis] for axis in window.pooled) for shape in shapes)
+    if type(extended) is int and extended > max(MOST_EXTENDED, MOST_GROWTH * own):
+        raise ValueError(
+            f"under this mode, padding is data, and makes a plane of {own} cells one of "
+            f"{extended}; the limit is {MOST_EXTENDED}, or {MOST_GROWTH} times as many"
+        )
+
+
 class Pooling(Parsed):
     """Windows, what their padding holds, and which cells they leave out."""
 
@@ -136,7 +147,7 @@ class Pooling(Parsed):
             if self.cval:
                 self.cval_number = float(dtype.decode(np.frombuffer(self.cval, dtype.stored))[0])
         if self.window.bordered and self.reads_whole_border(given):
-            self._check_border()
+            check_border(self.window)
 
     def cval_dtype(self, given: Arguments) -> DType:
         """Return the dtype that `cval` must fit."""
@@ -149,17 +160,8 @@ class Pooling(Parsed):
     def returning(self, labels: tuple[Kind, ...]) -> Any:
         """Labels take the whole border, even where the caller did not ask for them."""
         if labels and self.window.bordered:
-            self._check_border()
+            check_border(self.window)
         return super().returning(labels)
-
-    def _check_border(self) -> None:
-        shapes = self.window.shape, self.window.extended.shape
-        own, extended = (math.prod(shape[axis] for axis in self.window.pooled) for shape in shapes)
-        if type(extended) is int and extended > max(MOST_EXTENDED, MOST_GROWTH * own):
-            raise ValueError(
-                f"under this mode, padding is data, and makes a plane of {own} cells one of "
-                f"{extended}; the limit is {MOST_EXTENDED}, or {MOST_GROWTH} times as many"
-            )
 
     @property
     def cval_is_missing(self) -> bool:

@@ -15,7 +15,7 @@ ELEMENT = {"footprint": FOOTPRINT, "weights": Role(read_array, shared=True)}
 MOST_ITERATIONS = 4096
 
 
-def _line_up(
+def line_up(
     weights: tuple[int, ...], shape: tuple[int, ...], pooled: tuple[int, ...]
 ) -> tuple[tuple[int, ...], int | None]:
     """Return the array's axis for each of the weights', and the unpooled one they vary along."""
@@ -86,7 +86,7 @@ class Morphology(Extremes):
             taps, name = box, f"the shape of {'footprint' if weights is None else 'weights'}"
             pooled = pooled_axes(len(shape), box, *where, name)
         if weights is not None:
-            self.weight_axes, self.channel_axis = _line_up(weights, shape, pooled)
+            self.weight_axes, self.channel_axis = line_up(weights, shape, pooled)
             taps = tuple(weights[self.weight_axes.index(axis)] for axis in pooled)
         if footprint is not None and len(footprint) != len(pooled):
             raise ValueError(

@@ -32,12 +32,17 @@ class Function:
         self.op, self.public, self._declared = op, public, declared
         parameters = inspect.signature(declared).parameters
         self._names = names = tuple(parameters)
-        arrays = {"out", *(name for name, role in op.arrays.items() if not role.is_array)}
+        own = (role.entry_of or name for name, role in op.arrays.items() if not role.is_array)
+        arrays = {"out", *own}
         #: Of the parameters that need not be arrays.
         self.defaults = {
             name: one.default for name, one in parameters.items() if name not in arrays
         }
-        self._optional = {name for name in op.arrays if parameters[name].default is None}
+        self._optional = {
+            name
+            for name, role in op.arrays.items()
+            if parameters[role.entry_of or name].default is None
+        }
         in_memory = {"out", *(name for name, role in op.arrays.items() if not role.by_value)}
 
         @lru_cache(maxsize=256)
@@ -48,7 +53,8 @@ class Function:
 
     def bind(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Arguments, Arguments, Any]:
         """Return the arrays that a call was given, its other arguments, and `out`."""
-        self._declared(*args, **kwargs)  # It does nothing but refuse what does not fit.
+        declared = {name: kwargs[name] for name in kwargs if name not in self.op.entries}
+        self._declared(*args, **declared)  # It does nothing but refuse what does not fit.
         return self.split(dict(zip(self._names, args, strict=False)) | kwargs)
 
     def split(self, given: Arguments) -> tuple[Arguments, Arguments, Any]:

@@ -78,6 +78,15 @@ def marks_of(call: Call, x: Operand | None, omit: bool) -> Operand | None:
     return x.mask or _unmarked(x)
 
 
+def gradient_marks(call: Call, parsed: Pooling) -> Operand | None:
+    """Return what tells a gradient which cells are missing, if that matters."""
+    x = cells_of(call, parsed.omit) if "x" in call.inputs else None
+    if x and not is_sparse(parsed, missing_in(x, parsed.omit)):
+        return None
+    marks = marks_of(call, x, parsed.omit)
+    return marks and call.dense(marks)
+
+
 def counting_pass(
     kind: type[Counting], window: Window, stencil: Stencil, min_count: int, **fields: Any
 ) -> Pass:

@@ -12,7 +12,7 @@ from numbapool._base.dtypes import INT64, DType
 from numbapool._engine.call import Call
 from numbapool._geometry.labels import KINDS, Labelling
 from numbapool._ops.arguments import SLIDING, Pooling
-from numbapool._ops.record import Arguments, Op, Saved, Specs
+from numbapool._ops.record import Arguments, Op, Saved, Specs, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, differ
 
 P = TypeVar("P", bound=Pooling)
@@ -48,6 +48,24 @@ def gradient_for_x(parsed: Pooling, specs: Specs, needs: str) -> list[Spec]:
 def no_second_derivative(what: str) -> NoReturn:
     """Refuse to differentiate a gradient that depends on the values of `x`."""
     raise NotImplementedError(f"{what} has no second derivative in numbapool")
+
+
+def linear_gradient_for_x(parsed: Pooling, specs: Specs) -> list[Spec]:
+    """Do as `gradient_for_x`, for a gradient that reads `x` only to find the missing cells."""
+    masked = specs["grad"].masked
+    cause = "under nan_policy='omit'" if parsed.omit else "as grad is masked" if masked else ""
+    return gradient_for_x(parsed, specs, cause and f"{cause}, it must tell which cells are missing")
+
+
+def linear_second(forward: Op[Any], tape: Tape, key: str, grad: Any) -> Any:
+    """Differentiate such a gradient. That is its forward pass again, without any `cval`."""
+    if tape.parsed.omit or tape.parsed.has_where:
+        cause = "under nan_policy='omit'" if tape.parsed.omit else "with where"
+        no_second_derivative(f"{forward.name} {cause}")
+    if key != "grad":
+        return None
+    changes = {"cval": 0} if "cval" in tape.options else {}
+    return tape.call(forward, grad, dtype=None, **changes)
 
 
 def check_floating(dtype: DType | None) -> None:

@@ -36,6 +36,8 @@ class Role(NamedTuple):
     broadcasts: bool = False
     #: For a parameter that also takes plain numbers: tells whether a value is an array.
     is_array: Callable[[Any], bool] | None = None
+    #: The parameter that lists it among other arrays, if it has none of its own.
+    entry_of: str = ""
 
 
 class Parsed:
@@ -185,6 +187,11 @@ class Op(Generic[P]):
     def lead(self) -> str:
         """The name of the first array."""
         return next(iter(self.arrays))
+
+    @cached_property
+    def entries(self) -> tuple[str, ...]:
+        """The arrays that are the entries of a list. One keyword at most takes such a list."""
+        return tuple(name for name, role in self.arrays.items() if role.entry_of)
 
     def read(self, arrays: Arguments) -> dict[str, Operand | Spec]:
         """Describe a call's arrays, which must all be in one place."""

@@ -27,13 +27,13 @@ from numbapool._ops.missing import (
     cells_of,
     clear_missing,
     counting_pass,
+    gradient_marks,
     is_sparse,
-    marks_of,
     missing_in,
     over_marks,
     too_few,
 )
-from numbapool._ops.record import Arguments, Op, Saved, Specs, Standard, Tape
+from numbapool._ops.record import Arguments, Op, Saved, Specs, Standard
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
 from numbapool._ops.summing import pays, sum_in_slabs, summing_pass
 
@@ -129,13 +129,6 @@ def _forward(parsed: Totals, call: Call) -> Any:
     return call.result(y)
 
 
-def _gradient_spec(parsed: Totals, specs: Specs) -> list[Spec]:
-    masked = specs["grad"].masked
-    cause = "under nan_policy='omit'" if parsed.omit else "as grad is masked" if masked else ""
-    needs = cause and f"{cause}, it must tell which cells are missing"
-    return pooling.gradient_for_x(parsed, specs, needs)
-
-
 @lru_cache(maxsize=1024)
 def _spreading(
     parsed: Totals,
@@ -182,17 +175,8 @@ def _spreading(
     return first, walk, summing_pass(window, stencil, shares, dtype, work, by)
 
 
-def _marks(parsed: Totals, call: Call) -> Operand | None:
-    """Return what tells a gradient which cells are missing, if that matters."""
-    x = cells_of(call, parsed.omit) if "x" in call.inputs else None
-    if x and not is_sparse(parsed, missing_in(x, parsed.omit)):
-        return None
-    marks = marks_of(call, x, parsed.omit)
-    return marks and call.dense(marks)
-
-
 def _backward(parsed: Totals, call: Call) -> Any:
-    marks, counts = _marks(parsed, call), None
+    marks, counts = gradient_marks(call, parsed), None
     grad, dx = call.dense(call.inputs["grad"]), call.target()
     known = (marks.dtype, missing_in(marks, False)) if marks else (None, NONE_MISSING)
     spreading = partial(_spreading, parsed, parsed.stencil(call), grad.dtype, *known)
@@ -235,16 +219,7 @@ def _restated(standard: Standard, parsed: Totals, x: Any) -> Any:
 
 
 def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Totals]]:
-    def second(tape: Tape, key: str, grad: Any) -> Any:
-        if tape.parsed.omit or tape.parsed.has_where:
-            cause = "under nan_policy='omit'" if tape.parsed.omit else "with where"
-            pooling.no_second_derivative(f"{name} {cause}")
-        if key != "grad":
-            return None
-        changes = {"cval": 0} if "cval" in tape.options else {}
-        return tape.call(forward, grad, dtype=None, **changes)
-
-    forward = Op(
+    forward: Op[Totals] = Op(
         name=name,
         arrays={"x": DATA, **geometry.arrays},
         parse=partial(Totals, window=geometry.window, mean=mean),
@@ -256,14 +231,14 @@ def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Tota
         restated=_restated,
         schema=geometry.schema("Tensor x, str options"),
     )
-    backward = Op(
+    backward: Op[Totals] = Op(
         name=f"{name}_backward",
         arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **geometry.arrays},
         parse=forward.parse,
-        results=_gradient_spec,
+        results=pooling.linear_gradient_for_x,
         run=_backward,
         saves=lambda parsed: Saved(("window",)),
-        gradient=second,
+        gradient=lambda tape, key, grad: pooling.linear_second(forward, tape, key, grad),
         reach="plane",
         restated=None,
         schema=geometry.schema(

@@ -13,13 +13,15 @@ import numbapool
 from numbapool import cpu as cpu_backend
 from numbapool import cuda as cuda_backend
 from numbapool._engine import dispatch, portions, replay
+from numbapool._geometry import filters
 from numbapool._kernels import task
 from numbapool._kernels.slabs import drafts
-from numbapool._ops import norms, order, summing, variances
+from numbapool._ops import filtering, norms, order, summing, variances
 from numbapool.cpu import moves as cpu_moves
 from numbapool.cpu import scatter as cpu_scatter
 from numbapool.cpu import segmented as cpu_segmented
 from numbapool.cpu import slabs as cpu_slabs
+from numbapool.cpu.lines import tiling as cpu_lines
 from numbapool.cpu.neighbourhoods import along as cpu_along
 from numbapool.cpu.neighbourhoods import selection as cpu_selection
 from numbapool.cpu.neighbourhoods import strips as cpu_strips
@@ -31,6 +33,7 @@ from numbapool.cuda import scan as cuda_scan
 from numbapool.cuda import segmented as cuda_segmented
 from numbapool.cuda import slabs as cuda_slabs
 from numbapool.cuda import unpool as cuda_unpool
+from numbapool.cuda.lines import tiling as cuda_lines
 from numbapool.cuda.neighbourhoods import selection as cuda_selection
 from numbapool.cuda.neighbourhoods import tiling as cuda_tiling
 from numbapool.cuda.runtime import driver
@@ -54,6 +57,8 @@ class Backend:
 
     def _call(self, function, *arguments, **keywords):
         def move(value):
+            if type(value) is tuple:
+                return tuple(map(move, value))
             return self.put(value) if isinstance(value, np.ndarray) else value
 
         result = function(
@@ -118,7 +123,8 @@ BACKENDS = {"cpu": Fenced(), "cuda": Simulator() if config.ENABLE_CUDASIM else G
 
 
 def forget_plans():
-    for cached in dispatch.plan, dispatch.family_for, dispatch.prepared, portions.portions:
+    plans = dispatch.plan, dispatch.family_for, dispatch.prepared, portions.portions
+    for cached in *plans, filtering._areas:
         cached.cache_clear()
     replay.scripts.clear()
 
@@ -170,6 +176,10 @@ def _cut_finely():
         mock.patch.object(cpu_strips, "TILE_BYTES", 1),
         mock.patch.multiple(cuda_selection, PART_CELLS=2, PARTS=8),
         mock.patch.object(cuda_tiling, "SHARED_LEVELS", 0),
+        mock.patch.object(filters, "LONGEST_AREA", 3),
+        mock.patch.multiple(cpu_lines, SCRATCH_BYTES=2**13, ROW_BYTES=1, BAND=1, TURNED_FROM=2),
+        mock.patch.multiple(cpu_lines, MOST_FUSED_LAYERS=2, LEAST_CHUNKS=0),
+        mock.patch.multiple(cuda_lines, THREADS=8, CHANNELS=2, MOST_FUSED_TAPS=2),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
     ):
         yield

@@ -97,6 +97,10 @@ def _bands(draw, case, costly):
     return in_bands(bands and 8 * min(size // bands + 1, 4096), draw(st.booleans()))
 
 
+def _lines(draw, case, costly):
+    return kernels(parts=draw(st.booleans()), wide=not costly and draw(st.integers(0, 4)) == 4)
+
+
 def _moves(draw, case, costly):
     return kernels(wide=draw(st.integers(0, 4)) == 4, parts=draw(st.booleans()))
 
@@ -160,6 +164,12 @@ def _ordinary_morphology(rng, parameters, needed):
     image = _ordinary_pooling(rng, parameters, needed)
     elements = [{"weights": numbers(rng, (2, 2))}, {"size": 2}, {"footprint": np.tri(2, k=0)}]
     return image | (elements[0] if "weights" in needed else pick(rng, elements))
+
+
+def _ordinary_filtering(rng, parameters, needed):
+    lines = numbers(rng, 2), numbers(rng, 2)
+    weights = pick(rng, [{"weights": numbers(rng, (2, 2))}, {"separable": lines}])
+    return _ordinary_pooling(rng, parameters, needed) | {"sigma": 0.3} | weights
 
 
 def _ordinary_unpooling(rng, parameters, needed):
@@ -253,6 +263,21 @@ ADAPTIVE = Form(
     ordinary=_ordinary_pooling,
     read=oracle.read_windows,
 )
+
+
+def _filtering(cases, gaps=True):
+    trials = {"lines": Trial(cases, _lines, 0.25, 0.12, (F32,))}
+    trials["integers"] = Trial(cases, _lines, 0.1, 0.1, (U8,), slow=True)
+    if gaps:
+        trials["omitted"] = Trial(cases, _lines, 0.1, 0.1, (F32,), "nan", slow=True)
+        trials["where"] = Trial(cases, _lines, 0.04, 0.1, (F32,), "where", slow=True)
+        trials["masked"] = Trial(cases, _lines, 0.04, 0, (F32,), "mask", slow=True)
+    return Form(trials, ["lines"], _ordinary_filtering, oracle.read_filters)
+
+
+BLUR = _filtering(strategies.blur_cases)
+CORRELATION = _filtering(strategies.correlation_cases, gaps=False)
+AREAS = _filtering(strategies.area_cases)
 ELEMENT = Form(
     {
         "boxes": Trial(_elements("box"), _planned, 0.4, 0.4, (F32, U8)),

@@ -25,7 +25,15 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import numbapool as nb
-from tests.helpers import expected, forms, oracle, order_reference, reference, strategies
+from tests.helpers import (
+    expected,
+    forms,
+    linear_reference,
+    oracle,
+    order_reference,
+    reference,
+    strategies,
+)
 
 F32, F64, F16, BF16 = strategies.FLOATS
 NCHW = {"layout": "NCHW"}
@@ -197,6 +205,20 @@ def _quantile(name, example, **more):
     )
 
 
+def _linear(name, form, extremes=(), **example):
+    return Operation(
+        name,
+        form,
+        answer=oracle.weighted,
+        gradients=[Gradient(f"{name}_backward", oracle.weighted_backward)],
+        expect=linear_reference.expect,
+        example=partial(getattr(nb, name), **example, **NCHW),
+        options={"dtype": st.none() | _RESULT_TYPES},
+        few_options={"dtype": st.none()},
+        extremes=dict(extremes),
+    )
+
+
 _METHODS = "linear", "lower", "higher", "nearest", "midpoint"
 _LABELS = _one_of((), ("indices",), ("offsets",), ("indices", "offsets"))
 _RESULT_TYPES = st.none() | _one_of(*strategies.FLOATS, *strategies.INTEGERS)
@@ -311,6 +333,15 @@ _ROWS = [
         extremes={"ignore": [0, -0.25, math.inf, 1e300]},
         differentiable=False,
     ),
+    _linear(
+        "gaussian_blur",
+        forms.BLUR,
+        {"sigma": [0, 5e-324, 1, (0, 2), 1e4, 1e9], "truncate": [0, 1, 30]},
+        sigma=(0.7, 1),
+        stride=(1, 2),
+    ),
+    _linear("correlate", forms.CORRELATION, separable=([1.0, -2.0], [0.5, 0.0, 3.0])),
+    _linear("area_pool", forms.AREAS, output_size=(3, 7)),
     Operation(
         "adaptive_avg_pool",
         forms.ADAPTIVE,

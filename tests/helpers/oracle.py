@@ -12,7 +12,7 @@ import operator
 import numpy as np
 
 import numbapool
-from tests.helpers import morphology_reference, order_reference, reference
+from tests.helpers import linear_reference, morphology_reference, order_reference, reference
 
 #: The most results that plain loops are asked for.
 MOST_CELLS = 3000
@@ -366,6 +366,70 @@ def reduction_backward(loops, given, **readers):
     options = {name: one for name, one in options.items() if name != "dtype"}
     dx = loops(grad, x, geometry, missing=missing, min_count=_min_count(given), **options)
     return dx.astype(grad.dtype)
+
+
+def _not_negative(value):
+    _require(0 <= _real(value) < math.inf)
+    return _real(value)
+
+
+def _read_blur(given, shape):
+    axes, truncate = _axes(given, len(shape), given["sigma"]), _not_negative(given["truncate"])
+    sigma, count = _each(given["sigma"], len(axes), _not_negative), len(axes)
+    _require(truncate * max(sigma) <= 2**52)
+    _small([min(int(truncate * one + 1), MOST_CELLS + 1) for one in sigma][:3])
+    placing = _each(given["stride"], count), _padding(given["padding"], count)
+    return linear_reference.Blur(axes, sigma, *placing, truncate, *_border(given, count))
+
+
+def _read_correlation(given, shape):
+    weights, lines = given["weights"], given["separable"]
+    _require((weights is None) != (lines is None) and not np.ma.isMaskedArray(given["x"]))
+    if lines is None:
+        others = {"footprint": None, "size": None, "iterations": 1, "weights": _array(weights) + 0}
+        element = read_element(given | others, shape)[0]
+        axes, weights = element.axes, _array(weights)
+    else:
+        _require(isinstance(lines, tuple | list) and len(lines) <= 3)
+        axes, lines = _axes(given, len(shape), lines), tuple(map(_array, lines))
+        _require(len(lines) == len(axes) and all(one.ndim == 1 and one.size for one in lines))
+    stride, dilation = (_each(given[name], len(axes)) for name in ("stride", "dilation"))
+    placing = stride, _padding(given["padding"], len(axes)), dilation
+    return linear_reference.Correlation(axes, weights, lines, *placing, *_border(given, len(axes)))
+
+
+def read_filters(given, shape):
+    """Also return the shape of the result."""
+    if "output_size" in given:
+        bins, pooled = read_windows(given, shape)
+        return linear_reference.Areas(**vars(bins)), pooled
+    how = (_read_blur if "sigma" in given else _read_correlation)(given, shape)
+    windows = linear_reference.windows_of(how, len(shape))
+    _check_border(given, shape, windows, windows.box, how.mode)
+    pooled = reference.output_shape(shape, windows)
+    return how, _fitted(shape, pooled, how.axes, windows.box, windows.dilation)
+
+
+def _filtering(given):
+    """Return `x` or None, its shape, the arguments, the result's shape, and what is missing."""
+    x, shape, missing = _input(given)
+    how, pooled = read_filters(given, shape)
+    cells = missing.cells(np.zeros(_small(shape)) if x is None else x)
+    return x, shape, how, _small(pooled), (cells, _min_count(given) if "where" in given else 1)
+
+
+def weighted(given):
+    x, _, how, _, missing = _filtering(given)
+    dtype = result_dtype(given["dtype"]) or reference.floating(x.dtype)
+    y = linear_reference.weighted(x, how, *missing)[0]
+    return y.astype(dtype) if dtype.kind == "f" else reference.to_integers(y, dtype)
+
+
+def weighted_backward(given):
+    x, shape, how, pooled, missing = _filtering(given)
+    _require(x is not None or given.get("nan_policy") != "omit")
+    grad = _per_window(given, "grad", "f", pooled)
+    return linear_reference.weighted_backward(grad, shape, how, *missing)[0].astype(grad.dtype)
 
 
 def _morphing(given):

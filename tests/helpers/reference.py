@@ -203,7 +203,7 @@ def _sliding(geometry, at):
     return window, stride, padding, dilation, geometry.ceil_mode
 
 
-def _axes(shape, geometry):
+def taps_by_axis(shape, geometry):
     along = [[([(0, cell)], 1) for cell in range(length)] for length in shape]
     for at, axis in enumerate(geometry.axes):
         if isinstance(geometry, Adaptive):
@@ -227,13 +227,13 @@ def output_shape(shape, geometry):
 def taps_along(shape, geometry):
     """Return the length of a window, or of the largest bin, along each pooled axis."""
     if isinstance(geometry, Adaptive):
-        along = _axes(shape, geometry)
+        along = taps_by_axis(shape, geometry)
         return [max(count for _, count in along[axis]) for axis in geometry.axes]
     return geometry.box
 
 
 def windows(shape, geometry, missing=None):
-    along = _axes(shape, geometry)
+    along = taps_by_axis(shape, geometry)
     pairs = zip(geometry.axes, taps_along(shape, geometry), strict=True)
     taps = {axis % len(shape): size for axis, size in pairs}
     footprint, cval = getattr(geometry, "footprint", None), getattr(geometry, "cval", 0)

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import assume, settings
 from hypothesis import strategies as st
 
-from tests.helpers import morphology_reference, reference
+from tests.helpers import linear_reference, morphology_reference, reference
 from tests.helpers.backends import Simulator
 from tests.helpers.reference import Geometry
 
@@ -208,6 +208,69 @@ def adaptive_cases(draw, dtypes=dtypes):
     assume(math.prod(shape) <= 600 and math.prod(pooled) <= 300)
     x = draw(arrays(tuple(shape), dtypes))
     return x, geometry, draw(arrays(pooled, st.just(x.dtype if x.dtype in FLOATS else FLOATS[0])))
+
+
+def _filter_case(draw, shape, how, dtypes):
+    results = linear_reference.output_shape(shape, how)
+    taps = reference.taps_along(shape, linear_reference.windows_of(how, len(shape)))
+    assume(math.prod(shape) <= 500 and 0 < math.prod(results) <= 400)
+    assume(math.prod(results) * math.prod(taps) <= 6000)
+    x = draw(arrays(tuple(shape), dtypes))
+    if "constant" in getattr(how, "mode", ()):
+        how = replace(how, cval=draw(_cvals(x.dtype)))
+    return x, how, draw(arrays(results, st.just(x.dtype if x.dtype in FLOATS else FLOATS[0])))
+
+
+def _filtered_axes(draw):
+    """Return a shape with one long axis, and some of its axes, with a stride and a mode for each."""
+    rank = draw(st.sampled_from([2, 3, 1, 3, 4, 4, 5]))
+    axes = draw(st.permutations(range(rank)))[: draw(st.sampled_from([2, 1, 2, 3]))]
+    shape = [draw(st.integers(1, 6 if axis in axes else 3)) for axis in range(rank)]
+    shape[draw(st.integers(0, rank - 1))] = draw(st.sampled_from([9, 2, 12, 17, 35, 70]))
+    stride = tuple(draw(st.sampled_from([1, 1, 1, 2, 3, 4, 11])) for _ in axes)
+    pairs = st.tuples(*[st.tuples(*[st.sampled_from([2, 0, 1, 7])] * 2)] * len(axes))
+    padding = draw(st.sampled_from(["same_lower", "same", "causal", "valid"]) | pairs)
+    axes = tuple(axis - rank * draw(st.booleans()) for axis in axes)
+    return shape, axes, stride, padding, draw(_modes(len(axes)))
+
+
+@st.composite
+def blur_cases(draw, dtypes=dtypes):
+    """Do as `cases`. One sigma may be far larger than its axis."""
+    shape, axes, stride, padding, modes = _filtered_axes(draw)
+    sigma = [draw(st.sampled_from([0.5, 0.3, 0, 0.1, 0.8][: 6 - len(axes)])) for _ in axes]
+    sigma[draw(st.integers(0, len(axes) - 1))] = draw(st.sampled_from([1, 0.6, 2, 0, 5, 40]))
+    truncate = draw(st.sampled_from([4, 4, 2.5, 1, 9]))
+    how = linear_reference.Blur(axes, tuple(sigma), stride, padding, truncate, modes)
+    return _filter_case(draw, shape, how, dtypes)
+
+
+@st.composite
+def correlation_cases(draw, dtypes=dtypes):
+    """Do as `cases`. Weights are separable, shared or per channel, and some are 0."""
+    shape, axes, stride, padding, modes = _filtered_axes(draw)
+    taps = [draw(st.integers(1, 5 if len(axes) < 3 else 3)) for _ in axes]
+    taps[draw(st.integers(0, len(axes) - 1))] = draw(st.sampled_from([3, 1, 2, 4, 7, 12]))
+    dilation = tuple(draw(st.sampled_from([1, 1, 1, 1, 2, 3, 9])) for _ in axes)
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+
+    def weights(like):
+        dtype = draw(st.sampled_from([*FLOATS, np.int8]) if dtypes is ALL_DTYPES else st.just("f4"))
+        drawn = (3 * rng.standard_normal(like.shape)).round(1) * (rng.random(like.shape) < 0.8)
+        return in_memory_order(drawn.astype(dtype), draw(st.permutations(range(like.ndim))))
+
+    if draw(st.booleans()):
+        given = weights(draw(_weights(shape, axes, tuple(taps), FLOATS[0]))), None
+    else:
+        given = None, tuple(weights(np.empty(count)) for count in taps)
+    how = linear_reference.Correlation(axes, *given, stride, padding, dilation, modes)
+    return _filter_case(draw, shape, how, dtypes)
+
+
+def area_cases(dtypes=dtypes):
+    return adaptive_cases(dtypes).map(
+        lambda case: (case[0], linear_reference.Areas(**vars(case[1])), case[2])
+    )
 
 
 @st.composite

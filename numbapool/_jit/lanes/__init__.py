@@ -8,6 +8,7 @@ compile (the CUDA simulator, ``NUMBA_DISABLE_JIT``), the same step runs on real
 NumPy arrays.
 """
 
+from numbapool._jit.lanes.branches import either
 from numbapool._jit.lanes.bridge import Inliner, Step, constant, inliner
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
 from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide, rough_ratio
@@ -19,6 +20,7 @@ __all__ = [
     "Step",
     "Symbol",
     "constant",
+    "either",
     "inliner",
     "llvm_type",
     "quick_divide",

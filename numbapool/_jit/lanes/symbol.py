@@ -56,8 +56,11 @@ class Symbol(NDArrayOperatorsMixin):
     def __getitem__(self, lanes: Any) -> Symbol:
         """Shuffle by an array of lane numbers. A lane that asks for -1 may get anything.
 
-        Where each lane is a register, one number picks a scalar.
+        Where each lane is a register, one number picks a scalar. Lanes that are not constants
+        can shuffle one register, and must all be within it.
         """
+        if isinstance(lanes, Symbol):
+            return self.emitter.permute(self, lanes)
         if isinstance(lanes, int) and self.emitter.width == 1:
             return Symbol(self.emitter, [self.registers[lanes]], self.dtype)
         return self.emitter.shuffle(self, lanes)
@@ -70,6 +73,8 @@ class Symbol(NDArrayOperatorsMixin):
     def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, __: Any) -> Lanes:
         if function is np.any:
             return self.emitter.any(self)
+        if function is np.min:
+            return self.emitter.least(self)
         if function is np.concatenate:
             return self.emitter.lanes(
                 [one for part in args[0] for one in part.registers], self.dtype

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Launch, address_of
 from numbapool._geometry.grid import ceil_divide, is_within
-from numbapool._jit.lanes import Lanes, constant
+from numbapool._jit.lanes import Lanes, constant, either
 from numbapool._kernels.neighbourhoods.frame import ARRAYS, Job, Neighbourhood, Place, Reader
 from numbapool._kernels.neighbourhoods.tiles import Tile
 from numbapool._kernels.task import IDLE_LANES, index_dtype
@@ -27,7 +27,7 @@ from numbapool.cpu.runtime.instructions import (
     part_of_kernel,
 )
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import advance, either, poke
+from numbapool.cpu.runtime.memory import advance, poke
 from numbapool.cpu.runtime.pacing import Workload
 
 _INDEX = np.dtype(np.int64)

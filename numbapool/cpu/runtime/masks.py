@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from numbapool._jit.lanes import Lanes, Symbol
+from numbapool._jit.lanes import Lanes, Symbol, either
 from numbapool._kernels.broadcast import Broadcast, element_of, for_each_source
-from numbapool.cpu.runtime.memory import either, gather, load, peek
+from numbapool.cpu.runtime.memory import gather, load, peek
 
 _BYTE = np.dtype(np.uint8)
 

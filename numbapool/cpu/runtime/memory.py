@@ -6,7 +6,7 @@ interpreted one. At an array's ends, a vector passes through the stack.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -232,26 +232,3 @@ def gather(array: Lanes, dtype: np.dtype[Any], places: Lanes) -> Lanes:
         value = peek(array, dtype, place.astype(np.int64))
         builder.store(value.value, builder.gep(found, [loop.index]))
     return _read(emitter, found, dtype, count)
-
-
-def either(usual: Lanes, quickly: Callable[[], Lanes], slowly: Callable[[], Lanes]) -> Lanes:
-    """Get some lanes, or a list of them, in the quick way if a scalar is `usual`."""
-    if not isinstance(usual, Symbol):
-        return quickly() if usual else slowly()
-    builder, ways = usual.emitter.builder, []
-    with builder.if_else(usual.value, likely=True) as branches:
-        for branch, way in zip(branches, (quickly, slowly), strict=True):
-            with branch:
-                ways.append((way(), builder.block))
-
-    def merged(*registers: ir.Value) -> ir.Value:
-        phi = builder.phi(registers[0].type)
-        for register, (_, block) in zip(registers, ways, strict=True):
-            phi.add_incoming(register, block)
-        return phi
-
-    def join(quick: Symbol, slow: Symbol) -> Lanes:
-        return usual.emitter.each(merged, quick.dtype, quick, slow)
-
-    (quick, _), (slow, _) = ways
-    return list(map(join, quick, slow)) if isinstance(quick, list) else join(quick, slow)

@@ -18,7 +18,7 @@ from numbapool._arrays.operand import Launch
 from numbapool._formulas.base import Reduction, State, choose
 from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
 from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, ceil_divide, offset_of
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, either
 from numbapool._kernels.broadcast import element_of, for_each_source
 from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider, split_up
 from numbapool._kernels.scan import Frame, Item, ScanPlan, ScanVariant, Stage
@@ -28,7 +28,7 @@ from numbapool._kernels.walk.borders import with_cval
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import advance, either, gather, peek, poke, store
+from numbapool.cpu.runtime.memory import advance, gather, peek, poke, store
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.scan.blocks import (
     LANES,

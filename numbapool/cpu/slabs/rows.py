@@ -10,12 +10,12 @@ import numpy as np
 
 from numbapool._formulas.base import State, choose
 from numbapool._geometry.grid import Spot, ceil_divide, offset_of
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, either
 from numbapool._kernels.slabs.frame import Job, SlabVariant
 from numbapool._kernels.slabs.rims import COUNTS
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, either, gather, peek, poke, store
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, gather, peek, poke, store
 from numbapool.cpu.slabs.tiling import CpuMachine
 
 #: How many rows ahead of each load to ask for memory.

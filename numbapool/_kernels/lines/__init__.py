@@ -1,0 +1,1 @@
+"""Weighted sums along up to three axes: the half of the lines family that the backends share."""

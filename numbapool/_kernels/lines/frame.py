@@ -1,0 +1,148 @@
+"""A stage as a kernel sees it: some numbers, a table of floats, and one of starts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._formulas.linear import Scalars
+from numbapool._geometry.border import Border
+from numbapool._geometry.filters import NO_WEIGHT, Gains
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.broadcast import Broadcast
+from numbapool._kernels.divider import Divider
+from numbapool._kernels.lines.stages import Stage
+from numbapool._kernels.trees import Tree, refill
+
+
+class Ends(NamedTuple):
+    """Where some `Gains` are among the floats: their head, a 1, and their tail."""
+
+    at: Lanes
+    #: The positions from `head` to `last` have the gain 1, and `tail` more follow.
+    head: Lanes
+    last: Lanes
+    tail: Lanes
+
+    def entry(self, position: Lanes) -> Lanes:
+        """Return where the gain of a position is. One beyond the axis gets some gain too."""
+        head = np.minimum(np.maximum(position, 0), self.head)
+        return self.at + head + np.minimum(np.maximum(position - self.last, 0), self.tail)
+
+    def are_plain(self, first: Lanes, last: Lanes) -> Lanes:
+        """Tell whether a range of positions is on the axis, and has the gain 1."""
+        return (first >= self.head) & (last <= self.last)
+
+
+class Line(NamedTuple):
+    """A `Filter`."""
+
+    border: Border
+    results: Lanes
+    phases: Divider
+    advance: Lanes
+    taps: Lanes
+    dilation: Lanes
+    #: Where its entries start in the two tables.
+    firsts: Lanes
+    weights: Lanes
+    gains_in: Ends
+    gains_out: Ends
+
+    def start(self, result: Lanes, first_at: Callable[[Lanes], Lanes]) -> tuple[Lanes, Lanes]:
+        """Return where a result's taps start, and its phase, given a way to read the starts."""
+        period, phase = self.phases.divide(result)
+        return period * self.advance + first_at(self.firsts + phase), phase
+
+
+class Frame(NamedTuple):
+    """The numbers of a stage."""
+
+    outer: Lanes
+    depth: Line
+    height: Line
+    width: Line
+    inner: Lanes
+    #: As in `Channels`, and the entries of one channel's weights.
+    channel_pitch: Divider
+    channels: Divider
+    channel_entries: Lanes
+    broadcast: Broadcast
+
+    def channel_start(self, result: Lanes) -> Lanes:
+        """Return how far into dense weights those of an element of the result start."""
+        return self.channels.divide(self.channel_pitch.divide(result)[0])[1] * self.channel_entries
+
+
+class Tables(NamedTuple):
+    """The arrays of a stage. The floats start with its `Scalars`."""
+
+    floats: NDArray[Any]
+    #: For each of those: a position in the caller's weights, or `NO_WEIGHT`. None if all are that.
+    picks: NDArray[np.int64] | None
+    firsts: NDArray[np.int64]
+
+
+def dense_positions(stage: Stage) -> NDArray[np.int64]:
+    """Return where each dense weight is: by its channel, and by a phase and a tap for each axis."""
+    _, length, apart = stage.channels or (1, 1, 0)
+    positions = np.arange(length) * apart
+    for own in stage.filters:
+        along = own.weights if own.is_given else np.zeros((1, 1), np.int64)
+        exists = np.logical_and.outer(positions != NO_WEIGHT, along != NO_WEIGHT)
+        positions = np.where(exists, np.add.outer(positions, along), NO_WEIGHT)
+    return positions
+
+
+def framed(
+    stage: Stage, weights: Sequence[NDArray[Any]], channels: int = 1
+) -> tuple[Frame, Tables]:
+    """Describe a stage, given each axis's weights as its kernel wants them.
+
+    Dense weights stand in the place of one axis's, for so many `channels` in turn.
+    """
+    parts: list[NDArray[Any]] = [np.array(stage.scalars, float)]
+
+    def listed(*arrays: NDArray[Any]) -> int:
+        at = sum(part.size for part in parts)
+        parts.extend(array.ravel() for array in arrays)
+        return at
+
+    def ends(gains: Gains, length: int) -> Ends:
+        head, tail = map(len, gains)
+        return Ends(listed(gains.head, np.ones(1), gains.tail), head, length - 1 - tail, tail)
+
+    lines, firsts = [], itertools.accumulate((one.phases for one in stage.filters), initial=0)
+    for own, first, table in zip(stage.filters, firsts, weights, strict=False):
+        span = own.span
+        gains = ends(own.gains_in, span.cells), ends(own.gains_out, span.windows)
+        steps = Divider.of(own.phases), own.advance, own.taps, own.dilation
+        lines.append(Line(Border.of(span), span.windows, *steps, first, listed(table), *gains))
+    pitch, entries = stage.channels.pitch if stage.channels else 1, max(map(np.size, weights))
+    by_channel = Divider.of(pitch), Divider.of(channels), entries // channels
+    frame = Frame(stage.outer, *lines, stage.inner, *by_channel, stage.broadcast)  # type: ignore[arg-type, call-arg]
+
+    given = [part.dtype.kind == "i" for part in parts]
+    floats = [np.zeros(part.size) if own else part for part, own in zip(parts, given, strict=True)]
+    picks = (
+        part if own else np.full(part.size, NO_WEIGHT)
+        for part, own in zip(parts, given, strict=True)
+    )
+    with np.errstate(over="ignore", under="ignore"):
+        table = np.concatenate(floats, dtype=stage.formula.work)
+    starts = np.concatenate([one.firsts for one in stage.filters])
+    return frame, Tables(table, np.concatenate([*picks]) if any(given) else None, starts)
+
+
+def scalars_in(read: Callable[[int], Lanes]) -> Scalars:
+    """Return a stage's scalars, given a way to read its floats."""
+    return Scalars(*map(read, range(len(Scalars._fields))))
+
+
+def blank(tree: Tree) -> Tree:
+    """Return some numbers as they are baked, if all are passed at run time."""
+    return refill(tree, itertools.repeat(None))

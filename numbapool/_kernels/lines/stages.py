@@ -1,0 +1,197 @@
+"""Groups the filters of a task into stages, each of which is one launch, and chains those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbapool._arrays.operand import Extent, Launch, Operand
+from numbapool._base.dtypes import DType
+from numbapool._formulas.linear import Linear, Scalars
+from numbapool._geometry.filters import Filter, idle
+from numbapool._geometry.layout import Order, Shape, places_of, working_order
+from numbapool._geometry.window import Span, Window
+from numbapool._kernels.broadcast import Broadcast, broadcast_of, source_extents
+from numbapool._kernels.family import Launcher
+
+#: Takes the arrays that a task reads, its result, the caller's weights, and the call.
+Run = Callable[[Sequence[Operand], Operand, Sequence[Operand], Launcher], None]
+
+
+class Dense(NamedTuple):
+    """Says that a weight is at the sum of the positions that its axes' filters give."""
+
+    #: The axis along which weights vary, and the distance between those of two channels.
+    channel_axis: int | None = None
+    channel_pitch: int = 0
+
+
+class LinesTask(NamedTuple):
+    """Some filters on dense arrays."""
+
+    formula: Linear
+    scalars: Scalars
+    shape: Shape
+    order: Order
+    #: Each round has filters with their axes. Only the first may have borders.
+    rounds: tuple[tuple[tuple[int, Filter], ...], ...]
+    #: The axes along which a mask has length 1.
+    broadcast: tuple[int, ...] = ()
+    #: The size and the dtype of each array of the caller's weights. Positions run through all.
+    given: tuple[tuple[int, DType], ...] = ()
+    dense: Dense | None = None
+
+
+class Channels(NamedTuple):
+    """Result `i` of the flat array has the weights of channel ``i // pitch % length``."""
+
+    pitch: int = 1
+    length: int = 1
+    #: As in `Dense`.
+    apart: int = 0
+
+
+class Stage(NamedTuple):
+    """One launch, on arrays of the shape ``(outer, depth, height, width, inner)``."""
+
+    formula: Linear
+    scalars: Scalars
+    outer: int
+    filters: tuple[Filter, ...]
+    inner: int
+    broadcast: Broadcast
+    #: None if the weights are separable.
+    channels: Channels | None
+
+    @property
+    def cells(self) -> int:
+        """The elements that it reads."""
+        return self.outer * math.prod(one.span.cells for one in self.filters) * self.inner
+
+    @property
+    def results(self) -> int:
+        """The elements that it writes."""
+        return self.outer * math.prod(one.span.windows for one in self.filters) * self.inner
+
+    @property
+    def extents(self) -> list[Extent]:
+        """The size and the dtype of the arrays that it reads, and then of those that it writes."""
+        read = source_extents(self.cells, self.formula.read, self.broadcast)
+        return [*read, *((self.results, dtype) for dtype in self.formula.written)]
+
+    @property
+    def turned(self) -> Stage:
+        """The same with the inner axis as the width, if there is room for that."""
+        depth, height, width = self.filters
+        if not depth.idle:
+            return self
+        outer = self.outer * depth.span.cells
+        if height.idle:
+            outer, height = outer * height.span.cells, idle(1)
+        return self._replace(outer=outer, filters=(height, width, idle(self.inner)), inner=1)
+
+
+class Prepared(NamedTuple):
+    """A stage's launch. It takes the `extents`, and then a table if it has the caller's weights."""
+
+    launch: Launch
+    #: That table before the weights are in it, and the position of each entry's weight.
+    floats: NDArray[Any]
+    picks: NDArray[np.int64] | None
+
+
+def _marking(shape: Shape, axes: Sequence[int]) -> Window:
+    """Return a window that acts on some axes."""
+    spans = (Span(n, n, 1 + (axis in axes)) for axis, n in enumerate(shape))
+    return Window(tuple(spans), tuple(axes))
+
+
+def order_for(shape: Shape, axes: Sequence[int], order: Order) -> Order:
+    """Return a memory order in which kernels can filter some axes."""
+    return working_order(_marking(shape, axes), order)
+
+
+def _stage(task: LinesTask, shape: Shape, filters: Mapping[int, Filter]) -> Stage:
+    places = places_of(_marking(shape, list(filters)), task.order)
+    outer, *lengths, inner = (math.prod(shape[axis] for axis in axes) for axes in places)
+    placed = tuple(
+        filters[axes[0]] if axes and axes[0] in filters else idle(length)
+        for axes, length in zip(places[1:4], lengths, strict=True)
+    )
+    channels = task.dense and Channels()
+    if task.dense and (axis := task.dense.channel_axis) is not None:
+        later = task.order[task.order.index(axis) + 1 :]
+        pitch = math.prod(_filtered(shape, filters)[one] for one in later)
+        channels = Channels(pitch, shape[axis], task.dense.channel_pitch)
+    return Stage(task.formula, task.scalars, outer, placed, inner, (), channels)
+
+
+def _filtered(shape: Shape, filters: Mapping[int, Filter]) -> Shape:
+    return tuple(
+        filters[axis].span.windows if axis in filters else n for axis, n in enumerate(shape)
+    )
+
+
+def _groups(task: LinesTask, fuses: Callable[[Stage], bool]) -> Iterator[dict[int, Filter]]:
+    """Yield the filters of each stage. The fastest axes are the first to be fused."""
+    shape = task.shape
+    for pairs in task.rounds:
+        groups: list[dict[int, Filter]] = []
+        for axis, own in sorted(pairs, key=lambda pair: -task.order.index(pair[0])):
+            if groups and (task.dense or fuses(_stage(task, shape, groups[0] | {axis: own}))):
+                groups[0][axis] = own
+            else:
+                groups.insert(0, {axis: own})
+        # Constant padding must pass through the earlier filters, as cells do.
+        for later in groups[1:] if any(task.scalars[:2]) else ():
+            for axis, own in later.items():
+                if own.span.mode == "constant":
+                    groups[0][axis], later[axis] = own.margin, own.after_margin
+        yield from groups
+        shape = _filtered(shape, dict(pairs))
+
+
+def stages_of(task: LinesTask, fuses: Callable[[Stage], bool]) -> list[Stage]:
+    """Cut a task into stages, given a test for whether several axes pay in one."""
+    groups, shape, stages = list(_groups(task, fuses)), task.shape, []
+    for at, filters in enumerate(groups):
+        first, last = at == 0, at == len(groups) - 1
+        formula, scalars = replace(task.formula, lifts=first, finishes=last), task.scalars
+        broadcast = broadcast_of(shape, task.order, task.broadcast if first else ())
+        scalars = scalars if first else Scalars(scale=scalars.scale, limit=scalars.limit)
+        stage = _stage(task, shape, filters)
+        stages.append(stage._replace(formula=formula, scalars=scalars, broadcast=broadcast))
+        shape = _filtered(shape, filters)
+    return stages
+
+
+def chained(
+    task: LinesTask,
+    fuses: Callable[[Stage], bool],
+    prepare: Callable[[Stage], Prepared],
+    picking: Callable[[LinesTask, Prepared], Launch],
+) -> Run:
+    """Return the way to run a task. `picking` makes a table from the caller's weights."""
+    stages = [(stage, prepare(stage)) for stage in stages_of(task, fuses)]
+    steps = [
+        (stage.results, own.launch, own.floats.size, own.picks is not None and picking(task, own))
+        for stage, own in stages
+    ]
+    work, parts = task.formula.work, task.formula.parts
+
+    def run(read: Sequence[Operand], y: Operand, given: Sequence[Operand], call: Launcher) -> None:
+        for at, (results, launch, entries, pick) in enumerate(steps, 1):
+            tables = [call.temporary(entries, work)] if pick else []
+            if pick:
+                call.launch(pick, [*given, *tables])
+            last = at == len(steps)
+            written = [y] if last else [call.temporary(results, work) for _ in range(parts)]
+            call.launch(launch, [*read, *written, *tables])
+            read = written
+
+    return run

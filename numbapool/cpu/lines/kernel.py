@@ -1,0 +1,175 @@
+"""The CPU's kernel for lines: it stages rows in a ring, and adds up down them and then along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.base import State
+from numbapool._geometry.grid import position_of
+from numbapool._jit.lanes import Lanes, constant
+from numbapool.cpu.lines.job import Job, Scratch, Variant
+from numbapool.cpu.lines.rows import Row, adder, even_rows, ragged_rows
+from numbapool.cpu.lines.staging import Layer, Strip, row_stager, scalar_steps, strip_maker
+from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.memory import peek, poke
+
+#: Below any position.
+_NONE_STAGED = -(2**62)
+
+
+class _Tile(NamedTuple):
+    strip: Lanes
+    layer: Layer
+    #: The depth's phase, and the gain of its result.
+    phase: Lanes
+    gain: Lanes
+    #: Counted in layers: where it is in the result.
+    sheet: Lanes
+    first_row: Lanes
+    stop_row: Lanes
+
+
+def _tile_at(job: Job, item: Lanes, work: np.dtype[Any]) -> _Tile:
+    frame, tiling, depth = job.frame, job.tiling, job.frame.depth
+    shape = frame.outer, tiling.strips, tiling.bands, depth.results
+    plane, strip, band, layer = position_of(shape, item)
+    start, phase = job.start(depth, layer)
+    return _Tile(
+        strip,
+        Layer(plane, start, depth.weights + phase * depth.taps * tiling.separable),
+        phase,
+        peek(job.table, work, depth.gains_out.entry(layer)),
+        plane * depth.results + layer,
+        band * tiling.band,
+        np.minimum((band + 1) * tiling.band, frame.height.results),
+    )
+
+
+def _row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes, work: Any) -> Row:
+    frame, tiling = job.frame, job.tiling
+    depth, height, width = frame.depth, frame.height, frame.width
+    length, (start, phase) = width.results * frame.inner, job.start(height, row)
+    element = (tile.sheet * height.results + row) * length + strip.first
+    listed = height.taps * np.where(tiling.separable, 1, depth.taps)
+    entries = listed * width.taps * tiling.tap_entries
+    dense = frame.channel_start(element) + (tile.phase * height.phases.divisor + phase) * entries
+    layer = tile.layer.plane * depth.border.cells + tile.layer.start + depth.taps - 1
+    coming = layer * height.border.cells + start + height.taps - 1 + tiling.block
+    return Row(
+        tiling.rows + member * listed,
+        np.where(tiling.separable, 1, listed),
+        width.weights + np.where(tiling.separable, 0, dense),
+        tile.gain * peek(job.table, work, height.gains_out.entry(row)),
+        element,
+        element + np.where(tiling.strips == 1, tile.stop_row - row, 1) * strip.count,
+        (coming * width.border.cells + strip.low) * frame.inner,
+    )
+
+
+def _block_stager(variant: Variant) -> Callable[..., Any]:
+    """Return the part of a kernel that stages what a block lacks, and lists each result's rows."""
+    stage_row, (_, _, put) = row_stager(variant), scalar_steps(variant)
+
+    @inliner_for(1)
+    def first_row(job: Job, row: Lanes, member: Lanes) -> tuple[Lanes, Lanes]:
+        height, tiling = job.frame.height, job.tiling
+        start = job.start(height, row)[0]
+        turned = (start - _NONE_STAGED) % tiling.slots
+        return start, np.where(tiling.shares, turned, member * height.taps)
+
+    @part_of_kernel
+    def stage_block(job: Job, strip: Strip, layer: Layer, first: Any, count: Any, top: Any) -> Any:
+        tiling, height, deep = job.tiling, job.frame.height, job.frame.depth.taps
+        slots, listed = tiling.slots, tiling.rows
+        rings, fused = (1, deep) if tiling.separable else (deep, 1)
+        # The slots from one tap to the next, and the positions from one slot to the next.
+        step, gap = (height.dilation, 1) if tiling.shares else (1, height.dilation)
+        length = (height.taps - 1) * step + 1
+        for member in range(count):
+            start, slot = first_row(job, first + member, member)
+            for ring in range(rings):
+                for at in range(max(top - start, 0), length):
+                    own = slot + at - slots * (slot + at >= slots)
+                    row = (ring * slots + own) * tiling.pitch
+                    stage_row(job, strip, layer, (ring, ring + fused), start + at * gap, row)
+                for at in range(slot, slot + length, step):
+                    own = at - slots * (at >= slots)
+                    put(job.integers, listed, (ring * slots + own) * tiling.pitch)
+                    listed += 1
+            if tiling.shares:
+                top = start + length
+        return top
+
+    return stage_block
+
+
+def _column_adder(variant: Variant) -> Callable[..., None]:
+    """Return the part of a kernel that adds up each result's listed rows, and lists their sum."""
+    count, inline = variant.lanes * variant.registers, inliner_for(variant.lanes)
+    empty, add = inline(constant(variant.formula.empty(count))), adder(variant)
+    integer_at, float_at, put = scalar_steps(variant)
+
+    @inline
+    def keep(scratch: Scratch, at: Lanes, state: State) -> None:
+        scratch.put(at, state)
+
+    @part_of_kernel
+    def add_columns(job: Job, first: Any, members: Any) -> None:
+        tiling, height = job.tiling, job.frame.height
+        taps, phases = height.taps, height.phases.divisor
+        lowest = first % phases
+        # The members read nearly the same rows, and so find them in the first cache.
+        for at in range(0, tiling.runs * tiling.run_pixels * job.frame.inner, count):
+            phase = lowest
+            for member in range(members):
+                state = empty()
+                listed, weights = tiling.rows + member * taps, height.weights + phase * taps
+                for tap in range(taps):
+                    weight = float_at(job.table, weights + tap)
+                    if weight != 0:
+                        start = integer_at(job.integers, listed + tap) + at
+                        state = add(job.scratch, state, start, weight)
+                keep(job.scratch, tiling.sums + member * tiling.pitch + at, state)
+                phase = phase + 1 if phase + 1 < phases else 0
+        for member in range(members):
+            put(job.integers, tiling.rows + member * taps, tiling.sums + member * tiling.pitch)
+
+    return add_columns
+
+
+def lines_kernel(variant: Variant) -> Callable[..., None]:
+    """Return the function that computes one band of tiles."""
+    work, lanes, scalar = variant.formula.work, variant.lanes, inliner_for(1)
+    make_strip, stage_block = strip_maker(variant), _block_stager(variant)
+    add_columns = _column_adder(variant)
+    do_row = ragged_rows(variant) if variant.ragged else even_rows(variant)
+    open_job = scalar(lambda packet, band: variant.open(packet, band))
+    tile_at = scalar(lambda job, item: _tile_at(job, item, work))
+    row_at = scalar(lambda job, tile, strip, *row: _row_at(job, tile, strip, *row, work))
+    clear = inliner_for(lanes)(lambda array, at: poke(array, at, np.zeros(lanes, work)))
+
+    def lines(packet: Any, band: int, first: int, last: int) -> None:
+        job = open_job(packet, band)
+        # Idle lanes must not meet subnormal numbers, which some processors are slow with.
+        for at in range(0, job.tiling.floats, lanes):
+            clear(job.scratch.array, at)
+        strip, number, sheet, top = Strip(0, 0, 0, 0), -1, -1, _NONE_STAGED
+        for item in range(first, last):
+            tile = tile_at(job, item)
+            if tile.strip != number or tile.sheet != sheet:
+                top = _NONE_STAGED
+            if tile.strip != number:
+                strip = make_strip(job, tile.strip)
+            number, sheet = tile.strip, tile.sheet
+            for row in range(tile.first_row, tile.stop_row, job.tiling.block):
+                members = min(job.tiling.block, tile.stop_row - row)
+                top = stage_block(job, strip, tile.layer, row, members, top)
+                if job.tiling.separable and job.tiling.sums < job.tiling.part:
+                    add_columns(job, row, members)
+                for member in range(members):
+                    do_row(job, strip, row_at(job, tile, strip, row + member, member))
+
+    return lines

@@ -1,0 +1,131 @@
+"""Adds up along staged rows, and stores a row of results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbapool._formulas.base import State, choose
+from numbapool._formulas.linear import add_term
+from numbapool._jit.lanes import Lanes, constant
+from numbapool.cpu.lines.job import OFFSET, Job, Scratch, Variant
+from numbapool.cpu.lines.staging import Strip, scalar_steps
+from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.memory import peek, prefetch, store
+
+#: The offset of a lane that is done.
+_DONE = np.uint32(2**32 - 1)
+
+
+class Row(NamedTuple):
+    """A row of results in a strip."""
+
+    #: Where the staged rows that it reads are listed, and their number.
+    listed: Lanes
+    count: Lanes
+    weights: Lanes
+    gain: Lanes
+    #: Its first element in the result, and the first that its idle lanes must not overwrite.
+    element: Lanes
+    stop: Lanes
+    #: The first element of some cells that will soon be staged.
+    ahead: Lanes
+
+
+def adder(variant: Variant) -> Callable[..., State]:
+    """Return the step that adds some neighbouring states, all with one weight."""
+    formula, count = variant.formula, variant.lanes * variant.registers
+
+    def add(scratch: Scratch, state: State, at: Lanes, weight: Lanes) -> State:
+        return add_term(state, weight, scratch.get(formula, at, count))
+
+    return inliner_for(variant.lanes)(add)
+
+
+def _finisher(variant: Variant, count: int) -> Callable[..., None]:
+    formula = variant.formula
+
+    def finish(job: Job, row: Row, at: Lanes, state: State) -> None:
+        prefetch(job.sources[0], formula.read[0], row.ahead + at, count)
+        gains = peek(job.scratch.array, formula.work, job.tiling.gains_out + at, count)
+        results = formula.finish(state, gains * row.gain, job.scalars)
+        for array, values in zip(job.targets, results, strict=True):
+            store(array, row.stop, row.element + at, values)
+
+    return inliner_for(variant.lanes)(finish)
+
+
+def even_rows(variant: Variant) -> Callable[..., None]:
+    """Return the part of a kernel that does a row whose lanes differ by a shift alone."""
+    count, (integer_at, float_at, _) = variant.lanes * variant.registers, scalar_steps(variant)
+    empty = inliner_for(variant.lanes)(constant(variant.formula.empty(count)))
+    add, finish = adder(variant), _finisher(variant, count)
+
+    @part_of_kernel
+    def do_row(job: Job, strip: Strip, row: Row) -> None:
+        taps, pitch = job.frame.width.taps, job.tiling.tap_pitch
+        for at in range(0, strip.count, count):
+            state, entry = empty(), row.weights
+            for staged in range(row.count):
+                start = integer_at(job.integers, row.listed + staged) + at
+                for _ in range(taps):
+                    weight = float_at(job.table, entry)
+                    if weight != 0:
+                        state = add(job.scratch, state, start, weight)
+                    start, entry = start + pitch, entry + 1
+            finish(job, row, at, state)
+
+    return do_row
+
+
+def ragged_rows(variant: Variant) -> Callable[..., None]:
+    """Return the same for any row. Lanes whose taps lie in one register are shuffled out of it."""
+    formula, lanes, (integer_at, _, _) = variant.formula, variant.lanes, scalar_steps(variant)
+    inline = inliner_for(lanes)
+    empty, finish = inline(constant(formula.empty(lanes))), _finisher(variant, lanes)
+
+    @inline
+    def locate(job: Job, strip: Strip, at: Lanes) -> tuple[Lanes, Lanes]:
+        """Return where each lane starts in a staged row, and the first one's place in a period."""
+        frame, element = job.frame, strip.first + at
+        periods = element // job.tiling.period
+        phase = element - periods * job.tiling.period
+        moved = (periods * frame.width.advance - strip.low) * frame.inner
+        offsets = peek(job.offsets, OFFSET, phase, lanes) + moved.astype(OFFSET)
+        left = np.minimum(strip.count - at, lanes).astype(OFFSET)
+        return np.where(np.arange(lanes, dtype=OFFSET) < left, offsets, _DONE), phase
+
+    @inline
+    def nearest(offsets: Lanes) -> tuple[Lanes, ...]:
+        """Return the lowest offset, the lanes within a register of it, and the other offsets."""
+        low = np.min(offsets)
+        near = (offsets - low < lanes) & (offsets != _DONE)
+        others = np.where(near, _DONE, offsets)
+        return low.astype(np.int64), near, (offsets - low) & (lanes - 1), others
+
+    @inline
+    def add(job: Job, state: State, start: Lanes, entry: Lanes, near: Any, picks: Any) -> State:
+        weights = peek(job.table, formula.work, entry, lanes)
+        term = [part[picks] for part in job.scratch.get(formula, start, lanes)]
+        return choose(near & (weights != 0), add_term(state, weights, term), state)
+
+    @part_of_kernel
+    def do_row(job: Job, strip: Strip, row: Row) -> None:
+        taps, pitch, entries = job.frame.width.taps, job.tiling.tap_pitch, job.tiling.tap_entries
+        for at in range(0, strip.count, lanes):
+            state, (offsets, phase) = empty(), locate(job, strip, at)
+            while True:
+                low, near, picks, offsets = nearest(offsets)
+                if low == _DONE:
+                    break
+                entry = row.weights + phase
+                for staged in range(row.count):
+                    start = integer_at(job.integers, row.listed + staged) + low
+                    for _ in range(taps):
+                        state = add(job, state, start, entry, near, picks)
+                        start, entry = start + pitch, entry + entries
+            finish(job, row, at, state)
+
+    return do_row

@@ -1,0 +1,125 @@
+"""Cuts a stage into tiles whose staged rows stay in a core's cache."""
+
+from __future__ import annotations
+
+import itertools
+from bisect import bisect_right
+
+from numbapool._geometry.grid import ceil_divide
+from numbapool._kernels.lines.stages import Stage
+from numbapool.cpu.lines.job import Tiling
+from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
+
+#: What a thread's rows should fit in, and the most that one of them is worth.
+SCRATCH_BYTES, ROW_BYTES = 2**19, 2**15
+#: The registers of sums fit in a strip so many times, at least.
+LEAST_CHUNKS = 2
+#: The rows of a block, and of a band in a plane.
+BLOCK, BAND = 4, 16
+#: Staging reads each cell once for each tap along the depth. More than so many do not pay.
+MOST_FUSED_LAYERS = 17
+#: From so many channels, they serve as the width.
+TURNED_FROM = 256
+
+
+def turned(stage: Stage) -> Stage:
+    """Return a stage as the kernel is to see it."""
+    return stage.turned if stage.inner >= TURNED_FROM and not varies_in_rows(stage) else stage
+
+
+def varies_in_rows(stage: Stage) -> bool:
+    """Tell whether the channels of one pixel have different weights."""
+    return bool(stage.channels and stage.channels.length > 1 and stage.channels.pitch < stage.inner)
+
+
+def is_ragged(stage: Stage) -> bool:
+    """Tell whether the lanes of a row differ by more than a shift."""
+    return varies_in_rows(stage) or not stage.filters[2].is_steady
+
+
+def registers_for(stage: Stage) -> int:
+    """Return how many registers of sums to keep, for each part of a state."""
+    row_bytes = stage.filters[2].span.cells * stage.inner * stage.formula.work.itemsize
+    return min(8, REGISTERS // 2 // stage.formula.parts) if row_bytes > 6 * REGISTER_BYTES else 2
+
+
+def _ring(stage: Stage, block: int) -> tuple[int, bool]:
+    """Return the slots of a ring, and whether results share them."""
+    height = stage.filters[1]
+    shared, own = height.spread(block) - 1 + height.extent, block * height.taps
+    return (own, False) if height.slack or own < shared else (shared, True)
+
+
+def _runs(stage: Stage, pixels: int) -> tuple[int, int]:
+    """Return the runs of a staged row, and the pixels of each."""
+    width = stage.filters[2]
+    spread = width.spread(pixels)
+    return (width.taps, spread) if width.dilation > spread else (1, spread - 1 + width.extent)
+
+
+def tiling_of(stage: Stage) -> Tiling:
+    """Choose the tiles."""
+    (depth, height, width), inner, formula = stage.filters, stage.inner, stage.formula
+    size, separable = formula.work.itemsize, stage.channels is None
+    block, rings = min(BLOCK, height.span.windows), 1 if separable else depth.taps
+    slots, shares = _ring(stage, block)
+    sums = block * (separable and not height.idle)
+    rows, chunk = rings * slots + sums, registers_for(stage) * REGISTER_BYTES // size
+
+    def staged(pixels: int) -> int:
+        runs, length = _runs(stage, pixels)
+        return runs * length * inner
+
+    # A strip is narrowed to fit, but not below a few chunks, or until it is mostly halo.
+    room = min(SCRATCH_BYTES // (rows * formula.parts), ROW_BYTES) // size
+    room, results = max(room, LEAST_CHUNKS * chunk, 2 * staged(1)), width.span.windows
+    most = bisect_right(range(2, min(results, room) + 1), room, key=staged) + 1
+    pixels, unit = ceil_divide(results, ceil_divide(results, most)), ceil_divide(chunk, inner)
+    if 2 * unit <= pixels < results:
+        pixels += -pixels % unit
+    runs, run_pixels = _runs(stage, pixels)
+
+    line = CACHE_LINE // size
+    # An odd number of lines spreads a column over the sets of a cache.
+    pitch = (ceil_divide(staged(pixels) + chunk, line) | 1) * line
+    band = BAND
+    if depth.taps > 1:  # The next layer should find the cells of this one in the cache.
+        band = max(SCRATCH_BYTES // (depth.taps * pitch * size), 4 * height.extent, BAND)
+    band = ceil_divide(height.span.windows, ceil_divide(height.span.windows, band))
+    band += -band % block
+    lengths = rows * pitch * formula.parts, pitch, pixels * inner + chunk, depth.taps
+    floats = list(itertools.accumulate(length + -length % line for length in lengths))
+    integers = itertools.accumulate(
+        [depth.taps, block * rings * height.taps, 2 * runs * run_pixels + CACHE_LINE]
+    )
+    period = width.phases * inner
+    return Tiling(
+        pixels,
+        band,
+        block,
+        ceil_divide(results, pixels),
+        ceil_divide(height.span.windows, band),
+        width.slack * (pixels > 1),
+        runs,
+        run_pixels,
+        (run_pixels if runs > 1 else width.dilation) * inner,
+        slots,
+        shares,
+        separable,
+        period,
+        period + REGISTER_BYTES // size if is_ragged(stage) else 1,
+        pitch,
+        rings * slots * pitch,
+        rows * pitch,
+        *floats,
+        *integers,
+    )
+
+
+def fuses(stage: Stage) -> bool:
+    """Tell whether the axes of a stage are done sooner together than apart."""
+    stage = turned(stage)
+    depth = stage.filters[0]
+    reads = depth.taps * depth.span.windows / max(depth.span.cells, depth.span.windows)
+    fits = tiling_of(stage).floats * stage.formula.work.itemsize <= 4 * SCRATCH_BYTES
+    return fits and reads <= MOST_FUSED_LAYERS

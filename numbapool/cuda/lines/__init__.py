@@ -1,0 +1,88 @@
+"""Weighted sums along lines, on a GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from numbapool._geometry.grid import ceil_divide
+from numbapool._kernels.broadcast import baked_broadcast
+from numbapool._kernels.divider import Divider
+from numbapool._kernels.lines.frame import Frame, Tables, blank, dense_positions, framed
+from numbapool._kernels.lines.stages import LinesTask, Prepared, Run, Stage, chained
+from numbapool._kernels.task import IDLE_LANES, index_dtype
+from numbapool._kernels.trees import unbaked
+from numbapool.cuda.lines import tiling as tiles
+from numbapool.cuda.lines.job import Tiling, Variant
+from numbapool.cuda.lines.kernels import direct_kernel, fused_kernel
+from numbapool.cuda.lines.picking import picking
+from numbapool.cuda.runtime import driver, transfer
+
+
+def _framed(stage: Stage) -> tuple[Frame, Tables]:
+    if not stage.channels:
+        return framed(stage, [one.weights for one in stage.filters])
+    # A column's weights are neighbours.
+    positions = dense_positions(stage).transpose(0, 1, 2, 5, 6, 3, 4)
+    return framed(stage, [np.ones(1), positions, np.ones(1)], len(positions))
+
+
+def _largest(stage: Stage, rows: int) -> int:
+    """Return a bound on the positions along any axis, and on those of idle rows in the result."""
+    width = stage.filters[2]
+    ends = (
+        abs(one.starts(np.array([0, one.span.windows]))).max() + one.slack for one in stage.filters
+    )
+    padding = (one.span.extended.cells + one.extent for one in stage.filters)
+    beyond = rows * max(width.span[:2]) * stage.inner
+    return int(max(2 * (max(ends) + max(padding)), max(stage.cells, stage.results) + beyond))
+
+
+def _prepare_stage(device: int, stage: Stage) -> Prepared:
+    stage = tiles.turned(stage)
+    (depth, height, width), formula, tile = stage.filters, stage.formula, tiles.tile_of(stage)
+    (frame, (floats, picks, firsts)), (rows, chunk) = _framed(stage), tiles.thread_shape(stage)
+    pixels, channels, staged = tile or (1, 1, 0)
+    lengths = depth.span.windows, height.span.windows, width.span.windows, stage.inner
+    counts = list(map(ceil_divide, lengths, (1, rows, pixels, channels)))
+    tiling = Tiling(tuple(map(Divider.of, counts)), pixels, Divider.of(channels))
+
+    index = index_dtype(_largest(stage, rows) + IDLE_LANES, floats.size + IDLE_LANES)
+    baked = blank(frame)._replace(broadcast=baked_broadcast(stage.broadcast)), blank(tiling)
+    far = any(line.border.period and not line.border.is_near for line in frame[1:4])
+    weights = stage.channels is not None, frame.channels.divisor > 1
+    variant = Variant(formula, rows, chunk, *weights, far, index, baked)
+
+    part = staged * channels * tiles.column_bytes(stage)
+    starts = [at * part for at in range(formula.parts) if tile]
+    threads = min(
+        ceil_divide(max(staged, pixels) * channels, driver.WARP) * driver.WARP, tiles.THREADS
+    )
+    tables = [floats, firsts.astype(index)]
+    run = driver.launcher(
+        driver.Source(fused_kernel if tile else direct_kernel, variant, index, tiles.BOUNDS),
+        device,
+        stage.outer * math.prod(counts),
+        0.0,
+        unbaked(baked, (frame, tiling)),
+        [
+            *stage.extents,
+            *((one.size, one.dtype) for one in tables),
+            *[(part // formula.work.itemsize, formula.work)] * len(starts),
+        ],
+        tile and driver.Team(threads, part * formula.parts, formula.parts),
+    )
+    resident = transfer.Resident(tables if picks is None else tables[1:], device)
+
+    def launch(addresses: Sequence[int], stream: int) -> None:
+        run([*addresses, *resident.addresses(stream), *starts], stream)
+
+    return Prepared(launch, floats, picks)
+
+
+def prepare(task: LinesTask, device: int) -> Run:
+    """Return the way to run a task."""
+    return chained(task, tiles.fuses, partial(_prepare_stage, device), partial(picking, device))
