@@ -18,6 +18,9 @@ from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.stages import Stage
 from numbapool._kernels.trees import Tree, refill
 
+#: Each list of weights starts at a multiple of so many entries.
+ALIGNED = 4
+
 
 class Ends(NamedTuple):
     """Where some `Gains` are among the floats: their head, a 1, and their tail."""
@@ -47,6 +50,8 @@ class Line(NamedTuple):
     advance: Lanes
     taps: Lanes
     dilation: Lanes
+    #: Where the first result's taps start.
+    origin: Lanes
     #: Where its entries start in the two tables.
     firsts: Lanes
     weights: Lanes
@@ -108,6 +113,7 @@ def framed(
     parts: list[NDArray[Any]] = [np.array(stage.scalars, float)]
 
     def listed(*arrays: NDArray[Any]) -> int:
+        parts.append(np.zeros(-sum(part.size for part in parts) % ALIGNED))
         at = sum(part.size for part in parts)
         parts.extend(array.ravel() for array in arrays)
         return at
@@ -120,7 +126,7 @@ def framed(
     for own, first, table in zip(stage.filters, firsts, weights, strict=False):
         span = own.span
         gains = ends(own.gains_in, span.cells), ends(own.gains_out, span.windows)
-        steps = Divider.of(own.phases), own.advance, own.taps, own.dilation
+        steps = Divider.of(own.phases), own.advance, own.taps, own.dilation, own.firsts[0]
         lines.append(Line(Border.of(span), span.windows, *steps, first, listed(table), *gains))
     pitch, entries = stage.channels.pitch if stage.channels else 1, max(map(np.size, weights))
     by_channel = Divider.of(pitch), Divider.of(channels), entries // channels

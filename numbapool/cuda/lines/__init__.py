@@ -16,18 +16,37 @@ from numbapool._kernels.lines.stages import LinesTask, Prepared, Run, Stage, cha
 from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool._kernels.trees import unbaked
 from numbapool.cuda.lines import tiling as tiles
+from numbapool.cuda.lines.chunks import in_chunks
 from numbapool.cuda.lines.job import Tiling, Variant
 from numbapool.cuda.lines.kernels import direct_kernel, fused_kernel
 from numbapool.cuda.lines.picking import picking
 from numbapool.cuda.runtime import driver, transfer
 
 
-def _framed(stage: Stage) -> tuple[Frame, Tables]:
+def _framed(stage: Stage, chunk: int, row_chunk: int) -> tuple[Frame, Tables, int]:
+    """Also return the entries of a column's weights, which are neighbours."""
+    depth, height, width = (one.weights for one in stage.filters)
     if not stage.channels:
-        return framed(stage, [one.weights for one in stage.filters])
-    # A column's weights are neighbours.
-    positions = dense_positions(stage).transpose(0, 1, 2, 5, 6, 3, 4)
-    return framed(stage, [np.ones(1), positions, np.ones(1)], len(positions))
+        return *framed(stage, [depth, in_chunks(height, chunk), in_chunks(width, row_chunk)]), 0
+    positions = in_chunks(dense_positions(stage).transpose(0, 1, 2, 5, 6, 3, 4), chunk)
+    entries = math.prod(positions.shape[-2:])
+    return *framed(stage, [np.ones(1), positions, np.ones(1)], len(positions)), entries
+
+
+def _baked(stage: Stage, frame: Frame, tiling: Tiling, *chunks: int) -> tuple[Frame, Tiling]:
+    """Pick what a kernel has as constants: an idle depth, and lines whose windows slide."""
+    depth, baked, own = stage.filters[0], blank(frame), blank(tiling)
+    if depth.idle and depth.span.cells == 1:
+        baked = baked._replace(depth=frame.depth)
+        own = own._replace(counts=(tiling.counts[0], *own.counts[1:]))
+    steady = {"phases": Divider.of(1), "advance": 1, "dilation": 1}
+    height, width = (
+        line._replace(**steady) if chunk else line
+        for line, chunk in zip((baked.height, baked.width), chunks, strict=True)
+    )
+    return baked._replace(
+        height=height, width=width, broadcast=baked_broadcast(stage.broadcast)
+    ), own
 
 
 def _largest(stage: Stage, rows: int) -> int:
@@ -44,19 +63,21 @@ def _largest(stage: Stage, rows: int) -> int:
 def _prepare_stage(device: int, stage: Stage) -> Prepared:
     stage = tiles.turned(stage)
     (depth, height, width), formula, tile = stage.filters, stage.formula, tiles.tile_of(stage)
-    (frame, (floats, picks, firsts)), (rows, chunk) = _framed(stage), tiles.thread_shape(stage)
+    (rows, chunk), row_chunk = tiles.thread_shape(stage), tiles.row_chunk(stage) if tile else 0
+    frame, (floats, picks, firsts), entries = _framed(stage, chunk, row_chunk)
     pixels, channels, staged = tile or (1, 1, 0)
     lengths = depth.span.windows, height.span.windows, width.span.windows, stage.inner
     counts = list(map(ceil_divide, lengths, (1, rows, pixels, channels)))
-    tiling = Tiling(tuple(map(Divider.of, counts)), pixels, Divider.of(channels))
+    tiling = Tiling(tuple(map(Divider.of, counts)), pixels, Divider.of(channels), entries)
 
     index = index_dtype(_largest(stage, rows) + IDLE_LANES, floats.size + IDLE_LANES)
-    baked = blank(frame)._replace(broadcast=baked_broadcast(stage.broadcast)), blank(tiling)
+    baked = _baked(stage, frame, tiling, chunk, row_chunk)
     far = any(line.border.period and not line.border.is_near for line in frame[1:4])
     weights = stage.channels is not None, frame.channels.divisor > 1
-    variant = Variant(formula, rows, chunk, *weights, far, index, baked)
+    scales_cells = any(len(gains) for one in stage.filters for gains in one.gains_in)
+    variant = Variant(formula, rows, chunk, row_chunk, *weights, far, scales_cells, index, baked)
 
-    part = staged * channels * tiles.column_bytes(stage)
+    part = (staged + tiles.idle_pixels(stage)) * channels * tiles.column_bytes(stage)
     starts = [at * part for at in range(formula.parts) if tile]
     threads = min(
         ceil_divide(max(staged, pixels) * channels, driver.WARP) * driver.WARP, tiles.THREADS

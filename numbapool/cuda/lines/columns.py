@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,9 @@ from numbapool._formulas.base import State, choose
 from numbapool._formulas.linear import add_term
 from numbapool._jit.lanes import Inliner, Lanes, either
 from numbapool._kernels.broadcast import element_of, for_each_source
+from numbapool.cuda.lines.chunks import chunk_entries, load_chunk, slide
 from numbapool.cuda.lines.job import Band, Job, Variant
-from numbapool.cuda.runtime.instructions import part_of_kernel
+from numbapool.cuda.runtime.instructions import afresh, part_of_kernel
 from numbapool.cuda.runtime.memory import gather
 
 
@@ -40,17 +40,17 @@ def column_at(job: Job, band: Band, tap: Lanes, position: Lanes, channel: Lanes)
     is_data, is_cell = (a & b for a, b in zip(of_layer, of_pixel, strict=True))
     layer, pixel = np.where(is_cell, layer, 0), np.where(is_cell, pixel, 0)
     row = (band.plane * depth.border.cells + layer) * height.border.cells
-    gain = job.entry(depth.gains_in.entry(layer)) * job.entry(width.gains_in.entry(pixel))
+    gain = job.gain_in(depth, layer) * job.gain_in(width, pixel)
     factor = gain * job.scalars(tap).shrink
-    if not job.variant.dense:
+    if not (job.variant.dense or job.variant.is_flat):
         weight = job.entry(depth.weights + band.layer_phase * depth.taps + tap)
         factor, is_data = factor * weight, is_data & (weight != 0)
     element = (row * width.border.cells + pixel) * inner + channel
     return Column(element, is_cell, is_data, factor, height.weights)
 
 
-def _load(job: Job, band: Band, column: Column, positions: Lanes, wanted: Lanes) -> State:
-    """Return the states at some positions along the height. Others than `wanted` are anything."""
+def _load(job: Job, band: Band, column: Column, positions: Lanes) -> State:
+    """Return the states at some positions along the height."""
     frame, formula = job.frame, job.variant.formula
     height, pitch = frame.height, frame.width.border.cells * frame.inner
     broadcasts = for_each_source(frame.broadcast, len(job.sources))
@@ -66,50 +66,42 @@ def _load(job: Job, band: Band, column: Column, positions: Lanes, wanted: Lanes)
     def at_an_edge() -> list[Lanes]:
         rows, is_data, is_cell = job.shown(height.border, positions)
         is_cell = is_cell & column.is_cell
-        rows = np.where(is_cell, rows, 0)
-        gains, scalars = job.entry(height.gains_in.entry(rows)), job.scalars(band.row)
-        parts = zip(lifted(rows, is_cell & wanted), scalars, strict=False)
+        gains, scalars = job.gain_in(height, rows), job.scalars(band.row)
+        parts = zip(lifted(rows, is_cell), scalars, strict=False)
         return [np.where(is_cell, part * gains, np.where(is_data, cval, 0)) for part, cval in parts]
 
     return tuple(
-        either(band.is_plain & column.is_cell, lambda: lifted(positions, wanted), at_an_edge)
+        either(band.is_plain & column.is_cell, lambda: lifted(positions, np.True_), at_an_edge)
     )
 
 
 def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
     """Each cell is loaded once, and a window of them moves through the registers."""
-    rows, chunk, index = variant.rows, variant.chunk, variant.index
+    rows, chunk, index, integer = variant.rows, variant.chunk, variant.index, variant.index.type
 
     @inline
     def first_cells(arrays: Any, numbers: Any, band: Band, column: Column) -> State:
-        positions = band.starts + np.arange(rows - 1, dtype=index)
-        return _load(variant.open(arrays, numbers), band, column, positions, np.True_)
+        positions = afresh(band.starts) + np.arange(rows - 1, dtype=index)
+        return _load(variant.open(arrays, numbers), band, column, positions)
 
     @inline
     def add_chunk(
-        arrays: Any, numbers: Any, band: Band, column: Column, tap: Any, kept: State, state: State
+        arrays: Any, numbers: Any, band: Band, column: Column, done: Any, kept: State, state: State
     ) -> tuple[State, State]:
-        job, taps = variant.open(arrays, numbers), tap.astype(index) + np.arange(chunk, dtype=index)
-        exists = taps < job.frame.height.taps
-        weights = job.entry(column.weights + taps, exists)
-        more = _load(job, band, column, band.starts + (rows - 1) + taps, exists)
-        window = [np.concatenate(pair) for pair in zip(kept, more, strict=True)]
-
-        def added(state: State, at: int) -> list[Lanes]:
-            term = [part[at + np.arange(rows)] for part in window]
-            return list(add_term(state, weights[at] * column.factor, term))
-
-        for at in range(chunk):
-            state = either(weights[at] != 0, partial(added, state, at), partial(list, state))
-        return tuple(part[chunk + np.arange(rows - 1)] for part in window), tuple(state)
+        job, done = variant.open(arrays, numbers), done.astype(index)
+        positions = afresh(band.starts) + done * chunk + np.arange(chunk, dtype=index) + (rows - 1)
+        entry = column.weights + done * chunk_entries(chunk)
+        weights = load_chunk(job.table, variant.formula.work, entry, chunk)
+        return slide(state, kept, _load(job, band, column, positions), weights, column.factor)
 
     @part_of_kernel
     def add_column(
         arrays: Any, numbers: Any, band: Band, column: Column, taps: Any, state: State
     ) -> State:
-        kept = first_cells(arrays, numbers, band, column)
-        for tap in range(0, taps, chunk):
-            kept, state = add_chunk(arrays, numbers, band, column, tap, kept, state)
+        kept, done = first_cells(arrays, numbers, band, column), integer(0)
+        while integer(done * chunk) < taps:
+            kept, state = add_chunk(arrays, numbers, band, column, done, kept, state)
+            done = integer(done + 1)
         return state
 
     return add_column
@@ -125,7 +117,7 @@ def _row_by_row(variant: Variant, inline: Inliner) -> Callable[..., State]:
         job, tap = variant.open(arrays, numbers), tap.astype(variant.index)
         height = job.frame.height
         weights = job.entry(column.weights + band.phases * height.taps + tap)
-        term = _load(job, band, column, band.starts + tap * height.dilation, np.True_)
+        term = _load(job, band, column, band.starts + tap * height.dilation)
         return choose(weights != 0, add_term(state, weights * column.factor, term), state)
 
     @part_of_kernel

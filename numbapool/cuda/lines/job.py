@@ -9,11 +9,12 @@ import numpy as np
 from numbapool._formulas.base import State
 from numbapool._formulas.linear import Linear
 from numbapool._geometry.border import Border
-from numbapool._geometry.grid import is_within
-from numbapool._jit.lanes import Lanes, either
+from numbapool._geometry.grid import ceil_divide, is_within
+from numbapool._jit.lanes import Lanes, Symbol, either
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.frame import Frame, Line, scalars_in
 from numbapool._kernels.trees import bind
+from numbapool.cuda.runtime.instructions import afresh
 from numbapool.cuda.runtime.memory import gather, scatter
 
 
@@ -25,6 +26,8 @@ class Tiling(NamedTuple):
     #: The pixels and the channels of a block's tile.
     pixels: Lanes
     channels: Divider
+    #: What the weights along the height take in the table.
+    column_entries: Lanes
 
 
 class Variant(NamedTuple):
@@ -35,14 +38,22 @@ class Variant(NamedTuple):
     rows: int
     #: If neighbouring rows share their cells: the taps that are loaded together. Otherwise 0.
     chunk: int
+    #: The same for neighbouring pixels, where the width is fused.
+    row_chunk: int
     #: Whether the weights are dense, and whether they vary by channel.
     dense: bool
     by_channel: bool
-    #: Whether a border is wider than the array.
+    #: Whether a border is wider than the array, and whether any filter has `gains_in`.
     far: bool
+    scales_cells: bool
     index: np.dtype[Any]  # type: ignore[assignment]
     #: The `Frame` and the `Tiling`, with None for the numbers that are passed.
     baked: tuple[Frame, Tiling]
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether there is only one layer, which is not filtered."""
+        return self.baked[0].depth.taps is not None
 
     def open(self, arrays: Any, numbers: Any) -> Job:
         """Return what a launch was given."""
@@ -87,12 +98,20 @@ class Job(NamedTuple):
         """Load from the table of floats."""
         return gather(self.table, self.variant.formula.work, at, wanted)
 
+    def gain_in(self, line: Line, cell: Lanes) -> Lanes:
+        """Return what a cell is multiplied by."""
+        if not self.variant.scales_cells or (self.variant.is_flat and line is self.frame.depth):
+            return self.variant.formula.work.type(1)
+        return self.entry(line.gains_in.entry(cell))
+
     def scalars(self, like: Lanes) -> Any:
         """Load the `Scalars`, given any number of the kernel's."""
         return scalars_in(lambda at: self.entry(like * 0 + at))
 
     def start(self, line: Line, result: Lanes) -> tuple[Lanes, Lanes]:
         """Do as `Line.start`."""
+        if not isinstance(line.phases.divisor, Symbol) and line.phases.divisor == 1:
+            return result * line.advance + line.origin, result * 0
         return line.start(result, lambda at: gather(self.firsts, self.variant.index, at))
 
     def shown(self, border: Border, position: Lanes) -> tuple[Lanes, Lanes, Lanes]:
@@ -107,7 +126,8 @@ class Job(NamedTuple):
         row = number * variant.rows
         if variant.chunk:
             starts, phases = self.start(height, row)
-            low, high = starts, starts + variant.rows - 1
+            idle = ceil_divide(height.taps, variant.chunk) * variant.chunk - height.taps
+            low, high = starts, starts + variant.rows - 1 + idle
         else:
             rows = np.minimum(row + np.arange(variant.rows, dtype=row.dtype), height.results - 1)
             starts, phases = self.start(height, rows)
@@ -128,9 +148,9 @@ class Job(NamedTuple):
     def store(self, band: Band, pixel: Lanes, channel: Lanes, state: State) -> None:
         """Finish a column of results."""
         (_, depth, height, width, *_), variant = self.frame, self.variant
-        gain = self.entry(depth.gains_out.entry(band.layer)) * self.entry(
-            width.gains_out.entry(pixel)
-        )
+        gain = self.entry(width.gains_out.entry(pixel))
+        gain = gain if variant.is_flat else gain * self.entry(depth.gains_out.entry(band.layer))
+        band = band._replace(row=afresh(band.row))
         elements, scalars = self.result_at(band, pixel, channel), self.scalars(pixel)
         rows = band.row + np.arange(variant.rows, dtype=band.row.dtype)
 

@@ -9,14 +9,14 @@ import numpy as np
 from numba import cuda
 
 from numbapool._formulas.base import State
-from numbapool._formulas.linear import add_term
+from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.divider import split_up
 from numbapool.cuda.lines.columns import Column, column_adder, column_at
 from numbapool.cuda.lines.job import Band, Variant
+from numbapool.cuda.lines.rows import RUN, Shared, Tile, column_by_column, run_by_run
 from numbapool.cuda.runtime.driver import Capability
 from numbapool.cuda.runtime.instructions import inliner_for
-from numbapool.cuda.runtime.memory import WIDEST_ACCESS, Access
 
 
 def direct_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
@@ -39,12 +39,13 @@ def direct_kernel(variant: Variant, capability: Capability) -> Callable[..., Non
     @inline
     def find(arrays: Any, numbers: Any, band: Band, own: Any, layer: Lanes, tap: Lanes) -> Column:
         job, layer, tap = variant.open(arrays, numbers), layer.astype(index), tap.astype(index)
-        (_, depth, height, width, *_), (_, channel, start, phase, weights) = job.frame, own
+        (_, depth, _, width, *_), (_, channel, start, phase, weights) = job.frame, own
         column = column_at(job, band, layer, start + tap * width.dilation, channel)
         along = phase * width.taps + tap
         if variant.dense:
-            along += (band.layer_phase * depth.taps + layer) * (width.phases.divisor * width.taps)
-            return column._replace(weights=weights + along * (height.phases.divisor * height.taps))
+            sheet = band.layer_phase * depth.taps + layer
+            along = along + sheet * (width.phases.divisor * width.taps)
+            return column._replace(weights=weights + along * job.tiling.column_entries)
         weight = job.entry(width.weights + along)
         return column._replace(factor=column.factor * weight, counts=column.counts & (weight != 0))
 
@@ -53,7 +54,8 @@ def direct_kernel(variant: Variant, capability: Capability) -> Callable[..., Non
         variant.open(arrays, numbers).store(band, own[0], own[1], state)
 
     def lines(arrays: Any, items: int, parameter: float, numbers: Any) -> None:
-        for item in range(cuda.grid(1), items, cuda.gridsize(1)):
+        item = cuda.grid(1)
+        while item < items:
             band, own, taps = locate(arrays, numbers, item)
             state = empty()
             for layer in range(taps[0]):
@@ -62,28 +64,16 @@ def direct_kernel(variant: Variant, capability: Capability) -> Callable[..., Non
                     if column.counts:
                         state = add_column(arrays, numbers, band, column, taps[1], state)
             store(arrays, numbers, band, own, state)
+            item += cuda.gridsize(1)
 
     return lines
-
-
-def shared_layout(rows: int, work: np.dtype[Any]) -> tuple[int, int]:
-    """Return the elements of a group in shared memory, and the groups of a column.
-
-    Those are odd, so that neighbouring threads use other banks.
-    """
-    group = min(rows, WIDEST_ACCESS // work.itemsize)
-    return group, rows // group | 1
 
 
 def fused_kernel(variant: Variant, capability: Capability) -> Callable[..., None]:
     """Return the kernel in which a block keeps a tile's column sums, and adds up along them."""
     inline, index, formula = inliner_for(capability), variant.index, variant.formula
     add_column, empty = column_adder(variant, inline), inline(constant(formula.empty(variant.rows)))
-    group, pitch = shared_layout(variant.rows, formula.work)
-    access, groups = Access(group, True), np.arange(variant.rows // group, dtype=np.int32)
-
-    def places(at: Lanes) -> Lanes:
-        return at.astype(np.int32) * pitch + groups
+    shared, slides = Shared(formula.work, variant.rows), bool(variant.row_chunk)
 
     @inline
     def locate(arrays: Any, numbers: Any, item: Lanes) -> tuple[Any, ...]:
@@ -93,65 +83,66 @@ def fused_kernel(variant: Variant, capability: Capability) -> Callable[..., None
         pixel, channels = strip * tiling.pixels, tiling.channels.divisor
         pixels, low = np.minimum(tiling.pixels, width.results - pixel), job.start(width, pixel)[0]
         reach = job.start(width, pixel + pixels - 1)[0] + (width.taps - 1) * width.dilation + 1
+        counts = reach - low, pixels, ceil_divide(pixels, RUN) * shared.groups
         # The last channels overlap those before them, if they are too few.
-        tile = pixel, np.minimum(chunk * channels, inner - channels), low
-        counts = (reach - low) * channels, pixels * channels, width.dilation * channels
-        return job.band(*rows), tile, counts, (depth.taps, height.taps, width.taps)
+        channel = np.minimum(chunk * channels, inner - channels)
+        tile = Tile(pixel, channel, low, *((one * channels).astype(np.int32) for one in counts))
+        return job.band(*rows), tile, depth.taps, height.taps
 
     @inline
-    def find(arrays: Any, numbers: Any, band: Band, tile: Any, layer: Lanes, at: Lanes) -> Column:
+    def find(arrays: Any, numbers: Any, band: Band, tile: Tile, layer: Lanes, at: Lanes) -> Column:
         job = variant.open(arrays, numbers)
         pixel, channel = job.tiling.channels.divide(at.astype(index))
-        return column_at(job, band, layer.astype(index), tile[2] + pixel, tile[1] + channel)
+        return column_at(job, band, layer.astype(index), tile.low + pixel, tile.channel + channel)
 
     @inline
     def keep(arrays: Any, numbers: Any, at: Lanes, state: State) -> None:
-        for array, part in zip(variant.open(arrays, numbers).shared, state, strict=True):
-            access.poke(array, np.int32(0), places(at), part, np.True_)
+        shared.put(variant.open(arrays, numbers), shared.column(at), state)
+
+    def kept(arrays: Any, numbers: Any, tile: Tile, at: Lanes) -> State:
+        return shared.get(variant.open(arrays, numbers), shared.column(at))
 
     @inline
-    def find_result(arrays: Any, numbers: Any, tile: Any, at: Lanes) -> tuple[Lanes, ...]:
+    def store(arrays: Any, numbers: Any, band: Band, tile: Tile, at: Lanes, state: State) -> None:
         job = variant.open(arrays, numbers)
-        width, (pixel, channel) = job.frame.width, job.tiling.channels.divide(at.astype(index))
-        start, phase = job.start(width, tile[0] + pixel)
-        first = (start - tile[2]) * job.tiling.channels.divisor + channel
-        return tile[0] + pixel, tile[1] + channel, first, width.weights + phase * width.taps
+        pixel, channel = job.tiling.channels.divide(at.astype(index))
+        job.store(band, tile.pixel + pixel, tile.channel + channel, state)
 
-    @inline
-    def weight_at(arrays: Any, numbers: Any, entry: Lanes) -> Lanes:
-        return variant.open(arrays, numbers).entry(entry)
-
-    @inline
-    def add(arrays: Any, numbers: Any, at: Lanes, weight: Lanes, state: State) -> State:
-        shared = variant.open(arrays, numbers).shared
-        term = [access.peek(array, formula.work, np.int32(0), places(at)) for array in shared]
-        return add_term(state, weight, term)
-
-    @inline
-    def store(
-        arrays: Any, numbers: Any, band: Band, pixel: Any, channel: Any, state: State
-    ) -> None:
-        variant.open(arrays, numbers).store(band, pixel, channel, state)
+    empty_run, add_run, keep_run = run_by_run(variant, inline)
+    results_of = inline(kept) if slides else column_by_column(variant, inline)
 
     def lines(arrays: Any, items: int, parameter: float, numbers: Any) -> None:
-        for item in range(cuda.blockIdx.x, items, cuda.gridDim.x):
-            band, tile, (columns, results, step), taps = locate(arrays, numbers, item)
-            for at in range(cuda.threadIdx.x, columns, cuda.blockDim.x):
+        item, thread, threads = cuda.blockIdx.x, cuda.threadIdx.x, cuda.blockDim.x
+        while item < items:
+            band, tile, layers, taps = locate(arrays, numbers, item)
+            at = np.int32(thread)
+            while at < tile.columns:
                 state = empty()
-                for layer in range(taps[0]):
+                for layer in range(layers):
                     column = find(arrays, numbers, band, tile, layer, at)
                     if column.counts:
-                        state = add_column(arrays, numbers, band, column, taps[1], state)
+                        state = add_column(arrays, numbers, band, column, taps, state)
                 keep(arrays, numbers, at, state)
+                at = np.int32(at + threads)
             cuda.syncthreads()
-            for at in range(cuda.threadIdx.x, results, cuda.blockDim.x):
-                pixel, channel, first, weights = find_result(arrays, numbers, tile, at)
-                state = empty()
-                for tap in range(taps[2]):
-                    weight = weight_at(arrays, numbers, weights + tap)
-                    if weight != 0:
-                        state = add(arrays, numbers, first + tap * step, weight, state)
-                store(arrays, numbers, band, pixel, channel, state)
-            cuda.syncthreads()
+            if slides:
+                # Runs replace only the sums that no later round reads.
+                at = np.int32(thread)
+                while at - thread < tile.runs:
+                    run = empty_run()
+                    if at < tile.runs:
+                        run = add_run(arrays, numbers, at, run)
+                    cuda.syncthreads()
+                    if at < tile.runs:
+                        keep_run(arrays, numbers, at, run)
+                    at = np.int32(at + threads)
+                cuda.syncthreads()
+            at = np.int32(thread)
+            while at < tile.results:
+                store(arrays, numbers, band, tile, at, results_of(arrays, numbers, tile, at))
+                at = np.int32(at + threads)
+            item += cuda.gridDim.x
+            if item < items:
+                cuda.syncthreads()
 
     return lines

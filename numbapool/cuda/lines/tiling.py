@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.lines.stages import Stage
-from numbapool.cuda.lines.kernels import shared_layout
+from numbapool.cuda.lines.rows import RUN, Shared
 from numbapool.cuda.runtime.driver import MOST_SHARED_BYTES, WARP
 
 #: The threads of a block, and the results of a thread whose rows share their cells.
@@ -22,7 +22,7 @@ CHANNELS = 8
 MOST_FUSED_TAPS = 30
 
 
-class Tile(NamedTuple):
+class Strip(NamedTuple):
     """The columns of a block that fuses the width."""
 
     pixels: int
@@ -52,13 +52,24 @@ def thread_shape(stage: Stage) -> tuple[int, int]:
     return rows, CHUNKS[bool(not channels or height.taps > CHUNKS[0])]
 
 
+def row_chunk(stage: Stage) -> int:
+    """Return that of a `Variant`."""
+    width = stage.filters[2]
+    return CHUNKS[1] * (width.is_steady and width.dilation == 1)
+
+
 def column_bytes(stage: Stage) -> int:
     """Return the shared memory that one part of a column's states takes."""
-    group, pitch = shared_layout(thread_shape(stage)[0], stage.formula.work)
-    return group * pitch * stage.formula.work.itemsize
+    shared = Shared(stage.formula.work, thread_shape(stage)[0])
+    return shared.group * shared.pitch * shared.work.itemsize
 
 
-def tile_of(stage: Stage) -> Tile | None:
+def idle_pixels(stage: Stage) -> int:
+    """Return how far beyond a tile's sums its runs may load."""
+    return row_chunk(stage) and RUN + row_chunk(stage)
+
+
+def tile_of(stage: Stage) -> Strip | None:
     """Return the tile of a stage whose width is to be fused."""
     width = stage.filters[2]
     if stage.channels or width.taps == 1 or width.slack:
@@ -74,7 +85,7 @@ def tile_of(stage: Stage) -> Tile | None:
 
     # A tile is widened to leave its halo a small share, as far as there is room.
     wanted = THREADS * ceil_divide(3 * staged(1) * channels, THREADS)
-    columns = min(wanted, room - room % WARP)
+    columns = min(wanted, max(room - idle_pixels(stage) * channels, 0) // WARP * WARP)
     pixels = bisect_right(
         range(1, min(results, columns // channels) + 1), columns // channels, key=staged
     )
@@ -82,7 +93,7 @@ def tile_of(stage: Stage) -> Tile | None:
         return None
     if 4 * CHANNELS <= pixels < results:
         pixels -= pixels % CHANNELS  # Then tiles start at sectors.
-    return Tile(pixels, channels, staged(pixels))
+    return Strip(pixels, channels, staged(pixels))
 
 
 def fuses(stage: Stage) -> bool:

@@ -99,6 +99,18 @@ def funnel_shift(low: Lanes, high: Lanes, shift: Lanes) -> Lanes:
     return (both >> (shift & 31).astype(np.uint64)).astype(np.uint32)
 
 
+def afresh(number: Lanes) -> Lanes:
+    """Return an integer as one that the compiler cannot know to be the same on each turn of a loop.
+
+    Otherwise all that follows from it is computed ahead of the loop, and may not fit in registers.
+    """
+    if not isinstance(number, Symbol):
+        return number
+    emitter, kind, bits = number.emitter, llvm_type(number.dtype), 8 * number.dtype.itemsize
+    copy = ir.FunctionType(kind, [kind]), f"mov.b{bits} $0, $1;", "=r,r" if bits == 32 else "=l,l"
+    return emitter.each(lambda one: emitter.builder.asm(*copy, [one], True), number.dtype, number)
+
+
 def part_of_kernel(function: Step) -> Step:
     """Mark a piece of a kernel that has loops or branches, and so cannot be a step."""
     return function if SIMULATED else cuda.jit(device=True, inline="always")(function)
