@@ -82,19 +82,21 @@ class Linear:
         presence = np.where(absent, self.work.type(0), self.work.type(1))
         return (presence,) if self.sums == "weights" else (np.where(absent, 0, cells), presence)
 
-    def finish(self, state: State, gain: Lanes, scalars: Scalars) -> tuple[Lanes, ...]:
-        """Return the lanes to store, given a factor for the sums."""
+    def finish(
+        self, state: State, gain: Lanes, gains: Lanes, scalars: Scalars
+    ) -> tuple[Lanes, ...]:
+        """Return the lanes to store, given a factor for all of the sums and one for each."""
         if not self.finishes:
-            return tuple(part * gain for part in state)
+            return tuple(part * (gain * gains) for part in state)
         if self.sums == "both":
             values = quick_divide(*state)
         elif self.divides:
             values = quick_divide(state[0], scalars.scale)
         else:
-            values = state[0] * (gain * scalars.scale)
+            values = state[0] * (gain * scalars.scale * gains)
         if self.result.kind == "f":
             # The last term is too small to count, unless the sum itself is infinite.
-            held = np.minimum(np.maximum(values, -scalars.limit), scalars.limit)
+            held = np.minimum(scalars.limit, np.maximum(-scalars.limit, values))
             values = held + state[0] * 2.0**-100
         return (rounded(values, self.result),)
 

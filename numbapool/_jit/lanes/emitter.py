@@ -127,23 +127,24 @@ class Emitter:
             registers.append(value)
         return self.lanes(registers, symbol.dtype)  # type: ignore[no-any-return]
 
+    def intrinsic(self, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+        """Call one of LLVM's own functions."""
+        module, signature = self.builder.module, ir.FunctionType(result, [one.type for one in operands])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), operands)
+
     def permute(self, symbol: Symbol, lanes: Symbol) -> Lanes:
-        """Shuffle a register by the numbers in another. LLVM finds the instruction for this."""
+        """Shuffle one register by the numbers in another."""
         builder, mixed = self.builder, symbol.value.type(ir.Undefined)
         for lane in map(ir.IntType(32), range(self.width)):
-            wanted = builder.extract_element(lanes.value, lane)
-            mixed = builder.insert_element(
-                mixed, builder.extract_element(symbol.value, wanted), lane
-            )
+            value = builder.extract_element(symbol.value, builder.extract_element(lanes.value, lane))
+            mixed = builder.insert_element(mixed, value, lane)
         return self.lanes([mixed], symbol.dtype)
 
     def least(self, numbers: Symbol) -> Lanes:
         """Do what `np.min` does, for one register of unsigned integers."""
-        module, kind = self.builder.module, numbers.value.type
-        name = f"llvm.vector.reduce.umin.v{self.width}{kind.element}"
-        signature = ir.FunctionType(kind.element, [kind])
-        function = module.globals.get(name) or ir.Function(module, signature, name)
-        return self.scalar(self.builder.call(function, [numbers.value]), numbers.dtype)
+        kind = numbers.value.type.element
+        name = f"llvm.vector.reduce.umin.v{self.width}{kind}"
+        return self.scalar(self.intrinsic(name, kind, numbers.value), numbers.dtype)
 
     def select(self, condition: Any, chosen: Any, other: Any) -> Lanes:
         """Do what `np.where` does."""

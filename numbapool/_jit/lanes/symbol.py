@@ -57,7 +57,7 @@ class Symbol(NDArrayOperatorsMixin):
         """Shuffle by an array of lane numbers. A lane that asks for -1 may get anything.
 
         Where each lane is a register, one number picks a scalar. Lanes that are not constants
-        can shuffle one register, and must all be within it.
+        must all be within the floats that they shuffle: one register, or with AVX-512 two.
         """
         if isinstance(lanes, Symbol):
             return self.emitter.permute(self, lanes)

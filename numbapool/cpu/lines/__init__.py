@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from numbapool._arrays.operand import Launch, address_of, host_array
 from numbapool._geometry.filters import NO_WEIGHT
 from numbapool._kernels.broadcast import baked_broadcast
+from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.frame import blank, dense_positions, framed
 from numbapool._kernels.lines.stages import LinesTask, Prepared, Run, Stage, chained
 from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool._kernels.trees import unbaked
 from numbapool.cpu.lines import tiling as tiles
-from numbapool.cpu.lines.job import INDEX, OFFSET, Tiling, Variant
+from numbapool.cpu.lines.job import CHUNK, INDEX, OFFSET, Tiling, Variant
 from numbapool.cpu.lines.kernel import lines_kernel
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.pacing import Workload
@@ -29,18 +30,20 @@ def _arranged(stage: Stage, tiling: Tiling) -> tuple[list[NDArray[Any]], int]:
     """
     pixel, channel = np.divmod(np.arange(tiling.tap_entries), stage.inner)
     depth, height, width = stage.filters
+
+    def along(weights: NDArray[Any]) -> NDArray[Any]:
+        return in_chunks(weights[..., 0], CHUNK) if tiles.shift_for(stage) else weights
+
+    phase, unit = pixel % width.phases, np.ones(1)
     if stage.channels is None:
-        return [depth.weights, height.weights, width.weights[pixel % width.phases].T], 1
+        down = in_chunks(height.weights, tiles.sliding_for(stage) and CHUNK)
+        return [depth.weights, down, along(width.weights[phase].T)], 1
     # The channel, the phases of depth and height, the three taps, and the width's phase.
     positions = dense_positions(stage).transpose(0, 1, 3, 2, 4, 6, 5)
     if not tiles.varies_in_rows(stage):
-        return [np.ones(1), np.ones(1), positions[..., pixel % width.phases]], len(positions)
+        return [unit, unit, along(positions[..., phase])], len(positions)
     own = channel // stage.channels.pitch % stage.channels.length
-    return [
-        np.ones(1),
-        np.ones(1),
-        np.moveaxis(positions, 0, -1)[..., pixel % width.phases, own],
-    ], 1
+    return [unit, unit, np.moveaxis(positions, 0, -1)[..., phase, own]], 1
 
 
 def _prepare_stage(stage: Stage) -> Prepared:
@@ -55,6 +58,7 @@ def _prepare_stage(stage: Stage) -> Prepared:
     baked = blank(frame)._replace(broadcast=broadcast), blank(tiling)
     index = index_dtype(stage.cells + IDLE_LANES if broadcast else 0)
     shape = tiles.registers_for(stage), tiles.is_ragged(stage)
+    shape += tiles.shift_for(stage), tiles.sliding_for(stage)
     taps = [one.taps for one in stage.filters]
     terms = stage.results * int(np.prod(taps) if stage.channels else sum(taps))
     run = driver.launcher(

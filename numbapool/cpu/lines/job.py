@@ -13,10 +13,12 @@ from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.lines.frame import Frame, Line, scalars_in
 from numbapool._kernels.trees import bind, leaves
 from numbapool.cpu.runtime import driver
-from numbapool.cpu.runtime.instructions import REGISTER_BYTES, keep_loops_as_written
+from numbapool.cpu.runtime.instructions import REGISTER_BYTES, REGISTERS, keep_loops_as_written
 from numbapool.cpu.runtime.memory import advance, peek, poke
 
 INDEX, OFFSET = np.dtype(np.int64), np.dtype(np.uint32)
+#: The taps whose cells are loaded together.
+CHUNK = 9 if REGISTERS >= 32 else 5
 
 
 class Tiling(NamedTuple):
@@ -41,9 +43,11 @@ class Tiling(NamedTuple):
     shares: Lanes
     #: 1 if the columns are added up before the rows. Otherwise each layer has a ring of its own.
     separable: Lanes
-    #: The elements in a period of the width's phases, and the entries of one tap's weights.
+    #: The elements in a period of the width's phases.
     period: Lanes
+    #: What the weights of a tap along the width take in the table, and those of all its taps.
     tap_entries: Lanes
+    row_entries: Lanes
     #: Where things are in scratch memory for floats. The rings come first, and each part of a
     #: state has its own rings and sums.
     pitch: Lanes
@@ -55,6 +59,7 @@ class Tiling(NamedTuple):
     floats: Lanes
     #: The same for integers. The layers come first.
     rows: Lanes
+    sum_rows: Lanes
     pieces: Lanes
     integers: Lanes
 
@@ -67,6 +72,10 @@ class Variant(NamedTuple):
     registers: int
     #: Whether the lanes along the width differ in their weights, or are not evenly spaced.
     ragged: bool
+    #: If taps along the width are shuffled out of registers: the lanes from one to the next.
+    shift: int
+    #: If a window slides down the columns: the rows of a block. Otherwise 0.
+    sliding: int
     #: That of the mask, as it is baked, and the dtype of the positions in it.
     broadcast: Broadcast
     index: np.dtype[Any]  # type: ignore[assignment]

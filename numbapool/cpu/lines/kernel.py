@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbapool._formulas.base import State
 from numbapool._geometry.grid import position_of
-from numbapool._jit.lanes import Lanes, constant
-from numbapool.cpu.lines.job import Job, Scratch, Variant
-from numbapool.cpu.lines.rows import Row, adder, even_rows, ragged_rows
+from numbapool._jit.lanes import Lanes
+from numbapool.cpu.lines.columns import listed_columns, sliding_columns
+from numbapool.cpu.lines.job import Job, Variant
+from numbapool.cpu.lines.rows import Row, even_rows, ragged_rows
 from numbapool.cpu.lines.staging import Layer, Strip, row_stager, scalar_steps, strip_maker
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, poke
@@ -54,12 +54,14 @@ def _row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes, work
     length, (start, phase) = width.results * frame.inner, job.start(height, row)
     element = (tile.sheet * height.results + row) * length + strip.first
     listed = height.taps * np.where(tiling.separable, 1, depth.taps)
-    entries = listed * width.taps * tiling.tap_entries
+    entries = listed * tiling.row_entries
     dense = frame.channel_start(element) + (tile.phase * height.phases.divisor + phase) * entries
     layer = tile.layer.plane * depth.border.cells + tile.layer.start + depth.taps - 1
     coming = layer * height.border.cells + start + height.taps - 1 + tiling.block
     return Row(
-        tiling.rows + member * listed,
+        np.where(
+            tiling.sums < tiling.part, tiling.sum_rows + member, tiling.rows + member * listed
+        ),
         np.where(tiling.separable, 1, listed),
         width.weights + np.where(tiling.separable, 0, dense),
         tile.gain * peek(job.table, work, height.gains_out.entry(row)),
@@ -71,7 +73,7 @@ def _row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes, work
 
 def _block_stager(variant: Variant) -> Callable[..., Any]:
     """Return the part of a kernel that stages what a block lacks, and lists each result's rows."""
-    stage_row, (_, _, put) = row_stager(variant), scalar_steps(variant)
+    stage_row, (_, _, put), slides = row_stager(variant), scalar_steps(variant), variant.sliding > 0
 
     @inliner_for(1)
     def first_row(job: Job, row: Lanes, member: Lanes) -> tuple[Lanes, Lanes]:
@@ -95,10 +97,12 @@ def _block_stager(variant: Variant) -> Callable[..., Any]:
                     own = slot + at - slots * (slot + at >= slots)
                     row = (ring * slots + own) * tiling.pitch
                     stage_row(job, strip, layer, (ring, ring + fused), start + at * gap, row)
-                for at in range(slot, slot + length, step):
-                    own = at - slots * (at >= slots)
+                # A sliding window needs each row listed only once.
+                at = length - 1 if slides and member else 0
+                while at < length:
+                    own = slot + at - slots * (slot + at >= slots)
                     put(job.integers, listed, (ring * slots + own) * tiling.pitch)
-                    listed += 1
+                    listed, at = listed + 1, at + step
             if tiling.shares:
                 top = start + length
         return top
@@ -106,56 +110,27 @@ def _block_stager(variant: Variant) -> Callable[..., Any]:
     return stage_block
 
 
-def _column_adder(variant: Variant) -> Callable[..., None]:
-    """Return the part of a kernel that adds up each result's listed rows, and lists their sum."""
-    count, inline = variant.lanes * variant.registers, inliner_for(variant.lanes)
-    empty, add = inline(constant(variant.formula.empty(count))), adder(variant)
-    integer_at, float_at, put = scalar_steps(variant)
-
-    @inline
-    def keep(scratch: Scratch, at: Lanes, state: State) -> None:
-        scratch.put(at, state)
-
-    @part_of_kernel
-    def add_columns(job: Job, first: Any, members: Any) -> None:
-        tiling, height = job.tiling, job.frame.height
-        taps, phases = height.taps, height.phases.divisor
-        lowest = first % phases
-        # The members read nearly the same rows, and so find them in the first cache.
-        for at in range(0, tiling.runs * tiling.run_pixels * job.frame.inner, count):
-            phase = lowest
-            for member in range(members):
-                state = empty()
-                listed, weights = tiling.rows + member * taps, height.weights + phase * taps
-                for tap in range(taps):
-                    weight = float_at(job.table, weights + tap)
-                    if weight != 0:
-                        start = integer_at(job.integers, listed + tap) + at
-                        state = add(job.scratch, state, start, weight)
-                keep(job.scratch, tiling.sums + member * tiling.pitch + at, state)
-                phase = phase + 1 if phase + 1 < phases else 0
-        for member in range(members):
-            put(job.integers, tiling.rows + member * taps, tiling.sums + member * tiling.pitch)
-
-    return add_columns
-
-
 def lines_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes one band of tiles."""
     work, lanes, scalar = variant.formula.work, variant.lanes, inliner_for(1)
     make_strip, stage_block = strip_maker(variant), _block_stager(variant)
-    add_columns = _column_adder(variant)
+    add_columns = sliding_columns(variant) if variant.sliding else listed_columns(variant)
     do_row = ragged_rows(variant) if variant.ragged else even_rows(variant)
     open_job = scalar(lambda packet, band: variant.open(packet, band))
     tile_at = scalar(lambda job, item: _tile_at(job, item, work))
     row_at = scalar(lambda job, tile, strip, *row: _row_at(job, tile, strip, *row, work))
     clear = inliner_for(lanes)(lambda array, at: poke(array, at, np.zeros(lanes, work)))
+    _, _, put = scalar_steps(variant)
 
     def lines(packet: Any, band: int, first: int, last: int) -> None:
         job = open_job(packet, band)
         # Idle lanes must not meet subnormal numbers, which some processors are slow with.
         for at in range(0, job.tiling.floats, lanes):
             clear(job.scratch.array, at)
+        for at in range(job.tiling.rows, job.tiling.sum_rows):  # Idle taps read these too.
+            put(job.integers, at, 0)
+        for at in range(job.tiling.block):
+            put(job.integers, job.tiling.sum_rows + at, job.tiling.sums + at * job.tiling.pitch)
         strip, number, sheet, top = Strip(0, 0, 0, 0), -1, -1, _NONE_STAGED
         for item in range(first, last):
             tile = tile_at(job, item)
@@ -167,7 +142,7 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
             for row in range(tile.first_row, tile.stop_row, job.tiling.block):
                 members = min(job.tiling.block, tile.stop_row - row)
                 top = stage_block(job, strip, tile.layer, row, members, top)
-                if job.tiling.separable and job.tiling.sums < job.tiling.part:
+                if job.tiling.sums < job.tiling.part:
                     add_columns(job, row, members)
                 for member in range(members):
                     do_row(job, strip, row_at(job, tile, strip, row + member, member))

@@ -9,10 +9,12 @@ import numpy as np
 
 from numbapool._formulas.base import State, choose
 from numbapool._formulas.linear import add_term
+from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes, constant
-from numbapool.cpu.lines.job import OFFSET, Job, Scratch, Variant
+from numbapool._kernels.lines.chunks import add_taps, chunk_entries
+from numbapool.cpu.lines.job import CHUNK, OFFSET, Job, Scratch, Variant
 from numbapool.cpu.lines.staging import Strip, scalar_steps
-from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.instructions import PERMUTED, inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, prefetch, store
 
 #: The offset of a lane that is done.
@@ -34,23 +36,13 @@ class Row(NamedTuple):
     ahead: Lanes
 
 
-def adder(variant: Variant) -> Callable[..., State]:
-    """Return the step that adds some neighbouring states, all with one weight."""
-    formula, count = variant.formula, variant.lanes * variant.registers
-
-    def add(scratch: Scratch, state: State, at: Lanes, weight: Lanes) -> State:
-        return add_term(state, weight, scratch.get(formula, at, count))
-
-    return inliner_for(variant.lanes)(add)
-
-
 def _finisher(variant: Variant, count: int) -> Callable[..., None]:
     formula = variant.formula
 
     def finish(job: Job, row: Row, at: Lanes, state: State) -> None:
         prefetch(job.sources[0], formula.read[0], row.ahead + at, count)
         gains = peek(job.scratch.array, formula.work, job.tiling.gains_out + at, count)
-        results = formula.finish(state, gains * row.gain, job.scalars)
+        results = formula.finish(state, row.gain, gains, job.scalars)
         for array, values in zip(job.targets, results, strict=True):
             store(array, row.stop, row.element + at, values)
 
@@ -59,31 +51,37 @@ def _finisher(variant: Variant, count: int) -> Callable[..., None]:
 
 def even_rows(variant: Variant) -> Callable[..., None]:
     """Return the part of a kernel that does a row whose lanes differ by a shift alone."""
-    count, (integer_at, float_at, _) = variant.lanes * variant.registers, scalar_steps(variant)
-    empty = inliner_for(variant.lanes)(constant(variant.formula.empty(count)))
-    add, finish = adder(variant), _finisher(variant, count)
+    formula, lanes, shift = variant.formula, variant.lanes, variant.shift
+    count, (integer_at, _, _) = lanes * variant.registers, scalar_steps(variant)
+    inline, finish = inliner_for(lanes), _finisher(variant, count)
+    empty = inline(constant(formula.empty(count)))
+    chunk, entries = (CHUNK, chunk_entries(CHUNK)) if shift else (1, 1)
+    loaded = count + ceil_divide((chunk - 1) * shift, lanes) * lanes
+
+    @inline
+    def add_chunk(scratch: Scratch, table: Lanes, state: State, at: Lanes, entry: Lanes) -> State:
+        weights = [peek(table, formula.work, entry + tap) for tap in range(chunk)]
+        return add_taps(state, scratch.get(formula, at, loaded), weights, shift)
 
     @part_of_kernel
     def do_row(job: Job, strip: Strip, row: Row) -> None:
-        taps, pitch = job.frame.width.taps, job.tiling.tap_pitch
+        taps, pitch = job.frame.width.taps, job.tiling.tap_pitch * chunk
         for at in range(0, strip.count, count):
             state, entry = empty(), row.weights
             for staged in range(row.count):
-                start = integer_at(job.integers, row.listed + staged) + at
-                for _ in range(taps):
-                    weight = float_at(job.table, entry)
-                    if weight != 0:
-                        state = add(job.scratch, state, start, weight)
-                    start, entry = start + pitch, entry + 1
+                start, tap = integer_at(job.integers, row.listed + staged) + at, 0
+                while tap < taps:
+                    state = add_chunk(job.scratch, job.table, state, start, entry)
+                    start, entry, tap = start + pitch, entry + entries, tap + chunk
             finish(job, row, at, state)
 
     return do_row
 
 
 def ragged_rows(variant: Variant) -> Callable[..., None]:
-    """Return the same for any row. Lanes whose taps lie in one register are shuffled out of it."""
+    """Return the same for any row. Lanes whose taps lie close together share their loads."""
     formula, lanes, (integer_at, _, _) = variant.formula, variant.lanes, scalar_steps(variant)
-    inline = inliner_for(lanes)
+    inline, reach = inliner_for(lanes), PERMUTED * lanes
     empty, finish = inline(constant(formula.empty(lanes))), _finisher(variant, lanes)
 
     @inline
@@ -99,16 +97,16 @@ def ragged_rows(variant: Variant) -> Callable[..., None]:
 
     @inline
     def nearest(offsets: Lanes) -> tuple[Lanes, ...]:
-        """Return the lowest offset, the lanes within a register of it, and the other offsets."""
+        """Return the lowest offset, the lanes within reach of it, and the other offsets."""
         low = np.min(offsets)
-        near = (offsets - low < lanes) & (offsets != _DONE)
+        near = (offsets - low < reach) & (offsets != _DONE)
         others = np.where(near, _DONE, offsets)
-        return low.astype(np.int64), near, (offsets - low) & (lanes - 1), others
+        return low.astype(np.int64), near, (offsets - low) & (reach - 1), others
 
     @inline
     def add(job: Job, state: State, start: Lanes, entry: Lanes, near: Any, picks: Any) -> State:
         weights = peek(job.table, formula.work, entry, lanes)
-        term = [part[picks] for part in job.scratch.get(formula, start, lanes)]
+        term = [part[picks] for part in job.scratch.get(formula, start, reach)]
         return choose(near & (weights != 0), add_term(state, weights, term), state)
 
     @part_of_kernel

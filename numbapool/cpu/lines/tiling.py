@@ -5,9 +5,12 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_right
 
+import numpy as np
+
 from numbapool._geometry.grid import ceil_divide
+from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.stages import Stage
-from numbapool.cpu.lines.job import Tiling
+from numbapool.cpu.lines.job import CHUNK, Tiling
 from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
 
 #: What a thread's rows should fit in, and the most that one of them is worth.
@@ -18,6 +21,8 @@ LEAST_CHUNKS = 2
 BLOCK, BAND = 4, 16
 #: Staging reads each cell once for each tap along the depth. More than so many do not pay.
 MOST_FUSED_LAYERS = 17
+#: The most channels whose taps are shuffled out of registers.
+MOST_SHIFT = 4
 #: From so many channels, they serve as the width.
 TURNED_FROM = 256
 
@@ -43,6 +48,20 @@ def registers_for(stage: Stage) -> int:
     return min(8, REGISTERS // 2 // stage.formula.parts) if row_bytes > 6 * REGISTER_BYTES else 2
 
 
+def shift_for(stage: Stage) -> int:
+    """Return that of a `Variant`. A narrower register is loaded sooner than it is shuffled."""
+    width = stage.filters[2]
+    near = width.dilation == 1 and stage.inner <= MOST_SHIFT and REGISTER_BYTES >= CACHE_LINE
+    return stage.inner if near and not is_ragged(stage) else 0
+
+
+def sliding_for(stage: Stage) -> int:
+    """Return that of a `Variant`."""
+    height = stage.filters[1]
+    shares = height.is_steady and height.dilation == 1 and not height.idle
+    return max(REGISTERS // 4 // stage.formula.parts, 2) if shares and not stage.channels else 0
+
+
 def _ring(stage: Stage, block: int) -> tuple[int, bool]:
     """Return the slots of a ring, and whether results share them."""
     height = stage.filters[1]
@@ -61,7 +80,10 @@ def tiling_of(stage: Stage) -> Tiling:
     """Choose the tiles."""
     (depth, height, width), inner, formula = stage.filters, stage.inner, stage.formula
     size, separable = formula.work.itemsize, stage.channels is None
-    block, rings = min(BLOCK, height.span.windows), 1 if separable else depth.taps
+    block, rings = (
+        sliding_for(stage) or min(BLOCK, height.span.windows),
+        1 if separable else depth.taps,
+    )
     slots, shares = _ring(stage, block)
     sums = block * (separable and not height.idle)
     rows, chunk = rings * slots + sums, registers_for(stage) * REGISTER_BYTES // size
@@ -81,7 +103,7 @@ def tiling_of(stage: Stage) -> Tiling:
 
     line = CACHE_LINE // size
     # An odd number of lines spreads a column over the sets of a cache.
-    pitch = (ceil_divide(staged(pixels) + chunk, line) | 1) * line
+    pitch = (ceil_divide(staged(pixels) + chunk + CHUNK * shift_for(stage) + line, line) | 1) * line
     band = BAND
     if depth.taps > 1:  # The next layer should find the cells of this one in the cache.
         band = max(SCRATCH_BYTES // (depth.taps * pitch * size), 4 * height.extent, BAND)
@@ -90,9 +112,10 @@ def tiling_of(stage: Stage) -> Tiling:
     lengths = rows * pitch * formula.parts, pitch, pixels * inner + chunk, depth.taps
     floats = list(itertools.accumulate(length + -length % line for length in lengths))
     integers = itertools.accumulate(
-        [depth.taps, block * rings * height.taps, 2 * runs * run_pixels + CACHE_LINE]
+        [depth.taps, block * rings * height.taps + CHUNK, block, 2 * runs * run_pixels + CACHE_LINE]
     )
     period = width.phases * inner
+    entries = period + REGISTER_BYTES // size if is_ragged(stage) else 1
     return Tiling(
         pixels,
         band,
@@ -107,7 +130,8 @@ def tiling_of(stage: Stage) -> Tiling:
         shares,
         separable,
         period,
-        period + REGISTER_BYTES // size if is_ragged(stage) else 1,
+        entries,
+        in_chunks(np.empty(width.taps), shift_for(stage) and CHUNK).size * entries,
         pitch,
         rings * slots * pitch,
         rows * pitch,

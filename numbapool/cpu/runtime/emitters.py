@@ -19,6 +19,23 @@ class X86(Emitter):
         # With AVX-512 this is a test and a masked instruction. LLVM's own form takes a third.
         return np.where(a == a, np.where(a > b if largest else a < b, a, b), a)
 
+    def permute(self, symbol: Symbol, lanes: Lanes) -> Lanes:
+        size, (first, *others) = symbol.dtype.itemsize, symbol.registers
+        if others:
+            name = f"llvm.x86.avx512.vpermi2var.p{'s' if size == 4 else 'd'}.512"
+            mixed = self.intrinsic(name, first.type, first, lanes.astype(f"u{size}").value, *others)
+            return self.lanes([mixed], symbol.dtype)
+        if size * self.width != 32:
+            return super().permute(symbol, lanes)
+        if size == 8:  # AVX2 shuffles only halves of these.
+            lanes = lanes.astype(np.uint64) * (2 << 32 | 2) + (1 << 32)
+        floats, words = (
+            self.builder.bitcast(register, llvm_type(np.dtype(kind), 8))
+            for register, kind in ((first, "f4"), (lanes.value, "u4"))
+        )
+        mixed = self.intrinsic("llvm.x86.avx2.permps", floats.type, floats, words)
+        return self.lanes([self.builder.bitcast(mixed, first.type)], symbol.dtype)
+
     def _mix(self, a: ir.Value, b: ir.Value, lanes: Sequence[int]) -> ir.Value:
         # For AVX-512, LLVM 22 never finishes a shuffle that repeats two or four bytes of a sum or
         # a max, as of one pixel. A fence hides where they came from, and costs no instruction.

@@ -21,6 +21,8 @@ _FEATURES = internals.cpu_features()
 #: The size and the number of the vector registers that Numba compiles for.
 REGISTER_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 REGISTERS = 32 if _ARM or REGISTER_BYTES == 64 else 16
+#: The registers that lanes which are not constants can shuffle.
+PERMUTED = 2 if REGISTER_BYTES == 64 else 1
 CACHE_LINE = 64
 #: Only AMD has SSE4a. Features are part of a cached kernel's key, and the vendor's name is not.
 AMD = "+sse4a" in _FEATURES

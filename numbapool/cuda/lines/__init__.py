@@ -11,12 +11,12 @@ import numpy as np
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.broadcast import baked_broadcast
 from numbapool._kernels.divider import Divider
+from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.frame import Frame, Tables, blank, dense_positions, framed
 from numbapool._kernels.lines.stages import LinesTask, Prepared, Run, Stage, chained
 from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool._kernels.trees import unbaked
 from numbapool.cuda.lines import tiling as tiles
-from numbapool.cuda.lines.chunks import in_chunks
 from numbapool.cuda.lines.job import Tiling, Variant
 from numbapool.cuda.lines.kernels import direct_kernel, fused_kernel
 from numbapool.cuda.lines.picking import picking

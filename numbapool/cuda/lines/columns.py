@@ -11,7 +11,7 @@ from numbapool._formulas.base import State, choose
 from numbapool._formulas.linear import add_term
 from numbapool._jit.lanes import Inliner, Lanes, either
 from numbapool._kernels.broadcast import element_of, for_each_source
-from numbapool.cuda.lines.chunks import chunk_entries, load_chunk, slide
+from numbapool._kernels.lines.chunks import chunk_entries, slide
 from numbapool.cuda.lines.job import Band, Job, Variant
 from numbapool.cuda.runtime.instructions import afresh, part_of_kernel
 from numbapool.cuda.runtime.memory import gather
@@ -91,8 +91,8 @@ def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
         job, done = variant.open(arrays, numbers), done.astype(index)
         positions = afresh(band.starts) + done * chunk + np.arange(chunk, dtype=index) + (rows - 1)
         entry = column.weights + done * chunk_entries(chunk)
-        weights = load_chunk(job.table, variant.formula.work, entry, chunk)
-        return slide(state, kept, _load(job, band, column, positions), weights, column.factor)
+        weights = job.chunk(entry, chunk)
+        return slide(state, kept, _load(job, band, column, positions), weights, 1, column.factor)
 
     @part_of_kernel
     def add_column(

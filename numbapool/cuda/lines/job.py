@@ -15,7 +15,7 @@ from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.frame import Frame, Line, scalars_in
 from numbapool._kernels.trees import bind
 from numbapool.cuda.runtime.instructions import afresh
-from numbapool.cuda.runtime.memory import gather, scatter
+from numbapool.cuda.runtime.memory import WIDEST_ACCESS, gather, load, scatter
 
 
 class Tiling(NamedTuple):
@@ -98,6 +98,15 @@ class Job(NamedTuple):
         """Load from the table of floats."""
         return gather(self.table, self.variant.formula.work, at, wanted)
 
+    def chunk(self, at: Lanes, taps: int) -> Lanes:
+        """Load the weights of a chunk."""
+        work = self.variant.formula.work
+        group = WIDEST_ACCESS // work.itemsize
+        starts = [at + first for first in range(0, taps, group)]
+        return load(self.table, starts, [np.True_] * len(starts), group, work.type(0))[
+            np.arange(taps)
+        ]
+
     def gain_in(self, line: Line, cell: Lanes) -> Lanes:
         """Return what a cell is multiplied by."""
         if not self.variant.scales_cells or (self.variant.is_flat and line is self.frame.depth):
@@ -155,15 +164,15 @@ class Job(NamedTuple):
         rows = band.row + np.arange(variant.rows, dtype=band.row.dtype)
 
         def finish(gains: Lanes, wanted: Lanes) -> list[Lanes]:
-            results = variant.formula.finish(state, gains, scalars)
+            results = variant.formula.finish(state, gain, gains, scalars)
             for array, values in zip(self.targets, results, strict=True):
                 scatter(array, elements, values, wanted)
             return []
 
         either(
             height.gains_out.are_plain(band.row, band.row + variant.rows - 1),
-            lambda: finish(gain, np.True_),
+            lambda: finish(1, np.True_),
             lambda: finish(
-                gain * self.entry(height.gains_out.entry(rows)), is_within(rows, height.results)
+                self.entry(height.gains_out.entry(rows)), is_within(rows, height.results)
             ),
         )

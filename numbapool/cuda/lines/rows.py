@@ -10,7 +10,7 @@ import numpy as np
 from numbapool._formulas.base import State
 from numbapool._formulas.linear import add_term
 from numbapool._jit.lanes import Inliner, Lanes, constant
-from numbapool.cuda.lines.chunks import chunk_entries, load_chunk, slide
+from numbapool._kernels.lines.chunks import chunk_entries, slide
 from numbapool.cuda.lines.job import Job, Variant
 from numbapool.cuda.runtime.instructions import part_of_kernel
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS, Access
@@ -131,8 +131,8 @@ def run_by_run(variant: Variant, inline: Inliner) -> tuple[Callable[..., Any], .
     ) -> tuple[State, State]:
         job = variant.open(arrays, numbers)
         more = shared.get(job, places(job, item, tap.astype(np.int32) + (RUN - 1), chunk))
-        weights = load_chunk(job.table, formula.work, entry, chunk)
-        return slide(state, kept, more, weights, 1, shared.group)
+        weights = job.chunk(entry, chunk)
+        return slide(state, kept, more, weights, shared.group)
 
     @part_of_kernel
     def add_run(arrays: Any, numbers: Any, item: Any, state: State) -> State:

@@ -14,7 +14,6 @@ from numbapool._geometry.filters import NO_WEIGHT
 from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes, either
 from numbapool._kernels.lines.frame import ALIGNED
-from numbapool.cuda.runtime.memory import WIDEST_ACCESS, load
 
 
 def chunk_entries(chunk: int) -> int:
@@ -34,21 +33,8 @@ def in_chunks(weights: NDArray[Any], chunk: int) -> NDArray[Any]:
     return table
 
 
-def load_chunk(table: Lanes, work: np.dtype[Any], at: Lanes, chunk: int) -> Lanes:
-    """Load the weights of a chunk."""
-    group = WIDEST_ACCESS // work.itemsize
-    starts = [at + first for first in range(0, chunk, group)]
-    return load(table, starts, [np.True_] * len(starts), group, work.type(0))[np.arange(chunk)]
-
-
-def slide(
-    state: State, kept: State, more: State, weights: Lanes, factor: Lanes, step: int = 1
-) -> tuple[State, State]:
-    """Add a chunk's terms, given the cells that are `kept` and one `more` for each tap.
-
-    A cell has `step` lanes. Return those to keep for the next chunk, and the state.
-    """
-    window = [np.concatenate(pair) for pair in zip(kept, more, strict=True)]
+def add_taps(state: State, window: State, weights: Any, step: int, factor: Lanes = 1) -> State:
+    """Add the terms of a chunk's taps, each of which lies `step` lanes further into a window."""
     lanes = np.arange(len(state[0]))
 
     def added(state: State, tap: int) -> list[Lanes]:
@@ -57,4 +43,16 @@ def slide(
 
     for tap in range(len(weights)):
         state = either(weights[tap] != 0, partial(added, state, tap), partial(list, state))
-    return tuple(part[len(weights) * step + lanes[:-step]] for part in window), tuple(state)
+    return tuple(state)
+
+
+def slide(
+    state: State, kept: State, more: State, weights: Any, step: int, factor: Lanes = 1
+) -> tuple[State, State]:
+    """Do the same, given the cells that are `kept` and one `more` for each tap.
+
+    Return those to keep for the next chunk, and the state.
+    """
+    window = tuple(np.concatenate(pair) for pair in zip(kept, more, strict=True))
+    later = len(weights) * step + np.arange(len(kept[0]))
+    return tuple(part[later] for part in window), add_taps(state, window, weights, step, factor)
