@@ -98,7 +98,12 @@ def _bands(draw, case, costly):
 
 
 def _lines(draw, case, costly):
-    return kernels(parts=draw(st.booleans()), wide=not costly and draw(st.integers(0, 4)) == 4)
+    return kernels(parts=draw(st.booleans()), specialised=not costly and draw(st.booleans()))
+
+
+def _large_lines(draw, case, costly):
+    wide = not costly and draw(st.integers(0, 4)) == 4
+    return kernels(parts=draw(st.booleans()), specialised=True, wide=wide)
 
 
 def _moves(draw, case, costly):
@@ -268,6 +273,7 @@ ADAPTIVE = Form(
 def _filtering(cases, gaps=True):
     trials = {"lines": Trial(cases, _lines, 0.25, 0.12, (F32,))}
     trials["integers"] = Trial(cases, _lines, 0.1, 0.1, (U8,), slow=True)
+    trials["specialised"] = Trial(cases, _large_lines, 0.05, 0.2, (F32,), slow=True)
     if gaps:
         trials["omitted"] = Trial(cases, _lines, 0.1, 0.1, (F32,), "nan", slow=True)
         trials["where"] = Trial(cases, _lines, 0.04, 0.1, (F32,), "where", slow=True)

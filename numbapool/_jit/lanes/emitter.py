@@ -129,14 +129,21 @@ class Emitter:
 
     def intrinsic(self, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
         """Call one of LLVM's own functions."""
-        module, signature = self.builder.module, ir.FunctionType(result, [one.type for one in operands])
-        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), operands)
+        module, signature = (
+            self.builder.module,
+            ir.FunctionType(result, [one.type for one in operands]),
+        )
+        return self.builder.call(
+            module.globals.get(name) or ir.Function(module, signature, name), operands
+        )
 
     def permute(self, symbol: Symbol, lanes: Symbol) -> Lanes:
         """Shuffle one register by the numbers in another."""
         builder, mixed = self.builder, symbol.value.type(ir.Undefined)
         for lane in map(ir.IntType(32), range(self.width)):
-            value = builder.extract_element(symbol.value, builder.extract_element(lanes.value, lane))
+            value = builder.extract_element(
+                symbol.value, builder.extract_element(lanes.value, lane)
+            )
             mixed = builder.insert_element(mixed, value, lane)
         return self.lanes([mixed], symbol.dtype)
 

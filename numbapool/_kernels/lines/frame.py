@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from numbapool._formulas.linear import Scalars
 from numbapool._geometry.border import Border
 from numbapool._geometry.filters import NO_WEIGHT, Gains
-from numbapool._jit.lanes import Lanes
-from numbapool._kernels.broadcast import Broadcast
+from numbapool._jit.lanes import Lanes, Symbol
+from numbapool._kernels.broadcast import Broadcast, baked_broadcast
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.stages import Stage
 from numbapool._kernels.trees import Tree, refill
@@ -60,6 +60,8 @@ class Line(NamedTuple):
 
     def start(self, result: Lanes, first_at: Callable[[Lanes], Lanes]) -> tuple[Lanes, Lanes]:
         """Return where a result's taps start, and its phase, given a way to read the starts."""
+        if not isinstance(self.phases.divisor, Symbol) and self.phases.divisor == 1:
+            return result * self.advance + self.origin, result * 0
         period, phase = self.phases.divide(result)
         return period * self.advance + first_at(self.firsts + phase), phase
 
@@ -77,6 +79,26 @@ class Frame(NamedTuple):
     channels: Divider
     channel_entries: Lanes
     broadcast: Broadcast
+
+    def baked(self, stage: Stage) -> Frame:
+        """Return what a kernel has as constants: an idle depth, and which axes have one phase."""
+        baked = blank(self)._replace(broadcast=baked_broadcast(self.broadcast))
+        if not stage.is_specialised:
+            return baked
+        depth, height, width = (
+            line._replace(phases=Divider.of(1)) if own.phases == 1 else line
+            for line, own in zip(baked[1:4], stage.filters, strict=True)
+        )
+        is_flat = stage.filters[0].idle and self.depth.results == 1
+        baked = baked._replace(depth=self.depth if is_flat else depth, height=height, width=width)
+        if self.channels.divisor > 1:
+            return baked
+        return baked._replace(channel_pitch=Divider.of(1), channels=Divider.of(1))
+
+    @property
+    def is_flat(self) -> bool:
+        """Of one that is baked: whether there is only one layer, which is not filtered."""
+        return self.depth.taps is not None
 
     def channel_start(self, result: Lanes) -> Lanes:
         """Return how far into dense weights those of an element of the result start."""

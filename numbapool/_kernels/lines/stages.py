@@ -16,11 +16,16 @@ from numbapool._formulas.linear import Linear, Scalars
 from numbapool._geometry.filters import Filter, idle
 from numbapool._geometry.layout import Order, Shape, places_of, working_order
 from numbapool._geometry.window import Span, Window
+from numbapool._kernels import task as tasks
 from numbapool._kernels.broadcast import Broadcast, broadcast_of, source_extents
 from numbapool._kernels.family import Launcher
 
 #: Takes the arrays that a task reads, its result, the caller's weights, and the call.
 Run = Callable[[Sequence[Operand], Operand, Sequence[Operand], Launcher], None]
+
+
+#: In units of `SPECIALISE_FROM`.
+_SPECIALISED_FROM = 2**8
 
 
 class Dense(NamedTuple):
@@ -77,6 +82,17 @@ class Stage(NamedTuple):
     def results(self) -> int:
         """The elements that it writes."""
         return self.outer * math.prod(one.span.windows for one in self.filters) * self.inner
+
+    @property
+    def terms(self) -> int:
+        """Roughly how many terms it handles."""
+        taps = [one.taps for one in self.filters]
+        return max(self.results * (math.prod(taps) if self.channels else sum(taps)), self.cells)
+
+    @property
+    def is_specialised(self) -> bool:
+        """Whether it is long enough for a kernel of its own. Shorter ones share the general one."""
+        return self.terms >= _SPECIALISED_FROM * tasks.SPECIALISE_FROM
 
     @property
     def extents(self) -> list[Extent]:

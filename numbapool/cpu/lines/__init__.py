@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Launch, address_of, host_array
 from numbapool._geometry.filters import NO_WEIGHT
-from numbapool._kernels.broadcast import baked_broadcast
 from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.frame import blank, dense_positions, framed
 from numbapool._kernels.lines.stages import LinesTask, Prepared, Run, Stage, chained
@@ -54,19 +53,18 @@ def _prepare_stage(stage: Stage) -> Prepared:
     # These wrap around, but their differences within a staged row are right.
     offsets = (width.starts(pixel) * stage.inner + channel).astype(OFFSET)
 
-    broadcast = baked_broadcast(stage.broadcast)
-    baked = blank(frame)._replace(broadcast=broadcast), blank(tiling)
-    index = index_dtype(stage.cells + IDLE_LANES if broadcast else 0)
+    baked = frame.baked(stage), blank(tiling)
+    if stage.is_specialised:
+        baked = baked[0], baked[1]._replace(separable=tiling.separable)
+    index = index_dtype(stage.cells + IDLE_LANES if stage.broadcast else 0)
     shape = tiles.registers_for(stage), tiles.is_ragged(stage)
     shape += tiles.shift_for(stage), tiles.sliding_for(stage)
-    taps = [one.taps for one in stage.filters]
-    terms = stage.results * int(np.prod(taps) if stage.channels else sum(taps))
     run = driver.launcher(
         lines_kernel,
-        Variant(stage.formula, *shape, broadcast, index, baked),
+        Variant(stage.formula, *shape, index, baked),
         Workload(
             stage.outer * tiling.strips * tiling.bands * depth.span.windows,
-            max(terms, stage.cells),
+            stage.terms,
             1 + 4 * height.extent // (tiling.band * height.advance) * (depth.span.windows == 1),
         ),
         0.0,

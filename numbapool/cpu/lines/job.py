@@ -76,8 +76,7 @@ class Variant(NamedTuple):
     shift: int
     #: If a window slides down the columns: the rows of a block. Otherwise 0.
     sliding: int
-    #: That of the mask, as it is baked, and the dtype of the positions in it.
-    broadcast: Broadcast
+    #: The dtype of the positions in a mask that is broadcast.
     index: np.dtype[Any]  # type: ignore[assignment]
     #: The `Frame` and the `Tiling`, with None for the numbers that are passed.
     baked: tuple[Frame, Tiling]
@@ -86,6 +85,11 @@ class Variant(NamedTuple):
     def lanes(self) -> int:
         """The sums in a register."""
         return REGISTER_BYTES // self.formula.work.itemsize
+
+    @property
+    def broadcast(self) -> Broadcast:
+        """That of the mask, as it is baked."""
+        return self.baked[0].broadcast
 
     def open(self, packet: Any, band: Lanes) -> Job:
         """Return what a launch was given, with the scratch memory of one band."""

@@ -120,7 +120,7 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
     tile_at = scalar(lambda job, item: _tile_at(job, item, work))
     row_at = scalar(lambda job, tile, strip, *row: _row_at(job, tile, strip, *row, work))
     clear = inliner_for(lanes)(lambda array, at: poke(array, at, np.zeros(lanes, work)))
-    _, _, put = scalar_steps(variant)
+    (_, _, put), may_be_separable = scalar_steps(variant), variant.baked[1].separable != 0
 
     def lines(packet: Any, band: int, first: int, last: int) -> None:
         job = open_job(packet, band)
@@ -142,7 +142,7 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
             for row in range(tile.first_row, tile.stop_row, job.tiling.block):
                 members = min(job.tiling.block, tile.stop_row - row)
                 top = stage_block(job, strip, tile.layer, row, members, top)
-                if job.tiling.sums < job.tiling.part:
+                if may_be_separable and job.tiling.sums < job.tiling.part:
                     add_columns(job, row, members)
                 for member in range(members):
                     do_row(job, strip, row_at(job, tile, strip, row + member, member))

@@ -159,12 +159,9 @@ def row_stager(variant: Variant) -> Callable[..., None]:
     def fill(scratch: Scratch, at: Lanes, state: State) -> None:
         scratch.put(at, tuple(part + np.zeros(lanes, work) for part in state))
 
-    def copier(count: int) -> Callable[..., Any]:
-        @inline
-        def spread(state: State) -> State:
-            return tuple(part + np.zeros(count, work) for part in state)
+    def copier(count: int) -> tuple[Callable[..., Any], ...]:
+        """Return the steps that add the first layer of some cells, add another, and keep them."""
 
-        @inline
         def add_layer(job: Job, state: State, layer: Lanes, element: Lanes) -> State:
             frame, weights = job.frame, job.tiling.layer_weights
             cells = frame.outer * frame.inner
@@ -175,22 +172,18 @@ def row_stager(variant: Variant) -> Callable[..., None]:
             weight = peek(job.scratch.array, work, weights + layer)
             return add_term(state, weight, formula.lift(loaded))
 
-        @inline
+        def first_layer(job: Job, base: State, element: Lanes) -> State:
+            return add_layer(job, base, np.int64(0), element)
+
         def keep(job: Job, row: Lanes, at: Lanes, state: State) -> None:
             gains = peek(job.scratch.array, work, job.tiling.gains_in + at, count)
             job.scratch.put(row + at, tuple(part * gains for part in state))
 
-        @part_of_kernel
-        def copy(job: Job, layers: Any, base: Any, element: Any, row: Any, at: Any) -> None:
-            state = spread(base)
-            for layer in range(layers):
-                state = add_layer(job, state, layer, element)
-            keep(job, row, at, state)
+        return inline(first_layer), inline(add_layer), inline(keep)
 
-        return copy
-
-    many = lanes * max(variant.registers // 2, 1)
-    copy_many, copy_one = copier(many), copier(lanes)
+    many, is_deep = lanes * max(variant.registers // 2, 1), not variant.baked[0].is_flat
+    (first_many, add_many, keep_many), (first_one, add_one, keep_one) = copier(many), copier(lanes)
+    has_many = many > lanes
     nothing = scalar(constant((work.type(0),) * formula.parts))
 
     @part_of_kernel
@@ -213,19 +206,28 @@ def row_stager(variant: Variant) -> Callable[..., None]:
         for piece in range(strip.pieces):
             element = integer_at(job.integers, tiling.pieces + 2 * piece)
             stop = at + integer_at(job.integers, tiling.pieces + 2 * piece + 1)
-            if element < 0:
-                state = padding if element == CVAL else nothing()
+            if element < 0 or layers == 0:
+                state = nothing() if element == NOTHING else padding
                 while at < stop:
                     fill(job.scratch, row + at, state)
                     at += lanes
-            else:
-                element -= at
+                at = stop
+            element -= at
+            if has_many:
                 while at + many <= stop:
-                    copy_many(job, layers, base, element + at, row, at)
+                    run = first_many(job, base, element + at)
+                    if is_deep:
+                        for later in range(1, layers):
+                            run = add_many(job, run, later, element + at)
+                    keep_many(job, row, at, run)
                     at += many
-                while at < stop:
-                    copy_one(job, layers, base, element + at, row, at)
-                    at += lanes
+            while at < stop:
+                one = first_one(job, base, element + at)
+                if is_deep:
+                    for later in range(1, layers):
+                        one = add_one(job, one, later, element + at)
+                keep_one(job, row, at, one)
+                at += lanes
             at = stop
 
     return stage_row

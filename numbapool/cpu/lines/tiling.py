@@ -38,14 +38,15 @@ def varies_in_rows(stage: Stage) -> bool:
 
 
 def is_ragged(stage: Stage) -> bool:
-    """Tell whether the lanes of a row differ by more than a shift."""
-    return varies_in_rows(stage) or not stage.filters[2].is_steady
+    """Tell whether the lanes of a row may differ by more than a shift."""
+    return varies_in_rows(stage) or not (stage.filters[2].is_steady and stage.is_specialised)
 
 
 def registers_for(stage: Stage) -> int:
     """Return how many registers of sums to keep, for each part of a state."""
     row_bytes = stage.filters[2].span.cells * stage.inner * stage.formula.work.itemsize
-    return min(8, REGISTERS // 2 // stage.formula.parts) if row_bytes > 6 * REGISTER_BYTES else 2
+    is_long = row_bytes > 6 * REGISTER_BYTES and stage.is_specialised
+    return min(8, REGISTERS // 2 // stage.formula.parts) if is_long else 2
 
 
 def shift_for(stage: Stage) -> int:
@@ -59,6 +60,7 @@ def sliding_for(stage: Stage) -> int:
     """Return that of a `Variant`."""
     height = stage.filters[1]
     shares = height.is_steady and height.dilation == 1 and not height.idle
+    shares = shares and stage.is_specialised
     return max(REGISTERS // 4 // stage.formula.parts, 2) if shares and not stage.channels else 0
 
 

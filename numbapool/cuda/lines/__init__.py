@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from numbapool._geometry.grid import ceil_divide
-from numbapool._kernels.broadcast import baked_broadcast
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.frame import Frame, Tables, blank, dense_positions, framed
@@ -33,22 +32,6 @@ def _framed(stage: Stage, chunk: int, row_chunk: int) -> tuple[Frame, Tables, in
     return *framed(stage, [np.ones(1), positions, np.ones(1)], len(positions)), entries
 
 
-def _baked(stage: Stage, frame: Frame, tiling: Tiling, *chunks: int) -> tuple[Frame, Tiling]:
-    """Pick what a kernel has as constants: an idle depth, and lines whose windows slide."""
-    depth, baked, own = stage.filters[0], blank(frame), blank(tiling)
-    if depth.idle and depth.span.cells == 1:
-        baked = baked._replace(depth=frame.depth)
-        own = own._replace(counts=(tiling.counts[0], *own.counts[1:]))
-    steady = {"phases": Divider.of(1), "advance": 1, "dilation": 1}
-    height, width = (
-        line._replace(**steady) if chunk else line
-        for line, chunk in zip((baked.height, baked.width), chunks, strict=True)
-    )
-    return baked._replace(
-        height=height, width=width, broadcast=baked_broadcast(stage.broadcast)
-    ), own
-
-
 def _largest(stage: Stage, rows: int) -> int:
     """Return a bound on the positions along any axis, and on those of idle rows in the result."""
     width = stage.filters[2]
@@ -68,14 +51,16 @@ def _prepare_stage(device: int, stage: Stage) -> Prepared:
     pixels, channels, staged = tile or (1, 1, 0)
     lengths = depth.span.windows, height.span.windows, width.span.windows, stage.inner
     counts = list(map(ceil_divide, lengths, (1, rows, pixels, channels)))
-    tiling = Tiling(tuple(map(Divider.of, counts)), pixels, Divider.of(channels), entries)
+    tiling = Tiling(
+        tuple(map(Divider.of, counts)), pixels, Divider.of(channels), entries, tiles.ahead(stage)
+    )
 
     index = index_dtype(_largest(stage, rows) + IDLE_LANES, floats.size + IDLE_LANES)
-    baked = _baked(stage, frame, tiling, chunk, row_chunk)
-    far = any(line.border.period and not line.border.is_near for line in frame[1:4])
-    weights = stage.channels is not None, frame.channels.divisor > 1
-    scales_cells = any(len(gains) for one in stage.filters for gains in one.gains_in)
-    variant = Variant(formula, rows, chunk, row_chunk, *weights, far, scales_cells, index, baked)
+    baked, general = (frame.baked(stage), blank(tiling)), not stage.is_specialised
+    far = general or any(line.border.period and not line.border.is_near for line in frame[1:4])
+    scales_cells = general or any(len(gains) for one in stage.filters for gains in one.gains_in)
+    shape = rows, chunk, row_chunk, stage.channels is not None
+    variant = Variant(formula, *shape, far, scales_cells, index, baked)
 
     part = (staged + tiles.idle_pixels(stage)) * channels * tiles.column_bytes(stage)
     starts = [at * part for at in range(formula.parts) if tile]
@@ -84,7 +69,7 @@ def _prepare_stage(device: int, stage: Stage) -> Prepared:
     )
     tables = [floats, firsts.astype(index)]
     run = driver.launcher(
-        driver.Source(fused_kernel if tile else direct_kernel, variant, index, tiles.BOUNDS),
+        driver.Source(fused_kernel if tile else direct_kernel, variant, index, tiles.bounds(stage)),
         device,
         stage.outer * math.prod(counts),
         0.0,

@@ -9,12 +9,13 @@ import numpy as np
 
 from numbapool._formulas.base import State, choose
 from numbapool._formulas.linear import add_term
+from numbapool._geometry.grid import is_within
 from numbapool._jit.lanes import Inliner, Lanes, either
 from numbapool._kernels.broadcast import element_of, for_each_source
 from numbapool._kernels.lines.chunks import chunk_entries, slide
 from numbapool.cuda.lines.job import Band, Job, Variant
 from numbapool.cuda.runtime.instructions import afresh, part_of_kernel
-from numbapool.cuda.runtime.memory import gather
+from numbapool.cuda.runtime.memory import gather, prefetch
 
 
 class Column(NamedTuple):
@@ -81,8 +82,20 @@ def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
 
     @inline
     def first_cells(arrays: Any, numbers: Any, band: Band, column: Column) -> State:
-        positions = afresh(band.starts) + np.arange(rows - 1, dtype=index)
-        return _load(variant.open(arrays, numbers), band, column, positions)
+        job, positions = variant.open(arrays, numbers), np.arange(rows - 1, dtype=index)
+        _, depth, height, width, inner, *_ = job.frame
+        # Between them, the threads of a warp ask for all of its rows.
+        pitch = (width.border.cells * inner).astype(np.int64)
+        row = band.starts.astype(np.int64) + job.tiling.ahead + (column.element & (rows - 1))
+        element = column.element + row * pitch
+        size = job.frame.outer * depth.border.cells * height.border.cells * pitch
+        prefetch(
+            job.sources[0],
+            variant.formula.read[0],
+            element,
+            is_within(element, size) & (job.tiling.ahead > 0),
+        )
+        return _load(job, band, column, afresh(band.starts) + positions)
 
     @inline
     def add_chunk(

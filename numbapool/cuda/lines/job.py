@@ -10,7 +10,7 @@ from numbapool._formulas.base import State
 from numbapool._formulas.linear import Linear
 from numbapool._geometry.border import Border
 from numbapool._geometry.grid import ceil_divide, is_within
-from numbapool._jit.lanes import Lanes, Symbol, either
+from numbapool._jit.lanes import Lanes, either
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.frame import Frame, Line, scalars_in
 from numbapool._kernels.trees import bind
@@ -28,6 +28,8 @@ class Tiling(NamedTuple):
     channels: Divider
     #: What the weights along the height take in the table.
     column_entries: Lanes
+    #: How many rows ahead to ask for memory.
+    ahead: Lanes
 
 
 class Variant(NamedTuple):
@@ -40,9 +42,7 @@ class Variant(NamedTuple):
     chunk: int
     #: The same for neighbouring pixels, where the width is fused.
     row_chunk: int
-    #: Whether the weights are dense, and whether they vary by channel.
     dense: bool
-    by_channel: bool
     #: Whether a border is wider than the array, and whether any filter has `gains_in`.
     far: bool
     scales_cells: bool
@@ -53,7 +53,7 @@ class Variant(NamedTuple):
     @property
     def is_flat(self) -> bool:
         """Whether there is only one layer, which is not filtered."""
-        return self.baked[0].depth.taps is not None
+        return self.baked[0].is_flat
 
     def open(self, arrays: Any, numbers: Any) -> Job:
         """Return what a launch was given."""
@@ -119,8 +119,6 @@ class Job(NamedTuple):
 
     def start(self, line: Line, result: Lanes) -> tuple[Lanes, Lanes]:
         """Do as `Line.start`."""
-        if not isinstance(line.phases.divisor, Symbol) and line.phases.divisor == 1:
-            return result * line.advance + line.origin, result * 0
         return line.start(result, lambda at: gather(self.firsts, self.variant.index, at))
 
     def shown(self, border: Border, position: Lanes) -> tuple[Lanes, Lanes, Lanes]:

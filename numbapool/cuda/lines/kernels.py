@@ -31,7 +31,7 @@ def direct_kernel(variant: Variant, capability: Capability) -> Callable[..., Non
         *rows, pixel, channel = split_up(item.astype(index), job.tiling.counts)
         (_, depth, height, width, *_), band = job.frame, job.band(*rows)
         (start, phase), weights = job.start(width, pixel), height.weights
-        if variant.by_channel:
+        if variant.dense and variant.baked[0].channels.divisor is None:
             first = job.result_at(band, pixel, channel)
             weights = weights + job.frame.channel_start(first[0] if variant.chunk else first)
         return band, (pixel, channel, start, phase, weights), (depth.taps, height.taps, width.taps)

@@ -12,8 +12,10 @@ from numbapool.cuda.runtime.driver import MOST_SHARED_BYTES, WARP
 
 #: The threads of a block, and the results of a thread whose rows share their cells.
 THREADS, ROWS = 256, 16
-#: As in `Source`.
-BOUNDS = THREADS, 3
+#: The blocks that must fit in the registers, for a state of one part.
+BLOCKS = 4
+#: A thread asks for the cells that are this far ahead. Its successors find them in the cache.
+AHEAD_BYTES = 2**23
 #: The taps that such a thread loads together, for short columns and for others.
 CHUNKS = 5, 9
 #: The channels of a tile, where a pixel has more. Their float32 fill a sector of memory.
@@ -40,6 +42,8 @@ def turned(stage: Stage) -> Stage:
 def thread_shape(stage: Stage) -> tuple[int, int]:
     """Return a `Variant`'s rows and its chunk."""
     (_, height, width), formula, channels = stage.filters, stage.formula, stage.channels
+    if not stage.is_specialised:
+        return ROWS // 2, 0
     if height.span.windows < 3:
         return 1, 0
     row = width.span.windows * stage.inner
@@ -48,14 +52,25 @@ def thread_shape(stage: Stage) -> tuple[int, int]:
     )
     if not height.is_steady or height.dilation > 1 or rows_differ:
         return ROWS // 2, 0
-    rows = ROWS if formula.parts * formula.work.itemsize == 4 else ROWS // 2
+    rows = ROWS * 4 // formula.work.itemsize
     return rows, CHUNKS[bool(not channels or height.taps > CHUNKS[0])]
+
+
+def bounds(stage: Stage) -> tuple[int, int]:
+    """Return the `launch_bounds`."""
+    return THREADS, BLOCKS // stage.formula.parts
+
+
+def ahead(stage: Stage) -> int:
+    """Return that of a `Tiling`."""
+    row = stage.filters[2].span.cells * stage.inner
+    return min(ceil_divide(AHEAD_BYTES, row * stage.formula.read[0].itemsize), stage.cells // row)
 
 
 def row_chunk(stage: Stage) -> int:
     """Return that of a `Variant`."""
     width = stage.filters[2]
-    return CHUNKS[1] * (width.is_steady and width.dilation == 1)
+    return CHUNKS[1] * (width.is_steady and width.dilation == 1 and stage.is_specialised)
 
 
 def column_bytes(stage: Stage) -> int:

@@ -183,6 +183,15 @@ def scatter(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes = np.True_
     store(array, starts, inside, 1, array.emitter.align([values], len(starts))[0])
 
 
+def prefetch(array: Lanes, dtype: np.dtype[Any], place: Lanes, wanted: Lanes) -> None:
+    """Ask for an element that will be needed later, into the second-level cache."""
+    if isinstance(array, Symbol):
+        builder, address = array.emitter.builder, array + (place * dtype.itemsize).view(np.uint64)
+        signature = ir.FunctionType(ir.VoidType(), [address.value.type])
+        with builder.if_then(wanted.value):
+            builder.asm(signature, "prefetch.global.L2 [$0];", "l", [address.value], True)
+
+
 def raise_to(array: Lanes, places: Lanes, values: Lanes, wanted: Lanes, shared: bool) -> None:
     """Atomically replace a signed integer by each `wanted` lane that is larger."""
     if not isinstance(array, Symbol):
