@@ -1,4 +1,4 @@
-"""Fast pooling, morphology and space-to-batch, with gradients, on NumPy arrays and on the GPU.
+"""Fast pooling, morphology, filters and space-to-batch, with gradients, on the CPU and the GPU.
 
 The names in `__all__` are the public interface; everything else may change.
 """

@@ -1,4 +1,4 @@
-"""A property that is worked out once."""
+"""Properties and results that are worked out once."""
 
 from __future__ import annotations
 
@@ -6,6 +6,30 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
+
+
+class SizedCache(Generic[Value]):
+    """Remembers the results of a function, and starts afresh once their sizes add up to much."""
+
+    def __init__(
+        self, compute: Callable[..., Value], size: Callable[[Value], int], most: int
+    ) -> None:
+        self._compute, self._size, self._most = compute, size, most
+        self.cache_clear()
+
+    def cache_clear(self) -> None:
+        """Forget all results."""
+        self._results: dict[Any, Value] = {}
+        self._total = 0
+
+    def __call__(self, *arguments: Any) -> Value:
+        """Call the function, unless its result is known."""
+        if (result := self._results.get(arguments)) is None:
+            size = self._size(result := self._compute(*arguments))
+            if self._total + size > self._most:
+                self.cache_clear()
+            self._results[arguments], self._total = result, self._total + size
+        return result
 
 
 class cached_property(Generic[Value]):

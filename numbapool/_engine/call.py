@@ -15,7 +15,7 @@ from numbapool._arrays.overlap import may_overlap
 from numbapool._arrays.reading import read_array, read_out
 from numbapool._base.dtypes import BOOL, DTYPES, INT64, WHERE, DType
 from numbapool._base.memo import cached_property
-from numbapool._engine.dispatch import backend, family_for, plan, prepared
+from numbapool._engine.dispatch import backend, family_for, plan, prepared, prepared_lines
 from numbapool._engine.portions import Portion, View, portions
 from numbapool._engine.replay import recording
 from numbapool._formulas.base import ForwardArrays
@@ -32,6 +32,9 @@ from numbapool._kernels.lines.stages import LinesTask
 from numbapool._kernels.pairwise import PairwiseTask
 from numbapool._kernels.relabel import RelabelTask
 from numbapool._kernels.task import Pass
+
+#: A script keeps the tables of its launches, and there are many scripts.
+_MOST_REPLAYED_ENTRIES = 2**15
 
 
 def _place(device: int | None) -> str:
@@ -291,7 +294,10 @@ class Call:
         """Run filters on dense arrays, of which the last may be a `where`."""
         if not self._idle:
             task = task._replace(broadcast=_broadcast_axes(task.shape, read))
-            prepared("lines", y.device, task)(read, y, weights, self)
+            run, entries = prepared_lines(y.device, task)
+            if entries > _MOST_REPLAYED_ENTRIES:
+                self.never_replay()
+            run(read, y, weights, self)
 
     def pairwise(
         self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any

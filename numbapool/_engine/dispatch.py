@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+from numbapool._base.memo import SizedCache
 from numbapool._geometry.layout import Order
 from numbapool._jit.first_use import imported
 from numbapool._kernels.family import Family, Plan
+from numbapool._kernels.lines.stages import KEPT_ENTRIES, LEAST_ENTRIES, Run
 from numbapool._kernels.task import Pass, Task
 
 
@@ -33,7 +35,12 @@ def plan(device: int | None, order: Order, work: Pass) -> Plan:
     return family.prepare(task, device)
 
 
-@lru_cache(maxsize=1024)
-def prepared(name: str, device: int | None, *task: Any) -> Any:
+def _prepare(name: str, device: int | None, *task: Any) -> Any:
     """Prepare a task for the backend's module of a name, whose kernels have only that one job."""
     return imported(f"{backend(device).__name__}.{name}").prepare(*task, device)
+
+
+prepared = lru_cache(maxsize=1024)(_prepare)
+prepared_lines: SizedCache[Run] = SizedCache(
+    partial(_prepare, "lines"), lambda run: run.entries + LEAST_ENTRIES, KEPT_ENTRIES
+)

@@ -13,6 +13,9 @@ from numbapool._formulas.missing import is_missing
 from numbapool._formulas.total import rounded
 from numbapool._jit.lanes import Lanes, quick_divide
 
+#: What is added up: the weighted cells, the weights of those that are there, or both.
+Sums = Literal["cells", "weights", "both"]
+
 
 class Scalars(NamedTuple):
     """The numbers of a weighted sum that may change between launches."""
@@ -24,22 +27,24 @@ class Scalars(NamedTuple):
     shrink: Lanes = 1.0
     #: The sums are multiplied by it in the end, or divided if the formula `divides`.
     scale: Lanes = 1.0
-    #: A mean that rounds to more than the largest float is held to that. Others have no limit.
+    #: A mean that rounds to more than the largest float is held to that. Its gradient is not.
     limit: Lanes = np.inf
 
 
 @dataclass(frozen=True)
 class Linear:
-    """One stage of a weighted sum. A state has the sum of the cells, of their weights, or both."""
+    """One stage of a weighted sum. A state has a part for each of its `sums`."""
 
     source: DType
     result: DType
     work: np.dtype[Any]
     missing: Missing = NONE_MISSING
     #: With both, the result is their ratio. For the weights alone, the source may be a mask.
-    sums: Literal["cells", "weights", "both"] = "cells"
+    sums: Sums = "cells"
     #: A division gives the exact mean of whole numbers, which a multiplication may miss.
     divides: bool = False
+    #: Whether results are held to the `limit`.
+    is_mean: bool = False
     #: Whether it reads cells, and whether it writes results. Otherwise these are states.
     lifts: bool = True
     finishes: bool = True
@@ -94,7 +99,7 @@ class Linear:
             values = quick_divide(state[0], scalars.scale)
         else:
             values = state[0] * (gain * scalars.scale * gains)
-        if self.result.kind == "f":
+        if self.is_mean and self.result.kind == "f":
             # The last term is too small to count, unless the sum itself is infinite.
             held = np.minimum(scalars.limit, np.maximum(-scalars.limit, values))
             values = held + state[0] * 2.0**-100

@@ -62,6 +62,16 @@ class Filter:
         return (self.taps - 1) * self.dilation + 1
 
     @property
+    def entries(self) -> int:
+        """The numbers that it holds."""
+        return self.weights.size + self.phases + sum(map(len, (*self.gains_in, *self.gains_out)))
+
+    @property
+    def reads(self) -> float:
+        """How many taps there are for each cell, or for each result if those are more."""
+        return self.taps * self.span.windows / max(self.span.cells, self.span.windows)
+
+    @property
     def is_given(self) -> bool:
         """Whether its weights are the caller's."""
         return bool(self.weights.dtype.kind == "i")
@@ -127,7 +137,7 @@ def edge_gains(span: Span, weights: NDArray[np.float64]) -> Gains:
     rising = np.concatenate([[0], np.cumsum(weights)])
     falling = np.concatenate([np.cumsum(weights[::-1])[::-1], [0]])
 
-    def gains(windows: NDArray[np.int64]) -> NDArray[np.float64]:
+    def gains(windows: NDArray[np.int64]) -> Any:
         first, count = taps_between(span, windows, 0, span.cells)
         first, stop = np.minimum(first, span.taps), np.minimum(first + count, span.taps)
         # Counted from the nearer end, the small weights of a tail are not lost in a difference.

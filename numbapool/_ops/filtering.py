@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +15,13 @@ from numbapool._arrays.operand import Operand
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
 from numbapool._base.dtypes import result_dtype
+from numbapool._base.memo import SizedCache
 from numbapool._geometry import filters
 from numbapool._geometry.filters import Filter
 from numbapool._geometry.gaussian import gaussian_taps
 from numbapool._geometry.parsing import entries_of, pooled_axes, sliding_window
 from numbapool._geometry.window import Window
-from numbapool._kernels.lines.stages import Dense
+from numbapool._kernels.lines.stages import KEPT_ENTRIES, LEAST_ENTRIES, Dense
 from numbapool._ops.arguments import ADAPTIVE, Pooling, check_border
 from numbapool._ops.element import line_up
 from numbapool._ops.record import Arguments, Role
@@ -60,6 +60,15 @@ class Weighing(NamedTuple):
         return [own for pairs in self.rounds for _, own in pairs]
 
 
+def _remembered(compute: Callable[..., Weighing]) -> SizedCache[Weighing]:
+    """Plans know filters by their identity."""
+
+    def size(found: Weighing) -> int:
+        return sum(one.entries for one in found.filters) + LEAST_ENTRIES
+
+    return SizedCache(compute, size, KEPT_ENTRIES)
+
+
 class Filtering(Pooling, ABC):
     """The arguments of a weighted sum."""
 
@@ -94,7 +103,7 @@ def _adjoint(forward: Weighing, total: float) -> Weighing:
     return Weighing((adjoints,), window.under(tuple(modes)), total, None, forward.dense)
 
 
-@lru_cache(maxsize=64)
+@_remembered
 def _gaussians(window: Window, sigmas: tuple[float, ...], backward: bool) -> Weighing:
     if backward:
         forward = _gaussians(window, sigmas, False)
@@ -146,7 +155,7 @@ class Blur(Filtering):
         return found
 
 
-@lru_cache(maxsize=64)
+@_remembered
 def _correlations(
     window: Window, pitches: tuple[tuple[int, int, int], ...], dense: Dense | None, backward: bool
 ) -> Weighing:
@@ -209,7 +218,7 @@ class Correlation(Filtering):
         return _correlations(window, pitches, None if shared_line else dense, backward)
 
 
-@lru_cache(maxsize=64)
+@_remembered
 def _areas(window: Window, backward: bool) -> Weighing:
     """Weights are whole numbers over a power of two, so that sums of whole numbers are exact."""
     chains, total, divisor = [], 1.0, 1.0

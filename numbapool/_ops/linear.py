@@ -12,9 +12,10 @@ from numbapool._arrays.operand import Operand, Spec
 from numbapool._base.dtypes import FLOAT32, FLOAT64, DType
 from numbapool._engine.call import Call
 from numbapool._formulas.base import NONE_MISSING
-from numbapool._formulas.linear import Linear, Scalars
+from numbapool._formulas.linear import Linear, Scalars, Sums
 from numbapool._formulas.pairwise import Divided
 from numbapool._geometry.stencil import Stencil
+from numbapool._geometry.window import Window
 from numbapool._kernels.lines.stages import LinesTask, order_for
 from numbapool._ops import pooling
 from numbapool._ops.arguments import ADAPTIVE
@@ -65,20 +66,24 @@ class _Sums:
     def backward(self) -> Weighing:
         return self.parsed.weighing(self._weights, True)
 
-    def run(self, weighing: Weighing, sums: Any, x: Operand, y: Operand, is_forward: bool) -> None:
+    def run(self, weighing: Weighing, sums: Sums, x: Operand, y: Operand, is_forward: bool) -> None:
         """Filter a dense array. Only a forward pass has constant padding, and may be a mean."""
         parsed, work = self.parsed, _work(weighing, x.dtype, y.dtype).stored
         missing = NONE_MISSING if sums == "cells" else missing_in(x, parsed.omit)
         divides = weighing.divisor is not None and sums != "both"
-        formula = Linear(x.dtype, y.dtype, work, missing, sums, divides)
+        formula = Linear(x.dtype, y.dtype, work, missing, sums, divides, parsed.is_mean)
 
         present = bool(parsed.cval) and is_forward and not parsed.cval_is_missing
         cval = parsed.cval_number if present else 0.0
-        state = {"cells": [cval], "weights": [present], "both": [cval, present]}[sums]
         shrink = 2.0 ** -math.ceil(math.log2(weighing.total) + 1e-3)
         scale = weighing.divisor * shrink if weighing.divisor else 1 / shrink
-        limit = float(np.finfo(work).max) if parsed.is_mean and is_forward else math.inf
-        scalars = Scalars(*map(float, state))._replace(shrink=shrink, scale=scale, limit=limit)
+        limit = float(np.finfo(work).max) if is_forward else math.inf
+        state = (
+            (float(present), 0.0)
+            if sums == "weights"
+            else (cval, float(present and sums == "both"))
+        )
+        scalars = Scalars(*state, shrink, scale, limit)
 
         given = tuple((math.prod(one.shape), one.dtype) for one in self._weights)
         shape = self.call.window.shape if is_forward else x.shape  # Marks may be broadcast.
@@ -88,10 +93,12 @@ class _Sums:
         self.call.lines(task, [x, *filter(None, [x.mask])], y, self._weights)
 
     def too_few(self, x: Operand, as_mask: bool) -> Operand:
-        """Mark the windows with too few cells. Only a count needs all taps of a wide Gaussian."""
-        parsed = self.parsed
-        counts_copies = parsed.min_count > 1 and parsed.window.bordered
-        window = parsed.window if counts_copies else self.forward.window
+        """Mark the windows with too few cells. Only a count needs each copy in a wide border."""
+        parsed, window = self.parsed, self.forward.window
+        if parsed.min_count > 1:
+            pairs = zip(parsed.window.spans, window.spans, strict=True)
+            spans = (short if own.mode == "ignore" else own for own, short in pairs)
+            window = Window(tuple(spans), window.named)
         return too_few(self.call, parsed, x, window, self.stencil, as_mask)
 
 

@@ -124,7 +124,7 @@ BACKENDS = {"cpu": Fenced(), "cuda": Simulator() if config.ENABLE_CUDASIM else G
 
 def forget_plans():
     plans = dispatch.plan, dispatch.family_for, dispatch.prepared, portions.portions
-    for cached in *plans, filtering._areas:
+    for cached in *plans, dispatch.prepared_lines, filtering._areas:
         cached.cache_clear()
     replay.scripts.clear()
 
@@ -179,7 +179,14 @@ def _cut_finely():
         mock.patch.object(filters, "LONGEST_AREA", 3),
         mock.patch.multiple(cpu_lines, SCRATCH_BYTES=2**13, ROW_BYTES=1, BAND=1, TURNED_FROM=2),
         mock.patch.multiple(cpu_lines, MOST_FUSED_LAYERS=2, LEAST_CHUNKS=0),
-        mock.patch.multiple(cuda_lines, THREADS=8, CHANNELS=2, MOST_FUSED_TAPS=2),
+        mock.patch.multiple(
+            cuda_lines,
+            SLIDING_BOUNDS=(128, 3),
+            HALOS=1,
+            MOST_SHARED_BYTES=2**13,
+            CHANNELS=2,
+            MOST_FUSED_TAPS=2,
+        ),
         mock.patch.multiple(cpu_planes, TILE_BYTES=0, WINDOWS_PER_TAP=1, MOST_ROWS=20),
     ):
         yield

@@ -222,7 +222,7 @@ def _filter_case(draw, shape, how, dtypes):
 
 
 def _filtered_axes(draw):
-    """Return a shape with one long axis, and some of its axes, with a stride and a mode for each."""
+    """Return a shape with one long axis, some of its axes, and their strides, padding and modes."""
     rank = draw(st.sampled_from([2, 3, 1, 3, 4, 4, 5]))
     axes = draw(st.permutations(range(rank)))[: draw(st.sampled_from([2, 1, 2, 3]))]
     shape = [draw(st.integers(1, 6 if axis in axes else 3)) for axis in range(rank)]

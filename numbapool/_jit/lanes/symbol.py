@@ -60,7 +60,7 @@ class Symbol(NDArrayOperatorsMixin):
         must all be within the floats that they shuffle: one register, or with AVX-512 two.
         """
         if isinstance(lanes, Symbol):
-            return self.emitter.permute(self, lanes)
+            return self.emitter.permute(self, lanes)  # type: ignore[no-any-return]
         if isinstance(lanes, int) and self.emitter.width == 1:
             return Symbol(self.emitter, [self.registers[lanes]], self.dtype)
         return self.emitter.shuffle(self, lanes)

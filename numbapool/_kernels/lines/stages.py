@@ -20,12 +20,22 @@ from numbapool._kernels import task as tasks
 from numbapool._kernels.broadcast import Broadcast, broadcast_of, source_extents
 from numbapool._kernels.family import Launcher
 
-#: Takes the arrays that a task reads, its result, the caller's weights, and the call.
-Run = Callable[[Sequence[Operand], Operand, Sequence[Operand], Launcher], None]
+#: Tables can be as long as an axis. So many of their entries are kept between calls, and each
+#: task counts as having a few more.
+KEPT_ENTRIES, LEAST_ENTRIES = 2**22, 2**12
 
 
 #: In units of `SPECIALISE_FROM`.
 _SPECIALISED_FROM = 2**8
+
+
+class Run(NamedTuple):
+    """The way to run a task."""
+
+    #: Takes the arrays that it reads, its result, the caller's weights, and the call.
+    run: Callable[[Sequence[Operand], Operand, Sequence[Operand], Launcher], None]
+    #: Those of the tables that its launches hold.
+    entries: int
 
 
 class Dense(NamedTuple):
@@ -210,4 +220,4 @@ def chained(
             call.launch(launch, [*read, *written, *tables])
             read = written
 
-    return run
+    return Run(run, sum(own.floats.size for _, own in stages))

@@ -57,8 +57,12 @@ def _prepare_stage(stage: Stage) -> Prepared:
     if stage.is_specialised:
         baked = baked[0], baked[1]._replace(separable=tiling.separable)
     index = index_dtype(stage.cells + IDLE_LANES if stage.broadcast else 0)
-    shape = tiles.registers_for(stage), tiles.is_ragged(stage)
-    shape += tiles.shift_for(stage), tiles.sliding_for(stage)
+    shape = (
+        tiles.registers_for(stage),
+        tiles.is_ragged(stage),
+        tiles.shift_for(stage),
+        tiles.sliding_for(stage),
+    )
     run = driver.launcher(
         lines_kernel,
         Variant(stage.formula, *shape, index, baked),

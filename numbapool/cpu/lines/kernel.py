@@ -116,10 +116,23 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
     make_strip, stage_block = strip_maker(variant), _block_stager(variant)
     add_columns = sliding_columns(variant) if variant.sliding else listed_columns(variant)
     do_row = ragged_rows(variant) if variant.ragged else even_rows(variant)
-    open_job = scalar(lambda packet, band: variant.open(packet, band))
-    tile_at = scalar(lambda job, item: _tile_at(job, item, work))
-    row_at = scalar(lambda job, tile, strip, *row: _row_at(job, tile, strip, *row, work))
-    clear = inliner_for(lanes)(lambda array, at: poke(array, at, np.zeros(lanes, work)))
+
+    @scalar
+    def open_job(packet: Any, band: Lanes) -> Job:
+        return variant.open(packet, band)
+
+    @scalar
+    def tile_at(job: Job, item: Lanes) -> _Tile:
+        return _tile_at(job, item, work)
+
+    @scalar
+    def row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes) -> Row:
+        return _row_at(job, tile, strip, row, member, work)
+
+    @inliner_for(lanes)
+    def clear(array: Lanes, at: Lanes) -> None:
+        poke(array, at, np.zeros(lanes, work))
+
     (_, _, put), may_be_separable = scalar_steps(variant), variant.baked[1].separable != 0
 
     def lines(packet: Any, band: int, first: int, last: int) -> None:

@@ -129,7 +129,7 @@ class Layer(NamedTuple):
 def row_stager(variant: Variant) -> Callable[..., None]:
     """Return the part of a kernel that stages a row. It may write a register too many."""
     formula, lanes, work = variant.formula, variant.lanes, variant.formula.work
-    inline, (integer_at, float_at, put) = inliner_for(lanes), scalar_steps(variant)
+    inline, (integer_at, _, put) = inliner_for(lanes), scalar_steps(variant)
     scalar = inliner_for(1)
 
     @scalar

@@ -145,7 +145,5 @@ def tiling_of(stage: Stage) -> Tiling:
 def fuses(stage: Stage) -> bool:
     """Tell whether the axes of a stage are done sooner together than apart."""
     stage = turned(stage)
-    depth = stage.filters[0]
-    reads = depth.taps * depth.span.windows / max(depth.span.cells, depth.span.windows)
     fits = tiling_of(stage).floats * stage.formula.work.itemsize <= 4 * SCRATCH_BYTES
-    return fits and reads <= MOST_FUSED_LAYERS
+    return fits and stage.filters[0].reads <= MOST_FUSED_LAYERS

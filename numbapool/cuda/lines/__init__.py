@@ -43,43 +43,47 @@ def _largest(stage: Stage, rows: int) -> int:
     return int(max(2 * (max(ends) + max(padding)), max(stage.cells, stage.results) + beyond))
 
 
-def _prepare_stage(device: int, stage: Stage) -> Prepared:
-    stage = tiles.turned(stage)
-    (depth, height, width), formula, tile = stage.filters, stage.formula, tiles.tile_of(stage)
-    (rows, chunk), row_chunk = tiles.thread_shape(stage), tiles.row_chunk(stage) if tile else 0
-    frame, (floats, picks, firsts), entries = _framed(stage, chunk, row_chunk)
-    pixels, channels, staged = tile or (1, 1, 0)
-    lengths = depth.span.windows, height.span.windows, width.span.windows, stage.inner
-    counts = list(map(ceil_divide, lengths, (1, rows, pixels, channels)))
-    tiling = Tiling(
-        tuple(map(Divider.of, counts)), pixels, Divider.of(channels), entries, tiles.ahead(stage)
-    )
-
-    index = index_dtype(_largest(stage, rows) + IDLE_LANES, floats.size + IDLE_LANES)
-    baked, general = (frame.baked(stage), blank(tiling)), not stage.is_specialised
+def _variant(stage: Stage, frame: Frame, tiling: Tiling, entries: int, *shape: int) -> Variant:
+    """Describe the kernel, given the entries of its table, its rows and its two chunks."""
+    (rows, chunk, row_chunk), general = shape, not stage.is_specialised
+    baked = frame.baked(stage), blank(tiling)
+    if stage.inner == 1 and not general:
+        baked = baked[0]._replace(inner=1), baked[1]._replace(channels=tiling.channels)
     far = general or any(line.border.period and not line.border.is_near for line in frame[1:4])
     scales_cells = general or any(len(gains) for one in stage.filters for gains in one.gains_in)
-    shape = rows, chunk, row_chunk, stage.channels is not None
-    variant = Variant(formula, *shape, far, scales_cells, index, baked)
+    index = index_dtype(_largest(stage, rows) + IDLE_LANES, entries + IDLE_LANES)
+    dense = stage.channels is not None
+    return Variant(stage.formula, rows, chunk, row_chunk, dense, far, scales_cells, index, baked)
 
-    part = (staged + tiles.idle_pixels(stage)) * channels * tiles.column_bytes(stage)
-    starts = [at * part for at in range(formula.parts) if tile]
-    threads = min(
-        ceil_divide(max(staged, pixels) * channels, driver.WARP) * driver.WARP, tiles.THREADS
-    )
-    tables = [floats, firsts.astype(index)]
+
+def _prepare_stage(device: int, stage: Stage) -> Prepared:
+    stage = tiles.turned(stage)
+    (depth, height, width), formula, strip = stage.filters, stage.formula, tiles.strip_of(stage)
+    (rows, chunk), row_chunk = tiles.thread_shape(stage), tiles.row_chunk(stage) if strip else 0
+    frame, (floats, picks, firsts), entries = _framed(stage, chunk, row_chunk)
+    pixels, channels, staged = strip or (1, 1, 0)
+    lengths = depth.span.windows, height.span.windows, width.span.windows, stage.inner
+    counts = list(map(ceil_divide, lengths, (1, rows, pixels, channels)))
+    dividers = tuple(map(Divider.of, counts))
+    tiling = Tiling(dividers, pixels, Divider.of(channels), entries, tiles.ahead(stage))
+    variant = _variant(stage, frame, tiling, floats.size, rows, chunk, row_chunk)
+
+    part = (staged + tiles.idle_pixels(stage)) * tiles.pixel_bytes(stage, channels)
+    starts, bounds = [at * part for at in range(formula.parts) if strip], tiles.bounds(stage)
+    threads = min(ceil_divide(max(staged, pixels) * channels, driver.WARP) * driver.WARP, bounds[0])
+    tables = [floats, firsts.astype(variant.index)]
     run = driver.launcher(
-        driver.Source(fused_kernel if tile else direct_kernel, variant, index, tiles.bounds(stage)),
+        driver.Source(fused_kernel if strip else direct_kernel, variant, variant.index, bounds),
         device,
         stage.outer * math.prod(counts),
         0.0,
-        unbaked(baked, (frame, tiling)),
+        unbaked(variant.baked, (frame, tiling)),
         [
             *stage.extents,
             *((one.size, one.dtype) for one in tables),
             *[(part // formula.work.itemsize, formula.work)] * len(starts),
         ],
-        tile and driver.Team(threads, part * formula.parts, formula.parts),
+        driver.Team(threads, part * formula.parts, formula.parts) if strip else None,
     )
     resident = transfer.Resident(tables if picks is None else tables[1:], device)
 

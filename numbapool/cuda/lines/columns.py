@@ -58,9 +58,9 @@ def _load(job: Job, band: Band, column: Column, positions: Lanes) -> State:
 
     def lifted(rows: Lanes, wanted: Lanes) -> list[Lanes]:
         elements = column.element + rows * pitch
-        sources = zip(job.sources, formula.read, broadcasts, strict=True)
         loaded = [
-            gather(one, dtype, element_of(own, elements), wanted) for one, dtype, own in sources
+            gather(array, dtype, element_of(own, elements), wanted)
+            for array, dtype, own in zip(job.sources, formula.read, broadcasts, strict=True)
         ]
         return list(formula.lift(loaded))
 
@@ -72,7 +72,11 @@ def _load(job: Job, band: Band, column: Column, positions: Lanes) -> State:
         return [np.where(is_cell, part * gains, np.where(is_data, cval, 0)) for part, cval in parts]
 
     return tuple(
-        either(band.is_plain & column.is_cell, lambda: lifted(positions, np.True_), at_an_edge)
+        either(
+            band.is_plain & column.is_cell,
+            lambda: lifted(positions, np.True_),
+            at_an_edge,
+        )
     )
 
 
@@ -93,7 +97,7 @@ def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
             job.sources[0],
             variant.formula.read[0],
             element,
-            is_within(element, size) & (job.tiling.ahead > 0),
+            is_within(element, size),
         )
         return _load(job, band, column, afresh(band.starts) + positions)
 

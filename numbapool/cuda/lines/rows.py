@@ -73,7 +73,7 @@ class Shared(NamedTuple):
 def column_by_column(variant: Variant, inline: Inliner) -> Callable[..., State]:
     """Return the part of a kernel that adds up one column of results, with weights of its own."""
     shared, index = Shared(variant.formula.work, variant.rows), variant.index
-    empty = inline(constant(variant.formula.empty(variant.rows)))
+    empty: Callable[[], State] = inline(constant(variant.formula.empty(variant.rows)))
 
     @inline
     def locate(arrays: Any, numbers: Any, tile: Tile, at: Lanes) -> tuple[Lanes, ...]:
