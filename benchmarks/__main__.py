@@ -17,6 +17,7 @@ from benchmarks import (
     cliffs,
     costs,
     focal,
+    linear,
     missing,
     morphology,
     order,
@@ -37,6 +38,7 @@ from benchmarks.rows import (
     Rearranging,
     Row,
     Statistic,
+    Weighted,
 )
 
 _KINDS = {
@@ -45,9 +47,17 @@ _KINDS = {
     Rearranging: rearranging,
     Statistic: focal,
     Ranking: order,
+    Weighted: linear,
 }
 _PEERS = sorted(
-    {*pooling.CPU_PEERS, *morphology.CPU_PEERS, *morphology.GPU_PEERS, *focal.PEERS, *order.PEERS}
+    {
+        *pooling.CPU_PEERS,
+        *morphology.CPU_PEERS,
+        *morphology.GPU_PEERS,
+        *focal.PEERS,
+        *order.PEERS,
+        *linear.PEERS,
+    }
 )
 
 

@@ -133,7 +133,25 @@ class Ranking:
         return self.shapes[gpu]
 
 
-Row = Pooling | Dilation | Rearranging | Statistic | Ranking
+@dataclass(frozen=True)
+class Weighted:
+    """A weighted sum."""
+
+    name: str
+    #: A "blur" and its sigma, a "correlation" and its length, or "areas" and their number.
+    work: str
+    size: int
+    #: On the CPU and on the GPU.
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    targets: tuple[Target, Target]
+    dtype: str = "float32"
+
+    def shape(self, gpu: bool) -> tuple[int, ...]:
+        """Return the input's shape."""
+        return self.shapes[gpu]
+
+
+Row = Pooling | Dilation | Rearranging | Statistic | Ranking | Weighted
 
 
 def _cubes(cpu: int, gpu: int, rank: int = 2) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -156,7 +174,8 @@ _ADAPTIVE = Pooling(
 )
 _PACKING = Rearranging("space-to-batch", 2, 2, (8, 32), (256, 96, 96))
 _MIXED, _FLOATS, _SHORTS = ("uint16", "float32"), ("float32",) * 2, ("uint16",) * 2
-_LABELS = ("uint32",) * 2, ((128, 256, 256), (256, 512, 512))
+_VOLUMES = (128, 256, 256), (256, 512, 512)
+_LABELS = ("uint32",) * 2, _VOLUMES
 
 ROWS: tuple[Row, ...] = (
     _RESNET,
@@ -202,6 +221,13 @@ ROWS: tuple[Row, ...] = (
     Ranking("rolling-median", "rolling", 31, _FLOATS, ((3650, 2048), (3650, 4096)), _faster(5, 2)),
     Ranking("majority", "majority", 2, *_LABELS, (Target(speed_up=3), Target(1.5, 0))),
     Ranking("majority333", "majority filter", 3, *_LABELS, (Target(speed_up=3), Target(15, 0))),
+    Weighted("blur1", "blur", 1, _cubes(4096, 8192), _both(1.5)),
+    Weighted("blur2", "blur", 2, _cubes(4096, 8192), _both(1.5)),
+    Weighted("blur8", "blur", 8, _cubes(4096, 8192), _faster(2.5, 15)),
+    Weighted("blur-u8", "blur", 2, _cubes(4096, 8192), _faster(1.5, 10), "uint8"),
+    Weighted("blur3d", "blur", 2, _VOLUMES, _faster(5, 10)),
+    Weighted("correlate5", "correlation", 5, _cubes(4096, 8192), _both(1.5)),
+    Weighted("area", "areas", 1500, _cubes(4096, 8192), (Target(speed_up=2.5), Target(1.5))),
 )
 #: How time grows with an element's size.
 SWEEP: tuple[Row, ...] = (

@@ -9,7 +9,7 @@ import numpy as np
 import numbapool
 from numbapool.cpu.runtime import driver as cpu_driver
 from numbapool.cuda.runtime import driver as cuda_driver
-from tests.helpers import reference, strategies
+from tests.helpers import linear_reference, reference, strategies
 from tests.helpers.backends import BACKENDS, in_bands, kernels
 from tests.helpers.morphology_reference import Element
 from tests.helpers.operations import OPERATIONS, SLIDING_ROWS
@@ -302,6 +302,45 @@ ORDER_CASES = [
         families=("selection",),
         parts=True,
     ),
+]
+
+
+def _lines_case(name, shape, how, dtype=F32, missing=None, specialised=True, **kind):
+    """One cell is NaN, which only the weights that are not 0 may spread."""
+
+    def run(backend):
+        rng = np.random.default_rng(0)
+        x = strategies.values(rng, shape, dtype, "plain")
+        x.flat[x.size // 2] = np.nan
+        grad = strategies.values(rng, linear_reference.output_shape(shape, how), dtype, "plain")
+        more = _missing(rng, x, missing)
+        with kernels(specialised=specialised, **kind):
+            OPERATIONS[name].check(backend, x, how, grad, **more)
+
+    return run
+
+
+def _blurring(shape, sigma, *modes, stride=1, **kind):
+    axes, cval = tuple(range(1, len(sigma) + 1)), 2 * ("constant" in modes)
+    how = linear_reference.Blur(axes, sigma, (stride,) * len(axes), "same", 4, modes, cval)
+    return _lines_case("gaussian_blur", shape, how, **kind)
+
+
+def _correlating(shape, weights, stride=1, dilation=1, **kind):
+    weights = np.arange(np.prod(weights), dtype=F32).reshape(weights) % 4 - 1
+    placing = (stride,) * 2, "same", (dilation,) * 2, ("constant", "wrap"), 3
+    how = linear_reference.Correlation((1, 2), weights, None, *placing)
+    return _lines_case("correlate", shape, how, **kind)
+
+
+LINES_CASES = [
+    _lines_case("area_pool", (9, 40), linear_reference.Areas((0, 1), (4, 11)), F64, parts=True),
+    _blurring((2, 7, 23, 3), (0.3, 0.5), "reflect", "ignore", stride=2, specialised=False),
+    _blurring((2, 3, 270), (0.3, 1.3), "ignore", "wrap", parts=True),
+    _blurring((1, 45, 9, 3), (1.3, 0.3), "ignore", "ignore", missing=(45, 1, 1)),
+    _blurring((1, 4, 3, 5, 3), (1, 0.3, 0.3), "ignore", "constant", "wrap", parts=True, wide=True),
+    _correlating((1, 41, 7), (3, 4)),
+    _correlating((2, 9, 7, 5), (2, 3, 5), stride=3, dilation=2),
 ]
 
 

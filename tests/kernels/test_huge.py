@@ -123,6 +123,10 @@ CALLS = {
         "uint8",
         lambda x, on: [nb.majority_pool(x, _many(on), 12, "same", axes=on.axes)],
     ),
+    "blur": ("float16", _gradient("gaussian_blur", 0.7, stride=3)),
+    "blur of bytes": ("uint8", lambda x, on: [nb.gaussian_blur(x, 1, axes=on.axes, dtype="f2")]),
+    "correlation": ("float16", _morphology(nb.correlate, ("weights", HOLLOW[:3, :3]))),
+    "areas": ("uint8", lambda x, on: [nb.area_pool(x, on.bins(x), axes=on.axes, dtype="f2")]),
     "footprint": ("uint8", _morphology(nb.dilate, ("footprint", HOLLOW))),
     "weights": ("uint8", _morphology(nb.erode, ("weights", np.uint8([[3, 0, 9], [7, 1, 4]])))),
 }

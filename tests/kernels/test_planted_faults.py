@@ -155,6 +155,18 @@ FAULTS = {
     "a track counts a cell at its cursor as below it": Fault(
         "cuda", "(rank < 2 * first", "(rank <= 2 * first", "kernel_of_a_statistic"
     ),
+    "a weight of 0 lets NaN through": Fault(
+        None, "either(weights[tap] != 0,", "either(weights[tap] != np.inf,", "kernel_for_lines"
+    ),
+    "a run replaces sums that its neighbour has yet to read": Fault(
+        "cuda",
+        "at, run) cuda.syncthreads() if at < tile.runs: keep_run",
+        "at, run)\n                        keep_run",
+        "kernel_for_lines",
+    ),
+    "a ring keeps the rows of the last plane": Fault(
+        "cpu", "or tile.sheet != sheet", "", "kernel_for_lines"
+    ),
     "positions in the padding overflow 32 bits": Fault(
         None, "pitch + overshoot + products", "pitch", "extreme_calls"
     ),

@@ -17,6 +17,7 @@ from numbapool._formulas.extreme import (
     SlidingWinner,
     SparseExtreme,
 )
+from numbapool._formulas.linear import Linear
 from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpread, TooFew
 from numbapool._formulas.norm import SlidingPeakWinner
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
@@ -79,7 +80,9 @@ def launch(backend, tmp_path):
 
 
 def test_every_field_of_a_formula_names_its_kernel():
-    for kind in set().union(*map(_descendants, (Reduction, Gradient, Pairwise, Statistic))):
+    for kind in set().union(*map(_descendants, (Reduction, Gradient, Pairwise, Statistic))) | {
+        Linear
+    }:
         declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
         assert {field.name for field in dataclasses.fields(kind)} == declared, kind
 
@@ -214,6 +217,19 @@ def test_every_kernel_of_a_statistic_is_right(backend, launch):
         )
 
 
+def test_every_kernel_for_lines_is_right(backend, launch):
+    seen = [
+        one
+        for one in launch(variants.LINES_CASES)
+        if isinstance(getattr(one, "formula", 0), Linear)
+    ]
+    assert {one.formula.sums for one in seen} == {"cells", "weights", "both"}
+    assert {(one.formula.lifts, one.formula.finishes) for one in seen} >= {(1, 1), (1, 0), (0, 1)}
+    on_cpu = backend is BACKENDS["cpu"]
+    for way in ("ragged", "sliding") if on_cpu else ("chunk", "row_chunk", "dense", "far"):
+        assert {bool(getattr(one, way)) for one in seen} == {False, True}, way
+
+
 def test_every_kind_of_move_is_right(backend, launch):
     launched, on_cpu = launch(variants.MOVING_CASES), backend is BACKENDS["cpu"]
     assert Furthest in {type(one.formula) for one in launched if isinstance(one, WalkVariant)}
@@ -239,7 +255,7 @@ def test_the_cpu_tiles_with_other_targets(setting):
         walks, others = variants.CASES[: 2 * len(variants.SHAPES) : 3], variants.SLAB_CASES[4:6]
         for case in walks + others + variants.SEGMENTED_CASES[:1] + variants.MOVING_CASES[:1]:
             case(backends.Fenced())
-        for case in variants.ORDER_CASES[1:3]:
+        for case in variants.ORDER_CASES[1:3] + variants.LINES_CASES[1:2]:
             case(backends.Fenced())
     """
     run_python(code, **setting)

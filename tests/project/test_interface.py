@@ -18,11 +18,19 @@ _ADAPTIVE = f"x, output_size, *, axes=None, layout=None, {_GAPS}, min_count=1"
 _ELEMENTS = "x, footprint=None, *, size=None, weights=None, dilation=1, axes=None, layout=None"
 _COMPOUND = f"({_ELEMENTS}, iterations=1, {_BORDER}, {_GAPS}, out=None)"
 _SIMPLE = f"{_ELEMENTS}, stride=1, padding='same_lower', iterations=1, {_BORDER}, {_GAPS}"
+_PLACED = "stride=1, padding='same_lower'"
+_BLUR = f"x, sigma, *, {_PLACED}, truncate=4.0, axes=None, layout=None, {_BORDER}, {_GAPS}"
+_CORRELATE = (
+    f"x, weights=None, *, separable=None, {_PLACED}, dilation=1, axes=None, layout=None, "
+    "mode='reflect', cval=0, dtype=None, out=None"
+)
 SIGNATURES = {
     "adaptive_avg_pool": f"({_ADAPTIVE}, dtype=None, out=None)",
     "adaptive_avg_pool_backward": f"(grad, {_ADAPTIVE}, dtype=None, out=None)",
     "adaptive_max_pool": f"({_ADAPTIVE}, return_indices=False, out=None)",
     "adaptive_max_pool_backward": f"(grad, {_ADAPTIVE}, indices=None, out=None)",
+    "area_pool": f"({_ADAPTIVE}, dtype=None, out=None)",
+    "area_pool_backward": f"(grad, {_ADAPTIVE}, dtype=None, out=None)",
     "avg_pool": f"({_MEAN})",
     "avg_pool_backward": f"(grad, {_MEAN})",
     "ball": "(radius, spacing=1)",
@@ -30,6 +38,8 @@ SIGNATURES = {
     "black_tophat": _COMPOUND,
     "block_padding": "(shape, block, *, axes=None, layout=None)",
     "closing": _COMPOUND,
+    "correlate": f"({_CORRELATE})",
+    "correlate_backward": f"(grad, {_CORRELATE})",
     "depth_to_space": "(y, block, *, layout, order='dcr', out=None)",
     "dilate": f"({_SIMPLE}, return_offsets=False, out=None)",
     "dilate_backward": f"(grad, {_SIMPLE}, offsets=None, out=None)",
@@ -38,6 +48,8 @@ SIGNATURES = {
     "erode": f"({_SIMPLE}, return_offsets=False, out=None)",
     "erode_backward": f"(grad, {_SIMPLE}, offsets=None, out=None)",
     "erode_backward_weights": f"(grad, {_SIMPLE}, offsets=None, out=None)",
+    "gaussian_blur": f"({_BLUR}, min_count=1, dtype=None, out=None)",
+    "gaussian_blur_backward": f"(grad, {_BLUR}, min_count=1, dtype=None, out=None)",
     "lp_pool": f"({_POOL}=1, p, out=None)",
     "lp_pool_backward": f"(grad, {_POOL}=1, p, y=None, out=None)",
     "majority_pool": f"({_POOL}=1, ignore=None, out=None)",
@@ -85,6 +97,7 @@ _GRAD, _ELEMENT = "(Tensor grad, Tensor? x", "Tensor? footprint, Tensor? weights
 _POOLED_BACK, _BINNED_BACK = f"{_SHAPE}, {_SHARED}) -> Tensor", f"{_SHAPE}, {_WHERE}) -> Tensor"
 _MORPHED = f"(Tensor x, {_ELEMENT}, str options, {_WHERE})"
 _MORPHED_BACK = f"{_GRAD}, {_ELEMENT}, Tensor? offsets, {_BINNED_BACK}"
+_GIVEN = ", ".join(["Tensor? weights=None", *(f"Tensor? separable_{at}=None" for at in range(3))])
 #: Saved programs hold these.
 SCHEMAS = {
     "adaptive_avg_pool": f"{_BINNED} -> Tensor",
@@ -92,11 +105,15 @@ SCHEMAS = {
     "adaptive_max_pool": f"{_BINNED} -> Tensor",
     "adaptive_max_pool_backward": f"{_GRAD}, Tensor? indices, {_BINNED_BACK}",
     "adaptive_max_pool_with_winners": f"{_BINNED} -> (Tensor, Tensor)",
+    "area_pool": f"{_BINNED} -> Tensor",
+    "area_pool_backward": f"{_GRAD}, {_BINNED_BACK}",
     "avg_pool": f"{_POOLED} -> Tensor",
     "avg_pool_backward": f"{_GRAD}, {_POOLED_BACK}",
     "batch_to_space": _Y,
     "black_tophat": f"{_MORPHED} -> Tensor",
     "closing": f"{_MORPHED} -> Tensor",
+    "correlate": f"(Tensor x, str options, {_GIVEN}) -> Tensor",
+    "correlate_backward": f"{_GRAD}, {_SHAPE}, {_GIVEN}) -> Tensor",
     "depth_to_space": _Y,
     "dilate": f"{_MORPHED} -> Tensor",
     "dilate_backward": _MORPHED_BACK,
@@ -106,6 +123,8 @@ SCHEMAS = {
     "erode_backward": _MORPHED_BACK,
     "erode_backward_weights": _MORPHED_BACK,
     "erode_with_winners": f"{_MORPHED} -> (Tensor, Tensor)",
+    "gaussian_blur": f"{_BINNED} -> Tensor",
+    "gaussian_blur_backward": f"{_GRAD}, {_BINNED_BACK}",
     "lp_pool": f"{_POOLED} -> Tensor",
     "lp_pool_backward": f"{_GRAD}, Tensor? y, {_POOLED_BACK}",
     "majority_pool": f"{_POOLED} -> Tensor",

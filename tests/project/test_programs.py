@@ -129,6 +129,13 @@ def test_a_network_learns_an_element(torch, capsys):
 
 
 @pytest.mark.slow
+def test_the_ssim_loss(torch, device, capsys):
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        runpy.run_module("examples.ssim")["compare"]((2, 3, 40, 50), device, repeats=1)
+    assert capsys.readouterr().out.count("loss 0.") == 2  # It checks the values itself.
+
+
+@pytest.mark.slow
 def test_the_pyramid(tmp_path, capsys, monkeypatch):
     zarr = pytest.importorskip("zarr")
     volume = np.random.default_rng(0).random((9, 12, 20), np.float32)
@@ -169,7 +176,7 @@ def test_xarray(capsys):
 
 @pytest.mark.slow
 def test_the_benchmark(torch, tmp_path):
-    rows, peers = ["video", "box3", "median3"], ["torch", "opencv", "opencv"]
+    rows, peers = ["video", "box3", "median3", "blur2"], ["torch", *["opencv"] * 3]
     printed = run_module(
         "benchmarks", "--rows", *rows, "--peers", *peers, "--json", tmp_path / "out.json"
     )
