@@ -27,6 +27,14 @@ class Gains(NamedTuple):
 
     head: NDArray[np.float64] = np.empty(0)
     tail: NDArray[np.float64] = np.empty(0)
+    #: The positions before the head and after the tail, whose windows hold only padding.
+    before: int = 0
+    after: int = 0
+
+    @property
+    def listed(self) -> NDArray[np.float64]:
+        """The head, a 1 for all positions in between, and the tail."""
+        return np.concatenate([self.head, [1], self.tail])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +72,9 @@ class Filter:
     @property
     def entries(self) -> int:
         """The numbers that it holds."""
-        return self.weights.size + self.phases + sum(map(len, (*self.gains_in, *self.gains_out)))
+        return (
+            self.weights.size + self.phases + self.gains_in.listed.size + self.gains_out.listed.size
+        )
 
     @property
     def reads(self) -> float:
@@ -145,7 +155,10 @@ def edge_gains(span: Span, weights: NDArray[np.float64]) -> Gains:
         present = np.where(from_front, rising[stop] - rising[first], falling[first] - falling[stop])
         return np.divide(1, present, out=np.zeros_like(present), where=present > 0)
 
-    return Gains(gains(np.arange(head)), gains(np.arange(max(whole, head), span.windows)))
+    first = min(max((span.before - span.extent) // span.stride + 1, 0), head)
+    stop = min(ceil_divide(span.cells + span.before, span.stride), span.windows)
+    ends = gains(np.arange(first, head)), gains(np.arange(max(whole, head), stop))
+    return Gains(*ends, first, span.windows - stop)
 
 
 def is_mirrored_adjoint(own: Filter) -> bool:

@@ -50,7 +50,7 @@ def gaussian_taps(span: Span, sigma: float) -> tuple[Span, NDArray[np.float64]]:
     if span.taps == 1:
         return span, np.ones(1)
     radius, period = span.taps // 2, cycle(span.mode, span.cells)[0]
-    reach = min(radius, math.ceil(REACH * sigma))
+    reach = min(radius, int(REACH * sigma))
     centre, travel = radius - span.before, (span.windows - 1) * span.stride
     if 0 < period < 2 * radius:
         low, high = -(period // 2), period // 2

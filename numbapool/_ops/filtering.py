@@ -19,7 +19,7 @@ from numbapool._base.memo import SizedCache
 from numbapool._geometry import filters
 from numbapool._geometry.filters import Filter
 from numbapool._geometry.gaussian import gaussian_taps
-from numbapool._geometry.parsing import entries_of, pooled_axes, sliding_window
+from numbapool._geometry.parsing import entries_of, pooled_axes, sizes_of, sliding_window
 from numbapool._geometry.window import Window
 from numbapool._kernels.lines.stages import KEPT_ENTRIES, LEAST_ENTRIES, Dense
 from numbapool._ops.arguments import ADAPTIVE, Pooling, check_border
@@ -30,13 +30,13 @@ from numbapool._ops.record import Arguments, Role
 MOST_RADIUS = 2**52
 _FIXED = "pass it detached, or learn weights with a convolution"
 SEPARABLE = tuple(f"separable_{at}" for at in range(3))
-GIVEN = {
-    "weights": Role(read_array, shared=True, instead=_FIXED),
-    **{
-        name: Role(read_array, shared=True, instead=_FIXED, entry_of="separable")
-        for name in SEPARABLE
-    },
-}
+_LINE = Role(
+    lambda line, _: read_array(line, "each entry of separable"),
+    shared=True,
+    instead=_FIXED,
+    entry_of="separable",
+)
+GIVEN = {"weights": Role(read_array, shared=True, instead=_FIXED)} | dict.fromkeys(SEPARABLE, _LINE)
 
 Round = tuple[tuple[int, Filter], ...]
 
@@ -107,7 +107,7 @@ def _adjoint(forward: Weighing, total: float) -> Weighing:
 def _gaussians(window: Window, sigmas: tuple[float, ...], backward: bool) -> Weighing:
     if backward:
         forward = _gaussians(window, sigmas, False)
-        gains = (np.concatenate([[1], *one.gains_out]).max() for one in forward.filters)
+        gains = (one.gains_out.listed.max() for one in forward.filters)
         return _adjoint(forward, math.prod(gains))
     spans, pairs = list(window.spans), []
     for axis in _acting(window):
@@ -141,7 +141,7 @@ class Blur(Filtering):
                 f"sigma times truncate must be at most 2**52, not {truncate * max(self.sigmas)}"
             )
         taps = [2 * int(truncate * one + 0.5) + 1 for one in self.sigmas]
-        placing = given["stride"], given["padding"], 1, *where, False
+        placing = sizes_of(given["stride"], "stride", count), given["padding"], 1, *where, False
         return sliding_window(shape, taps, *placing, "sigma", given["mode"], 4 * MOST_RADIUS)
 
     def reads_whole_border(self, given: Arguments) -> bool:
@@ -200,7 +200,8 @@ class Correlation(Filtering):
         if not lines:
             self.weight_axes, self.channel_axis = line_up(taps, shape, pooled)
             taps = tuple(taps[self.weight_axes.index(axis)] for axis in pooled)
-        placing = given["stride"], given["padding"], given["dilation"], *where, False
+        stride = sizes_of(given["stride"], "stride", len(pooled))
+        placing = stride, given["padding"], given["dilation"], *where, False
         return sliding_window(shape, taps, *placing, name, given["mode"])
 
     def weighing(self, weights: Sequence[Operand], backward: bool) -> Weighing:

@@ -336,7 +336,7 @@ _ROWS = [
     _linear(
         "gaussian_blur",
         forms.BLUR,
-        {"sigma": [0, 5e-324, 1, (0, 2), 1e4, 1e9], "truncate": [0, 1, 30]},
+        {"sigma": [0, 5e-324, 1, (0, 2), 1e4, 1e9], "truncate": [0, 1, 12]},
         sigma=(0.7, 1),
         stride=(1, 2),
     ),

@@ -255,6 +255,13 @@ def test_one_axis_shrinks_before_another_grows():
     assert_array_equal(nb.area_pool(np.ones((1, 2**20), F32), (2**20, 1)), np.ones((2**20, 1)))
 
 
+def test_padding_that_is_ignored_costs_nothing():
+    x = np.zeros((0, 2, 2), F32)
+    assert nb.gaussian_blur(x, 1, padding=2**27, layout="NHW").shape == (0, 2**28 - 6, 2**28 - 6)
+    with pytest.raises(ValueError, match="which no array can have"):
+        nb.gaussian_blur(np.zeros((2, 2), F32), 1, padding=2**31 - 1)
+
+
 ONES = np.ones((3, 4), F32)
 
 

@@ -37,6 +37,7 @@ def test_a_record_fits_its_signature_and_its_schema(name):
     typed = [
         key for key, one in parameters.items() if re.search("Array|Data|Window", one.annotation)
     ]
+    typed = [one for key in typed for one in (op.entries if key == "separable" else [key])]
     assert {*op.arrays} - {"shape"} == {*typed} - {"out"}
     assert op.lead == typed[0]
     assert sorted(re.findall(r"Tensor\?? (\w+)", op.schema.arguments)) == sorted(typed[:-1])

@@ -26,14 +26,15 @@ class Ends(NamedTuple):
     """Where some `Gains` are among the floats: their head, a 1, and their tail."""
 
     at: Lanes
-    #: The positions from `head` to `last` have the gain 1, and `tail` more follow.
+    #: They start at `first`. The positions from `head` to `last` have the 1, and `tail` follow.
+    first: Lanes
     head: Lanes
     last: Lanes
     tail: Lanes
 
     def entry(self, position: Lanes) -> Lanes:
-        """Return where the gain of a position is. One beyond the axis gets some gain too."""
-        head = np.minimum(np.maximum(position, 0), self.head)
+        """Return where the gain of a position is. One beyond them gets some gain too."""
+        head = np.minimum(np.maximum(position, self.first), self.head) - self.first
         return self.at + head + np.minimum(np.maximum(position - self.last, 0), self.tail)
 
     def are_plain(self, first: Lanes, last: Lanes) -> Lanes:
@@ -134,15 +135,14 @@ def framed(
     """
     parts: list[NDArray[Any]] = [np.array(stage.scalars, float)]
 
-    def listed(*arrays: NDArray[Any]) -> int:
+    def listed(array: NDArray[Any]) -> int:
         parts.append(np.zeros(-sum(part.size for part in parts) % ALIGNED))
-        at = sum(part.size for part in parts)
-        parts.extend(array.ravel() for array in arrays)
-        return at
+        parts.append(array.ravel())
+        return sum(part.size for part in parts[:-1])
 
     def ends(gains: Gains, length: int) -> Ends:
-        head, tail = map(len, gains)
-        return Ends(listed(gains.head, np.ones(1), gains.tail), head, length - 1 - tail, tail)
+        head, tail = gains.before + len(gains.head), len(gains.tail)
+        return Ends(listed(gains.listed), gains.before, head, length - gains.after - tail - 1, tail)
 
     lines, firsts = [], itertools.accumulate((one.phases for one in stage.filters), initial=0)
     for own, first, table in zip(stage.filters, firsts, weights, strict=False):

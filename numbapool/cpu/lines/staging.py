@@ -82,7 +82,7 @@ def strip_maker(variant: Variant) -> Callable[..., Strip]:
     @inline
     def find_gain(table: Lanes, ends: Ends, position: Lanes, most: Lanes) -> tuple[Lanes, Lanes]:
         plain = np.where(position > ends.last + ends.tail, most, ends.last + 1 - position)
-        pixels = np.where(position < 0, -position, np.where(position < ends.head, 1, plain))
+        pixels = np.where(position < ends.head, ends.first - position, plain)
         return peek(table, work, ends.entry(position)), np.minimum(np.maximum(pixels, 1), most)
 
     @inline

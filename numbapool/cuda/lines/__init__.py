@@ -50,7 +50,7 @@ def _variant(stage: Stage, frame: Frame, tiling: Tiling, entries: int, *shape: i
     if stage.inner == 1 and not general:
         baked = baked[0]._replace(inner=1), baked[1]._replace(channels=tiling.channels)
     far = general or any(line.border.period and not line.border.is_near for line in frame[1:4])
-    scales_cells = general or any(len(gains) for one in stage.filters for gains in one.gains_in)
+    scales_cells = general or any(one.gains_in.listed.size > 1 for one in stage.filters)
     index = index_dtype(_largest(stage, rows) + IDLE_LANES, entries + IDLE_LANES)
     dense = stage.channels is not None
     return Variant(stage.formula, rows, chunk, row_chunk, dense, far, scales_cells, index, baked)
