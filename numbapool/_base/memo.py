@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
+#: So many results fit whatever their sizes, as a loop of both passes must find its own again.
+_ALWAYS_KEPT = 4
 
 
 class SizedCache(Generic[Value]):
@@ -26,7 +28,7 @@ class SizedCache(Generic[Value]):
         """Call the function, unless its result is known."""
         if (result := self._results.get(arguments)) is None:
             size = self._size(result := self._compute(*arguments))
-            if self._total + size > self._most:
+            if self._total + size > self._most and len(self._results) >= _ALWAYS_KEPT:
                 self.cache_clear()
             self._results[arguments], self._total = result, self._total + size
         return result

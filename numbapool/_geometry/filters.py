@@ -16,7 +16,7 @@ from numbapool._base.memo import cached_property
 from numbapool._geometry.grid import ceil_divide, taps_between
 from numbapool._geometry.window import Span
 
-#: An area of more cells is added up in chunks, side by side.
+#: An area of more cells is added up in parts, side by side.
 LONGEST_AREA = 256
 #: In place of a position in the caller's weights: a tap that has none.
 NO_WEIGHT = -1
@@ -206,14 +206,14 @@ def overlaps(cells: int, results: int) -> tuple[Filter, int]:
     return Filter(Span(cells, results), weights, firsts, period), period
 
 
-def in_chunks(own: Filter) -> list[Filter]:
+def in_partial_sums(own: Filter) -> list[Filter]:
     """Return filters of short taps that do, one after the other, what one of `overlaps` does."""
-    chunks = ceil_divide(own.taps, LONGEST_AREA)
-    if chunks == 1:
+    parts = ceil_divide(own.taps, LONGEST_AREA)
+    if parts == 1:
         return [own]
-    taps, (cells, results) = ceil_divide(own.taps, chunks), own.span[:2]
-    weights = np.pad(own.weights, [(0, 0), (0, chunks * taps - own.taps)]).reshape(-1, taps)
-    firsts = (own.firsts[:, None] + taps * np.arange(chunks)).ravel()
-    partial = Filter(Span(cells, results * chunks), weights, firsts, own.advance)
-    total = sliding(Span(results * chunks, results, chunks, chunks), np.ones(chunks))
-    return [partial, *in_chunks(total)]
+    taps, (cells, results) = ceil_divide(own.taps, parts), own.span[:2]
+    weights = np.pad(own.weights, [(0, 0), (0, parts * taps - own.taps)]).reshape(-1, taps)
+    firsts = (own.firsts[:, None] + taps * np.arange(parts)).ravel()
+    partial = Filter(Span(cells, results * parts), weights, firsts, own.advance)
+    total = sliding(Span(results * parts, results, parts, parts), np.ones(parts))
+    return [partial, *in_partial_sums(total)]

@@ -19,6 +19,7 @@ _EULER_MACLAURIN = 1 / 12, -1 / 720, 1 / 30240, -1 / 1209600
 _erfc = np.vectorize(math.erfc, otypes=[float])
 
 
+@np.errstate(over="ignore", under="ignore")
 def _bell(offsets: NDArray[np.int64], sigma: float) -> NDArray[np.float64]:
     return np.exp(-0.5 * (offsets / sigma) ** 2)
 

@@ -192,10 +192,12 @@ class Correlation(Filtering):
             raise (ValueError if lines else TypeError)("give either weights or separable")
         if any(len(one) != 1 for one in lines):
             raise ValueError(f"separable must hold arrays of one axis, not of the shapes {lines}")
-        name = "the lengths of separable" if lines else "the shape of weights"
+        name = "separable of lengths" if lines else "the shape of weights"
         taps = tuple(itertools.chain(*lines)) or tuple(map(int, given["weights"].shape))
         if not taps:
             raise TypeError("weights must have an axis for each pooled axis, not be one number")
+        if 0 in taps:
+            raise ValueError(f"{'separable' if lines else 'weights'} must not be empty: {taps}")
         pooled = pooled_axes(len(shape), taps, *where, name)
         if not lines:
             self.weight_axes, self.channel_axis = line_up(taps, shape, pooled)
@@ -227,7 +229,7 @@ def _areas(window: Window, backward: bool) -> Weighing:
         cells, results = window.spans[axis][:2]
         own, units = filters.overlaps(*((results, cells) if backward else (cells, results)))
         power = 2 ** (units - 1).bit_length()
-        chains.append((axis, filters.in_chunks(replace(own, weights=own.weights / power))))
+        chains.append((axis, filters.in_partial_sums(replace(own, weights=own.weights / power))))
         divisor *= cells // math.gcd(cells, results) / power
         total *= units / power
     # What shrinks comes first, so that no array between is larger than both ends.

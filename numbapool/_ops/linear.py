@@ -34,22 +34,27 @@ from numbapool._ops.record import Local, Op, Role, Saved, Schema, Specs
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, WHERE
 from numbapool._ops.summing import folded
 
-#: The most terms in a row that are added in float32. For a 16-bit integer result they are fewer,
-#: so that no error reaches half a unit.
+#: The most terms in a row that are added in float32. For a result of 16-bit integers they are
+#: fewer, so that no error of a mean reaches half a unit.
 _FLOAT32_TERMS, _SHORT_TERMS = 1024, 120
-#: A mean that may hang on a smaller weight is taken in float64.
-_LEAST_WEIGHT = 2.0**-90
+#: The smallest weight in float32. Among gaps it may be all that a mean has, and so must be larger.
+_LEAST_WEIGHT, _LEAST_AMONG_GAPS = 2.0**-90, 2.0**-36
 
 
-def _work(weighing: Weighing, source: DType, result: DType) -> DType:
+def _work(weighing: Weighing, source: DType, result: DType, has_gaps: bool) -> DType:
     """Return the dtype in which to add."""
-    taps = [one.taps for one in weighing.filters]
+    taps, whole = [one.taps for one in weighing.filters], result.kind != "f"
     terms = math.prod(taps) if weighing.dense else sum(taps)
-    most = _SHORT_TERMS if result.kind != "f" and result.size > 1 else _FLOAT32_TERMS
-    fixed = (one.weights for one in weighing.filters if not one.is_given)
+    fixed = [one.weights for one in weighing.filters if not one.is_given]
     least = math.prod(weights.min(initial=1, where=weights > 0) for weights in fixed)
-    narrow = all(one.size <= 2 or one is FLOAT32 for one in (source, result))
-    return FLOAT32 if narrow and terms <= most and least >= _LEAST_WEIGHT else FLOAT64
+    suits = (
+        all(one.size <= 2 or one is FLOAT32 for one in (source, result))
+        and terms <= (_SHORT_TERMS if whole and result.size > 1 else _FLOAT32_TERMS)
+        and least >= (_LEAST_AMONG_GAPS if has_gaps else _LEAST_WEIGHT)
+        # The caller's weights may make terms far larger than their sum, which must still be exact.
+        and (bool(fixed) or not whole or source.size == 1)
+    )
+    return FLOAT32 if suits else FLOAT64
 
 
 class _Sums:
@@ -68,7 +73,7 @@ class _Sums:
 
     def run(self, weighing: Weighing, sums: Sums, x: Operand, y: Operand, is_forward: bool) -> None:
         """Filter a dense array. Only a forward pass has constant padding, and may be a mean."""
-        parsed, work = self.parsed, _work(weighing, x.dtype, y.dtype).stored
+        parsed, work = self.parsed, _work(weighing, x.dtype, y.dtype, sums != "cells").stored
         missing = NONE_MISSING if sums == "cells" else missing_in(x, parsed.omit)
         divides = weighing.divisor is not None and sums != "both"
         formula = Linear(x.dtype, y.dtype, work, missing, sums, divides, parsed.is_mean)
@@ -120,7 +125,7 @@ def _backward(parsed: Filtering, call: Call) -> Any:
     sums = _Sums(parsed, call)
     marks = gradient_marks(call, parsed)
     shares, dx, adjoint = call.dense(call.inputs["grad"]), call.target(), sums.backward()
-    work = _work(sums.forward, shares.dtype, dx.dtype)
+    work = _work(sums.forward, shares.dtype, dx.dtype, bool(marks))
     if marks:
         weights = call.per_window(work)
         sums.run(sums.forward, "weights", marks, weights, True)

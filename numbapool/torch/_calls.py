@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from numbapool._arrays import torch_internals
@@ -29,8 +30,9 @@ def _as_tensor(value: Any, name: str, role: Role) -> torch.Tensor | Spec:
         raise mask_error(name)
     if operand.device is not None:
         return torch.as_tensor(value, device=f"cuda:{operand.device}")
-    tensor = torch.from_numpy(host_values(operand).copy())
-    return tensor.view(getattr(torch, operand.dtype.name))
+    # TorchScript cannot trace a view as another dtype.
+    tensor = torch.from_numpy(np.array(operand.dtype.decode(host_values(operand))))
+    return tensor.to(getattr(torch, operand.dtype.name))
 
 
 def _check(arrays: Arguments, options: Arguments, lead: str, out: Any) -> None:

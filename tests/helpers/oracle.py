@@ -132,7 +132,8 @@ def _check_border(given, shape, windows, box, modes):
     labels = [
         given[f"return_{kind}"] for kind in ("indices", "offsets") if f"return_{kind}" in given
     ]
-    unlimited = labels and not any(map(_flag, labels)) and given.get("min_count", 1) == 1
+    unlimited = "sigma" in given or (labels and not any(map(_flag, labels)))
+    unlimited = unlimited and given.get("min_count", 1) == 1
     _require(unlimited or math.prod(extended) <= max(2**24, 27 * math.prod(own)))
     _small([min(math.prod(extended), MOST_CELLS + 1)])
 

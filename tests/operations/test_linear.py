@@ -67,6 +67,20 @@ def test_a_correlation_overflows_only_in_its_result(backend):
     assert_allclose(y, [3e38, -3e38, -np.inf], 1e-6)
 
 
+@slow
+def test_large_weights_give_exact_integers(backend):
+    x = np.uint16([65535, 65534, 65535, 65533])
+    y = backend.correlate(x, np.int16([1001, -1001]), dtype="i2")
+    assert_array_equal(y, [0, 1001, -1001, 2002])
+
+
+@slow
+def test_a_tiny_cell_alone_among_gaps():
+    x = np.full((5, 5, 5), np.nan, F32)
+    x[0, 0, 0] = 1e-35
+    assert_allclose(nb.gaussian_blur(x, (1, 1, 1), nan_policy="omit"), 1e-35, 1e-6)
+
+
 def test_nan_passes_no_weight_of_0(backend):
     x = F32([[1, 2, 4], [8, np.nan, 16], [32, 64, 128]])
     assert backend.correlate(x, F32([[1, 1, 1], [1, 0, 1], [1, 1, 1]]), padding=0) == 255
@@ -250,6 +264,19 @@ def test_long_tables_are_not_hoarded():
     dispatch.prepared_lines.cache_clear()
 
 
+def test_both_passes_keep_their_tables_however_long():
+    x = noise(30)
+    forget_plans()
+    with (
+        mock.patch.object(dispatch.prepared_lines, "_most", 0),
+        mock.patch.object(stages, "stages_of", wraps=stages.stages_of) as planned,
+    ):
+        for _ in range(3):
+            replay.scripts.clear()
+            nb.area_pool_backward(nb.area_pool(x, 29), x.shape, 29)
+    assert planned.call_count == 2
+
+
 @slow
 def test_one_axis_shrinks_before_another_grows():
     assert_array_equal(nb.area_pool(np.ones((1, 2**20), F32), (2**20, 1)), np.ones((2**20, 1)))
@@ -289,6 +316,12 @@ def test_weights_that_require_a_gradient_are_refused(torch):
     for given_as in {"weights": weights}, {"separable": [weights]}:
         with pytest.raises(TypeError, match="requires a gradient, but has none"):
             nb.correlate(x, **given_as)
+
+
+@pytest.mark.filterwarnings("ignore")  # TorchScript's own.
+def test_a_trace_holds_weights_that_are_lists(torch):
+    traced = torch.jit.trace(lambda x: nb.correlate(x, [1.0, 10.0], padding=0), torch.ones(2))
+    assert traced(torch.tensor([2.0, 3.0])) == 32
 
 
 @slow

@@ -25,11 +25,16 @@ MOST_FUSED_LAYERS = 17
 MOST_SHIFT = 4
 #: From so many channels, they serve as the width.
 TURNED_FROM = 256
+#: A ragged row has its weights once for each channel. With more, a register's worth is enough.
+MOST_RAGGED_ENTRIES = 2**14
 
 
 def turned(stage: Stage) -> Stage:
     """Return a stage as the kernel is to see it."""
-    return stage.turned if stage.inner >= TURNED_FROM and not varies_in_rows(stage) else stage
+    width = stage.filters[2]
+    is_long = not width.is_steady and width.weights.size * stage.inner > MOST_RAGGED_ENTRIES
+    least = REGISTER_BYTES // stage.formula.work.itemsize if is_long else TURNED_FROM
+    return stage.turned if stage.inner >= least and not varies_in_rows(stage) else stage
 
 
 def varies_in_rows(stage: Stage) -> bool:

@@ -82,7 +82,7 @@ class Band(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The numbers and the arrays of a launch. Each step makes it afresh, which costs nothing."""
+    """The numbers and the arrays of a launch. Each step makes it anew, which costs nothing."""
 
     variant: Variant
     frame: Frame
