@@ -78,16 +78,13 @@ class _Sums:
         divides = weighing.divisor is not None and sums != "both"
         formula = Linear(x.dtype, y.dtype, work, missing, sums, divides, parsed.is_mean)
 
-        present = bool(parsed.cval) and is_forward and not parsed.cval_is_missing
+        present = float(bool(parsed.cval) and is_forward and not parsed.cval_is_missing)
         cval = parsed.cval_number if present else 0.0
+        state = {"cells": (cval, 0.0), "weights": (present, 0.0), "both": (cval, present)}[sums]
+        # With a little to spare, as the weights are rounded.
         shrink = 2.0 ** -math.ceil(math.log2(weighing.total) + 1e-3)
         scale = weighing.divisor * shrink if weighing.divisor else 1 / shrink
         limit = float(np.finfo(work).max) if is_forward else math.inf
-        state = (
-            (float(present), 0.0)
-            if sums == "weights"
-            else (cval, float(present and sums == "both"))
-        )
         scalars = Scalars(*state, shrink, scale, limit)
 
         given = tuple((math.prod(one.shape), one.dtype) for one in self._weights)
@@ -130,6 +127,7 @@ def _backward(parsed: Filtering, call: Call) -> Any:
         weights = call.per_window(work)
         sums.run(sums.forward, "weights", marks, weights, True)
         if parsed.min_count > 1:
+            # A mask stands in for the cells that it belongs to.
             x = marks if marks.dtype.kind != "b" else marks._replace(mask=marks)
             fill(call, weights, sums.too_few(x, as_mask=True), 0)
         call.pairwise(Divided, shares, weights, weights)

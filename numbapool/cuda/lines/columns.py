@@ -71,13 +71,8 @@ def _load(job: Job, band: Band, column: Column, positions: Lanes) -> State:
         parts = zip(lifted(rows, is_cell), scalars, strict=False)
         return [np.where(is_cell, part * gains, np.where(is_data, cval, 0)) for part, cval in parts]
 
-    return tuple(
-        either(
-            band.is_plain & column.is_cell,
-            lambda: lifted(positions, np.True_),
-            at_an_edge,
-        )
-    )
+    is_plain = band.is_plain & column.is_cell
+    return tuple(either(is_plain, lambda: lifted(positions, np.True_), at_an_edge))
 
 
 def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
@@ -93,12 +88,7 @@ def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
         row = band.starts.astype(np.int64) + job.tiling.ahead + (column.element & (rows - 1))
         element = column.element + row * pitch
         size = job.frame.outer * depth.border.cells * height.border.cells * pitch
-        prefetch(
-            job.sources[0],
-            variant.formula.read[0],
-            element,
-            is_within(element, size),
-        )
+        prefetch(job.sources[0], variant.formula.read[0], element, is_within(element, size))
         return _load(job, band, column, afresh(band.starts) + positions)
 
     @inline

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbapool._formulas.base import State
-from numbapool._formulas.linear import Linear
+from numbapool._formulas.linear import Linear, Scalars
 from numbapool._geometry.border import Border
 from numbapool._geometry.grid import ceil_divide, is_within
 from numbapool._jit.lanes import Lanes, either
@@ -94,18 +94,17 @@ class Job(NamedTuple):
     #: An array in shared memory for each part of a state.
     shared: tuple[Lanes, ...]
 
-    def entry(self, at: Lanes, wanted: Lanes = np.True_) -> Lanes:
+    def entry(self, at: Lanes) -> Lanes:
         """Load from the table of floats."""
-        return gather(self.table, self.variant.formula.work, at, wanted)
+        return gather(self.table, self.variant.formula.work, at)
 
     def chunk(self, at: Lanes, taps: int) -> Lanes:
         """Load the weights of a chunk."""
         work = self.variant.formula.work
         group = WIDEST_ACCESS // work.itemsize
         starts = [at + first for first in range(0, taps, group)]
-        return load(self.table, starts, [np.True_] * len(starts), group, work.type(0))[
-            np.arange(taps)
-        ]
+        loaded = load(self.table, starts, [np.True_] * len(starts), group, work.type(0))
+        return loaded[np.arange(taps)]
 
     def gain_in(self, line: Line, cell: Lanes) -> Lanes:
         """Return what a cell is multiplied by."""
@@ -113,7 +112,7 @@ class Job(NamedTuple):
             return self.variant.formula.work.type(1)
         return self.entry(line.gains_in.entry(cell))
 
-    def scalars(self, like: Lanes) -> Any:
+    def scalars(self, like: Lanes) -> Scalars:
         """Load the `Scalars`, given any number of the kernel's."""
         return scalars_in(lambda at: self.entry(like * 0 + at))
 
