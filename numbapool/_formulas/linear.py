@@ -11,7 +11,7 @@ from numbapool._base.dtypes import DType
 from numbapool._formulas.base import NONE_MISSING, Missing, State
 from numbapool._formulas.missing import is_missing
 from numbapool._formulas.total import rounded
-from numbapool._jit.lanes import Lanes, quick_divide
+from numbapool._jit.lanes import Lanes, either, quick_divide
 
 #: What is added up: the weighted cells, the weights of those that are there, or both.
 Sums = Literal["cells", "weights", "both"]
@@ -29,6 +29,15 @@ class Scalars(NamedTuple):
     scale: Lanes = 1.0
     #: A mean that rounds to more than the largest float is held to that. Its gradient is not.
     limit: Lanes = np.inf
+
+
+def _held(means: Lanes, sums: Lanes, limit: Lanes) -> Lanes:
+    """Hold some means to a limit, unless their sums are infinite themselves."""
+
+    def held() -> Lanes:
+        return np.where(abs(sums) < np.inf, np.minimum(limit, np.maximum(-limit, means)), means)
+
+    return either(~np.any(abs(means) > limit), lambda: means, held)
 
 
 @dataclass(frozen=True)
@@ -100,9 +109,7 @@ class Linear:
         else:
             values = state[0] * (gain * scalars.scale * gains)
         if self.is_mean and self.result.kind == "f":
-            # The last term is too small to count, unless the sum itself is infinite.
-            held = np.minimum(scalars.limit, np.maximum(-scalars.limit, values))
-            values = held + state[0] * 2.0**-100
+            values = _held(values, state[0], scalars.limit)
         return (rounded(values, self.result),)
 
 

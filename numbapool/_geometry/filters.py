@@ -17,7 +17,7 @@ from numbapool._geometry.grid import ceil_divide, taps_between
 from numbapool._geometry.window import Span
 
 #: An area of more cells is added up in parts, side by side.
-LONGEST_AREA = 256
+LONGEST_AREA = 64
 #: In place of a position in the caller's weights: a tap that has none.
 NO_WEIGHT = -1
 

@@ -181,7 +181,7 @@ def _cut_finely():
         mock.patch.multiple(cpu_lines, MOST_FUSED_LAYERS=2, LEAST_CHUNKS=0),
         mock.patch.multiple(
             cuda_lines,
-            SLIDING_BOUNDS=(128, 3),
+            THREADS=8,
             HALOS=1,
             MOST_SHARED_BYTES=2**13,
             CHANNELS=2,

@@ -70,7 +70,10 @@ def _prepare_stage(device: int, stage: Stage) -> Prepared:
 
     part = (staged + tiles.idle_pixels(stage)) * tiles.pixel_bytes(stage, channels)
     starts, bounds = [at * part for at in range(formula.parts) if strip], tiles.bounds(stage)
-    threads = min(ceil_divide(max(staged, pixels) * channels, driver.WARP) * driver.WARP, bounds[0])
+    threads = min(
+        ceil_divide(max(staged, pixels) * channels, driver.WARP) * driver.WARP,
+        tiles.threads_for(stage),
+    )
     tables = [floats, firsts.astype(variant.index)]
     run = driver.launcher(
         driver.Source(fused_kernel if strip else direct_kernel, variant, variant.index, bounds),

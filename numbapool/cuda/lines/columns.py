@@ -50,6 +50,20 @@ def column_at(job: Job, band: Band, tap: Lanes, position: Lanes, channel: Lanes)
     return Column(element, is_cell, is_data, factor, height.weights)
 
 
+def ask_ahead(job: Job, band: Band, pixel: Lanes, channel: Lanes) -> None:
+    """Ask for the cells of a later band. Between them, the threads of a warp name all its rows."""
+    if not job.variant.chunk:
+        return
+    outer, depth, height, width, inner, *_ = job.frame
+    along, pitch = pixel * inner + channel, (width.border.cells * inner).astype(np.int64)
+    row = (band.plane * depth.border.cells + band.layer).astype(np.int64) * height.border.cells
+    element = (
+        row + band.starts + job.tiling.ahead + (along & job.variant.rows - 1)
+    ) * pitch + along
+    size = outer * depth.border.cells * height.border.cells * pitch
+    prefetch(job.sources[0], job.variant.formula.read[0], element, is_within(element, size))
+
+
 def _load(job: Job, band: Band, column: Column, positions: Lanes) -> State:
     """Return the states at some positions along the height."""
     frame, formula = job.frame, job.variant.formula
@@ -81,15 +95,8 @@ def _sliding(variant: Variant, inline: Inliner) -> Callable[..., State]:
 
     @inline
     def first_cells(arrays: Any, numbers: Any, band: Band, column: Column) -> State:
-        job, positions = variant.open(arrays, numbers), np.arange(rows - 1, dtype=index)
-        _, depth, height, width, inner, *_ = job.frame
-        # Between them, the threads of a warp ask for all of its rows.
-        pitch = (width.border.cells * inner).astype(np.int64)
-        row = band.starts.astype(np.int64) + job.tiling.ahead + (column.element & (rows - 1))
-        element = column.element + row * pitch
-        size = job.frame.outer * depth.border.cells * height.border.cells * pitch
-        prefetch(job.sources[0], variant.formula.read[0], element, is_within(element, size))
-        return _load(job, band, column, afresh(band.starts) + positions)
+        positions = afresh(band.starts) + np.arange(rows - 1, dtype=index)
+        return _load(variant.open(arrays, numbers), band, column, positions)
 
     @inline
     def add_chunk(

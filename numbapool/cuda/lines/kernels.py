@@ -12,7 +12,7 @@ from numbapool._formulas.base import State
 from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.divider import split_up
-from numbapool.cuda.lines.columns import Column, column_adder, column_at
+from numbapool.cuda.lines.columns import Column, ask_ahead, column_adder, column_at
 from numbapool.cuda.lines.job import Band, Variant
 from numbapool.cuda.lines.rows import RUN, Shared, Tile, column_by_column, run_by_run
 from numbapool.cuda.runtime.driver import Capability
@@ -31,6 +31,7 @@ def direct_kernel(variant: Variant, capability: Capability) -> Callable[..., Non
         *rows, pixel, channel = split_up(item.astype(index), job.tiling.counts)
         (_, depth, height, width, *_), band = job.frame, job.band(*rows)
         (start, phase), weights = job.start(width, pixel), height.weights
+        ask_ahead(job, band, pixel, channel)
         if variant.dense and variant.baked[0].channels.divisor is None:
             first = job.result_at(band, pixel, channel)
             weights = weights + job.frame.channel_start(first[0] if variant.chunk else first)
@@ -93,6 +94,7 @@ def fused_kernel(variant: Variant, capability: Capability) -> Callable[..., None
     def find(arrays: Any, numbers: Any, band: Band, tile: Tile, layer: Lanes, at: Lanes) -> Column:
         job = variant.open(arrays, numbers)
         pixel, channel = job.tiling.channels.divide(at.astype(index))
+        ask_ahead(job, band, tile.pixel + pixel, tile.channel + channel)
         return column_at(job, band, layer.astype(index), tile.low + pixel, tile.channel + channel)
 
     @inline

@@ -10,9 +10,11 @@ from numbapool._kernels.lines.stages import Stage
 from numbapool.cuda.lines.rows import RUN, Shared
 from numbapool.cuda.runtime.driver import MOST_SHARED_BYTES, WARP
 
-#: The threads of a block whose windows slide along the width, and how many such blocks must fit
-#: in a multiprocessor's registers; and the same for any other block.
-SLIDING_BOUNDS, BOUNDS = (256, 3), (128, 7)
+#: The threads of a block, and of one whose windows slide along the width with a halo of more
+#: columns than a warp has threads.
+THREADS, WIDE_THREADS = 128, 256
+#: The `launch_bounds` that leave a thread 72 registers, and 80 to slide among channels.
+BOUNDS, CHANNEL_BOUNDS = (448, 2), (256, 3)
 #: The float32 results of a thread whose rows share their cells. Otherwise it has half as many.
 ROWS = 16
 #: The taps that are loaded together: of short dense weights, and of others.
@@ -72,8 +74,14 @@ def row_chunk(stage: Stage) -> int:
 
 def bounds(stage: Stage) -> tuple[int, int]:
     """Return the `launch_bounds`."""
-    threads, blocks = SLIDING_BOUNDS if row_chunk(stage) else BOUNDS
-    return threads, ceil_divide(blocks, stage.formula.parts)
+    most, blocks = CHANNEL_BOUNDS if row_chunk(stage) and stage.inner > 1 else BOUNDS
+    return most, ceil_divide(blocks, stage.formula.parts)
+
+
+def threads_for(stage: Stage) -> int:
+    """Return the most threads of a block that fuses the width."""
+    halo = stage.filters[2].taps * min(stage.inner, CHANNELS)
+    return WIDE_THREADS if row_chunk(stage) and halo > WARP else THREADS
 
 
 def ahead(stage: Stage) -> int:
@@ -95,7 +103,7 @@ def idle_pixels(stage: Stage) -> int:
 
 def strip_of(stage: Stage) -> Strip | None:
     """Return the strip of a stage whose width is to be fused."""
-    width, threads = stage.filters[2], bounds(stage)[0]
+    width, threads = stage.filters[2], threads_for(stage)
     if stage.channels or width.taps == 1 or width.slack:
         return None
     channels, results = ceil_divide(stage.inner, ceil_divide(stage.inner, CHANNELS)), width.span[1]
