@@ -59,7 +59,7 @@ def _prepare_stage(stage: Stage) -> Prepared:
     index = index_dtype(stage.cells + IDLE_LANES if stage.broadcast else 0)
     shape = (
         tiles.registers_for(stage),
-        tiles.is_ragged(stage),
+        tiles.ragged_for(stage),
         tiles.shift_for(stage),
         tiles.sliding_for(stage),
     )

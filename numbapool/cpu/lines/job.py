@@ -70,8 +70,8 @@ class Variant(NamedTuple):
     formula: Linear
     #: The registers that are added up side by side.
     registers: int
-    #: Whether the lanes along the width differ in their weights, or are not evenly spaced.
-    ragged: bool
+    #: If the lanes along the width may differ by more than a shift: the rows that are done together.
+    ragged: int
     #: If taps along the width are shuffled out of registers: the lanes from one to the next.
     shift: int
     #: If a window slides down the columns: the rows of a block. Otherwise 0.

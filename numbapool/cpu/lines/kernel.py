@@ -11,7 +11,7 @@ from numbapool._geometry.grid import position_of
 from numbapool._jit.lanes import Lanes
 from numbapool.cpu.lines.columns import listed_columns, sliding_columns
 from numbapool.cpu.lines.job import Job, Variant
-from numbapool.cpu.lines.rows import Row, even_rows, ragged_rows
+from numbapool.cpu.lines.rows import Row, Rows, even_rows, ragged_rows
 from numbapool.cpu.lines.staging import Layer, Strip, row_stager, scalar_steps, strip_maker
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, poke
@@ -115,7 +115,8 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
     work, lanes, scalar = variant.formula.work, variant.lanes, inliner_for(1)
     make_strip, stage_block = strip_maker(variant), _block_stager(variant)
     add_columns = sliding_columns(variant) if variant.sliding else listed_columns(variant)
-    do_row = ragged_rows(variant) if variant.ragged else even_rows(variant)
+    together = max(variant.ragged, 1)
+    do_rows = ragged_rows(variant) if variant.ragged else even_rows(variant)
 
     @scalar
     def open_job(packet: Any, band: Lanes) -> Job:
@@ -126,8 +127,12 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
         return _tile_at(job, item, work)
 
     @scalar
-    def row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes) -> Row:
-        return _row_at(job, tile, strip, row, member, work)
+    def rows_at(
+        job: Job, tile: _Tile, strip: Strip, row: Lanes, first: Lanes, count: Lanes
+    ) -> Rows:
+        """Describe some members of a block. Its last one stands in for any that it lacks."""
+        members = (np.minimum(first + at, count - 1) for at in range(together))
+        return tuple(_row_at(job, tile, strip, row + member, member, work) for member in members)
 
     @inliner_for(lanes)
     def clear(array: Lanes, at: Lanes) -> None:
@@ -157,7 +162,7 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
                 top = stage_block(job, strip, tile.layer, row, members, top)
                 if may_be_separable and job.tiling.sums < job.tiling.part:
                     add_columns(job, row, members)
-                for member in range(members):
-                    do_row(job, strip, row_at(job, tile, strip, row + member, member))
+                for member in range(0, members, together):
+                    do_rows(job, strip, rows_at(job, tile, strip, row, member, members))
 
     return lines

@@ -12,7 +12,7 @@ from numbapool._formulas.linear import add_term
 from numbapool._geometry.grid import ceil_divide
 from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.lines.chunks import add_taps, chunk_entries
-from numbapool.cpu.lines.job import CHUNK, OFFSET, Job, Scratch, Variant
+from numbapool.cpu.lines.job import CHUNK, INDEX, OFFSET, Job, Scratch, Variant
 from numbapool.cpu.lines.staging import Strip, scalar_steps
 from numbapool.cpu.runtime.instructions import PERMUTED, inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, prefetch, store
@@ -36,15 +36,20 @@ class Row(NamedTuple):
     ahead: Lanes
 
 
+Rows = tuple[Row, ...]
+
+
 def _finisher(variant: Variant, count: int) -> Callable[..., None]:
+    """Return the step that stores so many results in each of some rows."""
     formula = variant.formula
 
-    def finish(job: Job, row: Row, at: Lanes, state: State) -> None:
-        prefetch(job.sources[0], formula.read[0], row.ahead + at, count)
+    def finish(job: Job, rows: Rows, at: Lanes, states: tuple[State, ...]) -> None:
         gains = peek(job.scratch.array, formula.work, job.tiling.gains_out + at, count)
-        results = formula.finish(state, row.gain, gains, job.scalars)
-        for array, values in zip(job.targets, results, strict=True):
-            store(array, row.stop, row.element + at, values)
+        for row, state in zip(rows, states, strict=True):
+            prefetch(job.sources[0], formula.read[0], row.ahead + at, count)
+            results = formula.finish(state, row.gain, gains, job.scalars)
+            for array, values in zip(job.targets, results, strict=True):
+                store(array, row.stop, row.element + at, values)
 
     return inliner_for(variant.lanes)(finish)
 
@@ -64,8 +69,8 @@ def even_rows(variant: Variant) -> Callable[..., None]:
         return add_taps(state, scratch.get(formula, at, loaded), weights, shift)
 
     @part_of_kernel
-    def do_row(job: Job, strip: Strip, row: Row) -> None:
-        taps, pitch = job.frame.width.taps, job.tiling.tap_pitch * chunk
+    def do_rows(job: Job, strip: Strip, rows: Rows) -> None:
+        row, taps, pitch = rows[0], job.frame.width.taps, job.tiling.tap_pitch * chunk
         for at in range(0, strip.count, count):
             state, entry = empty(), row.weights
             for staged in range(row.count):
@@ -73,16 +78,17 @@ def even_rows(variant: Variant) -> Callable[..., None]:
                 while tap < taps:
                     state = add_chunk(job.scratch, job.table, state, start, entry)
                     start, entry, tap = start + pitch, entry + entries, tap + chunk
-            finish(job, row, at, state)
+            finish(job, rows, at, (state,))
 
-    return do_row
+    return do_rows
 
 
 def ragged_rows(variant: Variant) -> Callable[..., None]:
-    """Return the same for any row. Lanes whose taps lie close together share their loads."""
-    formula, lanes, (integer_at, _, _) = variant.formula, variant.lanes, scalar_steps(variant)
+    """Return the same for some rows of any kind. Lanes whose taps are close share their loads."""
+    formula, lanes = variant.formula, variant.lanes
     inline, reach = inliner_for(lanes), PERMUTED * lanes
-    empty, finish = inline(constant(formula.empty(lanes))), _finisher(variant, lanes)
+    empty = inline(constant((formula.empty(lanes),) * variant.ragged))
+    finish = _finisher(variant, lanes)
 
     @inline
     def locate(job: Job, strip: Strip, at: Lanes) -> tuple[Lanes, Lanes]:
@@ -104,26 +110,36 @@ def ragged_rows(variant: Variant) -> Callable[..., None]:
         return low.astype(np.int64), near, (offsets - low) & (reach - 1), others
 
     @inline
-    def add(job: Job, state: State, start: Lanes, entry: Lanes, near: Any, picks: Any) -> State:
-        weights = peek(job.table, formula.work, entry, lanes)
-        term = [part[picks] for part in job.scratch.get(formula, start, reach)]
-        return choose(near & (weights != 0), add_term(state, weights, term), state)
+    def staged_rows(job: Job, rows: Rows, staged: Lanes) -> tuple[Lanes, ...]:
+        return tuple(peek(job.integers, INDEX, row.listed + staged) for row in rows)
+
+    @inline
+    def add(job: Job, rows: Rows, states: Any, starts: Any, tap: Any, near: Any, picks: Any) -> Any:
+        """Add a tap, given how far it is into each staged row and into each row's weights."""
+
+        def added(row: Row, start: Lanes, state: State) -> State:
+            weights = peek(job.table, formula.work, row.weights + tap[1], lanes)
+            term = [part[picks] for part in job.scratch.get(formula, start + tap[0], reach)]
+            return choose(near & (weights != 0), add_term(state, weights, term), state)
+
+        return tuple(map(added, rows, starts, states))
 
     @part_of_kernel
-    def do_row(job: Job, strip: Strip, row: Row) -> None:
+    def do_rows(job: Job, strip: Strip, rows: Rows) -> None:
         taps, pitch, entries = job.frame.width.taps, job.tiling.tap_pitch, job.tiling.tap_entries
-        for at in range(0, strip.count, lanes):
-            state, (offsets, phase) = empty(), locate(job, strip, at)
+        # The end comes first, as its idle lanes land on the start of the next row.
+        for at in range((strip.count - 1) // lanes * lanes, -1, -lanes):
+            states, (offsets, phase) = empty(), locate(job, strip, at)
             while True:
                 low, near, picks, offsets = nearest(offsets)
                 if low == _DONE:
                     break
-                entry = row.weights + phase
-                for staged in range(row.count):
-                    start = integer_at(job.integers, row.listed + staged) + low
+                entry = phase
+                for staged in range(rows[0].count):
+                    starts, place = staged_rows(job, rows, staged), low
                     for _ in range(taps):
-                        state = add(job, state, start, entry, near, picks)
-                        start, entry = start + pitch, entry + entries
-            finish(job, row, at, state)
+                        states = add(job, rows, states, starts, (place, entry), near, picks)
+                        place, entry = place + pitch, entry + entries
+            finish(job, rows, at, states)
 
-    return do_row
+    return do_rows

@@ -47,6 +47,12 @@ def is_ragged(stage: Stage) -> bool:
     return varies_in_rows(stage) or not (stage.filters[2].is_steady and stage.is_specialised)
 
 
+def ragged_for(stage: Stage) -> int:
+    """Return that of a `Variant`."""
+    has_rows = stage.is_specialised and stage.filters[1].span.windows >= BLOCK
+    return is_ragged(stage) * (BLOCK if has_rows else 1)
+
+
 def registers_for(stage: Stage) -> int:
     """Return how many registers of sums to keep, for each part of a state."""
     row_bytes = stage.filters[2].span.cells * stage.inner * stage.formula.work.itemsize
