@@ -61,8 +61,8 @@ def gaussian_blur(
 
     Examples
     --------
-    >>> gaussian_blur([0, 0, 100, 0, 0], 1, dtype="uint8")
-    array([ 8, 26, 40, 26,  8], dtype=uint8)
+    >>> gaussian_blur([0.0, 0.0, 100.0, 0.0, 0.0], 1).round()
+    array([ 8., 26., 40., 26.,  8.])
     >>> gaussian_blur([7, float("nan"), 7], 1, nan_policy="omit").round(9)
     array([7., 7., 7.])
     """
@@ -115,9 +115,9 @@ def correlate(
 
     Examples
     --------
-    >>> correlate([1, 2, 4, 8], [-1, 0, 1])
+    >>> correlate([1.0, 2.0, 4.0, 8.0], [-1, 0, 1])
     array([1., 3., 6., 4.])
-    >>> correlate([[1, 2, 4], [1, 2, 4]], separable=([1, 2, 1], [-1, 0, 1]))
+    >>> correlate([[1.0, 2.0, 4.0]] * 2, separable=([1, 2, 1], [-1, 0, 1]))
     array([[ 4., 12.,  8.],
            [ 4., 12.,  8.]])
     """
@@ -160,9 +160,9 @@ def area_pool(
 
     Examples
     --------
-    >>> area_pool([0, 3, 9], 2)
+    >>> area_pool([0.0, 3.0, 9.0], 2)
     array([1., 7.])
-    >>> area_pool([0, 6], 3)
+    >>> area_pool([0.0, 6.0], 3)
     array([0., 3., 6.])
     """
 

@@ -27,7 +27,7 @@ class Scalars(NamedTuple):
     shrink: Lanes = 1.0
     #: The sums are multiplied by it in the end, or divided if the formula `divides`.
     scale: Lanes = 1.0
-    #: A mean that rounds to more than the largest float is held to that. Its gradient is not.
+    #: A mean that rounds to more than the largest float is held to that. Other sums have none.
     limit: Lanes = np.inf
 
 
@@ -53,7 +53,7 @@ class Linear:
     #: A division gives the exact mean of whole numbers, which a multiplication may miss.
     divides: bool = False
     #: Whether results are held to the `limit`.
-    is_mean: bool = False
+    limited: bool = False
     #: Whether it reads cells, and whether it writes results. Otherwise these are states.
     lifts: bool = True
     finishes: bool = True
@@ -108,7 +108,7 @@ class Linear:
             values = quick_divide(state[0], scalars.scale)
         else:
             values = state[0] * (gain * scalars.scale * gains)
-        if self.is_mean and self.result.kind == "f":
+        if self.limited and self.result.kind == "f":
             values = _held(values, state[0], scalars.limit)
         return (rounded(values, self.result),)
 

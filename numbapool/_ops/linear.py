@@ -84,7 +84,7 @@ class _Sums:
         # With a little to spare, as the weights are rounded.
         shrink = 2.0 ** -math.ceil(math.log2(weighing.total) + 1e-3)
         scale = weighing.divisor * shrink if weighing.divisor else 1 / shrink
-        limit = float(np.finfo(work).max) if is_forward else math.inf
+        limit = float(np.finfo(work).max) if parsed.is_mean and is_forward else math.inf
         scalars = Scalars(*state, shrink, scale, limit)
 
         given = tuple((math.prod(one.shape), one.dtype) for one in self._weights)

@@ -68,7 +68,7 @@ def test_junk_in_every_argument(setting, functions):
 @pytest.mark.parametrize(
     ("setting", "count"),
     [
-        ("interpreted", 205),
+        ("interpreted", 235),
         ("simulated", 108),
         # Each kernel that is compiled stays in memory, so a process has room for only so many.
         *(pytest.param("compiled", count, marks=stress) for count in (360, 396, 432)),

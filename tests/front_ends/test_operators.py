@@ -60,11 +60,14 @@ def test_every_operator_passes_opcheck(torch, device):
     last += [name for name, row in OPERATIONS.items() if not row.differentiable]
     for operator, args in calls.items():
         differentiable = operator.overloadpacket.__name__ not in last
+        fixed = operator.overloadpacket.__name__.startswith("correlate")  # Its weights are.
         args = [
-            one.detach().requires_grad_(differentiable and one.is_floating_point())
+            one.detach().requires_grad_(
+                differentiable and one.is_floating_point() and not (fixed and at)
+            )
             if isinstance(one, torch.Tensor)
             else one
-            for one in args
+            for at, one in enumerate(args)
         ]
         torch.library.opcheck(operator, args)
 

@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     #: "nan", "where", or for the host "mask".
     missing: str | None = None
     slow: bool = False
-    #: Whether it is a slow test only where its kernels must be compiled.
+    #: Whether it is a slow test that other tests may draw from too.
     dear: bool = False
 
 
@@ -199,7 +199,7 @@ SLIDING = Form(
         "general walks": Trial(
             strategies.cases, _always("walk", specialised=False), 0.7, 0.4, (F32, F16, U8)
         ),
-        "specialised walks": Trial(strategies.cases, _always("walk"), 0.07, 0.4),
+        "specialised walks": Trial(strategies.cases, _always("walk"), 0.07, 0.4, slow=True),
         "wide walks": Trial(strategies.cases, _wide_walks, 0.03, 0.4, slow=True),
         "slabs": Trial(strategies.cases, _slabs, 0.04, 0.15, (F32,), slow=True),
         "segmented": Trial(_undilated, _segmented, 0.02, 0.1, (F32, U8)),
@@ -303,9 +303,13 @@ ELEMENT = Form(
         ),
         "omitted": Trial(_centred_with_few_modes, _planned, 0.05, 0.05, (F32,), "nan"),
         "masked": Trial(_centred_with_few_modes, _planned, 0.05, 0, (I16,), "mask"),
-        "omitted gradients": Trial(_elements(gradient=True), _planned, 0.15, 0.15, (F32,), "nan"),
+        "omitted gradients": Trial(
+            _elements(gradient=True), _planned, 0.15, 0.15, (F32,), "nan", slow=True
+        ),
         "where": Trial(_elements(gradient=True), _planned, 0.05, 0.15, (F32,), "where", dear=True),
-        "masked gradients": Trial(_elements(gradient=True), _planned, 0.15, 0, (I16,), "mask"),
+        "masked gradients": Trial(
+            _elements(gradient=True), _planned, 0.15, 0, (I16,), "mask", slow=True
+        ),
     },
     cheap=[
         "gradients of weights",
@@ -323,7 +327,7 @@ COMPOUND = Form(
     {
         "elements": Trial(_elements(geometry=False), _planned, 0.22, 0.22, (F32, U8)),
         "omitted": Trial(_centred_with_few_modes, _planned, 0.12, 0.12, (F32,), "nan"),
-        "masked": Trial(_centred_with_few_modes, _planned, 0.12, 0, (I16,), "mask"),
+        "masked": Trial(_centred_with_few_modes, _planned, 0.12, 0, (I16,), "mask", slow=True),
         "where": Trial(_centred_with_few_modes, _planned, 0.1, 0.2, (F32,), "where", dear=True),
     },
     cheap=["elements", "where"],

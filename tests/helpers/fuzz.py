@@ -329,9 +329,10 @@ def junk_in_every_argument(backend, functions=FUNCTIONS):
 
 def extreme_calls(backend, seed, count, functions=FUNCTIONS, specialised=False):
     """With `specialised`, small arrays get the kernels that large ones would."""
-    rng = np.random.default_rng(seed)
+    # With a generator for each function, a new one leaves the others' draws as they were.
+    rngs = {name: np.random.default_rng([seed, *name.encode()]) for name in functions}
     names = (functions[at % len(functions)] for at in range(count))
-    calls = ((name, draw(rng, name), rng.integers(2) == 0) for name in names)
+    calls = ((name, draw(rngs[name], name), rngs[name].integers(2) == 0) for name in names)
     with mock.patch.object(task, "SPECIALISE_FROM", 0 if specialised else 2**62):
         forget_plans()
         try:

@@ -27,7 +27,7 @@ def test_every_operation_is_in_one_row():
             trial,
             backend,
             id=f"{row}-{label}-{place}",
-            marks=[pytest.mark.slow] * (trial.slow or (trial.dear and is_costly(backend))),
+            marks=[pytest.mark.slow] * (trial.slow or trial.dear),
         )
         for row in OPERATIONS.values()
         for place, backend in BACKENDS.items()

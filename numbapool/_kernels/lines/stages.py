@@ -191,6 +191,8 @@ def stages_of(task: LinesTask, fuses: Callable[[Stage], bool]) -> list[Stage]:
         broadcast = broadcast_of(shape, task.order, task.broadcast if first else ())
         scalars = scalars if first else Scalars(scale=scalars.scale, limit=scalars.limit)
         stage = _stage(task, shape, filters)
+        if not stage.is_specialised:  # Then blurs and correlations share their kernel.
+            formula = replace(formula, limited=True)
         stages.append(stage._replace(formula=formula, scalars=scalars, broadcast=broadcast))
         shape = _filtered(shape, filters)
     return stages
