@@ -19,6 +19,8 @@ from numbapool.cpu.runtime.memory import advance, peek, poke
 INDEX, OFFSET = np.dtype(np.int64), np.dtype(np.uint32)
 #: The taps whose cells are loaded together.
 CHUNK = 9 if REGISTERS >= 32 else 5
+#: A pixel in the border is copied from the same staged row, if it has at most so many channels.
+MOST_COPIED = 4
 
 
 class Tiling(NamedTuple):
@@ -48,6 +50,9 @@ class Tiling(NamedTuple):
     #: What the weights of a tap along the width take in the table, and those of all its taps.
     tap_entries: Lanes
     row_entries: Lanes
+    #: How many bytes ahead of its loads and its stores to ask for memory.
+    load_ahead: Lanes
+    store_ahead: Lanes
     #: Where things are in scratch memory for floats. The rings come first, and each part of a
     #: state has its own rings and sums.
     pitch: Lanes
@@ -61,6 +66,7 @@ class Tiling(NamedTuple):
     rows: Lanes
     sum_rows: Lanes
     pieces: Lanes
+    copies: Lanes
     integers: Lanes
 
 

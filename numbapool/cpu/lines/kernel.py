@@ -34,8 +34,8 @@ class _Tile(NamedTuple):
 
 def _tile_at(job: Job, item: Lanes, work: np.dtype[Any]) -> _Tile:
     frame, tiling, depth = job.frame, job.tiling, job.frame.depth
-    shape = frame.outer, tiling.strips, tiling.bands, depth.results
-    plane, strip, band, layer = position_of(shape, item)
+    shape = frame.outer, tiling.bands, tiling.strips, depth.results
+    plane, band, strip, layer = position_of(shape, item)
     start, phase = job.start(depth, layer)
     return _Tile(
         strip,
@@ -149,7 +149,7 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
             put(job.integers, at, 0)
         for at in range(job.tiling.block):
             put(job.integers, job.tiling.sum_rows + at, job.tiling.sums + at * job.tiling.pitch)
-        strip, number, sheet, top = Strip(0, 0, 0, 0), -1, -1, _NONE_STAGED
+        strip, number, sheet, top = Strip(0, 0, 0, 0, 0), -1, -1, _NONE_STAGED
         for item in range(first, last):
             tile = tile_at(job, item)
             if tile.strip != number or tile.sheet != sheet:

@@ -49,7 +49,7 @@ def _finisher(variant: Variant, count: int) -> Callable[..., None]:
             prefetch(job.sources[0], formula.read[0], row.ahead + at, count)
             results = formula.finish(state, row.gain, gains, job.scalars)
             for array, values in zip(job.targets, results, strict=True):
-                store(array, row.stop, row.element + at, values)
+                store(array, row.stop, row.element + at, values, job.tiling.store_ahead)
 
     return inliner_for(variant.lanes)(finish)
 

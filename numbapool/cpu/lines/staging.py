@@ -16,7 +16,7 @@ from numbapool._geometry.border import Border
 from numbapool._geometry.grid import is_within
 from numbapool._jit.lanes import Lanes, constant, either
 from numbapool._kernels.lines.frame import Ends
-from numbapool.cpu.lines.job import INDEX, Job, Scratch, Variant
+from numbapool.cpu.lines.job import INDEX, MOST_COPIED, Job, Scratch, Variant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
 from numbapool.cpu.runtime.memory import peek, poke
@@ -35,6 +35,8 @@ class Strip(NamedTuple):
     #: piece is a first element in the cells' row, or `NOTHING` or `CVAL`, and a length.
     low: Lanes
     pieces: Lanes
+    #: The number of elements in the border that are copied from others in a staged row.
+    copies: Lanes
 
 
 def shown(border: Border, position: Lanes) -> Lanes:
@@ -103,16 +105,27 @@ def strip_maker(variant: Variant) -> Callable[..., Strip]:
         width, tiling, inner = job.frame.width, job.tiling, job.frame.inner
         first, count, low = bounds(job, number)
         list_gains(job, width.gains_out, tiling.gains_out, first, count)
-        pieces, length = 0, tiling.run_pixels
+        pieces, copies, length = 0, 0, tiling.run_pixels
+        may_copy = tiling.runs == 1 and inner <= MOST_COPIED
         for run in range(tiling.runs):
             start, done = low + run * width.dilation, 0
             list_gains(job, width.gains_in, tiling.gains_in + run * length * inner, start, length)
             while done < length:
                 cell, pixels = find_piece(width.border, start + done, length - done)
+                if may_copy and max(low, 0) <= cell < low + length and cell != start + done:
+                    for channel in range(inner):
+                        put(job.integers, tiling.copies + 2 * copies, done * inner + channel)
+                        put(
+                            job.integers,
+                            tiling.copies + 2 * copies + 1,
+                            (cell - low) * inner + channel,
+                        )
+                        copies += 1
+                    cell = NOTHING
                 put(job.integers, tiling.pieces + 2 * pieces, cell * inner if cell >= 0 else cell)
                 put(job.integers, tiling.pieces + 2 * pieces + 1, pixels * inner)
                 pieces, done = pieces + 1, done + pixels
-        return Strip(first * inner, count * inner, low, pieces)
+        return Strip(first * inner, count * inner, low, pieces, copies)
 
     return make_strip
 
@@ -155,6 +168,11 @@ def row_stager(variant: Variant) -> Callable[..., None]:
     def add_cval(job: Job, state: State, weight: Lanes) -> State:
         return add_term(state, weight, job.scalars)
 
+    @scalar
+    def copy_element(job: Job, row: Lanes, listed: Lanes) -> None:
+        target, source = (row + peek(job.integers, INDEX, listed + at) for at in range(2))
+        job.scratch.put(target, job.scratch.get(formula, source, 1))
+
     @inline
     def fill(scratch: Scratch, at: Lanes, state: State) -> None:
         scratch.put(at, tuple(part + np.zeros(lanes, work) for part in state))
@@ -168,7 +186,14 @@ def row_stager(variant: Variant) -> Callable[..., None]:
             for line in frame.depth, frame.height, frame.width:
                 cells = cells * line.border.cells
             where = cells, peek(job.integers, INDEX, layer) + element, count
-            loaded = load_sources(variant, frame.broadcast, job.sources, formula.read, *where)
+            loaded = load_sources(
+                variant,
+                frame.broadcast,
+                job.sources,
+                formula.read,
+                *where,
+                ahead=job.tiling.load_ahead,
+            )
             weight = peek(job.scratch.array, work, weights + layer)
             return add_term(state, weight, formula.lift(loaded))
 
@@ -229,5 +254,7 @@ def row_stager(variant: Variant) -> Callable[..., None]:
                 keep_one(job, row, at, one)
                 at += lanes
             at = stop
+        for listed in range(tiling.copies, tiling.copies + 2 * strip.copies, 2):
+            copy_element(job, row, listed)
 
     return stage_row

@@ -10,8 +10,9 @@ import numpy as np
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.stages import Stage
-from numbapool.cpu.lines.job import CHUNK, Tiling
+from numbapool.cpu.lines.job import CHUNK, MOST_COPIED, Tiling
 from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE
 
 #: What a thread's rows should fit in, and the most that one of them is worth.
 SCRATCH_BYTES, ROW_BYTES = 2**19, 2**15
@@ -19,6 +20,8 @@ SCRATCH_BYTES, ROW_BYTES = 2**19, 2**15
 LEAST_CHUNKS = 2
 #: The rows of a block, and of a band in a plane.
 BLOCK, BAND = 4, 16
+#: A band of several strips is so many times as high as a window.
+HALOS = 8
 #: Staging reads each cell once for each tap along the depth. More than so many do not pay.
 MOST_FUSED_LAYERS = 17
 #: The most channels whose taps are shuffled out of registers.
@@ -89,6 +92,15 @@ def _runs(stage: Stage, pixels: int) -> tuple[int, int]:
     return (width.taps, spread) if width.dilation > spread else (1, spread - 1 + width.extent)
 
 
+def _ahead(stage: Stage, pixels: int) -> tuple[int, int]:
+    """Return those of a `Tiling`. What follows a strip's row in memory is not needed soon."""
+    width, formula = stage.filters[2], stage.formula
+    if pixels == width.span.windows:
+        return int(PREFETCH_DISTANCE), int(PREFETCH_DISTANCE)
+    cells, results = (length * stage.inner for length in width.span[:2])
+    return cells * formula.read[0].itemsize, results * formula.written[0].itemsize
+
+
 def tiling_of(stage: Stage) -> Tiling:
     """Choose the tiles."""
     (depth, height, width), inner, formula = stage.filters, stage.inner, stage.formula
@@ -117,15 +129,23 @@ def tiling_of(stage: Stage) -> Tiling:
     line = CACHE_LINE // size
     # An odd number of lines spreads a column over the sets of a cache.
     pitch = (ceil_divide(staged(pixels) + chunk + CHUNK * shift_for(stage) + line, line) | 1) * line
-    band = BAND
+    # A band that is cut into strips stages its halo afresh for each.
+    band = BAND if pixels == results else max(BAND, HALOS * height.extent // height.advance)
     if depth.taps > 1:  # The next layer should find the cells of this one in the cache.
         band = max(SCRATCH_BYTES // (depth.taps * pitch * size), 4 * height.extent, BAND)
     band = ceil_divide(height.span.windows, ceil_divide(height.span.windows, band))
     band += -band % block
     lengths = rows * pitch * formula.parts, pitch, pixels * inner + chunk, depth.taps
     floats = list(itertools.accumulate(length + -length % line for length in lengths))
+    copies = min(run_pixels, width.span.before + width.span.after) * MOST_COPIED
     integers = itertools.accumulate(
-        [depth.taps, block * rings * height.taps + CHUNK, block, 2 * runs * run_pixels + CACHE_LINE]
+        [
+            depth.taps,
+            block * rings * height.taps + CHUNK,
+            block,
+            2 * runs * run_pixels,
+            2 * copies + CACHE_LINE,
+        ]
     )
     period = width.phases * inner
     entries = period + REGISTER_BYTES // size if is_ragged(stage) else 1
@@ -145,6 +165,7 @@ def tiling_of(stage: Stage) -> Tiling:
         period,
         entries,
         in_chunks(np.empty(width.taps), shift_for(stage) and CHUNK).size * entries,
+        *_ahead(stage, pixels),
         pitch,
         rings * slots * pitch,
         rows * pitch,

@@ -185,7 +185,12 @@ def load(
 
 
 def store_rows(
-    array: Lanes, stop: Lanes, start: Lanes, rows: Sequence[Lanes], pitch: Lanes
+    array: Lanes,
+    stop: Lanes,
+    start: Lanes,
+    rows: Sequence[Lanes],
+    pitch: Lanes,
+    ahead: Lanes = PREFETCH_DISTANCE,
 ) -> None:
     """Store lanes from `start` on, but none at `stop` or beyond. For each row, both move on.
 
@@ -201,8 +206,9 @@ def store_rows(
     with builder.if_else((start <= stop - count).value, likely=True) as (whole, part):
         with whole:
             for first, _, values in moved:
-                ahead = _pointer(array, first * each + PREFETCH_DISTANCE)
-                _prefetch(builder, ahead, count * each, writing=True)
+                _prefetch(
+                    builder, _pointer(array, first * each + ahead), count * each, writing=True
+                )
                 _write(_pointer(array, first * each), emitter.align([values])[0])
         with part:
             staged = cgutils.alloca_once(builder, _BYTES.pointee, len(rows) * count * each)
@@ -213,9 +219,11 @@ def store_rows(
                 _exchange(array, end * each, first * each, place, count * each, storing=True)
 
 
-def store(array: Lanes, stop: Lanes, start: Lanes, values: Lanes) -> None:
+def store(
+    array: Lanes, stop: Lanes, start: Lanes, values: Lanes, ahead: Lanes = PREFETCH_DISTANCE
+) -> None:
     """Do as `store_rows`, for one row."""
-    store_rows(array, stop, start, [values], np.int64(0))
+    store_rows(array, stop, start, [values], np.int64(0), ahead)
 
 
 def gather(array: Lanes, dtype: np.dtype[Any], places: Lanes) -> Lanes:
