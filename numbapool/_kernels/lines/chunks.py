@@ -34,11 +34,14 @@ def in_chunks(weights: NDArray[Any], chunk: int) -> NDArray[Any]:
 
 
 def add_taps(state: State, window: State, weights: Any, step: int, factor: Lanes = 1) -> State:
-    """Add the terms of a chunk's taps, each of which lies `step` lanes further into a window."""
+    """Add the terms of a chunk's taps, each of which lies `step` lanes further into a window.
+
+    The window may hold its floats as integers of the same bits.
+    """
     lanes = np.arange(len(state[0]))
 
     def added(state: State, tap: int) -> list[Lanes]:
-        term = [part[tap * step + lanes] for part in window]
+        term = [part[tap * step + lanes].view(state[0].dtype) for part in window]
         return list(add_term(state, weights[tap] * factor, term))
 
     for tap in range(len(weights)):

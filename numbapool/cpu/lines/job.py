@@ -126,10 +126,11 @@ class Scratch(NamedTuple):
     #: The distance between the parts of a state.
     part: Lanes
 
-    def get(self, formula: Linear, at: Lanes, count: int) -> State:
+    def get(self, formula: Linear, at: Lanes, count: int, as_bits: bool = False) -> State:
         """Load the states of some neighbours."""
+        dtype = np.dtype(f"u{formula.work.itemsize}") if as_bits else formula.work
         starts = (at + part * self.part for part in range(formula.parts))
-        return tuple(peek(self.array, formula.work, start, count) for start in starts)
+        return tuple(peek(self.array, dtype, start, count).view(dtype) for start in starts)
 
     def put(self, at: Lanes, state: State) -> None:
         """Store them."""

@@ -66,7 +66,8 @@ def even_rows(variant: Variant) -> Callable[..., None]:
     @inline
     def add_chunk(scratch: Scratch, table: Lanes, state: State, at: Lanes, entry: Lanes) -> State:
         weights = [peek(table, formula.work, entry + tap) for tap in range(chunk)]
-        return add_taps(state, scratch.get(formula, at, loaded), weights, shift)
+        # Only for integers does LLVM pick the instruction that shifts two registers as one.
+        return add_taps(state, scratch.get(formula, at, loaded, as_bits=True), weights, shift)
 
     @part_of_kernel
     def do_rows(job: Job, strip: Strip, rows: Rows) -> None:
