@@ -56,7 +56,10 @@ def capped(setting, function, *arguments):
 
 @pytest.mark.parametrize(
     ("setting", "functions"),
-    [("interpreted", FEW), pytest.param("compiled", fuzz.FUNCTIONS, marks=stress)],
+    [
+        pytest.param("interpreted", FEW, marks=pytest.mark.slow),
+        pytest.param("compiled", fuzz.FUNCTIONS, marks=stress),
+    ],
     ids=["a few functions", "all functions"],
 )
 def test_junk_in_every_argument(setting, functions):

@@ -296,7 +296,7 @@ ELEMENT = Form(
             0.3,
         ),
         "gradients of footprints": Trial(
-            _elements("footprint", gradient=True), _planned, 0.2, 0.2, (F32, U8)
+            _elements("footprint", gradient=True), _planned, 0.2, 0.2, (F32, U8), dear=True
         ),
         "gradients of weights": Trial(
             _elements("weights", gradient=True), _planned, 0.2, 0.2, (F32, U8)

@@ -339,6 +339,7 @@ LINES_CASES = [
     _blurring((2, 3, 270), (0.3, 1.3), "ignore", "wrap", parts=True),
     _blurring((1, 45, 9, 3), (1.3, 0.3), "ignore", "ignore", missing=(45, 1, 1)),
     _blurring((1, 4, 3, 5, 3), (1, 0.3, 0.3), "ignore", "constant", "wrap", parts=True, wide=True),
+    _blurring((2, 2, 100), (0.3, 0.5), "reflect", "reflect"),
     _correlating((1, 41, 7), (3, 4)),
     _correlating((2, 9, 7, 5), (2, 3, 5), stride=3, dilation=2),
 ]
