@@ -163,11 +163,7 @@ def edge_gains(span: Span, weights: NDArray[np.float64]) -> Gains:
 
 def is_mirrored_adjoint(own: Filter) -> bool:
     """Tell whether a sliding filter's adjoint is its mirror image, with the same border."""
-    span, weights = own.span, own.weights[0]
-    if span.stride > 1 or span.windows != span.cells:
-        return False
-    symmetric = span.before == span.after and np.array_equal(weights, weights[::-1])
-    return span.mode == "wrap" or (span.mode == "reflect" and symmetric)
+    return own.span.shares_take_mode(np.array_equal(own.weights, own.weights[:, ::-1]))
 
 
 def adjoint(own: Filter) -> Filter:

@@ -71,6 +71,17 @@ class Span(NamedTuple):
         """The cells from a window's first one to its last."""
         return (self.taps - 1) * self.dilation + 1
 
+    def shares_take_mode(self, symmetric: bool) -> bool:
+        """Tell whether a gradient's shares can take the mode, in place of being folded.
+
+        That needs a window for each cell. A reflection also needs one that is its own mirror image.
+        """
+        if self.stride > 1 or self.windows != self.cells:
+            return False
+        if self.mode == "reflect":
+            return bool(self.before == self.after and symmetric)
+        return self.mode == "wrap"
+
     def start(self, window: int) -> int:
         """Return where a window starts, even if that is in the padding."""
         return window * self.stride - self.before

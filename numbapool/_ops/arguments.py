@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,12 @@ def _adaptive(given: Arguments) -> Window:
     return adaptive_window(given["x"].shape, given["output_size"], given["axes"], given["layout"])
 
 
+def schema_with(arguments: str, arrays: Iterable[str], with_winners: bool = False) -> Schema:
+    """Return a schema in which some optional arrays follow other arguments."""
+    optional = (f"Tensor? {name}=None" for name in arrays)
+    return Schema(", ".join([arguments, *optional]), with_winners)
+
+
 class Geometry(NamedTuple):
     """A way to give windows."""
 
@@ -51,8 +57,7 @@ class Geometry(NamedTuple):
 
     def schema(self, arguments: str, with_winners: bool = False) -> Schema:
         """Return a schema in which those arrays follow an operation's own arguments."""
-        shared = (f"Tensor? {name}=None" for name in self.arrays)
-        return Schema(", ".join([arguments, *shared]), with_winners)
+        return schema_with(arguments, self.arrays, with_winners)
 
 
 SLIDING = Geometry(_sliding, lambda _: Local(edges="padding"), {"window": WINDOW, "where": WHERE})

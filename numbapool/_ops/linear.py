@@ -18,7 +18,7 @@ from numbapool._geometry.stencil import Stencil
 from numbapool._geometry.window import Window
 from numbapool._kernels.lines.stages import LinesTask, order_for
 from numbapool._ops import pooling
-from numbapool._ops.arguments import ADAPTIVE
+from numbapool._ops.arguments import ADAPTIVE, schema_with
 from numbapool._ops.filtering import GIVEN, Areas, Blur, Correlation, Filtering, Weighing
 from numbapool._ops.missing import (
     cells_of,
@@ -30,8 +30,8 @@ from numbapool._ops.missing import (
     too_few,
     without_cells,
 )
-from numbapool._ops.record import Local, Op, Role, Saved, Schema, Specs
-from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, WHERE
+from numbapool._ops.record import Local, Op, Role, Saved, Specs
+from numbapool._ops.roles import DATA, WHERE
 from numbapool._ops.summing import folded
 
 #: The most terms in a row that are added in float32. For a result of 16-bit integers they are
@@ -141,8 +141,7 @@ def _backward(parsed: Filtering, call: Call) -> Any:
 
 
 def _results(parsed: Filtering, specs: Specs) -> list[Spec]:
-    x = specs["x"]
-    return pooling.pooled(parsed, x, parsed.dtype or (x.dtype if x.dtype.kind == "f" else FLOAT64))
+    return pooling.pooled_floats(parsed, specs["x"], parsed.dtype)
 
 
 def _ops(
@@ -155,9 +154,6 @@ def _ops(
         pooling.check_floating(parsed.dtype)
         return Saved((*arrays, *["x"] * parsed.omit))
 
-    def schema(arguments: str) -> Schema:
-        return Schema(", ".join([arguments, *(f"Tensor? {key}=None" for key in arrays)]))
-
     forward: Op[Filtering] = Op(
         name=name,
         arrays={"x": DATA, **arrays},
@@ -165,24 +161,12 @@ def _ops(
         results=_results,
         run=_forward,
         saves=saves,
-        gradient=lambda tape, key, grad: tape.apply(backward, grad),
+        gradient=None,
         reach=reach,
         restated=None,
-        schema=schema("Tensor x, str options"),
+        schema=schema_with("Tensor x, str options", arrays),
     )
-    backward: Op[Filtering] = Op(
-        name=f"{name}_backward",
-        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **arrays},
-        parse=parse,
-        results=pooling.linear_gradient_for_x,
-        run=_backward,
-        saves=lambda parsed: Saved(tuple(GIVEN)),
-        gradient=lambda tape, key, grad: pooling.linear_second(forward, tape, key, grad),
-        reach="plane",
-        restated=None,
-        schema=schema("Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"),
-    )
-    return forward, backward
+    return pooling.with_linear_gradient(forward, _backward, Saved(tuple(GIVEN)))
 
 
 def _reach(parsed: Correlation) -> Local:

@@ -61,7 +61,7 @@ class Norms(Pooling):
 
 def _results(parsed: Norms, specs: Specs) -> list[Spec]:
     x = specs["x"]
-    return pooling.pooled(parsed, x, x.dtype if x.dtype.kind == "f" else FLOAT64)
+    return pooling.pooled_floats(parsed, x)
 
 
 def _norms(parsed: Norms, call: Call, x: Operand, y: Operand) -> Operand:

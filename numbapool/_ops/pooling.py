@@ -8,10 +8,10 @@ from typing import Any, NoReturn, TypeVar
 
 from numbapool._arrays.operand import Spec
 from numbapool._base import checks
-from numbapool._base.dtypes import INT64, DType
+from numbapool._base.dtypes import FLOAT64, INT64, DType
 from numbapool._engine.call import Call
 from numbapool._geometry.labels import KINDS, Labelling
-from numbapool._ops.arguments import SLIDING, Pooling
+from numbapool._ops.arguments import SLIDING, Pooling, schema_with
 from numbapool._ops.record import Arguments, Op, Saved, Specs, Tape
 from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD, differ
 
@@ -23,6 +23,11 @@ def pooled(parsed: Pooling, x: Spec, dtype: DType) -> list[Spec]:
     y = x._replace(shape=parsed.window.result_shape, dtype=dtype)
     labellings = (Labelling(kind, parsed.window) for kind in parsed.labels)
     return [y, *(y._replace(dtype=one.dtype, masked=False) for one in labellings)]
+
+
+def pooled_floats(parsed: Pooling, x: Spec, dtype: DType | None = None) -> list[Spec]:
+    """Do the same in the dtype of a mean, unless the caller has asked for another."""
+    return pooled(parsed, x, dtype or (x.dtype if x.dtype.kind == "f" else FLOAT64))
 
 
 def gradient_for_x(parsed: Pooling, specs: Specs, needs: str) -> list[Spec]:
@@ -50,14 +55,14 @@ def no_second_derivative(what: str) -> NoReturn:
     raise NotImplementedError(f"{what} has no second derivative in numbapool")
 
 
-def linear_gradient_for_x(parsed: Pooling, specs: Specs) -> list[Spec]:
+def _linear_gradient_for_x(parsed: Pooling, specs: Specs) -> list[Spec]:
     """Do as `gradient_for_x`, for a gradient that reads `x` only to find the missing cells."""
     masked = specs["grad"].masked
     cause = "under nan_policy='omit'" if parsed.omit else "as grad is masked" if masked else ""
     return gradient_for_x(parsed, specs, cause and f"{cause}, it must tell which cells are missing")
 
 
-def linear_second(forward: Op[Any], tape: Tape, key: str, grad: Any) -> Any:
+def _linear_second(forward: Op[Any], tape: Tape, key: str, grad: Any) -> Any:
     """Differentiate such a gradient. That is its forward pass again, without any `cval`."""
     if tape.parsed.omit or tape.parsed.has_where:
         cause = "under nan_policy='omit'" if tape.parsed.omit else "with where"
@@ -99,18 +104,44 @@ def sliding_op(
     )
 
 
-def with_gradient(forward: Op[P], run: Callable[[P, Call], Any], needs: str) -> tuple[Op[P], Op[P]]:
-    """Give such an operation a gradient, and return both. `needs` says why that reads `x`."""
+def _with_backward(forward: Op[P], **own: Any) -> tuple[Op[P], Op[P]]:
+    """Give an operation a gradient with the same arguments, and return both."""
+    shared = {name: role for name, role in forward.arrays.items() if name != "x"}
     backward: Op[P] = Op(
         name=f"{forward.name}_backward",
-        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **SLIDING.arrays},
+        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **shared},
         parse=forward.parse,
+        reach="plane",
+        restated=None,
+        schema=schema_with(
+            "Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options", shared
+        ),
+        **own,
+    )
+    return replace(forward, gradient=lambda tape, key, grad: tape.apply(backward, grad)), backward
+
+
+def with_gradient(forward: Op[P], run: Callable[[P, Call], Any], needs: str) -> tuple[Op[P], Op[P]]:
+    """Do that for a gradient that has no derivative itself. `needs` says why it reads `x`."""
+    return _with_backward(
+        forward,
         results=lambda parsed, specs: gradient_for_x(parsed, specs, needs),
         run=run,
         saves=lambda parsed: Saved(),
         gradient=lambda tape, key, grad: no_second_derivative(forward.name),
-        reach="plane",
-        restated=None,
-        schema=SLIDING.schema("Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"),
     )
-    return replace(forward, gradient=lambda tape, key, grad: tape.apply(backward, grad)), backward
+
+
+def with_linear_gradient(
+    forward: Op[P], run: Callable[[P, Call], Any], saved: Saved
+) -> tuple[Op[P], Op[P]]:
+    """Do that for what is linear in `x`. The second derivative needs what is `saved`."""
+    linear: Op[P]
+    linear, backward = _with_backward(
+        forward,
+        results=_linear_gradient_for_x,
+        run=run,
+        saves=lambda parsed: saved,
+        gradient=lambda tape, key, grad: _linear_second(linear, tape, key, grad),
+    )
+    return linear, backward

@@ -20,7 +20,7 @@ from numbapool._engine.portions import Portion
 from numbapool._formulas.base import BackwardArrays, ForwardArrays
 from numbapool._formulas.total import Gathered, Total, float_work, spread
 from numbapool._geometry.stencil import BOX, Stencil
-from numbapool._geometry.window import Modes, Span, Window
+from numbapool._geometry.window import Modes, Window
 from numbapool._kernels.task import Pass
 from numbapool._kernels.walk.variant import LONGEST_FOLD
 
@@ -29,20 +29,11 @@ SPACED_FROM = 48
 
 
 def _mirrored_modes(window: Window, stencil: Stencil) -> Modes:
-    """Return the modes that the shares can take in place of being folded, or else "ignore".
-
-    That needs a window for each cell. A reflection also needs one that is its own mirror image.
-    """
-
-    def carries_over(axis: int, span: Span) -> bool:
-        if span.stride > 1 or span.windows != span.cells:
-            return False
-        if span.mode == "reflect":
-            return span.before == span.after and stencil.is_symmetric(window, axis)
-        return span.mode == "wrap"
-
-    spans = enumerate(window.spans)
-    return tuple(span.mode if carries_over(axis, span) else "ignore" for axis, span in spans)
+    """Return the modes that the shares can take in place of being folded, or else "ignore"."""
+    return tuple(
+        span.mode if span.shares_take_mode(stencil.is_symmetric(window, axis)) else "ignore"
+        for axis, span in enumerate(window.spans)
+    )
 
 
 def _to_fold(window: Window, modes: Modes) -> Window:

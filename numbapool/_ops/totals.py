@@ -34,7 +34,7 @@ from numbapool._ops.missing import (
     too_few,
 )
 from numbapool._ops.record import Arguments, Op, Saved, Specs, Standard
-from numbapool._ops.roles import DATA, DATA_OR_SHAPE, GRAD
+from numbapool._ops.roles import DATA
 from numbapool._ops.summing import pays, sum_in_slabs, summing_pass
 
 
@@ -226,26 +226,12 @@ def _ops(name: str, geometry: Geometry, mean: bool) -> tuple[Op[Totals], Op[Tota
         results=_results,
         run=_forward,
         saves=_saves,
-        gradient=lambda tape, key, grad: tape.apply(backward, grad),
+        gradient=None,
         reach=geometry.reach,
         restated=_restated,
         schema=geometry.schema("Tensor x, str options"),
     )
-    backward: Op[Totals] = Op(
-        name=f"{name}_backward",
-        arrays={"grad": GRAD, "x": DATA_OR_SHAPE, **geometry.arrays},
-        parse=forward.parse,
-        results=pooling.linear_gradient_for_x,
-        run=_backward,
-        saves=lambda parsed: Saved(("window",)),
-        gradient=lambda tape, key, grad: pooling.linear_second(forward, tape, key, grad),
-        reach="plane",
-        restated=None,
-        schema=geometry.schema(
-            "Tensor grad, Tensor? x, SymInt[]? shape, int[]? order, str options"
-        ),
-    )
-    return forward, backward
+    return pooling.with_linear_gradient(forward, _backward, Saved(("window",)))
 
 
 SUM_POOL, SUM_POOL_BACKWARD = _ops("sum_pool", SLIDING, mean=False)

@@ -50,8 +50,7 @@ class Variances(Pooling):
 
 
 def _results(parsed: Variances, specs: Specs) -> list[Spec]:
-    x = specs["x"]
-    return pooling.pooled(parsed, x, parsed.dtype or (x.dtype if x.dtype.kind == "f" else FLOAT64))
+    return pooling.pooled_floats(parsed, specs["x"], parsed.dtype)
 
 
 def _forward(parsed: Variances, call: Call) -> Any:

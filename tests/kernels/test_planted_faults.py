@@ -141,7 +141,7 @@ FAULTS = {
         None, "if turn not in terms[result]", "", "read_a_border"
     ),
     "an even window is taken for its own mirror image": Fault(
-        None, "span.before == span.after and stencil", "stencil", "shares_that_take"
+        None, "self.before == self.after and symmetric", "symmetric", "shares_that_take"
     ),
     "absent inputs move a rank one past the middle": Fault(
         None, "seen < wanted", "seen <= wanted", "median_pool and networks"
