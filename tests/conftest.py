@@ -35,6 +35,8 @@ if SIMULATED:
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_WAIT_POLICY"] = "passive"
 quicken.collect_seldom()
+# So that each call runs the kernel that it is meant to test.
+os.environ["NUMBAPOOL_POSTPONE"] = "0"
 # JAX would take most of a GPU's memory. Arrays can be sharded over its devices on the CPU.
 os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_NUM_CPU_DEVICES": "4"}
 

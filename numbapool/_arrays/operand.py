@@ -127,6 +127,8 @@ class Operand(NamedTuple):
     slot: int = 0
     #: The bytes from the first element of `array` to `address`.
     skipped: int = 0
+    #: Whether it is an input that is not dense, and that is copied only for a kernel that needs it.
+    is_view: bool = False
 
     @property
     def form(self) -> Form:
@@ -143,6 +145,16 @@ class Operand(NamedTuple):
         """Return the elements of a dense array from some flat position on, for a kernel."""
         size = first * self.dtype.size
         return self._replace(address=self.address + size, shape=shape, skipped=self.skipped + size)
+
+    @property
+    def lowest(self) -> Operand:
+        """The same from its lowest element on, as kernels take a view."""
+        return self.stretch(self.form.span[0] // self.dtype.size, self.shape)
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides, in elements."""
+        return tuple(stride // self.dtype.size for stride in self.strides)
 
     def overlapping_from(self, other: Operand) -> range:
         """Return the distances from another array's address at which this one could overlap it."""

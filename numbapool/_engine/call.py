@@ -1,9 +1,10 @@
-"""Gives kernels dense arrays to work on, and turns what they wrote into a call's results."""
+"""Gives kernels arrays that suit them, and turns what they wrote into a call's results."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from numbapool._arrays.overlap import may_overlap
 from numbapool._arrays.reading import read_array, read_out
 from numbapool._base.dtypes import BOOL, DTYPES, INT64, WHERE, DType
 from numbapool._base.memo import cached_property
+from numbapool._engine import postponing
 from numbapool._engine.dispatch import backend, family_for, plan, prepared, prepared_lines
 from numbapool._engine.portions import Portion, View, portions
+from numbapool._engine.postponing import general_for, postponed
 from numbapool._engine.replay import never_replay, recording
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
@@ -24,10 +27,12 @@ from numbapool._geometry import layout
 from numbapool._geometry.grid import ceil_divide
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.layout import Order, Shape
+from numbapool._geometry.pitches import pitches_of
 from numbapool._geometry.window import Window
+from numbapool._jit.cache import NotCompiledError, without_compiling
 from numbapool._kernels.broadcast import broadcast_of
 from numbapool._kernels.distances import DistanceTask
-from numbapool._kernels.family import Plan
+from numbapool._kernels.family import Family, Plan
 from numbapool._kernels.histogram import SUMS, HistogramTask
 from numbapool._kernels.lines.stages import LinesTask
 from numbapool._kernels.pairwise import PairwiseTask
@@ -93,6 +98,7 @@ class Call:
         self._recording = recording.get()
         self._watching = self._overflowed = False
         self._other_streams: set[int | None] = set()
+        self._copy_of_view: Operand | None = None
 
     def __enter__(self) -> Call:
         if (device := self._lead.device) is not None and 0 not in self.spec.shape:
@@ -163,6 +169,20 @@ class Call:
             return operand
         return self._copy(operand, self.allocate(operand.shape, operand.dtype))
 
+    def cells(self, x: Operand) -> Operand:
+        """Do as `dense` for the cells of forward passes, but leave a view for them to look at."""
+        whole = math.gcd(x.address, *x.strides) % x.dtype.size == 0
+        if x.mask or self._idle or self._suits_kernels(x) or not whole:
+            return self.dense(x)
+        return x._replace(is_view=True)
+
+    def _unless_view(self, x: Operand) -> Operand:
+        """Return an array, or in place of a view its one copy."""
+        if not x.is_view:
+            return x
+        self._copy_of_view = self._copy_of_view or self.dense(x)
+        return self._copy_of_view._replace(dtype=x.dtype)
+
     def allocate(self, shape: Shape, dtype: DType) -> Operand:
         """Allocate an array that suits kernels."""
         return self._allocate(shape, dtype, self.order)
@@ -226,9 +246,9 @@ class Call:
         """That of the weights, if there are any."""
         return self.brought("weights") if "weights" in self.inputs else None
 
-    def plan(self, work: Pass) -> Plan:
+    def plan(self, work: Pass, instead: Family | None = None) -> Plan:
         """Return the way to run a pass."""
-        return plan(self._lead.device, self.order, work)
+        return plan(self._lead.device, self.order, work, instead)
 
     def portion_count(
         self, window: Window, view: View, spare: Callable[[Window], int], least: int = 1
@@ -250,18 +270,55 @@ class Call:
         return portions(window, self.order, count, view)
 
     def run(self, work: Pass, arrays: Sequence[Operand | None]) -> None:
-        """Run one pass, on the dense arrays that its formula's `dtypes` lists."""
+        """Run one pass, on the arrays that its formula's `dtypes` lists."""
         if self._idle:
             return
         if axes := _broadcast_axes(work.window.shape, arrays):
             work = work._replace(broadcast=axes)
-        whole, weights = self.plan(work), self.weights if work.stencil.weights else None
+        device, instead = self._lead.device, None
+        general = postponing.MOST_PASSES and general_for(device, self.order, work)
+        if general and not self._is_captured:
+            try:
+                without_compiling(partial(self._run, work, arrays))
+            except NotCompiledError as error:
+                instead = general.family if postponed(str(error), general, work) else None
+            else:
+                return
+        if instead:
+            never_replay()
+        self._run(work, arrays, instead)
+
+    @property
+    def _is_captured(self) -> bool:
+        """Whether a CUDA graph will repeat the launches, which must then be the fastest."""
+        device = self._lead.device
+        return device is not None and bool(backend(device).is_recording(device, self.stream))
+
+    def _in_place(self, work: Pass, x: Operand, instead: Family | None) -> Plan | None:
+        """Return the way to run a pass on a view without a copy, if there is one."""
+        family = instead or family_for(self._lead.device, self.order, work)[0]
+        places = layout.places_of(work.window, self.order)
+        if not (family.reads_views and pitches_of(x.shape, x.steps, places)):
+            return None
+        found = self.plan(work._replace(strides=x.steps), instead)
+        return None if found.spare or found.portions > 1 else found
+
+    def _run(
+        self, work: Pass, arrays: Sequence[Operand | None], instead: Family | None = None
+    ) -> None:
+        weights = self.weights if work.stencil.weights else None
+        if (cells := arrays[0]) and cells.is_view:
+            if in_place := self._in_place(work, cells, instead):
+                in_place.run([cells.lowest, *arrays[1:]], weights, self)
+                return
+            arrays = [self._unless_view(cells), *arrays[1:]]
+        whole = self.plan(work, instead)
         if not whole.spare and whole.portions == 1:
             whole.run(arrays, weights, self)
             return
 
         def plan_for(window: Window) -> Plan:
-            return self.plan(work._replace(window=window))
+            return self.plan(work._replace(window=window), instead)
 
         x, y, labels, mask = ForwardArrays(*arrays)
         by_indices = work.labelling is not None and work.labelling.name == "indices"
@@ -287,23 +344,24 @@ class Call:
     def lines(
         self, task: LinesTask, read: Sequence[Operand], y: Operand, weights: Sequence[Operand]
     ) -> None:
-        """Run filters on dense arrays, of which the last may be a `where`."""
+        """Run filters on some arrays, of which the last may be a `where`."""
         if not self._idle:
-            task = task._replace(broadcast=_broadcast_axes(task.shape, read))
-            run, entries = prepared_lines(y.device, task)
+            (x, *masks), axes = read, _broadcast_axes(task.shape, read)
+            task = task._replace(broadcast=axes, strides=x.steps if x.is_view else ())
+            run, entries, in_place = prepared_lines(y.device, task)
             if entries > _MOST_REPLAYED_ENTRIES:
                 never_replay()
-            run(read, y, weights, self)
+            run([x.lowest if in_place else self._unless_view(x), *masks], y, weights, self)
 
     def distances(self, task: DistanceTask, x: Operand, results: Sequence[Operand]) -> None:
-        """Find the nearest sites in a dense array."""
+        """Find the nearest sites."""
         if not self._idle:
-            prepared("distances", x.device, task)(x, results, self)
+            prepared("distances", x.device, task)(self._unless_view(x), results, self)
 
     def pairwise(
         self, kind: type[Pairwise], a: Operand, b: Operand, result: Operand, *more: Any
     ) -> None:
-        """Combine dense arrays element by element. The result may be either of them.
+        """Combine arrays element by element. The result may be either of them.
 
         The second may be a `where`. The formula may have `more` fields than the arrays' types.
         """
@@ -311,7 +369,8 @@ class Call:
             formula = kind(a.dtype, b.dtype, result.dtype, *more)
             broadcast = broadcast_of(result.shape, self.order, _broadcast_axes(result.shape, [b]))
             task = PairwiseTask(formula, math.prod(result.shape), broadcast)
-            self.launch(prepared("pairwise", result.device, task), [a, b, result])
+            arrays = [*map(self._unless_view, (a, b)), result]
+            self.launch(prepared("pairwise", result.device, task), arrays)
 
     def histogram(
         self, grad: Operand, offsets: Operand, sign: float, channel_axis: int | None

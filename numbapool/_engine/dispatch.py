@@ -29,10 +29,10 @@ def family_for(device: int | None, order: Order, work: Pass) -> tuple[Family, Ta
 
 
 @lru_cache(maxsize=1024)
-def plan(device: int | None, order: Order, work: Pass) -> Plan:
-    """Return the way to run a pass on dense arrays in a `working_order`."""
+def plan(device: int | None, order: Order, work: Pass, instead: Family | None = None) -> Plan:
+    """Return the way to run a pass on arrays in a `working_order`, by default in its family."""
     family, task = family_for(device, order, work)
-    return family.prepare(task, device)
+    return (instead or family).prepare(task, device)
 
 
 def _prepare(name: str, device: int | None, *task: Any) -> Any:

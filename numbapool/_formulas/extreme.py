@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._base.dtypes import DType
+from numbapool._base.dtypes import DTYPES, DType
 from numbapool._formulas.base import (
     BackwardArrays,
     Formula,
@@ -94,6 +94,55 @@ class SparseExtreme(RankedExtreme):
     def empty(self, count: int) -> State:
         ranks = np.iinfo(f"i{self.source.size}")
         return (np.full(count, ranks.min, ranks.dtype),)
+
+
+class FlippedExtreme(Extreme):
+    """A max of signed integers, for any max or min of their size. So all share one kernel.
+
+    The parameter has flags that say which bits to flip on the way in and out.
+    """
+
+    SIGN, ALL, BOOL = 1, 2, 4
+
+    def _flipped(self, stored: Lanes, parameter: Lanes) -> Lanes:
+        flags, bits = parameter.astype(np.int32), np.dtype(f"u{self.source.size}")
+        every, none = ~bits.type(0), bits.type(0)
+        mask = np.where(flags & self.SIGN, every ^ every >> 1, none)
+        mask = mask ^ np.where(flags & self.ALL, every, none)
+        return (stored.view(bits) ^ mask).view(self.source.stored)
+
+    def _clipped(self, stored: Lanes, parameter: Lanes) -> Lanes:
+        """Make any true bool 1."""
+        if self.source.size > 1:
+            return stored
+        most = np.where(parameter.astype(np.int32) & self.BOOL, np.uint8(1), np.uint8(255))
+        return np.minimum(stored.view(np.uint8), most).view(self.source.stored)
+
+    def empty(self, count: int) -> State:
+        return (self.value(np.full(count, self.neutral)),)
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        return (self.value(self._flipped(self._clipped(stored, parameter), parameter)),)
+
+    def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
+        (stored,) = super().finish(state, windows, parameter)
+        return (self._clipped(self._flipped(stored, parameter), parameter),)
+
+
+class FlippedRanks(FlippedExtreme, RankedExtreme):
+    """The same for the max and the min of a float type."""
+
+
+def flipped(formula: Extreme) -> tuple[FlippedExtreme, float]:
+    """Return a formula with the results of a plain max or min, and its parameter."""
+    source, turn = formula.source, 0 if formula.largest else FlippedExtreme.ALL
+    if source.kind == "f":
+        ranks = FlippedRanks(source, source, True, missing=formula.missing)
+        return ranks, float(turn and ranks.SIGN)
+    signed = DTYPES[f"int{8 * source.size}"]
+    integers = FlippedExtreme(signed, signed, True, missing=formula.missing)
+    flags = {"i": 0, "u": integers.SIGN, "b": integers.SIGN | integers.BOOL}[source.kind]
+    return integers, float(flags | turn)
 
 
 class Furthest(Extreme):

@@ -14,6 +14,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ import numpy as np
 from numbapool._jit import internals, source
 
 _TOOLS = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
+_compiles = ContextVar("compiles", default=True)
 
 
 def _locators() -> list[Any]:
@@ -81,10 +83,30 @@ class _KernelFiles:
             draft.unlink(missing_ok=True)
 
 
-def cached(compiler: Any, function: Callable[..., Any], gpu: bool = False) -> Any:
+class NotCompiledError(Exception):
+    """Raised in place of a compile under `without_compiling`. Its argument names the kernel."""
+
+
+def without_compiling(run: Callable[[], None]) -> None:
+    """Call a function that may load kernels, but compiles none."""
+    context = copy_context()
+    context.run(_compiles.set, False)
+    context.run(run)
+
+
+def cached(
+    compiler: Any, function: Callable[..., Any], gpu: bool = False, is_kernel: bool = True
+) -> Any:
     """Give the disk cache to what will compile a function that `name_kernel` has named."""
+
+    def missed() -> None:
+        if is_kernel and not _compiles.get():
+            raise NotCompiledError(function.__qualname__)
+
     if source.is_known():
-        internals.set_cache(compiler, function, _KernelFiles(function.__qualname__), gpu)
+        internals.set_cache(compiler, function, _KernelFiles(function.__qualname__), gpu, missed)
+    else:
+        missed()
     return compiler
 
 

@@ -39,8 +39,13 @@ def cache_locators(path: str) -> list[Any]:
     return [kind(cache_locators, path) for kind in kinds]
 
 
-def set_cache(compiler: Any, function: Callable[..., Any], files: Any, gpu: bool) -> None:
-    """Make what will compile a function keep it in `files`. No fault of theirs fails it."""
+def set_cache(
+    compiler: Any, function: Callable[..., Any], files: Any, gpu: bool, missed: Callable[[], None]
+) -> None:
+    """Make what will compile a function keep it in `files`. No fault of theirs fails it.
+
+    `missed` is called before a compile.
+    """
     base = caching.FunctionCache
     if gpu:
         base = importlib.import_module("numba.cuda.dispatcher").CUDACache
@@ -61,8 +66,9 @@ def set_cache(compiler: Any, function: Callable[..., Any], files: Any, gpu: bool
                 if not gpu:
                     rtsys.initialize(context)
                 # The name says the rest. Numba would hash the closure, which differs on every run.
-                data = files.load((signature, context.codegen().magic_tuple()))
-                return data and self._impl.rebuild(context, data)
+                if data := files.load((signature, context.codegen().magic_tuple())):
+                    return self._impl.rebuild(context, data)
+            return missed()
 
         def save_overload(self, signature: Any, compiled: Any) -> None:
             with suppress(Exception):

@@ -45,10 +45,20 @@ class Family(NamedTuple):
     prepare: Callable[[Task, Any], Plan]
     #: The kinds of formula that they may be asked about.
     formulas: tuple[type, ...] = (Reduction, Gradient)
+    #: Whether they find cells by a task's `pitches`. Otherwise a view is copied for them.
+    reads_views: bool = False
 
     def takes(self, task: Task) -> bool:
         """Tell whether they can do any task."""
         return isinstance(task.formula, self.formulas) and self.can(task)
+
+
+class General(NamedTuple):
+    """A family that takes a window as data, as another's substitute until that has a kernel."""
+
+    family: Family
+    #: It does so many cells in a fraction of the time of a compile.
+    most_cells: int
 
 
 def single(launch: Launch) -> Plan:

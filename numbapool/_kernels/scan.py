@@ -258,7 +258,7 @@ class ScanPlan(NamedTuple):
     def of(cls, task: Task, stage: Stage, lanes: int, block: int) -> ScanPlan:
         """Plan items of some lanes, and blocks that are no longer than a window."""
         planes, axis, inner, border, slower, lifts, finishes = stage
-        _, cval, broadcast = Extras.of(task) if lifts else ((), (), ())
+        _, cval, broadcast = Extras.of(task)[:3] if lifts else ((), (), ())
         axis = border.extended(axis)
         counts = ceil_divide(axis.windows, block), ceil_divide(inner, lanes)
         sizes = block, tuple(map(Divider.of, counts))

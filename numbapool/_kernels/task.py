@@ -16,6 +16,7 @@ from numbapool._geometry.border import Border
 from numbapool._geometry.grid import Grid
 from numbapool._geometry.labels import Labelling
 from numbapool._geometry.layout import Order, borders_of, extended_grid, grid_of, places_of
+from numbapool._geometry.pitches import Pitches, pitches_of
 from numbapool._geometry.stencil import BOX, Stencil
 from numbapool._geometry.window import Window
 from numbapool._kernels.broadcast import Broadcast, broadcast_of, mask_size
@@ -47,11 +48,13 @@ class Pass(NamedTuple):
     broadcast: tuple[int, ...] = ()
     #: For a statistic: its `Settings` after the first, which is the parameter.
     settings: tuple[int, ...] = ()
+    #: Those of its cells, in elements, if they are a view that a family reads in place.
+    strides: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Task:
-    """A pass over dense arrays in some order. A family may put equivalents in the later fields."""
+    """A pass over arrays in some order. A family may put equivalents in the later fields."""
 
     work: Pass
     order: Order
@@ -64,11 +67,12 @@ class Task:
     #: One for each of these three, unless no padding is data.
     borders: tuple[Border, ...]
     broadcast: Broadcast
+    pitches: Pitches
 
     @classmethod
     def of(cls, work: Pass, order: Order) -> Task:
         """Restate a pass for arrays in a `working_order`."""
-        formula, window, parameter, count_padding, labelling, stencil, axes, _ = work
+        formula, window, parameter, count_padding, labelling, stencil, axes, _, strides = work
         places = places_of(window, order)
         grid = grid_of(window, places, count_padding, labelling)
         footprint, borders = stencil.cells(window, order, grid), borders_of(window, places, grid)
@@ -76,7 +80,8 @@ class Task:
             borders = ()  # What `cval` is given goes nowhere.
         broadcast = broadcast_of(window.shape, order, axes)
         own = cast(Formula, formula)
-        return cls(work, order, own, grid, parameter, footprint, borders, broadcast)
+        pitches = cast(Pitches, pitches_of(window.shape, strides, places))
+        return cls(work, order, own, grid, parameter, footprint, borders, broadcast, pitches)
 
     def worth_a_compile(self, times: int) -> bool:
         """Tell whether the pass is some times as long as one that gets a kernel of its own."""
@@ -86,6 +91,11 @@ class Task:
     def backward(self) -> bool:
         """Whether the result has the shape of the cells, and not of the windows."""
         return isinstance(self.formula, Gradient)
+
+    @property
+    def is_filter(self) -> bool:
+        """Whether there is no stride."""
+        return all(axis.stride == 1 for axis in self.grid.axes)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -113,7 +123,7 @@ class Task:
     @property
     def extents(self) -> list[Extent]:
         """The size and the dtype of each array."""
-        cells, windows = math.prod(self.grid.cell_shape), math.prod(self.grid.window_shape)
+        cells, windows = self.pitches.size, math.prod(self.grid.window_shape)
         dtypes = self.formula.dtypes._asdict()
         sizes = {"x": cells, "mask": cells, "dx": cells}
         sizes["mask" if dtypes.get("mask") else "x"] = mask_size(self.broadcast, cells)

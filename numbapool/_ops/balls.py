@@ -28,7 +28,7 @@ class Ball(NamedTuple):
     cval: bool
 
     def extremes(self, largest: bool, call: Call, x: Operand, y: Operand) -> None:
-        """Write those of a dense `x`. A mirrored or repeated cell is never nearer than its own."""
+        """Write those of `x`. A mirrored or repeated cell is never nearer than its own."""
         spans = [call.window.spans[axis] for axis in self.axes]
         lengths = tuple(span.cells for span in spans)
         edged = tuple(span.mode == "constant" and self.cval == largest for span in spans)

@@ -98,7 +98,7 @@ def results(parsed: Extremes, specs: Specs) -> list[Spec]:
 
 
 class Sweep:
-    """One pass of extremes over a dense `x` into `y`, and what missing cells make of it."""
+    """One pass of extremes over `x` into `y`, and what missing cells make of it."""
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ def find_winners(
 
 def _forward(largest: bool, parsed: Extremes, call: Call) -> Any:
     ball = ball_of(parsed, call)
-    x, y = call.dense(cells_of(call, parsed.omit)), call.target()
+    x, y = call.cells(cells_of(call, parsed.omit)), call.target()
     if ball:
         ball.extremes(largest, call, x, y)
         return call.result(y)

@@ -72,7 +72,7 @@ class _Sums:
         return self.parsed.weighing(self._weights, True)
 
     def run(self, weighing: Weighing, sums: Sums, x: Operand, y: Operand, is_forward: bool) -> None:
-        """Filter a dense array. Only a forward pass has constant padding, and may be a mean."""
+        """Filter an array. Only a forward pass has constant padding, and may be a mean."""
         parsed, work = self.parsed, _work(weighing, x.dtype, y.dtype, sums != "cells").stored
         missing = NONE_MISSING if sums == "cells" else missing_in(x, parsed.omit)
         divides = weighing.divisor is not None and sums != "both"
@@ -106,7 +106,7 @@ class _Sums:
 
 def _forward(parsed: Filtering, call: Call) -> Any:
     sums = _Sums(parsed, call)
-    x, y, window = call.dense(cells_of(call, parsed.omit)), call.target(), sums.forward.window
+    x, y, window = call.cells(cells_of(call, parsed.omit)), call.target(), sums.forward.window
     has_gaps = missing_in(x, parsed.omit) != NONE_MISSING
     sums.run(sums.forward, "both" if has_gaps else "cells", x, y, True)
     if has_gaps and may_lack_cells(window, None):

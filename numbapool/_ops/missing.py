@@ -152,7 +152,7 @@ def too_few(
     as_mask: bool,
     least: int = 1,
 ) -> Operand:
-    """Mark the windows of a dense `x` that have fewer cells than `min_count`, or than `least`.
+    """Mark the windows of `x` that have fewer cells than `min_count`, or than `least`.
 
     Unless this is to serve `as_mask`, a window of only padding counts as having one.
     """

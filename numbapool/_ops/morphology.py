@@ -62,7 +62,7 @@ def _as_one_box(window: Window, times: int) -> Window | None:
 
 
 class _InMemory:
-    """Steps on dense arrays. Of two extremes, the first needs an array besides the result."""
+    """Steps that run at once. Of two extremes, the first needs an array besides the result."""
 
     def __init__(self, parsed: Extremes, call: Call, extremes: int, ball: Ball | None) -> None:
         self._parsed, self._call, self._y, self._ball = parsed, call, call.target(), ball
@@ -179,7 +179,7 @@ _Compute: TypeAlias = Callable[[_Steps, Any], Any]
 
 def _in_memory(compute: _Compute, extremes: int, parsed: Extremes, call: Call) -> Any:
     ball = ball_of(parsed, call)
-    x = call.dense(cells_of(call, parsed.omit))
+    x = call.cells(cells_of(call, parsed.omit))
     steps = _InMemory(parsed, call, extremes, ball)
     return steps.result(compute(steps, x))
 

@@ -83,7 +83,7 @@ def _norms(parsed: Norms, call: Call, x: Operand, y: Operand) -> Operand:
 
 
 def _forward(parsed: Norms, call: Call) -> Any:
-    x = call.dense(cells_of(call, parsed.omit))
+    x = call.cells(cells_of(call, parsed.omit))
     y, masked = _norms(parsed, call, x, call.target()), call.spec.masked
     if is_sparse(parsed, missing_in(x, parsed.omit)):
         few = too_few(call, parsed, x, call.window, parsed.stencil(call), masked)

@@ -44,7 +44,7 @@ class Ordering(Pooling):
         return x
 
     def formula(self, call: Call, x: Operand) -> Statistic:
-        """Return the formula for a dense `x`."""
+        """Return the formula for `x`."""
         raise NotImplementedError
 
     def find(
@@ -100,7 +100,7 @@ def _results(parsed: Ordering, specs: Specs) -> list[Spec]:
 
 
 def _forward(parsed: Ordering, call: Call) -> Any:
-    x, y = call.dense(cells_of(call, parsed.omit)), call.target()
+    x, y = call.cells(cells_of(call, parsed.omit)), call.target()
     parsed.find(call, parsed.formula(call, x), x, y)
     if call.spec.masked:
         taps = call.window, parsed.stencil(call)

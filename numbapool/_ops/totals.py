@@ -115,7 +115,7 @@ def _passes(
 
 
 def _forward(parsed: Totals, call: Call) -> Any:
-    x, y, stencil = call.dense(cells_of(call, parsed.omit)), call.target(), parsed.stencil(call)
+    x, y, stencil = call.cells(cells_of(call, parsed.omit)), call.target(), parsed.stencil(call)
     work, rescue = _passes(parsed, stencil, x.dtype, missing_in(x, parsed.omit), x.device)
     arrays = ForwardArrays(x, y, mask=x.mask)
     if not rescue:

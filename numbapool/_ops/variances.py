@@ -54,7 +54,7 @@ def _results(parsed: Variances, specs: Specs) -> list[Spec]:
 
 
 def _forward(parsed: Variances, call: Call) -> Any:
-    x, y = call.dense(cells_of(call, parsed.omit)), call.target()
+    x, y = call.cells(cells_of(call, parsed.omit)), call.target()
     parsed.measure(call, (Variance, ScaledVariance), x, y)
     if call.spec.masked:
         taps = call.window, parsed.stencil(call)

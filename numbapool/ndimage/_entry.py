@@ -9,10 +9,11 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from numbapool._arrays.libraries import NUMPY, PYTORCH, plain_library
 from numbapool._engine.keys import Comparison, remember
+from numbapool._engine.postponing import MOST_PASSES
 from numbapool._engine.replay import recorded, scripts
 from numbapool.ndimage._handover import or_scipy
 
@@ -20,17 +21,18 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 #: The arrays that their own library may read or write, where no script would see it.
 _UNSEEN = frozenset({"output", "mask", "distances", "indices"})
+#: Weights may differ in each call, and the first few may do without their own kernels.
+_UNRECORDED = max(MOST_PASSES, 1)
 
 
-class _NoScript:
+class _NoScript(NamedTuple):
     """Stands for a call that has none. Its parts then have their own."""
+
+    #: How often it has come, up to the time that it was recorded.
+    calls: int
 
     def play(self, arrays: list[Any], addresses: list[int]) -> None:
         return None
-
-
-#: Weights may differ in each call, so none is recorded before it comes a second time.
-_SEEN_ONCE = _NoScript()
 
 
 def stand_in(function: Declared) -> Declared:
@@ -59,14 +61,14 @@ def stand_in(function: Declared) -> Declared:
         key = comparison and comparison.key(values, arrays, addresses, None)
         if (script := scripts.get(key)) and (result := script.play(arrays, addresses)) is not None:
             return result
-        if key and not script:
-            remember(scripts, key, _SEEN_ONCE)
+        earlier = script.calls if type(script) is _NoScript else 0
         # Given the input twice, a script would go on taking it for the other argument.
-        given = (*args, *kwargs.values())
-        if script is not _SEEN_ONCE or sum(one is arrays[1] for one in given) > 1:
+        twice = key and sum(one is arrays[1] for one in (*args, *kwargs.values())) > 1
+        if not key or twice or (script and not earlier) or earlier > _UNRECORDED:
             return or_scipy(function, args, kwargs)
-        result, made = recorded(functools.partial(or_scipy, function, args, kwargs), arrays)
-        remember(scripts, key, made or _NoScript())
+        run = functools.partial(or_scipy, function, args, kwargs)
+        result, made = recorded(run, arrays) if earlier == _UNRECORDED else (run(), None)
+        remember(scripts, key, made or _NoScript(earlier + 1))
         return result
 
     # Profilers and torch.compile tell functions apart by their code objects.

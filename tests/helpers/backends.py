@@ -199,7 +199,7 @@ def forced(*names):
     """Give the named kernel families all that they can do, and the others only what is left."""
 
     def choosing(backend):
-        assert set(names) <= {family.name for family in backend.FAMILIES}
+        assert set(names) <= {family.name for family in cuda_backend.FAMILIES}
         families = [
             family._replace(pays=lambda task, pays=family.name in names: pays)
             for family in backend.FAMILIES

@@ -25,16 +25,16 @@ copyreg.pickle(DType, lambda dtype: (_dtype, (dtype.name,)))
 
 
 def compile_saved(path):
-    """Return how many kernels were compiled. GPUs before 8.0 find extremes differently."""
+    """Return how many kernels were compiled. GPUs of other ages find extremes differently."""
     sources = pickle.loads(Path(path).read_bytes())
     older = {
         repr(one.identity.formula): one
         for one in sources
         if re.search("=(Paired)?Extreme", repr(one))
     }
-    for source, capability in [(one, (8, 0)) for one in sources] + [
-        (one, (7, 5)) for one in older.values()
-    ]:
+    targets = [(one, (8, 0)) for one in sources] + [(one, (7, 5)) for one in older.values()]
+    targets += [(one, (9, 0)) for one in older.values() if "Packed" in repr(one)]
+    for source, capability in targets:
         device = SimpleNamespace(compute_capability=capability)
         with (
             internals.numpy_for_compiler(),

@@ -11,6 +11,8 @@ from numbapool._base.dtypes import FLOAT32
 from numbapool._formulas.base import Gradient, Reduction
 from numbapool._formulas.extreme import (
     Extreme,
+    FlippedExtreme,
+    FlippedRanks,
     Furthest,
     MaskedWinner,
     RankedExtreme,
@@ -45,6 +47,7 @@ from tests.helpers.processes import run_python
 pytestmark = pytest.mark.slow
 
 SLAB_FORMULAS = {SlidingWinner, Weighted, WeightedWinner}
+FLIPPED_FORMULAS = {FlippedExtreme, FlippedRanks}
 MISSING_FORMULAS, MASK_FORMULAS = {SparseMean, Counts, SparseSpread}, {MaskedWinner, Counting}
 STENCIL_FORMULAS = {Gathered, SlidingPeakWinner, SparseExtreme, TooFew}
 
@@ -105,6 +108,7 @@ def test_every_kind_of_walk_is_right(backend, launch):
     formulas = _descendants(Reduction) | _descendants(Gradient)
     formulas = {one for one in formulas if not one.__module__.startswith(other_backend)}
     formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | STENCIL_FORMULAS | {Furthest}
+    formulas -= FLIPPED_FORMULAS
     # The CPU's walk takes scaled sums only after an overflow, or for an integer result.
     formulas -= {ScaledTotal} if on_cpu else {RankedExtreme}
     assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
@@ -125,7 +129,7 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
     seen = [one for one in launched if isinstance(one, SlabVariant)]
     rescued = {(one.lifts, one.finishes) for one in seen if one.rescue}
     assert rescued >= (set() if on_cpu else {(True, False), (False, True)})
-    assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | {RankedExtreme}
+    assert {type(one.formula) for one in seen} >= SLAB_FORMULAS | FLIPPED_FORMULAS
     assert {one.index for one in seen} == {np.dtype(np.int32), np.dtype(np.int64)}
     assert {one.group for one in seen} >= (
         {(1, False)} if on_cpu else {(1, False), (2, False), (4, False), (4, True)}

@@ -80,10 +80,11 @@ class Values(Keys):
         return self.source.decode(stored)
 
     def stored(self, key: Lanes) -> Lanes:
-        return self.source.encode(key)
+        return self.source.encode(self.value(key))
 
     def value(self, key: Lanes) -> Lanes:
-        return key
+        """Both zeros give the one that their common key does."""
+        return np.where(key == 0, self.dtype.type(0), key)
 
     def is_nan(self, key: Lanes) -> Lanes:
         return key != key

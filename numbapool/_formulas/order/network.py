@@ -23,14 +23,15 @@ from numbapool._formulas.order.statistics import (
 from numbapool._jit.lanes import Lanes
 
 #: Nine keys as a square: sorts its rows, its columns, and what that leaves open (Floyd, 1964).
-#: A median then takes 32 minima and maxima, and not 36.
+#: A median then takes 30 minima and maxima, and not 36, if the last column finds its least first.
 _SQUARE = [
     *(
         (first + low * step, first + high * step)
-        for step, firsts in ((1, (0, 3, 6)), (3, (0, 1, 2)))
+        for step, firsts in ((1, (0, 3, 6)), (3, (0, 1)))
         for first in firsts
         for low, high in ((0, 1), (1, 2), (0, 1))
     ),
+    *((5, 8), (2, 5), (5, 8)),
     *((2, 6), (4, 6), (2, 4), (1, 3), (5, 7), (2, 3), (5, 6)),
 ]
 

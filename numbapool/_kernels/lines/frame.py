@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from numbapool._formulas.linear import Scalars
 from numbapool._geometry.border import Border
 from numbapool._geometry.filters import NO_WEIGHT, Gains
+from numbapool._geometry.pitches import Pitches
 from numbapool._jit.lanes import Lanes, Symbol
 from numbapool._kernels.broadcast import Broadcast, baked_broadcast
 from numbapool._kernels.divider import Divider
@@ -80,6 +81,7 @@ class Frame(NamedTuple):
     channels: Divider
     channel_entries: Lanes
     broadcast: Broadcast
+    pitches: Pitches
 
     def baked(self, stage: Stage) -> Frame:
         """Return what a kernel has as constants: an idle depth, and which axes have one phase."""
@@ -152,7 +154,7 @@ def framed(
         lines.append(Line(Border.of(span), span.windows, *steps, first, listed(table), *gains))
     pitch, entries = stage.channels.pitch if stage.channels else 1, max(map(np.size, weights))
     by_channel = Divider.of(pitch), Divider.of(channels), entries // channels
-    frame = Frame(stage.outer, *lines, stage.inner, *by_channel, stage.broadcast)  # type: ignore[arg-type, call-arg]
+    frame = Frame(stage.outer, *lines, stage.inner, *by_channel, stage.broadcast, stage.pitches)  # type: ignore[arg-type, call-arg]
 
     given = [part.dtype.kind == "i" for part in parts]
     floats = [np.zeros(part.size) if own else part for part, own in zip(parts, given, strict=True)]

@@ -15,6 +15,7 @@ from numbapool._base.dtypes import DType
 from numbapool._formulas.linear import Linear, Scalars
 from numbapool._geometry.filters import Filter, idle
 from numbapool._geometry.layout import Order, Shape, places_of, working_order
+from numbapool._geometry.pitches import Pitches, pitches_of
 from numbapool._geometry.window import Span, Window
 from numbapool._kernels import task as tasks
 from numbapool._kernels.broadcast import Broadcast, broadcast_of, source_extents
@@ -36,6 +37,8 @@ class Run(NamedTuple):
     run: Callable[[Sequence[Operand], Operand, Sequence[Operand], Launcher], None]
     #: Those of the tables that its launches hold.
     entries: int
+    #: Whether it reads the cells where the task's `strides` say. Otherwise they must be dense.
+    in_place: bool
 
 
 class Dense(NamedTuple):
@@ -47,7 +50,7 @@ class Dense(NamedTuple):
 
 
 class LinesTask(NamedTuple):
-    """Some filters on dense arrays."""
+    """Some filters on arrays in some order."""
 
     formula: Linear
     scalars: Scalars
@@ -60,6 +63,8 @@ class LinesTask(NamedTuple):
     #: The size and the dtype of each array of the caller's weights. Positions run through all.
     given: tuple[tuple[int, DType], ...] = ()
     dense: Dense | None = None
+    #: Those of the cells, in elements, if they are a view.
+    strides: Shape = ()
 
 
 class Channels(NamedTuple):
@@ -82,6 +87,14 @@ class Stage(NamedTuple):
     broadcast: Broadcast
     #: None if the weights are separable.
     channels: Channels | None
+    #: Those of the cells, if they are a view.
+    view: Pitches | None = None
+
+    @property
+    def pitches(self) -> Pitches:
+        """Where the rows that it reads are."""
+        lengths = (one.span.cells for one in self.filters)
+        return self.view or Pitches.dense([self.outer, *lengths, self.inner])
 
     @property
     def cells(self) -> int:
@@ -107,7 +120,7 @@ class Stage(NamedTuple):
     @property
     def extents(self) -> list[Extent]:
         """The size and the dtype of the arrays that it reads, and then of those that it writes."""
-        read = source_extents(self.cells, self.formula.read, self.broadcast)
+        read = source_extents(self.pitches.size, self.formula.read, self.broadcast)
         return [*read, *((self.results, dtype) for dtype in self.formula.written)]
 
     @property
@@ -116,10 +129,13 @@ class Stage(NamedTuple):
         depth, height, width = self.filters
         if not depth.idle:
             return self
-        outer = self.outer * depth.span.cells
+        outer, view = self.outer * depth.span.cells, self.view
         if height.idle:
             outer, height = outer * height.span.cells, idle(1)
-        return self._replace(outer=outer, filters=(height, width, idle(self.inner)), inner=1)
+            view = view and view._replace(plane=view.row)
+        view = view and view._replace(layer=view.row, row=self.inner)
+        filters = height, width, idle(self.inner)
+        return self._replace(outer=outer, filters=filters, inner=1, view=view)
 
 
 class Prepared(NamedTuple):
@@ -157,6 +173,14 @@ def _stage(task: LinesTask, shape: Shape, filters: Mapping[int, Filter]) -> Stag
     return Stage(task.formula, task.scalars, outer, placed, inner, (), channels)
 
 
+def _view(task: LinesTask, filters: Mapping[int, Filter]) -> Pitches | None:
+    """Describe the cells for a first stage, if it can read them in place, even when `turned`."""
+    if not task.strides or any(one.idle for one in filters.values()):
+        return None
+    places = places_of(_marking(task.shape, list(filters)), task.order)
+    return pitches_of(task.shape, task.strides, places)
+
+
 def _filtered(shape: Shape, filters: Mapping[int, Filter]) -> Shape:
     return tuple(
         filters[axis].span.windows if axis in filters else n for axis, n in enumerate(shape)
@@ -190,7 +214,7 @@ def stages_of(task: LinesTask, fuses: Callable[[Stage], bool]) -> list[Stage]:
         formula, scalars = replace(task.formula, lifts=first, finishes=last), task.scalars
         broadcast = broadcast_of(shape, task.order, task.broadcast if first else ())
         scalars = scalars if first else Scalars(scale=scalars.scale, limit=scalars.limit)
-        stage = _stage(task, shape, filters)
+        stage = _stage(task, shape, filters)._replace(view=_view(task, filters) if first else None)
         if not stage.is_specialised:  # Then blurs and correlations share their kernel.
             formula = replace(formula, limited=True)
         stages.append(stage._replace(formula=formula, scalars=scalars, broadcast=broadcast))
@@ -222,4 +246,4 @@ def chained(
             call.launch(launch, [*read, *written, *tables])
             read = written
 
-    return Run(run, sum(own.floats.size for _, own in stages))
+    return Run(run, sum(own.floats.size for _, own in stages), bool(stages[0][0].view))

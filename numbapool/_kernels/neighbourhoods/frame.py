@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from numbapool._base.memo import cached_property
 from numbapool._formulas.order.statistics import Settings, Statistic
 from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
-from numbapool._geometry.grid import Axis, ceil_divide, is_within, offset_of, taps_between
+from numbapool._geometry.grid import Axis, ceil_divide, is_within, taps_between
+from numbapool._geometry.pitches import UNKNOWN_PITCHES, Pitches
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import Broadcast, baked_broadcast
 from numbapool._kernels.task import Task
@@ -81,6 +82,7 @@ class Frame(NamedTuple):
     #: What the taps that were left out add to every label.
     first_label: Lanes
     broadcast: Broadcast
+    pitches: Pitches
 
     @property
     def cell_shape(self) -> tuple[Lanes, ...]:
@@ -92,6 +94,10 @@ class Frame(NamedTuple):
         """The five lengths of the result."""
         return self.outer, *(line.windows for line in self.lines), self.inner
 
+    def element(self, spot: Sequence[Lanes]) -> Lanes:
+        """Return where a cell is."""
+        return self.pitches.element(spot, self.inner)
+
     def place(
         self, plane: Lanes, positions: Sequence[Lanes], channel: Lanes, reach: Reach
     ) -> Place:
@@ -100,7 +106,7 @@ class Frame(NamedTuple):
         cells, data, cval = zip(*(line.source(at, reach) for line, at in pairs), strict=True)
         is_data, is_cval = data[0] & data[1] & data[2], cval[0] | cval[1] | cval[2]
         cells = tuple(np.where(is_data & ~is_cval, cell, 0) for cell in cells)
-        return Place(offset_of(self.cell_shape, (plane, *cells, channel)), is_data, is_cval)
+        return Place(self.element((plane, *cells, channel)), is_data, is_cval)
 
     def offset(self, taps: Iterable[Lanes]) -> Lanes:
         """Return what a tap's place in its window adds to its label."""
@@ -138,7 +144,7 @@ class Reader(NamedTuple):
 
     def baked(self, more: Any) -> Any:
         """Return the numbers of a job and `more`, with None for those passed at run time."""
-        return Frame(None, (_UNKNOWN_LINE,) * 3, None, None, self.broadcast), more
+        return Frame(None, (_UNKNOWN_LINE,) * 3, None, None, self.broadcast, UNKNOWN_PITCHES), more
 
     def count(self, more: Any) -> int:
         """Return how many numbers a kernel is passed."""
@@ -183,7 +189,7 @@ class Neighbourhood:
         borders = task.borders or [no_border(axis.cells) for axis in grid.axes]
         lines, kept = zip(*map(_line, grid.axes, borders), strict=True)
         first_label = sum(taps.start * axis.tap_weight for axis, taps in grid.along(kept))
-        frame = Frame(grid.outer, lines, grid.inner, first_label, task.broadcast)
+        frame = Frame(grid.outer, lines, grid.inner, first_label, task.broadcast, task.pitches)
         footprint = None if task.footprint is None else task.footprint[kept]
         return cls(task, cast(Statistic, task.work.formula), frame, footprint)
 
@@ -235,7 +241,8 @@ class Neighbourhood:
             + 2 * (line.border.before + line.border.cells + line.border.after)
             for line in frame.lines
         ]
-        labels = frame.offset(self.box), 2 * math.prod(frame.cell_shape), 2 * self.windows
+        cells = max(math.prod(frame.cell_shape), frame.pitches.size)
+        labels = frame.offset(self.box), 2 * cells, 2 * self.windows
         return int(max(*reaches, *labels))
 
     def reader(self, index: np.dtype[Any]) -> Reader:

@@ -122,7 +122,7 @@ class Stage:
         axes = tuple(map(_segment_axis, task.axes, task.adaptive, part))
         stacks, apart = _stacks(task.outer, share.planes, share.apart)
         last = task.outer - apart * share.planes
-        _, cval, broadcast = Extras.of(task.task) if lifts else ((), (), ())
+        _, cval, broadcast = Extras.of(task.task)[:3] if lifts else ((), (), ())
         borders = task.borders if lifts else ()
         sizes = Divider.of(apart), last, (), share.extent
         frame = Frame(task.outer, axes, task.inner, *sizes, broadcast, borders, cval)

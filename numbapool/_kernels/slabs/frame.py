@@ -22,6 +22,7 @@ from numbapool._geometry.grid import (
     Spot,
     is_within,
 )
+from numbapool._geometry.pitches import UNKNOWN_PITCHES, Pitches
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.slabs.rims import COUNTS, UNKNOWN_RIM, Rim, entry_of
@@ -59,6 +60,8 @@ class Frame(NamedTuple):
     broadcast: Broadcast
     #: One for each of the three axes, if a footprint's taps are counted.
     rims: tuple[Rim, ...]
+    #: Those of the source.
+    pitches: Pitches
 
     @property
     def source_shape(self) -> tuple[Lanes, ...]:
@@ -184,7 +187,7 @@ class SlabVariant:
         axis, channels = unknown_axis(self.bordered), 1 if self.one_channel else None
         axes = axis, axis, axis, SlabAxis(channels, channels, channels, channels, 1, ())
         grid, rims = Grid(None, pooled, pooled, pooled, None), (UNKNOWN_RIM,) * 3 * self.has_rims
-        return Frame(grid, axes, None, UNKNOWN_CHANNEL, None, self.broadcast, rims)
+        return Frame(grid, axes, None, UNKNOWN_CHANNEL, None, self.broadcast, rims, UNKNOWN_PITCHES)
 
     def cell_at(self, axis: SlabAxis, position: Lanes) -> tuple[Lanes, Lanes, Lanes]:
         """Return the cell that a position shows, whether it holds data, and if that is `cval`."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from numbapool._formulas.base import State
 from numbapool._formulas.extreme import Extreme
+from numbapool._geometry.pitches import Pitches
 from numbapool._kernels.broadcast import baked_broadcast, source_extents
 from numbapool._kernels.slabs.drafts import Batch, Draft, cheapest
 from numbapool._kernels.slabs.frame import Frame, SlabAxis, SlabVariant
@@ -46,8 +47,8 @@ class Stage:
     @property
     def extents(self) -> list[tuple[int, np.dtype[Any]]]:
         """The size and the dtype of each array of the source and of the target."""
-        shapes = self.frame.source_shape, self.frame.target_shape
-        cells, results = (math.prod(shape) * self.variant.group.size for shape in shapes)
+        sizes = self.frame.pitches.size, math.prod(self.frame.target_shape)
+        cells, results = (size * self.variant.group.size for size in sizes)
         dtypes = self.variant.dtypes
         source = source_extents(cells, dtypes.source, self.frame.broadcast)
         return source + [(results, one) for one in dtypes.target]
@@ -145,7 +146,10 @@ def plan_stages(task: SlabTask, machine: Machine) -> list[Stage]:
         steps, words = _write_program(task, draft)
         group, outer = draft.view.machine.group, draft.view.axes[0].cells
         whole, broadcast = grid._replace(outer=outer), task.broadcast if draft is drafts[0] else ()
-        frame = Frame(whole, axes, steps, weights.channel, weights.channel_pitch, broadcast, rims)
+        dense = Pitches.dense([outer, *(axis.cells for axis in axes)])
+        pitches = task.pitches if task.pitches and draft is drafts[0] else dense
+        channel = weights.channel, weights.channel_pitch
+        frame = Frame(whole, axes, steps, *channel, broadcast, rims, pitches)
         variant = SlabVariant(
             formula,
             lifts=draft is drafts[0],

@@ -10,14 +10,16 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool._base.dtypes import DType
 from numbapool._formulas.base import Reduction, State
-from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner
+from numbapool._formulas.extreme import Extreme, MaskedWinner, SlidingWinner, Winner, flipped
 from numbapool._formulas.missing import Counting
 from numbapool._formulas.norm import PeakWinner, SlidingPeakWinner
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._geometry.border import Border, no_border
 from numbapool._geometry.grid import SHARED, Axis, Channel, Grid
 from numbapool._geometry.layout import borders_of, channel_of, extended_grid, grid_of, places_of
+from numbapool._geometry.pitches import Pitches, pitches_of
 from numbapool._geometry.stencil import Weights
 from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.task import Task
@@ -56,6 +58,8 @@ class SlabTask:
     cval: bytes
     broadcast: Broadcast
     reduced: bool
+    #: Those of a view.
+    pitches: Pitches | None
 
     @property
     def extended(self) -> Grid:
@@ -79,6 +83,17 @@ class SlabTask:
             constant = formula.combine(constant, constant, parameter)
             constant = formula.combine(constant, one, parameter) if bit == "1" else constant
         return tuple(np.append(*pair) for pair in zip(empty, constant, strict=True))
+
+
+def sharing_a_kernel(task: SlabTask, *floats: DType) -> SlabTask:
+    """Give a plain max or min of integers, or of these floats, the formula that both can use."""
+    formula = task.formula
+    if type(formula) is not Extreme or (
+        formula.source.kind == "f" and formula.source not in floats
+    ):
+        return task
+    either, parameter = flipped(formula)
+    return replace(task, formula=either, parameter=parameter)
 
 
 def label_steps(grid: Grid) -> list[int]:
@@ -174,4 +189,5 @@ def slab_task(task: Task) -> SlabTask:
         grid, borders = extended_grid(grid, borders), ()
     sliding = _sliding(cast(Reduction, formula), extended_grid(grid, borders), weights)
     taps = stencil.cells(window, order, grid), located, borders, stencil.cval
-    return SlabTask(sliding, grid, parameter, *taps, task.broadcast, stencil.reduced)
+    pitches = pitches_of(window.shape, task.work.strides, places) if task.work.strides else None
+    return SlabTask(sliding, grid, parameter, *taps, task.broadcast, stencil.reduced, pitches)

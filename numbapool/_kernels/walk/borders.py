@@ -22,6 +22,11 @@ def source_shape(job: Any) -> tuple[Lanes, ...]:
     return grid.outer, *cells, grid.inner
 
 
+def element_at(job: Any, spot: Spot) -> Lanes:
+    """Return where a cell is in that input."""
+    return job.extras.pitches.element(spot, job.grid.inner)
+
+
 def shown(variant: WalkVariant, job: Any, spot: Spot, axes: int = 3) -> tuple[Spot, Lanes]:
     """Return the cell that a spot of the grid shows, and whether it holds `cval` instead.
 

@@ -18,6 +18,7 @@ from numbapool._formulas.base import Formula, Reduction
 from numbapool._geometry.border import UNKNOWN_BORDER, Border, no_border
 from numbapool._geometry.grid import UNKNOWN_AXIS, Axis, Grid
 from numbapool._geometry.layout import extended_grid
+from numbapool._geometry.pitches import UNKNOWN_PITCHES
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.broadcast import Broadcast, baked_broadcast
 from numbapool._kernels.task import Task, index_dtype
@@ -41,13 +42,16 @@ class Extras(NamedTuple):
     #: The two halves of its stored bits.
     cval: tuple[Lanes, ...]
     broadcast: Broadcast
+    #: Those of the cells, in a forward walk.
+    pitches: Any
 
     @classmethod
     def of(cls, task: Task) -> Extras:
         """Collect them."""
         words = np.frombuffer(task.work.stencil.cval.ljust(8, b"\0"), np.int32).tolist()
         constant = any(border.constant for border in task.borders)
-        return cls(task.borders, tuple(words) if constant else (), task.broadcast)
+        pitches = () if task.backward else task.pitches
+        return cls(task.borders, tuple(words) if constant else (), task.broadcast, pitches)
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,8 @@ def can_walk(task: Task) -> bool:
         not formula.reads_windows
         and task.worth_specialising
         and task.footprint.size <= _FOOTPRINT_TAPS
-        and all(axis.stride == 1 and fold_of(axis) for axis in task.grid.axes)
+        and task.is_filter
+        and all(map(fold_of, task.grid.axes))
     )
 
 
@@ -164,17 +169,18 @@ def _baked_axis(axis: Axis) -> Axis:
     return UNKNOWN_AXIS._replace(**{name: getattr(axis, name) for name in names})
 
 
-def _index_dtype(grid: Grid, tile: Tile) -> np.dtype[Any]:
+def _index_dtype(task: Task, tile: Tile) -> np.dtype[Any]:
     """Return int32 if no position overflows it, even in the padding or in a tile's idle lanes."""
+    grid, (plane, layer, row, _, size) = task.grid, map(abs, task.pitches)
     pitch, overshoot, products = grid.inner, tile.strip_lanes + tile.lanes, 0
-    for axis in grid.axes[::-1]:
+    for axis, next_pitch in zip(grid.axes[::-1], (row, layer, plane), strict=True):
         extent = axis.taps * axis.dilation
         after = max(0, axis.windows * axis.stride - axis.cells)
         overshoot += (axis.before + after + 2 * extent + tile.length * axis.stride) * pitch
-        pitch *= max(axis.cells, axis.windows)
+        pitch = max(pitch * max(axis.cells, axis.windows), next_pitch)
         idle = axis.stride * (axis.stride + axis.dilation + tile.lanes + tile.strip_lanes)
         products = max(products, axis.counted_to + idle, axis.tap_weight, axis.cell_weight)
-    return index_dtype(grid.outer * pitch + overshoot + products)
+    return index_dtype(max(grid.outer * pitch, size) + overshoot + products)
 
 
 def _taps_of_strips(footprint: NDArray[np.bool_], tile: Tile, along: int) -> Any:
@@ -202,6 +208,7 @@ def variant_of(task: Task, tile: Tile, along: int) -> WalkVariant:
         )
         in_tile = (at == along and tile.row is not None for at in (1, 2, 3))
         borders = tuple(map(baked_border, task.borders, in_tile))
-    extras = Extras(borders, (None,) * cval, baked_broadcast(task.broadcast))
+    pitches = () if task.backward else UNKNOWN_PITCHES
+    extras = Extras(borders, (None,) * cval, baked_broadcast(task.broadcast), pitches)
     reads_footprint = task.backward and task.footprint is not None
-    return WalkVariant(task.formula, baked, tile, _index_dtype(grid, tile), extras, reads_footprint)
+    return WalkVariant(task.formula, baked, tile, _index_dtype(task, tile), extras, reads_footprint)

@@ -56,8 +56,7 @@ def _row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes, work
     listed = height.taps * np.where(tiling.separable, 1, depth.taps)
     entries = listed * tiling.row_entries
     dense = frame.channel_start(element) + (tile.phase * height.phases.divisor + phase) * entries
-    layer = tile.layer.plane * depth.border.cells + tile.layer.start + depth.taps - 1
-    coming = layer * height.border.cells + start + height.taps - 1 + tiling.block
+    layer, coming = tile.layer.start + depth.taps - 1, start + height.taps - 1 + tiling.block
     return Row(
         np.where(
             tiling.sums < tiling.part, tiling.sum_rows + member, tiling.rows + member * listed
@@ -67,7 +66,7 @@ def _row_at(job: Job, tile: _Tile, strip: Strip, row: Lanes, member: Lanes, work
         tile.gain * peek(job.table, work, height.gains_out.entry(row)),
         element,
         element + np.where(tiling.strips == 1, tile.stop_row - row, 1) * strip.count,
-        (coming * width.border.cells + strip.low) * frame.inner,
+        frame.pitches.element((tile.layer.plane, layer, coming, strip.low), frame.inner),
     )
 
 

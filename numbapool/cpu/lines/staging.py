@@ -154,12 +154,12 @@ def row_stager(variant: Variant) -> Callable[..., None]:
     @scalar
     def find_layer(job: Job, layer: Layer, tap: Lanes, row: Lanes, gain: Lanes) -> Any:
         """Return where a tap's row starts, or else `NOTHING` or `CVAL`; and its weight."""
-        _, depth, height, width, inner, *_ = job.frame
+        depth = job.frame.depth
         position = layer.start + tap * depth.dilation
         cell, own = shown(depth.border, position), layer.weights + tap * job.tiling.separable
         weight = peek(job.table, work, own)
-        lines = (layer.plane * depth.border.cells + cell) * height.border.cells + row
-        element = np.where((row == CVAL) | (cell == CVAL), CVAL, lines * width.border.cells * inner)
+        element = job.frame.pitches.element((layer.plane, cell, row), 0)
+        element = np.where((row == CVAL) | (cell == CVAL), CVAL, element)
         gain = gain * peek(job.table, work, depth.gains_in.entry(position))
         absent = (row == NOTHING) | (cell == NOTHING) | (weight == 0)
         return np.where(absent, NOTHING, element), weight * gain
@@ -182,10 +182,7 @@ def row_stager(variant: Variant) -> Callable[..., None]:
 
         def add_layer(job: Job, state: State, layer: Lanes, element: Lanes) -> State:
             frame, weights = job.frame, job.tiling.layer_weights
-            cells = frame.outer * frame.inner
-            for line in frame.depth, frame.height, frame.width:
-                cells = cells * line.border.cells
-            where = cells, peek(job.integers, INDEX, layer) + element, count
+            where = frame.pitches.size, peek(job.integers, INDEX, layer) + element, count
             loaded = load_sources(
                 variant,
                 frame.broadcast,

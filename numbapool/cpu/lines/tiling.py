@@ -97,7 +97,7 @@ def _ahead(stage: Stage, pixels: int) -> tuple[int, int]:
     width, formula = stage.filters[2], stage.formula
     if pixels == width.span.windows:
         return int(PREFETCH_DISTANCE), int(PREFETCH_DISTANCE)
-    cells, results = (length * stage.inner for length in width.span[:2])
+    cells, results = stage.pitches.row, width.span.windows * stage.inner
     return cells * formula.read[0].itemsize, results * formula.written[0].itemsize
 
 

@@ -65,5 +65,10 @@ def _prepare(task: Task, device: object) -> Plan:
 
 
 NETWORK = Family(
-    "network", has_network, lambda task: task.worth_specialising, _prepare, (Statistic,)
+    "network",
+    has_network,
+    lambda task: task.worth_specialising,
+    _prepare,
+    (Statistic,),
+    reads_views=True,
 )

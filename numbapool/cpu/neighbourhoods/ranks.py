@@ -224,4 +224,4 @@ def _prepare(task: Task, device: object) -> Plan:
     return single(staging.launcher(own, kernel, work, (_UNKNOWN, tiling), [table], scratch))
 
 
-RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,))
+RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,), reads_views=True)

@@ -70,4 +70,6 @@ def _prepare(task: Task, device: object) -> Plan:
     return along.prepare(own)
 
 
-SELECTION = Family("selection", lambda task: True, lambda task: True, _prepare, (Statistic,))
+SELECTION = Family(
+    "selection", lambda task: True, lambda task: True, _prepare, (Statistic,), reads_views=True
+)

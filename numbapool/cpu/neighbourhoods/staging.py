@@ -162,7 +162,7 @@ def row_stager(stager: Stager) -> Callable[..., Any]:
     def copy(job: Job, scratch: Any, row: Row, piece: _Piece, run: Any, at: Any, odd: Any) -> Lanes:
         frame = job.frame
         start = piece.place.element + run * (row.step * frame.inner) + at * stride
-        where = math.prod(frame.cell_shape), start, lanes * stride
+        where = frame.pitches.size, start, lanes * stride
         loaded = load_sources(stager, frame.broadcast, job.sources, reader.source_dtypes, *where)
         key, absent = formula.lift([one[np.arange(lanes) * stride] for one in loaded])
         put(scratch, piece.at + run * row.channels + at, key, absent)

@@ -172,7 +172,7 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
             np.where(joined, tile.counts[2], 1) * length,
             (frame.lines[2].first_whole - windows[2]) * layout.channels,
             np.where(whole, (frame.lines[2].stop_whole - windows[2]) * layout.channels, 0),
-            offset_of(frame.cell_shape, (tile.plane, *cells, tile.channel)),
+            frame.element((tile.plane, *cells, tile.channel)),
         )
 
     @inline

@@ -163,4 +163,5 @@ def parallel_loop() -> Callable[..., tuple[float, float]]:
     _link()
     name_kernel(_run_bands, OVERFLOW)
     loop = numba.njit(parallel=True, nogil=True, error_model="numpy")(_run_bands)
-    return cached(loop, _run_bands).compile((types.int64,) * 6)  # type: ignore[no-any-return]
+    loop = cached(loop, _run_bands, is_kernel=False)
+    return loop.compile((types.int64,) * 6)  # type: ignore[no-any-return]

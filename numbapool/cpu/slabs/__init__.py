@@ -13,13 +13,18 @@ from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Launch, address_of, host_array
 from numbapool._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
-from numbapool._formulas.extreme import ranked
 from numbapool._formulas.weighted import Weighted
 from numbapool._jit.first_use import imported
 from numbapool._kernels.family import Family, Plan, chained
 from numbapool._kernels.slabs.plan import Stage, plan_stages
 from numbapool._kernels.slabs.program import Term
-from numbapool._kernels.slabs.task import SlabTask, can_slabs, slab_task, slabs_pay
+from numbapool._kernels.slabs.task import (
+    SlabTask,
+    can_slabs,
+    sharing_a_kernel,
+    slab_task,
+    slabs_pay,
+)
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
 from numbapool.cpu.runtime import driver
@@ -114,11 +119,13 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
 
 
 def _prepare(given: Task, device: object) -> Plan:
-    task = slab_task(given)
-    formula, width = ranked(task.formula, FLOAT16, BFLOAT16, FLOAT32, FLOAT64), task.grid.width
-    machine = CpuMachine(formula, min(width.taps // width.stride, 2 * width.cells))
+    task = sharing_a_kernel(slab_task(given), FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+    width = task.grid.width
+    machine = CpuMachine(task.formula, min(width.taps // width.stride, 2 * width.cells))
     stages = plan_stages(task, machine)
     return chained([(one, _launcher(task, machine, one)) for one in stages], takes_weights=True)
 
 
-SLABS = Family("slabs", can_slabs, partial(slabs_pay, felt_overlap=felt_overlap), _prepare)
+SLABS = Family(
+    "slabs", can_slabs, partial(slabs_pay, felt_overlap=felt_overlap), _prepare, reads_views=True
+)

@@ -55,7 +55,7 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
             variant.cell_at(axis, first + at * axis.stride)
             for axis, first, at in zip(frame.axes, origin[1:], (layer, row), strict=False)
         )
-        start = offset_of(frame.source_shape, (origin.plane, deep, down, 0, origin.channel))
+        start = frame.pitches.element((origin.plane, deep, down, 0, origin.channel), 0)
         start = np.where(has_layer & has_row, np.where(cval_layer | cval_row, _CVAL, start), -1)
         return start, offset_of(frame.slab_shape, (layer, row))
 
@@ -100,12 +100,12 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         )
 
     def load_cells(job: Job, there: Lanes) -> list[Lanes]:
-        shape, height = job.frame.source_shape, job.frame.axes[1]
-        ahead = _ROWS_AHEAD * height.stride * math.prod(shape[3:])
+        pitches, height = job.frame.pitches, job.frame.axes[1]
+        ahead = _ROWS_AHEAD * height.stride * pitches.row
         usual = PREFETCH_DISTANCE // dtypes.source[0].itemsize
         ahead = np.where(height.slab > _ROWS_AHEAD, np.maximum(ahead, usual // 2), 2 * usual)
         arrays, ahead = (job.arrays.source, dtypes.source), ahead * dtypes.source[0].itemsize
-        where = math.prod(shape), there, lanes
+        where = pitches.size, there, lanes
         return load_sources(variant, job.frame.broadcast, *arrays, *where, ahead=ahead)
 
     def padding(job: Job, kind: Lanes) -> State:

@@ -29,4 +29,4 @@ def _prepare(task: Task, device: object) -> Plan:
     return single(lambda addresses, stream: run([*addresses, address_of(tables[0])], stream))
 
 
-WALK = Family("walk", can_walk, lambda task: True, _prepare)
+WALK = Family("walk", can_walk, lambda task: True, _prepare, reads_views=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
@@ -13,7 +12,7 @@ import numpy as np
 from numbapool._formulas.base import Links, Reduction, State, choose
 from numbapool._geometry.grid import Run, Spot, first_cells, follow, is_within, offset_of
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.walk.borders import shown, source_shape, with_cval
+from numbapool._kernels.walk.borders import element_at, shown, with_cval
 from numbapool._kernels.walk.tile import Tile
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
@@ -47,10 +46,10 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
 
         Only a strip `at_edge` may lie in a border.
         """
-        shape, dtypes = source_shape(job), [one.stored for one in reduction.dtypes.sources]
+        dtypes = [one.stored for one in reduction.dtypes.sources]
         spot, cval = shown(variant, job, first, edges.mapped_axes(tile) * at_edge)
         arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
-        where = math.prod(shape), offset_of(shape, spot), tile.strip_lanes
+        where = job.extras.pitches.size, element_at(job, spot), tile.strip_lanes
         ahead = edges.prefetch_distance(variant, job) if at_edge else PREFETCH_DISTANCE
         sources = load_sources(variant, job.extras.broadcast, *arrays, *where, ahead=ahead)
         if tile.row:

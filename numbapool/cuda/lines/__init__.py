@@ -39,8 +39,9 @@ def _largest(stage: Stage, rows: int) -> int:
         abs(one.starts(np.array([0, one.span.windows]))).max() + one.slack for one in stage.filters
     )
     padding = (one.span.extended.cells + one.extent for one in stage.filters)
-    beyond = rows * max(width.span[:2]) * stage.inner
-    return int(max(2 * (max(ends) + max(padding)), max(stage.cells, stage.results) + beyond))
+    beyond = rows * max(max(width.span[:2]) * stage.inner, abs(stage.pitches.row))
+    size = max(stage.pitches.size, stage.cells, stage.results)
+    return int(max(2 * (max(ends) + max(padding)), size + beyond))
 
 
 def _variant(stage: Stage, frame: Frame, tiling: Tiling, entries: int, *shape: int) -> Variant:

@@ -40,13 +40,12 @@ def column_at(job: Job, band: Band, tap: Lanes, position: Lanes, channel: Lanes)
     )
     is_data, is_cell = (a & b for a, b in zip(of_layer, of_pixel, strict=True))
     layer, pixel = np.where(is_cell, layer, 0), np.where(is_cell, pixel, 0)
-    row = (band.plane * depth.border.cells + layer) * height.border.cells
     gain = job.gain_in(depth, layer) * job.gain_in(width, pixel)
     factor = gain * job.scalars(tap).shrink
     if not (job.variant.dense or job.variant.is_flat):
         weight = job.entry(depth.weights + band.layer_phase * depth.taps + tap)
         factor, is_data = factor * weight, is_data & (weight != 0)
-    element = (row * width.border.cells + pixel) * inner + channel
+    element = job.frame.pitches.element((band.plane, layer, 0, pixel, channel), inner)
     return Column(element, is_cell, is_data, factor, height.weights)
 
 
@@ -54,20 +53,17 @@ def ask_ahead(job: Job, band: Band, pixel: Lanes, channel: Lanes) -> None:
     """Ask for the cells of a later band. Between them, the threads of a warp name all its rows."""
     if not job.variant.chunk:
         return
-    outer, depth, height, width, inner, *_ = job.frame
-    along, pitch = pixel * inner + channel, (width.border.cells * inner).astype(np.int64)
-    row = (band.plane * depth.border.cells + band.layer).astype(np.int64) * height.border.cells
-    element = (
-        row + band.starts + job.tiling.ahead + (along & job.variant.rows - 1)
-    ) * pitch + along
-    size = outer * depth.border.cells * height.border.cells * pitch
+    pitches, along = job.frame.pitches, pixel * job.frame.inner + channel
+    row = band.starts + job.tiling.ahead + (along & job.variant.rows - 1)
+    spot = [one.astype(np.int64) for one in (band.plane, band.layer, row, along)]
+    element, size = pitches.element(spot, 1), pitches.size.astype(np.int64)
     prefetch(job.sources[0], job.variant.formula.read[0], element, is_within(element, size))
 
 
 def _load(job: Job, band: Band, column: Column, positions: Lanes) -> State:
     """Return the states at some positions along the height."""
     frame, formula = job.frame, job.variant.formula
-    height, pitch = frame.height, frame.width.border.cells * frame.inner
+    height, pitch = frame.height, frame.pitches.row
     broadcasts = for_each_source(frame.broadcast, len(job.sources))
 
     def lifted(rows: Lanes, wanted: Lanes) -> list[Lanes]:

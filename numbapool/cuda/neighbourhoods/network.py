@@ -132,7 +132,7 @@ def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Ca
     def compute_inside(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> None:
         job, region = reader.open(arrays, q, numbers, variant.baked)
         windows = find_windows(job.frame, region, item)
-        first = offset_of(job.frame.cell_shape, (windows.plane, *windows.starts, windows.channel))
+        first = job.frame.element((windows.plane, *windows.starts, windows.channel))
         starts = ((first + distance).astype(np.int64) for distance in region.distances)
         loaded = (cells.keys_at(reader, job, start + tap) for start in starts for tap in range(run))
         finish(job, region, windows, *zip(*loaded, strict=True))
@@ -209,7 +209,7 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
         reader = reader._replace(reach="none")
         neighbours = frame.inner * frame.lines[2].dilation == 1 and own.footprint is None
         run = own.box[2] if chosen.exact and neighbours else 1
-        runs, tables = tuple(offset_of(frame.cell_shape, (0, *distances, 0))[::run]), []
+        runs, tables = tuple(frame.pitches.step((0, *distances), frame.inner)[::run]), []
     else:
         chosen = chosen._replace(exact=False)  # So that more calls share the kernel.
     variant = NetworkVariant(
@@ -242,5 +242,10 @@ def _prepare(task: Task, device: int) -> Plan:
 
 
 NETWORK = Family(
-    "network", has_network, lambda task: task.worth_specialising, _prepare, (Statistic,)
+    "network",
+    has_network,
+    lambda task: task.worth_specialising,
+    _prepare,
+    (Statistic,),
+    reads_views=True,
 )

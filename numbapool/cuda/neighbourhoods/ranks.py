@@ -177,4 +177,4 @@ def _prepare(task: Task, device: int) -> Plan:
     return Plan(run)
 
 
-RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,))
+RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,), reads_views=True)

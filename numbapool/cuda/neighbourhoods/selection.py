@@ -292,4 +292,6 @@ def _prepare(task: Task, device: int) -> Plan:
     return selection.in_rounds(own, search, parts, launch)
 
 
-SELECTION = Family("selection", lambda task: True, lambda task: True, _prepare, (Statistic,))
+SELECTION = Family(
+    "selection", lambda task: True, lambda task: True, _prepare, (Statistic,), reads_views=True
+)

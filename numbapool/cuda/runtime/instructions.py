@@ -16,6 +16,8 @@ from numbapool._base.dtypes import BFLOAT16, FLOAT16, DType
 from numbapool._jit.lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
 from numbapool.cuda.runtime.driver import Capability
 
+_NAN = np.uint32(0x7FFFFFFF).view(np.float32)
+
 
 class _Ptx(Emitter):
     def __init__(self, capability: Capability, builder: ir.IRBuilder) -> None:
@@ -37,8 +39,10 @@ class _Ptx(Emitter):
         )
 
     def float_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
-        if a.dtype != np.float32 or self.capability < (8, 0):
+        if a.dtype != np.float32:
             return np.where((a > b if largest else a < b) | (a != a), a, b)
+        if self.capability < (8, 0):  # The same bits as below, whichever operand comes first.
+            return np.where((a != a) | (b != b), _NAN, self.number_extreme(largest, a, b))
         text = "max.NaN.f32 $0, $1, $2;" if largest else "min.NaN.f32 $0, $1, $2;"
         return self.instruction(text, "=f,f,f", np.float32, a, b)
 
@@ -90,11 +94,23 @@ def extreme_of_pairs(
     return (best[word] >> (16 * half).astype(np.uint32)).astype(np.uint16).view(a.dtype)
 
 
+def extreme_of_shorts(largest: bool, signed: bool, a: Lanes, b: Lanes) -> Lanes:
+    """Take the extremes of both halves of each uint32."""
+    name, sign = "max" if largest else "min", "s" if signed else "u"
+    if isinstance(emitter := getattr(a, "emitter", getattr(b, "emitter", None)), _Ptx):
+        text = f"{name}.{sign}16x2 $0, $1, $2;"
+        if emitter.capability < (9, 0):
+            text = f"v{name}2.{sign}32.{sign}32.{sign}32 $0, $1, $2, $1;"
+        return emitter.instruction(text, "=r,r,r", np.uint32, *emitter.align([a, b]))
+    halves = (one.view(np.int16 if signed else np.uint16) for one in (a, b))
+    return (np.maximum if largest else np.minimum)(*halves).view(np.uint32)
+
+
 def funnel_shift(low: Lanes, high: Lanes, shift: Lanes) -> Lanes:
     """Return 32 bits of two words, from a bit of the low one on. The shift counts modulo 32."""
     if isinstance(emitter := getattr(low, "emitter", None), _Ptx):
         text = "shf.r.wrap.b32 $0, $1, $2, $3;"
-        return emitter.instruction(text, "=r,r,r,r", np.uint32, low, high, shift)
+        return emitter.instruction(text, "=r,r,r,r", np.uint32, *emitter.align([low, high, shift]))
     both = high.astype(np.uint64) << 32 | low
     return (both >> (shift & 31).astype(np.uint64)).astype(np.uint32)
 

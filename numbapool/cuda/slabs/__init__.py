@@ -9,12 +9,20 @@ from dataclasses import replace
 from functools import cache, partial
 
 from numbapool._arrays.operand import Launch
+from numbapool._base.dtypes import BFLOAT16, FLOAT16
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.family import Family, Plan, chained
 from numbapool._kernels.slabs.frame import Frame
 from numbapool._kernels.slabs.plan import Stage, plan_stages
-from numbapool._kernels.slabs.task import SlabTask, can_slabs, label_steps, slab_task, slabs_pay
+from numbapool._kernels.slabs.task import (
+    SlabTask,
+    can_slabs,
+    label_steps,
+    sharing_a_kernel,
+    slab_task,
+    slabs_pay,
+)
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
 from numbapool.cuda.runtime import driver, transfer
@@ -87,7 +95,7 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
 
 
 def _prepare(given: Task, device: int) -> Plan:
-    task = slab_task(given)
+    task = sharing_a_kernel(slab_task(given), FLOAT16, BFLOAT16)
     unscaled = first_try(task.formula)
     rescue, task = unscaled and task.formula, replace(task, formula=unscaled or task.formula)
     stages = (

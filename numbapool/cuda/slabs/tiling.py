@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._base.dtypes import BFLOAT16, FLOAT16
-from numbapool._formulas.extreme import ranked
 from numbapool._kernels.slabs.frame import SINGLE, Group
 from numbapool._kernels.slabs.task import SlabTask
 from numbapool._kernels.slabs.tiling import Machine, Work, spacing
@@ -35,7 +33,7 @@ class GpuMachine(Machine):
     launch_cost = 3e8
 
     def __init__(self, task: SlabTask, group: Group = SINGLE) -> None:
-        super().__init__(ranked(task.formula, FLOAT16, BFLOAT16), group)
+        super().__init__(task.formula, group)
         self._task, self.grain = task, column_length(self.formula, group.size)
         self.strip = WARP * self.grain
         self.capacity = SCRATCH_BYTES // sum(self.sizes) // PART_GRAIN * PART_GRAIN

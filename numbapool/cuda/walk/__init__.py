@@ -47,10 +47,13 @@ def _prepare(task: Task, device: int) -> Plan:
         resident = transfer.Resident(tables, device)
         return lambda addresses, stream: run([*addresses, *resident.addresses(stream)], stream)
 
+    # In a dense array, the tile's channels divide each pitch.
+    steps = [one * task.formula.dtypes[0].size for one in task.pitches[:4] if task.work.strides]
+
     def launch(addresses: Sequence[int], stream: int) -> None:
-        launcher(math.gcd(*addresses) % WIDEST_ACCESS == 0)(addresses, stream)
+        launcher(math.gcd(*addresses, *steps) % WIDEST_ACCESS == 0)(addresses, stream)
 
     return single(launch)
 
 
-WALK = Family("walk", can_walk, lambda task: True, _prepare)
+WALK = Family("walk", can_walk, lambda task: True, _prepare, reads_views=True)

@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 
 from numbapool._formulas.base import Links, Reduction, State, choose
-from numbapool._geometry.grid import Spot, is_within, offset_of
+from numbapool._geometry.grid import Spot, is_within
 from numbapool._jit.lanes import Lanes
-from numbapool._kernels.walk.borders import shown, source_shape, stored_cval, with_cval
+from numbapool._kernels.walk.borders import element_at, shown, stored_cval, with_cval
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cuda.runtime.memory import Access, load
 from numbapool.cuda.walk.strips import Column, Job
@@ -30,7 +30,7 @@ def _with_borders(variant: WalkVariant, job: Job, top: Spot, exists: Lanes) -> L
     for at in range(variant.tile.span):
         row, inside = _on_data(variant, job, top.row + at, exists)
         spot, cval = shown(variant, job, top._replace(row=row))
-        starts.append(offset_of(source_shape(job), spot))
+        starts.append(element_at(job, spot))
         wanted.append(inside & ~cval)
         fills.append(np.where(inside, stored_cval(reduction, words), neutral) if words else neutral)
     return load(job.arrays.x, starts, wanted, variant.tile.channels, fills)
@@ -45,7 +45,7 @@ def _lift_anywhere(variant: WalkVariant, job: Job, top: Spot, exists: Lanes, lin
     spot, cval = shown(variant, job, top._replace(row=rows))
     dtypes = [one.stored for one in reduction.dtypes.sources]
     arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes, job.extras.broadcast
-    places = offset_of(source_shape(job), spot)
+    places = element_at(job, spot)
     sources = Access(tile.channels, True).gather_sources(*arrays, places, inside)
     sources = with_cval(reduction, job.extras.cval, sources, (cval & inside)[row_of])
     state = reduction.lift_sources(sources, links, job.parameter)

@@ -14,10 +14,10 @@ from numbapool._geometry.grid import (
     Spot,
     follow,
     is_within,
-    offset_of,
     position_of,
     tap_of,
 )
+from numbapool._geometry.pitches import Pitches
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import bind
 from numbapool._kernels.walk.borders import shown, source_shape
@@ -49,15 +49,20 @@ class Column(NamedTuple):
 
 
 def column_of(
-    shape: tuple[Lanes, ...], top: Any, rows: int, aside: Any = (), wanted: Lanes = True
+    shape: tuple[Lanes, ...],
+    top: Any,
+    rows: int,
+    aside: Any = (),
+    wanted: Lanes = True,
+    pitches: Pitches | None = None,
 ) -> Column:
-    """Describe `rows` rows from the spot `top` down.
+    """Describe `rows` rows from the spot `top` down, by default in a dense array.
 
     `aside` moves the column. Added last, it becomes a constant in the load instruction if it can.
     """
-    wide = np.int64(0)
-    start, moved = wide + offset_of(shape, top), wide + offset_of(shape, aside)
-    pitch = wide + shape[3] * shape[4]
+    wide, pitches = np.int64(0), pitches or Pitches.dense(shape)
+    start, moved = wide + pitches.element(top, shape[4]), wide + pitches.step(aside, shape[4])
+    pitch = wide + pitches.row
     limit = np.where(wanted, shape[ALONG], 0)  # No row is within a length of 0.
     inside = [is_within(top[ALONG] + row, limit) for row in range(rows)]
     return Column([start + row * pitch + moved for row in range(rows)], inside)
@@ -71,7 +76,7 @@ def strip_at(variant: WalkVariant, job: Job, top: Spot, aside: Any, wanted: Lane
         for at in 1, 3:
             if variant.has_border(at - 1):
                 wanted = wanted & is_within(top[at] + aside[at], shape[at])
-    return column_of(shape, top, variant.tile.span, aside, wanted)
+    return column_of(shape, top, variant.tile.span, aside, wanted, job.extras.pitches)
 
 
 def unrolled_steps(variant: WalkVariant) -> tuple[int | None, int | None]:

@@ -54,13 +54,15 @@ def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
 def upright(task: Task) -> Task:
     """Make a lone pooled axis the height, along which tiles run, if warps can go across it."""
     grid = task.grid
-    if not (grid.depth.idle and grid.height.idle and grid.inner >= WARP // 2):
+    # The planes of a lone axis are the rows.
+    alone = grid.outer == grid.depth.cells == 1 and grid.depth.idle and grid.height.idle
+    if not (alone and grid.inner >= WARP // 2):
         return task
-    outer, one = grid.outer * grid.depth.cells * grid.height.cells, idle_axis(1)
+    one, pitches = idle_axis(1), task.pitches._replace(plane=task.pitches.row, row=grid.inner)
     footprint = None if task.footprint is None else task.footprint.swapaxes(1, 2)
     borders = task.borders and (no_border(1), task.borders[2], no_border(1))
-    turned = Grid(outer, one, grid.width, one, grid.inner)
-    return replace(task, grid=turned, footprint=footprint, borders=borders)
+    turned = Grid(grid.height.cells, one, grid.width, one, grid.inner)
+    return replace(task, grid=turned, footprint=footprint, borders=borders, pitches=pitches)
 
 
 def choose_tile(task: Task, aligned: bool, sideways: Sideways | None = None) -> Tile:

@@ -1,0 +1,44 @@
+"""Lets a general kernel do the first few passes of a small window, whose own would need a compile.
+
+So whoever tries sizes or radii waits once. The two kernels must give the same bits.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from functools import lru_cache
+
+from numbapool._engine.dispatch import backend, family_for
+from numbapool._formulas.extreme import Extreme, SparseExtreme
+from numbapool._formulas.order.statistics import Statistic
+from numbapool._geometry.layout import Order
+from numbapool._kernels.family import General
+from numbapool._kernels.task import Pass
+
+#: A window that comes back more often than this is no longer only being tried.
+MOST_PASSES = 3 if os.environ.get("NUMBAPOOL_POSTPONE") != "0" else 0
+#: By the name of a kernel that is not compiled yet: the passes that did without, and their cells.
+_passes, _cells = Counter[str](), Counter[str]()
+
+
+@lru_cache(maxsize=1024)
+def general_for(device: int | None, order: Order, work: Pass) -> General | None:
+    """Return what may do a pass in place of its own family, if anything may."""
+    (family, task), formula = family_for(device, order, work), work.formula
+    general: General | None = backend(device).GENERAL.get(family.name)
+    picks = type(formula) in (Extreme, SparseExtreme) or isinstance(formula, Statistic)
+    if not (general and picks and task.is_filter and task.worth_specialising):
+        return None
+    same_bits = formula.dtypes[0].kind != "f" or formula.dtypes[0] in backend(device).ORDERED_FLOATS
+    # A lone tap is not compared, so its NaN may or may not keep its payload.
+    compares = work.stencil.taps(work.window) > 1
+    return general if same_bits and compares and general.family.takes(task) else None
+
+
+def postponed(kernel: str, general: General, work: Pass) -> bool:
+    """Count a pass that lacks a kernel, and tell whether a compile would still not pay."""
+    _passes[kernel] += 1
+    _cells[kernel] += math.prod(work.window.shape)
+    return _passes[kernel] <= MOST_PASSES and _cells[kernel] <= general.most_cells

@@ -1,0 +1,60 @@
+"""Where the rows of a kernel's input lie. So a crop, or every other row, is read in place."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numbapool._geometry.layout import Order, Shape
+from numbapool._jit.lanes import Lanes
+
+
+class Pitches(NamedTuple):
+    """The elements from one plane, layer and row to the next. A row itself has no gaps."""
+
+    plane: Lanes
+    layer: Lanes
+    row: Lanes
+    #: Where the first cell is, counted from the lowest one, and the elements up to the highest.
+    first: Lanes
+    size: Lanes
+
+    @classmethod
+    def dense(cls, shape: Sequence[Lanes]) -> Pitches:
+        """Return those of an array without gaps, given its five lengths."""
+        size, plane, layer, row = (math.prod(shape[at:]) for at in range(4))
+        return cls(plane, layer, row, 0, size)
+
+    def step(self, steps: Sequence[Lanes], inner: Lanes) -> Lanes:
+        """Return the elements that some steps along the first few of the five axes cover."""
+        return sum(at * pitch for at, pitch in zip(steps, (*self[:3], inner, 1), strict=False))
+
+    def element(self, spot: Sequence[Lanes], inner: Lanes) -> Lanes:
+        """Return where a cell is."""
+        return self.first + self.step(spot, inner)
+
+
+UNKNOWN_PITCHES = Pitches(None, None, None, None, None)
+
+
+def pitches_of(shape: Shape, strides: Shape, places: Sequence[Order]) -> Pitches | None:
+    """Describe an array whose axes are in five places, unless one or a row has gaps within it.
+
+    The strides count elements. Without any, the array is dense.
+    """
+    lengths = [math.prod(shape[axis] for axis in axes) for axes in places]
+    if not strides:
+        return Pitches.dense(lengths)
+    pitches = []
+    for axes in *places[:3], (*places[3], *places[4]):
+        moving = [axis for axis in axes if shape[axis] > 1]
+        if any(strides[a] != strides[b] * shape[b] for a, b in itertools.pairwise(moving)):
+            return None
+        pitches.append(strides[moving[-1]] if moving else 0)
+    if pitches[3] != 1 and lengths[3] * lengths[4] > 1:
+        return None
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    first, size = -sum(min(one, 0) for one in reaches), sum(map(abs, reaches)) + 1
+    return Pitches(pitches[0], pitches[1], pitches[2], first, size)

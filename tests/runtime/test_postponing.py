@@ -1,0 +1,95 @@
+"""A general kernel does the first passes of a small window, and gives the bits of its own kernel."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import numbapool
+from numbapool import cpu, cuda
+from numbapool._base.dtypes import DTYPES
+from tests.helpers.backends import BACKENDS, kernels
+from tests.helpers.processes import run_python
+
+SAME = {"stride": 1, "padding": "same"}
+#: The family with a kernel for each window, and the call.
+CALLS = [
+    ("walk", lambda on, x, **more: on.dilate(x, size=3, **more)),
+    ("walk", lambda on, x, **more: on.erode(x, numbapool.disk(1), mode="reflect", **more)),
+    ("network", lambda on, x, **more: on.median_pool(x, 3, **SAME, **more)),
+    ("network", lambda on, x, **more: on.quantile_pool(x, 2, **SAME, q=0.3, **more)),
+    ("network", lambda on, x, **more: on.majority_pool(x, 2, **SAME, **more)),
+]
+
+
+def awkward(dtype):
+    """Return mostly zeros of both signs, among NaNs with any sign and payload."""
+    rng, bits = np.random.default_rng(0), f"u{np.dtype(dtype).itemsize}"
+    tiny = np.finfo(dtype).smallest_subnormal
+    x = rng.choice(np.array([0.0, -0.0] * 4 + [tiny, -tiny, 0.3, -np.inf], dtype), (7, 19))
+    noise = rng.integers(np.iinfo(bits).max, size=x.shape, dtype=bits)
+    nans = (noise | np.array(np.inf, dtype).view(bits) | 1).view(dtype)
+    return np.where(rng.random(x.shape) < 0.06, nans, x)
+
+
+@pytest.mark.parametrize("policy", ["propagate", pytest.param("omit", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "dtype", ["float32", *(pytest.param(f"float{n}", marks=pytest.mark.stress) for n in (16, 64))]
+)
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_both_families_give_the_same_zeros_and_nans(name, dtype, policy):
+    backend, x = {"cpu": cpu, "cuda": cuda}[name], awkward(dtype)
+    assert DTYPES["float32"] in backend.ORDERED_FLOATS
+    for at, (own, call) in enumerate(CALLS * (DTYPES[dtype] in backend.ORDERED_FLOATS)):
+        results = []
+        for family in own, backend.GENERAL[own].family.name:
+            with kernels(family):
+                results.append(call(BACKENDS[name], x, nan_policy=policy).tobytes())
+        assert results[0] == results[1], at
+
+
+SITTING = """
+    import numpy as np, numbapool
+    from numba.core import event
+    from numbapool import ndimage
+    from numbapool._engine.replay import scripts
+
+    def compiles(call):
+        with event.install_recorder("numba:run_pass") as compiling:
+            results.append(call().tobytes())
+        return int(bool(compiling.buffer))
+
+    x, results = np.random.default_rng(0).integers(256, size=(99, 99), dtype=np.uint8), []
+"""
+
+
+@pytest.mark.slow
+def test_trying_sizes_pauses_once_and_a_window_that_comes_back_gets_its_kernel(tmp_path):
+    run = partial(run_python, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
+    code = """
+    calls = [lambda n=n: numbapool.dilate(x, size=n) for n in (3, 5, 7, 15)]
+    calls += [lambda: numbapool.erode(x, size=5), lambda: numbapool.erode(x > 9, size=5)]
+    print(*map(compiles, calls), sep="")
+    results.clear()
+    print(*(compiles(calls[0]) for _ in range(5)), sep="")
+    assert len(set(results)) == 1
+    """
+    assert run(SITTING + code).stdout.split() == ["100000", "00100"]
+    # A kernel that is on disk is used at once, so the call can be replayed.
+    code = """
+    print(compiles(lambda: numbapool.dilate(x, size=3)), len(scripts))
+    print(compiles(lambda: numbapool.dilate(x, size=5)), len(scripts))
+    numbapool.cpu.GENERAL["walk"] = numbapool.cpu.GENERAL["walk"]._replace(most_cells=x.size - 1)
+    print(compiles(lambda: numbapool.dilate(x, size=7)), len(scripts))
+    """
+    assert run(SITTING + code).stdout.splitlines() == ["0 1", "0 1", "1 2"]
+
+
+@pytest.mark.slow
+def test_a_call_of_ndimage_is_replayed_once_it_has_its_kernel(tmp_path):
+    code = """
+    print(*(compiles(lambda: ndimage.maximum_filter(x, 3)) for _ in range(5)), sep="")
+    print(*{type(one).__name__ for one in scripts.values()})
+    """
+    done = run_python(SITTING + code, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
+    assert done.stdout.split() == ["10010", "_Script"]
