@@ -23,6 +23,7 @@ from benchmarks import (
     missing,
     morphology,
     ndimage,
+    nuclei,
     order,
     pooling,
     rearranging,
@@ -159,6 +160,9 @@ def main() -> None:
         "--training", action="store_true", help="time real models before and after the switch"
     )
     choice.add_argument(
+        "--nuclei", action="store_true", help="time the steps of examples/nuclei.py beside peers"
+    )
+    choice.add_argument(
         "--pyramid", action="store_true", help="time a pyramid in Dask; needs 13 GiB of disk"
     )
     choice.add_argument(
@@ -220,6 +224,9 @@ def main() -> None:
     elif options.busy:
         results = busy.measure(_progress)
         legend, table = busy.LEGEND, report.figures(results)
+    elif options.nuclei:
+        results, verdict = nuclei.measure(options.gpu, _progress)
+        legend, table = nuclei.LEGEND, f"{report.figures(results)}\n\n{verdict}"
     elif options.pyramid:
         from benchmarks import pyramid  # Only this needs Dask.
 
