@@ -6,6 +6,7 @@ import inspect
 import json
 import re
 import runpy
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -166,6 +167,42 @@ def test_the_pyramid_of_labels(tmp_path, monkeypatch):
         np.testing.assert_array_equal(
             zarr.open_array(tmp_path / "out" / level)[:], labels, strict=True
         )
+
+
+SMALL_STACK = 32, 128, 160
+
+
+@pytest.mark.slow
+def test_the_nuclei(tmp_path):
+    pytest.importorskip("dask")
+    from examples import nuclei
+
+    volume, planted = nuclei.stack(SMALL_STACK)
+    stages = nuclei.segment(volume)
+    assert ((planted[1:] != planted[:-1]) & (planted[1:] * planted[:-1] > 0)).any()  # Some touch.
+    overlaps = nuclei.matches(stages.labels, planted)
+    assert nuclei.count(stages.labels) == nuclei.count(planted) == (overlaps > 0.7).sum() > 10
+    np.testing.assert_array_equal(nuclei.through_dask(volume).labels, stages.labels, strict=True)
+    nuclei.draw(volume, stages, tmp_path / "nuclei.png")
+    with Image.open(tmp_path / "nuclei.png") as picture:
+        last = np.asarray(picture.convert("L"))[2:-2, -2 - SMALL_STACK[2] : -2]
+    np.testing.assert_array_equal(last > 0, stages.labels[len(volume) // 2] > 0)
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_nuclei(torch, monkeypatch, capsys):
+    from benchmarks import nuclei, timing
+
+    on_the_cpu = (partial(one, device="cpu") for one in nuclei.GPU_PEERS["torch"])
+    wrong = nuclei.Library(lambda: iter([("median", np.copy)]))
+    peers = {name: nuclei.CPU_PEERS[name] for name in ("scipy", "opencv")}
+    peers |= {"torch": nuclei.Library(*on_the_cpu), "wrong": wrong}
+    monkeypatch.setattr(nuclei, "CPU_PEERS", peers)
+    monkeypatch.setattr(timing, "milliseconds", lambda call, gpu: 1.0)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    rows, _ = nuclei.measure(False, print, (24, 96, 96))  # It compares the labels.
+    assert (rows[-1]["step"], rows[-1]["best peer"]) == ("sum of 6", 6)
+    assert re.findall(r"(\w+) is left out", capsys.readouterr().err) == ["wrong"]
 
 
 @pytest.mark.slow
