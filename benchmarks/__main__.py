@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,6 +31,7 @@ from benchmarks import (
     report,
     timing,
     training,
+    views,
     xla,
 )
 from benchmarks.contest import UnsupportedError
@@ -151,6 +153,7 @@ def main() -> None:
         "--missing", action="store_true", help="time NaN and masks beside plain calls"
     )
     choice.add_argument("--borders", action="store_true", help="time each mode beside the default")
+    choice.add_argument("--views", action="store_true", help="time crops beside dense arrays")
     choice.add_argument(
         "--ndimage", action="store_true", help="time common calls beside SciPy's or CuPy's"
     )
@@ -191,9 +194,11 @@ def main() -> None:
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
 
+    os.environ["NUMBAPOOL_POSTPONE"] = "0"  # So one call is enough to warm any up.
     suites = {
         "missing": missing,
         "borders": borders,
+        "views": views,
         "ndimage": ndimage,
         "jax": xla,
         "xarray": labelled,

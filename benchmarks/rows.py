@@ -189,6 +189,8 @@ _ADAPTIVE = Pooling(
     (512, 38, 38),
     targets=(Target(2, 1.5), Target(1.5, 1.5)),
 )
+#: A GPU's time for one small image is that of a call.
+_LONE = Target(speed_up=1), Target(speed_up=0)
 _PACKING = Rearranging("space-to-batch", 2, 2, (8, 32), (256, 96, 96))
 _MIXED, _FLOATS, _SHORTS = ("uint16", "float32"), ("float32",) * 2, ("uint16",) * 2
 _VOLUMES = (128, 256, 256), (256, 512, 512)
@@ -205,10 +207,13 @@ ROWS: tuple[Row, ...] = (
     _L2,
     _L2.trained(),
     Pooling("video", "max", 2, 2, 0, (2, 8), (64, 16, 112, 112)),
-    Pooling("spp", "max", 13, 1, 6, (64, 256), (512, 20, 20), targets=_both(4, 2)),
+    Pooling(
+        "spp", "max", 13, 1, 6, (64, 256), (512, 20, 20), targets=(Target(4, 2.5), Target(4, 2))
+    ),
     Dilation("box3", "box", 3, "uint8", _cubes(4096, 16384), _both(2)),
+    Dilation("box9", "box", 9, "uint16", _cubes(4099, 9001), (Target(), Target(2))),
     Dilation("box31", "box", 31, "float32", _cubes(4096, 8192), _both(4, 1.5)),
-    Dilation("disk7", "round", 7, "uint8", _cubes(4096, 8192), _faster(3, 20)),
+    Dilation("disk7", "round", 7, "uint8", _cubes(4096, 8192), (Target(speed_up=3), Target(6, 20))),
     Dilation("disk25", "round", 25, "uint16", _cubes(2048, 4096), _faster(10, 30)),
     Dilation("ball5", "round", 5, "uint16", _cubes(128, 256, 3), _faster(50, 10)),
     Dilation(
@@ -221,6 +226,8 @@ ROWS: tuple[Row, ...] = (
     ),
     _GLOBAL,
     _GLOBAL.trained(),
+    Pooling("global-one", "adaptive", 1, 0, 0, (1, 1), (96, 56, 56), True, targets=_LONE),
+    Pooling("mean-one", "mean", 2, 2, 0, (1, 1), (256, 28, 28), True, targets=_LONE),
     _ADAPTIVE,
     _ADAPTIVE.trained(),
     _PACKING,

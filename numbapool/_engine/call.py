@@ -16,10 +16,9 @@ from numbapool._arrays.overlap import may_overlap
 from numbapool._arrays.reading import read_array, read_out
 from numbapool._base.dtypes import BOOL, DTYPES, INT64, WHERE, DType
 from numbapool._base.memo import cached_property
-from numbapool._engine import postponing
 from numbapool._engine.dispatch import backend, family_for, plan, prepared, prepared_lines
 from numbapool._engine.portions import Portion, View, portions
-from numbapool._engine.postponing import general_for, postponed
+from numbapool._engine.postponing import general_for, most_passes, postponed
 from numbapool._engine.replay import never_replay, recording
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
@@ -276,7 +275,7 @@ class Call:
         if axes := _broadcast_axes(work.window.shape, arrays):
             work = work._replace(broadcast=axes)
         device, instead = self._lead.device, None
-        general = postponing.MOST_PASSES and general_for(device, self.order, work)
+        general = most_passes() and general_for(device, self.order, work)
         if general and not self._is_captured:
             try:
                 without_compiling(partial(self._run, work, arrays))

@@ -17,10 +17,13 @@ from numbapool._geometry.layout import Order
 from numbapool._kernels.family import General
 from numbapool._kernels.task import Pass
 
-#: A window that comes back more often than this is no longer only being tried.
-MOST_PASSES = 3 if os.environ.get("NUMBAPOOL_POSTPONE") != "0" else 0
 #: By the name of a kernel that is not compiled yet: the passes that did without, and their cells.
 _passes, _cells = Counter[str](), Counter[str]()
+
+
+def most_passes() -> int:
+    """Return how many may do without their kernel. A window that comes back again is no trial."""
+    return 0 if os.environ.get("NUMBAPOOL_POSTPONE") == "0" else 3
 
 
 @lru_cache(maxsize=1024)
@@ -41,4 +44,4 @@ def postponed(kernel: str, general: General, work: Pass) -> bool:
     """Count a pass that lacks a kernel, and tell whether a compile would still not pay."""
     _passes[kernel] += 1
     _cells[kernel] += math.prod(work.window.shape)
-    return _passes[kernel] <= MOST_PASSES and _cells[kernel] <= general.most_cells
+    return _passes[kernel] <= most_passes() and _cells[kernel] <= general.most_cells

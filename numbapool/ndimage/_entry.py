@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from numbapool._arrays.libraries import NUMPY, PYTORCH, plain_library
 from numbapool._engine.keys import Comparison, remember
-from numbapool._engine.postponing import MOST_PASSES
+from numbapool._engine.postponing import most_passes
 from numbapool._engine.replay import recorded, scripts
 from numbapool.ndimage._handover import or_scipy
 
@@ -21,14 +21,12 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 #: The arrays that their own library may read or write, where no script would see it.
 _UNSEEN = frozenset({"output", "mask", "distances", "indices"})
-#: Weights may differ in each call, and the first few may do without their own kernels.
-_UNRECORDED = max(MOST_PASSES, 1)
 
 
 class _NoScript(NamedTuple):
     """Stands for a call that has none. Its parts then have their own."""
 
-    #: How often it has come, up to the time that it was recorded.
+    #: How often it has come, or 0 once a recording has failed.
     calls: int
 
     def play(self, arrays: list[Any], addresses: list[int]) -> None:
@@ -64,11 +62,15 @@ def stand_in(function: Declared) -> Declared:
         earlier = script.calls if type(script) is _NoScript else 0
         # Given the input twice, a script would go on taking it for the other argument.
         twice = key and sum(one is arrays[1] for one in (*args, *kwargs.values())) > 1
-        if not key or twice or (script and not earlier) or earlier > _UNRECORDED:
+        if not key or twice or (script and not earlier):
             return or_scipy(function, args, kwargs)
         run = functools.partial(or_scipy, function, args, kwargs)
-        result, made = recorded(run, arrays) if earlier == _UNRECORDED else (run(), None)
-        remember(scripts, key, made or _NoScript(earlier + 1))
+        # Weights may differ in each call, and the first few may do without their own kernels.
+        if earlier < max(most_passes(), 1):
+            remember(scripts, key, _NoScript(earlier + 1))
+            return run()
+        result, made = recorded(run, arrays)
+        remember(scripts, key, made or _NoScript(0))
         return result
 
     # Profilers and torch.compile tell functions apart by their code objects.

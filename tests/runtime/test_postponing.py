@@ -1,4 +1,4 @@
-"""A general kernel does the first passes of a small window, and gives the bits of its own kernel."""
+"""A general kernel does the first passes of a small window, with the bits of its own kernel."""
 
 from functools import partial
 
