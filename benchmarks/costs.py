@@ -122,6 +122,7 @@ def _printed(code: str, folder: str) -> Any:
         "NUMBA_CACHE_DIR": folder,
         "PYTHONPYCACHEPREFIX": os.path.join(os.path.dirname(folder), "bytecode"),
         "PYTHONDONTWRITEBYTECODE": "",
+        "NUMBAPOOL_POSTPONE": "",
     }
     return json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment))
 

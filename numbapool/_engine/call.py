@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -280,7 +280,8 @@ class Call:
             try:
                 without_compiling(partial(self._run, work, arrays))
             except NotCompiledError as error:
-                instead = general.family if postponed(str(error), general, work) else None
+                waits = postponed(str(error), general, work, cast(Operand, arrays[0]))
+                instead = general.family if waits else None
             else:
                 return
         if instead:

@@ -10,6 +10,7 @@ import os
 from collections import Counter
 from functools import lru_cache
 
+from numbapool._arrays.operand import Operand
 from numbapool._engine.dispatch import backend, family_for
 from numbapool._formulas.extreme import Extreme, SparseExtreme
 from numbapool._formulas.order.statistics import Statistic
@@ -32,16 +33,14 @@ def general_for(device: int | None, order: Order, work: Pass) -> General | None:
     (family, task), formula = family_for(device, order, work), work.formula
     general: General | None = backend(device).GENERAL.get(family.name)
     picks = type(formula) in (Extreme, SparseExtreme) or isinstance(formula, Statistic)
-    if not (general and picks and task.is_filter and task.worth_specialising):
-        return None
-    same_bits = formula.dtypes[0].kind != "f" or formula.dtypes[0] in backend(device).ORDERED_FLOATS
-    # A lone tap is not compared, so its NaN may or may not keep its payload.
-    compares = work.stencil.taps(work.window) > 1
-    return general if same_bits and compares and general.family.takes(task) else None
+    is_tried = picks and task.is_filter and task.worth_specialising
+    return general if general and is_tried and general.family.takes(task) else None
 
 
-def postponed(kernel: str, general: General, work: Pass) -> bool:
+def postponed(kernel: str, general: General, work: Pass, x: Operand) -> bool:
     """Count a pass that lacks a kernel, and tell whether a compile would still not pay."""
     _passes[kernel] += 1
     _cells[kernel] += math.prod(work.window.shape)
-    return _passes[kernel] <= most_passes() and _cells[kernel] <= general.most_cells
+    if _passes[kernel] > most_passes() or _cells[kernel] > general.most_cells:
+        return False
+    return x.dtype.kind != "f" or bool(backend(x.device).same_bits(work, x))

@@ -1,8 +1,7 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool._arrays.gpu import wait
-from numbapool._base.dtypes import FLOAT32
-from numbapool._kernels.family import General
+from numbapool.cuda.general import GENERAL, same_bits
 from numbapool.cuda.neighbourhoods.network import NETWORK
 from numbapool.cuda.neighbourhoods.ranks import RANKS
 from numbapool.cuda.neighbourhoods.selection import SELECTION
@@ -17,14 +16,6 @@ from numbapool.cuda.walk import WALK
 #: The families that do passes over windows, from the most special to the general one.
 #: The first three take statistics, and the others reductions and gradients.
 FAMILIES = (NETWORK, RANKS, SELECTION, PACKED, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
-#: By the name of a family whose kernels have their windows baked in.
-GENERAL = {
-    NETWORK.name: General(RANKS, 2**30),
-    PACKED.name: General(SLABS, 2**34),
-    WALK.name: General(SLABS, 2**34),
-}
-#: The floats whose extremes and statistics have the same bits in both families, even for 0 and NaN.
-ORDERED_FLOATS = (FLOAT32,)
 #: From so many rows in a disk and in a ball, a mask is dilated faster by distances than in slabs.
 BALL_ROWS = {2: 21, 3: 81}
 #: A GPU keeps no flag that says that a sum has overflowed.

@@ -1,13 +1,14 @@
 """A general kernel does the first passes of a small window, with the bits of its own kernel."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import numbapool
 from numbapool import cpu, cuda
-from numbapool._base.dtypes import DTYPES
+from numbapool._engine.call import Call
 from tests.helpers.backends import BACKENDS, kernels
 from tests.helpers.processes import run_python
 
@@ -32,20 +33,36 @@ def awkward(dtype):
     return np.where(rng.random(x.shape) < 0.06, nans, x)
 
 
+def both_results(name, own, call):
+    """Return the bytes from a family and from its general one, and if they are said to agree."""
+    backend, results, real = {"cpu": cpu, "cuda": cuda}[name], [], Call.run
+
+    def run(self, work, arrays):
+        verdicts.append(backend.same_bits(work, arrays[0]))
+        real(self, work, arrays)
+
+    for family in own, backend.GENERAL[own].family.name:
+        verdicts = []
+        with kernels(family), mock.patch.object(Call, "run", run):
+            results.append(call(BACKENDS[name]).tobytes())
+    return *results, verdicts[0]
+
+
 @pytest.mark.parametrize("policy", ["propagate", pytest.param("omit", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "dtype", ["float32", *(pytest.param(f"float{n}", marks=pytest.mark.stress) for n in (16, 64))]
 )
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_both_families_give_the_same_zeros_and_nans(name, dtype, policy):
-    backend, x = {"cpu": cpu, "cuda": cuda}[name], awkward(dtype)
-    assert DTYPES["float32"] in backend.ORDERED_FLOATS
-    for at, (own, call) in enumerate(CALLS * (DTYPES[dtype] in backend.ORDERED_FLOATS)):
-        results = []
-        for family in own, backend.GENERAL[own].family.name:
-            with kernels(family):
-                results.append(call(BACKENDS[name], x, nan_policy=policy).tobytes())
-        assert results[0] == results[1], at
+def test_families_that_are_said_to_agree_give_the_same_zeros_and_nans(name, dtype, policy):
+    x, agreed = awkward(dtype), []
+    for cells in x, np.nan_to_num(x), np.where(x == 0, 0, x), np.nan_to_num(np.where(x == 0, 0, x)):
+        for own, call in CALLS:
+            special, general, agree = both_results(
+                name, own, partial(call, x=cells, nan_policy=policy)
+            )
+            assert special == general or not agree
+            agreed.append(agree)
+    assert all(agreed[-len(CALLS) :]) == (name == "cpu" or dtype == "float32")
 
 
 SITTING = """

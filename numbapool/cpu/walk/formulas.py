@@ -56,6 +56,4 @@ def for_cpu(task: Task) -> Task:
         if work == formula.source.exact:
             rescaled = RescaledL2(formula.source, formula.result, work, 2, missing=formula.missing)
             return replace(task, formula=rescaled, parameter=1.0)
-    # A filter has more comparisons than loads. By ranks, its zeros and NaNs are those of slabs.
-    wide = (FLOAT32, FLOAT64) if task.is_filter else ()
-    return replace(task, formula=ranked(formula, FLOAT16, BFLOAT16, *wide))
+    return replace(task, formula=ranked(formula, FLOAT16, BFLOAT16))
