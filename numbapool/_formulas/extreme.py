@@ -43,6 +43,11 @@ class Extreme(Reduction):
     def neutral(self) -> Lanes:
         return self.source.encode(np.array(self.worst(self.source), self.source.exact))[()]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each result is a cell as it is stored, but that a true bool becomes 1."""
+        return type(self) is Extreme and self.source is self.result
+
     def value(self, stored: Lanes) -> Lanes:
         """Return what is compared."""
         return self.source.decode(stored)
@@ -111,22 +116,19 @@ class FlippedExtreme(Extreme):
         mask = mask ^ np.where(flags & self.ALL, every, none)
         return (stored.view(bits) ^ mask).view(self.source.stored)
 
-    def _clipped(self, stored: Lanes, parameter: Lanes) -> Lanes:
-        """Make any true bool 1."""
-        if self.source.size > 1:
-            return stored
-        most = np.where(parameter.astype(np.int32) & self.BOOL, np.uint8(1), np.uint8(255))
-        return np.minimum(stored.view(np.uint8), most).view(self.source.stored)
-
     def empty(self, count: int) -> State:
         return (self.value(np.full(count, self.neutral)),)
 
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
-        return (self.value(self._flipped(self._clipped(stored, parameter), parameter)),)
+        return (self.value(self._flipped(stored, parameter)),)
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        (stored,) = super().finish(state, windows, parameter)
-        return (self._clipped(self._flipped(stored, parameter), parameter),)
+        stored = self._flipped(super().finish(state, windows, parameter)[0], parameter)
+        if self.source.size > 1:
+            return (stored,)
+        # Any byte but 0 is a true bool.
+        most = np.where(parameter.astype(np.int32) & self.BOOL, np.uint8(1), np.uint8(255))
+        return (np.minimum(stored.view(np.uint8), most).view(stored.dtype),)
 
 
 class FlippedRanks(FlippedExtreme, RankedExtreme):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
 from tests.helpers import strategies
-from tests.helpers.backends import Simulator
+from tests.helpers.backends import Simulator, kernels
 
 
 @pytest.mark.parametrize(("window", "stride"), [(3, 1), (4, 4), (11, 1), (20, 20)])
@@ -73,3 +73,11 @@ def test_a_shape_does_not_say_what_is_missing():
             function([1.0], (2,), 2, nan_policy="omit")
         with pytest.raises(TypeError, match=r"not a shape.*which cells are missing"):
             function(np.ma.array([1.0]), (2,), 2)
+
+
+@pytest.mark.parametrize("family", ["walk", "slabs", "packed"])
+def test_each_step_of_a_compound_knows_which_windows_had_a_cell(backend, family):
+    x, where = np.float32([1, 5, 2, 7, 3, 4, 9]), np.array([1, 1, 1, 1, 0, 0, 0], bool)
+    with kernels(family):
+        opened = backend.opening(x, size=3, where=where)
+    assert_array_equal(opened, [1, 2, 2, 7, 7, 7, nan])

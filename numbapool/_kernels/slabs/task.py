@@ -88,9 +88,9 @@ class SlabTask:
 def sharing_a_kernel(task: SlabTask, *floats: DType) -> SlabTask:
     """Give a plain max or min of integers, or of these floats, the formula that both can use."""
     formula = task.formula
-    if type(formula) is not Extreme or (
-        formula.source.kind == "f" and formula.source not in floats
-    ):
+    if not (isinstance(formula, Extreme) and formula.is_plain):
+        return task
+    if formula.source.kind == "f" and formula.source not in floats:
         return task
     either, parameter = flipped(formula)
     return replace(task, formula=either, parameter=parameter)

@@ -12,7 +12,7 @@ from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.stages import Stage
 from numbapool.cpu.lines.job import CHUNK, MOST_COPIED, Tiling
 from numbapool.cpu.runtime.instructions import CACHE_LINE, REGISTER_BYTES, REGISTERS
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, distance_ahead
 
 #: What a thread's rows should fit in, and the most that one of them is worth.
 SCRATCH_BYTES, ROW_BYTES = 2**19, 2**15
@@ -95,10 +95,11 @@ def _runs(stage: Stage, pixels: int) -> tuple[int, int]:
 def _ahead(stage: Stage, pixels: int) -> tuple[int, int]:
     """Return those of a `Tiling`. What follows a strip's row in memory is not needed soon."""
     width, formula = stage.filters[2], stage.formula
+    size = formula.read[0].itemsize
+    length, pitch = width.span.cells * stage.inner * size, stage.pitches.row * size
     if pixels == width.span.windows:
-        return int(PREFETCH_DISTANCE), int(PREFETCH_DISTANCE)
-    cells, results = stage.pitches.row, width.span.windows * stage.inner
-    return cells * formula.read[0].itemsize, results * formula.written[0].itemsize
+        return distance_ahead(length, pitch), int(PREFETCH_DISTANCE)
+    return pitch, width.span.windows * stage.inner * formula.written[0].itemsize
 
 
 def tiling_of(stage: Stage) -> Tiling:

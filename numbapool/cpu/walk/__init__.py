@@ -9,6 +9,7 @@ from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.variant import as_walked, can_walk, variant_of
 from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime.memory import distance_ahead
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.walk.backward import backward_kernel
 from numbapool.cpu.walk.formulas import for_cpu
@@ -17,13 +18,16 @@ from numbapool.cpu.walk.tiling import ALONG, choose_tile
 
 
 def _prepare(task: Task, device: object) -> Plan:
+    row, size = task.grid.width.cells * task.grid.inner, task.formula.dtypes[0].size
+    ahead = distance_ahead(row * size, task.pitches.row * size)
     extents, task = task.extents, as_walked(for_cpu(task))
     variant = variant_of(task, choose_tile(task), ALONG)
     build = backward_kernel if task.backward else forward_kernel
     work = Workload(math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms)
     tables = variant.tables(task)
     extents += [(table.size, table.dtype) for table in tables]
-    run = driver.launcher(build, variant, work, task.parameter, variant.numbers(task), extents)
+    numbers = [ahead, *variant.numbers(task)]
+    run = driver.launcher(build, variant, work, task.parameter, numbers, extents)
     if not tables:
         return single(run)
     return single(lambda addresses, stream: run([*addresses, address_of(tables[0])], stream))

@@ -68,6 +68,8 @@ class Job(NamedTuple):
     extras: Extras
     #: From `WalkVariant.tables`.
     tables: tuple[Any, ...]
+    #: How many bytes ahead of a forward kernel's loads to ask for memory.
+    ahead: Lanes
 
 
 def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
@@ -92,12 +94,13 @@ def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
     def start_band(packet: Any, first: Lanes, last: Lanes) -> tuple[Job, Spot]:
         """Unpack the addresses, the parameter and the grid, and find the first tile."""
         blank, count = (baked, variant.extras), len(dtypes)
-        arrays, parameter, numbers = unpack(
-            packet, count + variant.reads_footprint, leaves(blank).count(None)
+        arrays, parameter, (ahead, *numbers) = unpack(
+            packet, count + variant.reads_footprint, 1 + leaves(blank).count(None)
         )
         grid, extras = bind(blank, numbers, np.dtype(np.int64))
         stop = offset_of(result_shape(grid), spot_of(grid, last))
-        job = Job(type(dtypes)(*arrays[:count]), parameter, grid, stop, extras, (*arrays[count:],))
+        own, tables = type(dtypes)(*arrays[:count]), tuple(arrays[count:])
+        job = Job(own, parameter, grid, stop, extras, tables, ahead)
         return job, spot_of(grid, first)
 
     @inline

@@ -15,7 +15,6 @@ from numbapool._geometry.grid import Spot, first_cells, is_within
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.walk.tile import Tile
 from numbapool._kernels.walk.variant import WalkVariant
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE
 from numbapool.cpu.walk.bands import Job, position_dtype
 
 #: The bytes of a plane up to which one wait for memory is a large part of its time.
@@ -43,16 +42,17 @@ def meets_border(variant: WalkVariant, job: Job, spot: Spot, column: Lanes, axes
     return meets
 
 
-def prefetch_distance(variant: WalkVariant, job: Job) -> Lanes:
-    """Return how many bytes ahead to ask for memory, in the rows at a plane's edge.
+def prefetch_distance(variant: WalkVariant, job: Job, at_edge: bool) -> Lanes:
+    """Return how many bytes ahead to ask for memory.
 
-    A plane that wraps around starts with its last rows. So a small one asks for the next plane.
+    A plane that wraps around starts with its last rows. So at the edge, a small one asks for the
+    next plane.
     """
-    if not variant.has_border(1) or variant.extras.borders[1].constant:
-        return PREFETCH_DISTANCE
+    if not at_edge or not variant.has_border(1) or variant.extras.borders[1].constant:
+        return job.ahead
     grid, (_, height, width) = job.grid, job.extras.borders
     plane = height.cells * width.cells * grid.inner * variant.formula.dtypes[0].size
-    return PREFETCH_DISTANCE + np.where((height.way > 0) & (plane <= _SMALL_PLANE), plane, 0)
+    return job.ahead + np.where((height.way > 0) & (plane <= _SMALL_PLANE), plane, 0)
 
 
 class Patch(NamedTuple):

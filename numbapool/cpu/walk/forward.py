@@ -17,7 +17,7 @@ from numbapool._kernels.walk.tile import Tile
 from numbapool._kernels.walk.variant import WalkVariant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, store
+from numbapool.cpu.runtime.memory import store
 from numbapool.cpu.walk import edges
 from numbapool.cpu.walk.bands import (
     Job,
@@ -50,7 +50,7 @@ def forward_kernel(variant: WalkVariant) -> Callable[..., None]:
         spot, cval = shown(variant, job, first, edges.mapped_axes(tile) * at_edge)
         arrays = (job.arrays.x, job.arrays.mask)[: len(dtypes)], dtypes
         where = job.extras.pitches.size, element_at(job, spot), tile.strip_lanes
-        ahead = edges.prefetch_distance(variant, job) if at_edge else PREFETCH_DISTANCE
+        ahead = edges.prefetch_distance(variant, job, at_edge)
         sources = load_sources(variant, job.extras.broadcast, *arrays, *where, ahead=ahead)
         if tile.row:
             sources = with_cval(reduction, job.extras.cval, sources, after_row)

@@ -33,12 +33,14 @@ _PAYS_FROM, _LONG_ROW = 2**22, 256
 
 def _can(task: Task) -> bool:
     formula, grid, stencil = task.formula, task.grid, task.work.stencil
-    if type(formula) is not Extreme or formula.source.kind == "f" or formula.source.size > 2:
+    if not (isinstance(formula, Extreme) and formula.is_plain):
         return False
     plain = not (formula.missing.mask or stencil.weights or task.work.window.adaptive)
     row = (grid.width.taps - 1) * grid.inner + 1
     return bool(
         plain
+        and formula.source.kind != "f"
+        and formula.source.size <= 2
         and task.is_filter
         and all(axis.dilation == 1 for axis in grid.axes)
         and all(border.is_near for border in task.borders)
