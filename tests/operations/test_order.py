@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool as nb
 from numbapool._engine import dispatch
-from numbapool._formulas.order.network import in_order
+from numbapool._formulas.order.comparators import in_order
 from numbapool._kernels.neighbourhoods.network import SIZES
 from tests.helpers import strategies, variants
 from tests.helpers.backends import BACKENDS, forget_plans, kernels
@@ -171,6 +171,28 @@ def test_every_network_sorts(size):
         keys = np.random.default_rng(0).random((size, 20000))
     for ranks in range(size), [size // 2], [size // 2 - 1, size // 2]:
         assert_array_equal(in_order(list(keys), ranks), np.sort(keys, 0)[ranks])
+
+
+class Bits:
+    """Zeros and ones in the bits of an integer."""
+
+    def __init__(self, bits):
+        self.bits = bits
+
+    def __array_ufunc__(self, ufunc, method, a, b):
+        return Bits(a.bits & b.bits if ufunc is np.minimum else a.bits | b.bits)
+
+
+@slow
+@pytest.mark.parametrize("size", [25, 27])
+def test_the_networks_for_medians_are_right_for_all_zeros_and_ones(size):
+    low = 20
+    columns = np.arange(2**low) >> np.arange(low)[:, None] & 1
+    packed = lambda row: int.from_bytes(np.packbits(row).tobytes(), "little")  # noqa: E731
+    keys, ones = [Bits(packed(row)) for row in columns], columns.sum(0)
+    for high in itertools.product((0, 1), repeat=size - low):
+        (median,) = in_order([*keys, *(Bits(bit * (2**2**low - 1)) for bit in high)], [size // 2])
+        assert median.bits == packed(ones + sum(high) > size // 2)
 
 
 def _image(shape, dtype, flavour="plain"):

@@ -6,12 +6,13 @@ stay clear of US patent 11,756,175.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbapool._formulas.order.comparators import in_order, middle
 from numbapool._formulas.order.statistics import (
     Found,
     Leader,
@@ -21,53 +22,6 @@ from numbapool._formulas.order.statistics import (
     Statistic,
 )
 from numbapool._jit.lanes import Lanes
-
-#: Nine keys as a square: sorts its rows, its columns, and what that leaves open (Floyd, 1964).
-#: A median then takes 30 minima and maxima, and not 36, if the last column finds its least first.
-_SQUARE = [
-    *(
-        (first + low * step, first + high * step)
-        for step, firsts in ((1, (0, 3, 6)), (3, (0, 1)))
-        for first in firsts
-        for low, high in ((0, 1), (1, 2), (0, 1))
-    ),
-    *((5, 8), (2, 5), (5, 8)),
-    *((2, 6), (4, 6), (2, 4), (1, 3), (5, 7), (2, 3), (5, 6)),
-]
-
-
-def comparators(size: int) -> Iterator[tuple[int, int]]:
-    """Yield the pairwise sorting network (Parberry, 1992). It prunes better than Batcher's."""
-    if size == 9:
-        yield from _SQUARE
-        return
-    bits = [1 << power for power in range((size - 1).bit_length())]
-    for bit in bits:
-        yield from ((at, at + bit) for at in range(size - bit) if not at & bit)
-    for depth, bit in enumerate(reversed(bits[:-1]), 1):
-        for power in range(depth, 0, -1):
-            distance = (bit << power) - bit
-            yield from ((at, at + distance) for at in range(size - distance) if at & bit)
-
-
-def in_order(keys: Sequence[Lanes], ranks: Collection[int]) -> list[Lanes]:
-    """Return the keys of some ranks, with only the minima and maxima that these depend on."""
-    needed, steps = set(ranks), []
-    for low, high in reversed(list(comparators(len(keys)))):
-        steps.append((low, high, low in needed, high in needed))
-        if needed & {low, high}:
-            needed |= {low, high}
-    wires = list(keys)
-    for low, high, smaller, larger in reversed(steps):
-        a, b = wires[low], wires[high]
-        wires[low] = np.minimum(a, b) if smaller else None
-        wires[high] = np.maximum(a, b) if larger else None
-    return [wires[rank] for rank in ranks]
-
-
-def middle(size: int) -> int:
-    """Return the rank that a quantile's network finds."""
-    return (size - 1) // 2
 
 
 class Taps(NamedTuple):

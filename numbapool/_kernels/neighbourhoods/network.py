@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbapool._formulas.order.network import middle
+from numbapool._formulas.order.comparators import middle
 from numbapool._formulas.order.statistics import Quantile
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.task import Task

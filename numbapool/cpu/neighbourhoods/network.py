@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from numbapool._formulas.order.network import Taps, through_network
 from numbapool._formulas.order.statistics import Statistic
+from numbapool._jit.lanes import Lanes
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.network import Fit, fit, has_network, taps_of
 from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
-from numbapool.cpu.neighbourhoods.strips import Bench, Strip
+from numbapool.cpu.neighbourhoods.strips import Bench, Run, Strip
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.memory import advance, peek
 
 
 class NetworkVariant(NamedTuple):
@@ -23,6 +27,8 @@ class NetworkVariant(NamedTuple):
     stager: Stager
     size: int
     sorts: bool
+    #: The formula for windows that lack no cell.
+    of_whole: Statistic
 
 
 def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
@@ -30,29 +36,43 @@ def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
     formula, lanes = variant.stager.reader.formula, lanes_of(variant.stager.reader)
     dtype, inputs, inline = formula.keys.dtype, range(variant.size), inliner_for(lanes)
 
-    def run(bench: Bench, strip: Strip, absent: Any) -> None:
-        keys = [bench.staged(0, dtype, strip, tap, lanes) for tap in inputs]
-        labels = [
-            bench.label(tap).astype(formula.result.stored) for tap in inputs if formula.labelled
-        ]
+    def finish(bench: Bench, strip: Strip, own: Statistic, keys: list[Lanes], absent: Any) -> None:
+        labels = [bench.label(tap).astype(own.result.stored) for tap in inputs if own.labelled]
         taps = Taps(keys, absent, labels, dtype)
-        bench.store(strip, through_network(formula, taps, bench.job.settings, variant.sorts), lanes)
+        bench.store(strip, through_network(own, taps, bench.job.settings, variant.sorts), lanes)
 
     @inline
-    def whole_windows(bench: Bench, strip: Strip) -> None:
-        run(bench, strip, None)
+    def open_run(bench: Bench, run: Run) -> tuple[Any, Lanes]:
+        """Return the keys from each tap on, and where the strips that can be whole stop."""
+        starts = (run.at + bench.distance(tap) for tap in inputs)
+        stop = np.where(run.length <= run.high, run.length, run.high - lanes + 1)
+        return tuple(advance(bench.scratch[0], dtype, start) for start in starts), stop
 
     @inline
-    def any_windows(bench: Bench, strip: Strip) -> None:
-        marks = (bench.staged(1, dtype, strip, tap, lanes) for tap in inputs)
-        run(bench, strip, [(one != 0) | (bench.layout.taps <= at) for at, one in enumerate(marks)])
+    def whole_windows(bench: Bench, run: Run, taps: Any, at: Lanes) -> None:
+        keys = [peek(one, dtype, at, lanes) for one in taps]
+        finish(bench, strips.strip_of(variant.stager, bench, run, at), variant.of_whole, keys, None)
+
+    @inline
+    def any_windows(bench: Bench, run: Run, at: Lanes) -> None:
+        strip = strips.strip_of(variant.stager, bench, run, at)
+        keys, marks = (
+            [bench.staged(one, dtype, strip, tap, lanes) for tap in inputs] for one in (0, 1)
+        )
+        absent = [(one != 0) | (bench.layout.taps <= tap) for tap, one in enumerate(marks)]
+        finish(bench, strip, formula, keys, absent)
 
     @part_of_kernel
-    def compute(bench: Bench, strip: Strip) -> None:
-        if strip.whole:
-            whole_windows(bench, strip)
-        else:
-            any_windows(bench, strip)
+    def compute(bench: Bench, run: Run) -> None:
+        (taps, stop), at = open_run(bench, run), 0
+        while at < run.length:
+            if run.low <= at < stop:
+                while at < stop:
+                    whole_windows(bench, run, taps, at)
+                    at += lanes
+            else:
+                any_windows(bench, run, at)
+                at += lanes
 
     return strips.strip_kernel(variant.stager, compute)
 
@@ -60,7 +80,8 @@ def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
     size, exact, sorts = cast(Fit, fit(own))
-    kernel = network_kernel, NetworkVariant(strips.stager_for(own), size, sorts)
+    of_whole = own.formula.over(size, task.parameter)
+    kernel = network_kernel, NetworkVariant(strips.stager_for(own), size, sorts, of_whole)
     return single(strips.prepare(own, kernel, taps_of(own, size), exact, size * size.bit_length()))
 
 

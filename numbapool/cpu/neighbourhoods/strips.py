@@ -75,10 +75,13 @@ class Bench(NamedTuple):
     #: The keys and the marks.
     scratch: Any
 
+    def distance(self, tap: Any) -> Lanes:
+        """Return that of a tap."""
+        return peek(self.distances, _WORD, np.int64(tap) if type(tap) is int else tap)
+
     def staged(self, array: int, dtype: np.dtype[Any], strip: Strip, tap: Any, lanes: int) -> Lanes:
         """Load the keys or the marks that a strip has under a tap."""
-        distance = peek(self.distances, _WORD, np.int64(tap) if type(tap) is int else tap)
-        return peek(self.scratch[array], dtype, strip.at + distance, lanes)
+        return peek(self.scratch[array], dtype, strip.at + self.distance(tap), lanes)
 
     def label(self, tap: int) -> Lanes:
         """Return that of a tap."""
@@ -103,7 +106,7 @@ class Strip(NamedTuple):
     whole: Lanes
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """Strips that follow each other."""
 
     at: Lanes
@@ -116,8 +119,16 @@ class _Run(NamedTuple):
     ahead: Lanes
 
 
+def strip_of(stager: Stager, bench: Bench, run: Run, at: Lanes) -> Strip:
+    """Find a strip, and ask for cells of the next tile, so that memory is busy meanwhile."""
+    lanes, dtype = lanes_of(stager.reader), stager.reader.formula.keys.dtype
+    prefetch(bench.job.sources[0], dtype, run.ahead + at * stager.stride, lanes * stager.stride)
+    whole = (at >= run.low) & (np.minimum(at + lanes, run.length) <= run.high)
+    return Strip(run.at + at, run.target + at, run.target + run.length, whole)
+
+
 def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., None]:
-    """Return the function that stages one band of tiles, and calls `compute` for each strip."""
+    """Return the function that stages one band of tiles, and calls `compute` for each `Run`."""
     lanes, stage_row = lanes_of(stager.reader), staging.row_stager(stager)
     inline, dtype = inliner_for(lanes), stager.reader.formula.keys.dtype
 
@@ -152,7 +163,7 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
         return row._replace(start=start, at=row.at + strand * bench.layout.pitch)
 
     @inline
-    def find_run(bench: Bench, tile: Tile, odd: Any, layer: Any, row: Any, column: Any) -> _Run:
+    def find_run(bench: Bench, tile: Tile, odd: Any, layer: Any, row: Any, column: Any) -> Run:
         layout, frame, steps = bench.layout, bench.job.frame, (layer, row, column)
         windows, joined = tile.windows(layout.cuts, steps), layout.channels == frame.inner
         whole = ~odd & (layout.exact != 0)
@@ -166,7 +177,7 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
             at + (line.taps - 1) * line.dilation
             for at, line in zip(cells, frame.lines[:2], strict=False)
         )
-        return _Run(
+        return Run(
             first + column * layout.channels,
             tile.target(frame, layout.cuts, steps),
             np.where(joined, tile.counts[2], 1) * length,
@@ -174,13 +185,6 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
             np.where(whole, (frame.lines[2].stop_whole - windows[2]) * layout.channels, 0),
             frame.element((tile.plane, *cells, tile.channel)),
         )
-
-    @inline
-    def strip_of(bench: Bench, run: _Run, at: Lanes) -> Strip:
-        """Also ask for cells of the next tile, so that memory is busy while strips are computed."""
-        prefetch(bench.job.sources[0], dtype, run.ahead + at * stager.stride, lanes * stager.stride)
-        whole = (at >= run.low) & (np.minimum(at + lanes, run.length) <= run.high)
-        return Strip(run.at + at, run.target + at, run.target + run.length, whole)
 
     def strips(packet: Any, band: int, first: int, last: int) -> None:
         bench = open_bench(packet, band)
@@ -194,10 +198,7 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
             for layer in range(tile.counts[0]):
                 for row in range(tile.counts[1]):
                     for column in range(runs):
-                        run, at = find_run(bench, tile, odd, layer, row, column), 0
-                        while at < run.length:
-                            compute(bench, strip_of(bench, run, at))
-                            at += lanes
+                        compute(bench, find_run(bench, tile, odd, layer, row, column))
 
     return strips
 

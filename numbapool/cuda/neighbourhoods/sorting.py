@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numbapool._formulas.order.network import comparators
+from numbapool._formulas.order.comparators import comparators
 from numbapool._jit.lanes import Inliner, Lanes
 from numbapool.cuda.runtime.instructions import part_of_kernel
 from numbapool.cuda.runtime.scratch import Scratch
