@@ -27,6 +27,7 @@ from benchmarks import (
     pooling,
     rearranging,
     report,
+    scaling,
     timing,
     training,
     xla,
@@ -140,8 +141,9 @@ def main() -> None:
         metavar="CALLS",
         help="time random calls, 200 by default, and list the worst",
     )
+    choice.add_argument("--costs", action="store_true", help="time tiny calls and starting up")
     choice.add_argument(
-        "--costs", action="store_true", help="time tiny calls, starting up, growth and threads"
+        "--scaling", action="store_true", help="time each kernel family by its cells and threads"
     )
     choice.add_argument(
         "--busy", action="store_true", help="time short calls while other processes spin"
@@ -214,6 +216,9 @@ def main() -> None:
             except UnsupportedError as error:
                 print(f"Left out, as {error}")
         legend, table = cliffs.LEGEND, cliffs.summary(results)
+    elif options.scaling:
+        results = scaling.measure(options.gpu, _progress)
+        legend, table = scaling.LEGEND, report.figures(results)
     elif options.costs:
         results = costs.measure(options.gpu, _progress)
         legend, table = costs.LEGEND, report.figures(results)

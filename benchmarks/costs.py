@@ -1,4 +1,4 @@
-"""Costs other than throughput: tiny calls, starting up, compiling, memory, growth and threads."""
+"""Costs other than throughput: tiny calls, starting up, compiling, and a large box."""
 
 from __future__ import annotations
 
@@ -11,18 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numba
 import torch
 from torch import nn
 from torch.nn import functional
 
 import numbapool
-from benchmarks import timing
+from benchmarks import scaling
 from numbapool.torch import replace_pooling
 
 LEGEND = "A dash marks a cost that has no target of its own."
@@ -36,13 +34,6 @@ _THINNEST = "the thinnest autograd.Function"
 _SETUP = {
     False: "import numpy as np; ones = lambda *shape: np.ones(shape, np.float32)",
     True: "import torch; ones = lambda *shape: torch.ones(shape, device='cuda')",
-}
-#: On planes of 2048 columns.
-_LARGE_CALLS: dict[str, Callable[..., Any]] = {
-    "max 3/2/1": partial(numbapool.max_pool, window=3, stride=2, padding=1),
-    "mean 31/1/15": partial(numbapool.avg_pool, window=31, stride=1, padding=15),
-    "disk(7)": partial(numbapool.dilate, footprint=numbapool.disk(7)),
-    "global mean": partial(numbapool.adaptive_avg_pool, output_size=1),
 }
 
 
@@ -59,11 +50,6 @@ class _Thinnest(torch.autograd.Function):
     def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
         x, indices = ctx.saved_tensors
         return _GRADIENT(grad, x, (3, 3), (2, 2), (1, 1), (1, 1), False, indices)
-
-
-def _plane(rows: int, columns: int, gpu: bool) -> Any:
-    x = torch.rand(rows, columns, device="cuda" if gpu else "cpu")
-    return x if gpu else x.numpy()
 
 
 def _microseconds(calls: dict[str, Callable[[], Any]], gpu: bool) -> dict[str, float]:
@@ -155,61 +141,20 @@ def _starting(gpu: bool) -> Iterator[Cost]:
         yield f"of those that pause for over {_PAUSE} s", sum(one > _PAUSE for one in calls), "-"
 
 
-def _extra_bytes(call: Callable[[], Any], gpu: bool) -> int:
-    """Return the peak of what a warm call allocates besides its result."""
-    call()
-    if gpu:
-        torch.cuda.reset_peak_memory_stats()
-        before, size = torch.cuda.memory_allocated(), call().nbytes
-        return torch.cuda.max_memory_allocated() - before - size
-    tracemalloc.start()
-    size, (_, peak) = call().nbytes, tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak - size
-
-
-def _on_known_pages(call: Callable[..., Any], x: Any, gpu: bool) -> float:
-    """Time a call without the cost of new pages, which on a virtual machine can vary tenfold."""
-    # PyTorch's allocator reuses a GPU's memory by itself.
-    return timing.milliseconds(partial(call, x, out=None if gpu else call(x)), gpu, 0.2)
-
-
-def _growth(gpu: bool) -> Iterator[Cost]:
-    rows = 2**15 if gpu else 2**14
-    x, tenfold = _plane(rows, 2048, gpu), _plane(10 * rows, 2048, gpu)
-    for name, call in _LARGE_CALLS.items():
-        usual, large = (_on_known_pages(call, one, gpu) for one in (x, tenfold))
-        yield f"times as long for ten times the cells: {name}", large / usual, "-"
-        extra = _extra_bytes(partial(call, tenfold), gpu) / 2**20
-        yield f"MiB besides the result, for {tenfold.nbytes >> 20} MiB: {name}", extra, "-"
-    x = _plane(*[8192 if gpu else 4096] * 2, gpu)
+def _large_box(gpu: bool) -> Iterator[Cost]:
+    x = torch.rand([8192 if gpu else 4096] * 2, device="cuda" if gpu else "cpu")
     small, large = (
-        _on_known_pages(partial(numbapool.dilate, size=size), x, gpu) for size in (15, 101)
+        scaling.on_known_pages(partial(numbapool.dilate, size=size), x if gpu else x.numpy(), gpu)
+        for size in (15, 101)
     )
     yield "times as long for a box of 101 as for one of 15", large / small, 2
-
-
-def _threads() -> Iterator[Cost]:
-    x, most = _plane(2**14, 2048, False), numba.get_num_threads()
-    for name, call in _LARGE_CALLS.items():
-        times = {}
-        for count in sorted({most, *(2**power for power in range(most.bit_length()))}):
-            numba.set_num_threads(count)
-            times[count] = timing.milliseconds(partial(call, x), False, 0.2)
-        for count in list(times)[1:]:
-            yield (
-                f"times as fast on {count} threads, one plane: {name}",
-                times[1] / times[count],
-                "-",
-            )
 
 
 def measure(gpu: bool, progress: Callable[[str], None]) -> list[dict[str, Any]]:
     """Measure every cost."""
     results = []
-    kinds = _tiny_calls, _both_passes, _starting, _growth
-    for costs in *(kind(gpu) for kind in kinds), () if gpu else _threads():
-        for name, value, most in costs:
+    for costs in _tiny_calls, _both_passes, _starting, _large_box:
+        for name, value, most in costs(gpu):
             progress(name)
             results.append({"cost": name, "measured": value, "at most": str(most)})
     return results
