@@ -14,7 +14,6 @@ import torch
 from benchmarks import (
     borders,
     busy,
-    cliffs,
     costs,
     distances,
     focal,
@@ -32,6 +31,7 @@ from benchmarks import (
     training,
     xla,
 )
+from benchmarks.cliffs import search, summary
 from benchmarks.contest import UnsupportedError
 from benchmarks.rows import (
     MEDIANS,
@@ -141,6 +141,9 @@ def main() -> None:
         metavar="CALLS",
         help="time random calls, 200 by default, and list the worst",
     )
+    choice.add_argument(
+        "--draws", nargs="+", type=search.label, help="repeat calls of --cliffs, such as median-7"
+    )
     choice.add_argument("--costs", action="store_true", help="time tiny calls and starting up")
     choice.add_argument(
         "--scaling", action="store_true", help="time each kernel family by its cells and threads"
@@ -174,7 +177,10 @@ def main() -> None:
     parser.add_argument(
         "--peers", nargs="*", choices=_PEERS, default=_PEERS, help="default: all that are installed"
     )
-    parser.add_argument("--seed", type=int, default=0, help="of --cliffs; default: 0")
+    parser.add_argument(
+        "--kinds", nargs="+", choices=search.KINDS, default=search.KINDS, help="of --cliffs"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of --cliffs and --draws; default: 0")
     parser.add_argument("--gpu", action="store_true", help="time the CUDA backend")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
@@ -205,17 +211,12 @@ def main() -> None:
             results.append(suite.measure(case, options.gpu))
         means = [training.mean_of(results)] if options.training else []
         legend, table = suite.LEGEND, report.figures(results + means)
-    elif options.cliffs:
-        calls, results = cliffs.drawn(options.cliffs, options.seed, options.gpu), []
-        _progress("compiling")
-        cliffs.compile_all(calls, options.gpu)
-        for at, draw in enumerate(calls, 1):
-            _progress(f"[{at}/{len(calls)}] {draw.name}")
-            try:
-                results.append(cliffs.measure(draw, options.gpu))
-            except UnsupportedError as error:
-                print(f"Left out, as {error}")
-        legend, table = cliffs.LEGEND, cliffs.summary(results)
+    elif options.cliffs or options.draws:
+        wanted = options.draws or search.labels(options.cliffs, options.kinds)
+        results = search.run(
+            search.drawn(wanted, options.seed, options.gpu), options.gpu, _progress
+        )
+        legend, table = summary.LEGEND, summary.summary(results)
     elif options.scaling:
         results = scaling.measure(options.gpu, _progress)
         legend, table = scaling.LEGEND, report.figures(results)

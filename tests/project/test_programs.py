@@ -203,20 +203,40 @@ def test_the_benchmark_of_jax(torch):
 
 
 @pytest.mark.slow
-def test_the_search_for_cliffs(torch):
-    from benchmarks import cliffs, draws
+def test_the_search_for_cliffs(torch, monkeypatch):
+    from benchmarks.cliffs import draws, pool_draws, search, summary
 
-    small, large = (draws.draws(300, 0, cells, cells * 2**10) for cells in (2**16, 2**26))
+    small, large = (pool_draws.draws(300, 0, cells, cells * 2**10) for cells in (2**16, 2**26))
     assert [one._replace(shape=()) for one in small] == [one._replace(shape=()) for one in large]
-    chosen = [
-        next(one for one in small if (one.operation, one.output, one.window) == kind)
-        for kind in [("max", "saved", 3), ("disk", "result", 3)]
-    ]
-    results = [cliffs.measure(one, gpu=False) for one in chosen]
-    assert all(cliffs.summary(results).count(one.name) == 2 for one in chosen)
-    wrong = mock.patch("numbapool.max_pool_backward", lambda grad, x, *_, **__: x)
-    with wrong, pytest.raises(AssertionError, match="max 3"):
-        cliffs.measure(chosen[0], gpu=False)
+    pool = next(
+        one for one in small if (one.operation, one.output, one.window) == ("max", "saved", 3)
+    )
+    mask = next(
+        one
+        for one in draws.draws("masks", 0, 2**10, 2**30)
+        if (one.function, one.window, one.axes) == ("dilate", 3, (0, 1))
+    )
+    monkeypatch.setattr(search, "_SECONDS", 0)
+    monkeypatch.setattr(search.timing, "floor", lambda *_: 1.0)
+
+    def measured(draw):
+        return {"draw": "", "kind": draw.kind, "call": draw.name} | search.measure(draw, gpu=False)
+
+    results = [measured(pool), measured(mask)]
+    assert [(one.get("failure"), one["left_out"]) for one in results] == [(None, {})] * 2
+    assert {"SciPy", "PyTorch"} <= set(results[1]["peers_ms"])
+    # A call that loses is in two tables, and one that wins only in that of the floors.
+    printed = summary.summary([results[0] | {"speed_up": 0.5}, results[1] | {"speed_up": 2.0}])
+    assert [printed.count(one.name) for one in (pool, mask)] == [2, 1]
+
+    def wrong_in_one_cell(x, dilate=numbapool.dilate, **options):
+        y = dilate(x, **options)
+        y[11, 13] ^= True
+        return y
+
+    monkeypatch.setattr(numbapool, "max_pool_backward", lambda grad, x, *_, **__: x)
+    monkeypatch.setattr(numbapool, "dilate", wrong_in_one_cell)
+    assert summary.summary([measured(pool), measured(mask)]).count("wrong result") == 2
 
 
 @pytest.mark.slow

@@ -1,39 +1,23 @@
-"""Looks for slow corners: times random calls beside the floor and the usual peer."""
+"""The data, the peer and the check for a random call of pooling or dilation."""
 
 from __future__ import annotations
 
-import math
-import multiprocessing
-import statistics
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch.nn import functional
 from torch.utils._pytree import tree_map
 
 import numbapool
-from benchmarks import report, timing
-from benchmarks.contest import Call, UnsupportedError
-from benchmarks.draws import Draw, draws
-from benchmarks.rows import AS_FAST
+from benchmarks.cliffs.pool_draws import Draw
+from benchmarks.cliffs.trial import Trial
+from benchmarks.contest import Call
+from benchmarks.timing import Traffic
 
-LEGEND = "Times in ms. floors: numbapool / floor. speed-up: peer / numbapool."
-#: The seconds for which each contender is timed in a round.
-_BUDGET = 0.02
-#: On a shared CPU, contenders take turns, so that a slow spell does not hit only one.
-_CPU_ROUNDS = 3
 _TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
-
-
-def drawn(count: int, seed: int, gpu: bool) -> list[Draw]:
-    """Return calls on arrays that are large enough to keep this machine busy."""
-    cells = 2**26 if gpu else min(2**21 * numba.get_num_threads(), 2**24)
-    return draws(count, seed, cells, cells * 2**10)
 
 
 def _random(draw: Draw, shape: Sequence[int], dtype: str, gpu: bool) -> Any:
@@ -61,7 +45,7 @@ def _element(draw: Draw) -> Any:
     return (numbapool.disk if rank == 2 else numbapool.ball)(radius)
 
 
-def ours(draw: Draw, gpu: bool) -> Ours:
+def _ours(draw: Draw, gpu: bool) -> Ours:
     """Make a call's data. On the CPU, numbapool gets NumPy arrays of the types that NumPy has."""
 
     def given(tensor: Any) -> Any:
@@ -148,39 +132,40 @@ def _pytorch(draw: Draw, x: Any, grad: Any) -> Call:
     return lambda: torch.autograd.grad(y, leaf, grad, retain_graph=True)[0]
 
 
-def _filter(draw: Draw, x: Any) -> tuple[str, Call]:
-    """Return the dilation of OpenCV where it has one, and else that of SciPy or CuPy."""
-    element = _element(draw)
-    suits_opencv = draw.order in ("first", "leading") or (
-        draw.order == "last" and x.shape[1] <= 128
-    )
-    if suits_opencv and x.ndim == 4 and not x.is_cuda:
-        import cv2
+def _suits_opencv(draw: Draw) -> bool:
+    few_channels = draw.order == "last" and draw.shape[1] <= 128
+    return len(draw.shape) == 4 and (draw.order in ("first", "leading") or few_channels)
 
-        last, kernel = draw.order == "last", element.astype(np.uint8).reshape(draw.window, -1)
-        images = x.permute(0, 2, 3, 1).numpy() if last else x.flatten(0, 1).numpy()
 
-        def dilate() -> Any:
-            result = np.empty_like(images)
-            for image, target in zip(images, result, strict=True):
-                cv2.dilate(image, kernel, target)
-            return result.transpose(0, 3, 1, 2) if last else result.reshape(x.shape)
+def _opencv(draw: Draw, x: Any) -> Call:
+    import cv2
 
-        return "OpenCV", dilate
+    last, kernel = draw.order == "last", _element(draw).astype(np.uint8).reshape(draw.window, -1)
+    images = x.permute(0, 2, 3, 1).numpy() if last else x.flatten(0, 1).numpy()
+
+    def dilate() -> Any:
+        result = np.empty_like(images)
+        for image, target in zip(images, result, strict=True):
+            cv2.dilate(image, kernel, target)
+        return result.transpose(0, 3, 1, 2) if last else result.reshape(x.shape)
+
+    return dilate
+
+
+def _ndimage(draw: Draw, x: Any) -> Call:
     if x.is_cuda:
         import cupy
         from cupyx.scipy import ndimage
 
-        name, array, put = "CuPy", cupy.from_dlpack(x), cupy.asarray
+        array, put = cupy.from_dlpack(x), cupy.asarray
     else:
         from scipy import ndimage
 
-        name, array, put = "SciPy", x.numpy(), np.asarray
+        array, put = x.numpy(), np.asarray
     size = [draw.window if axis in draw.axes else 1 for axis in range(x.ndim)]
-    shaping = (
-        {"size": size} if draw.operation == "box" else {"footprint": put(element.reshape(size))}
-    )
-    return name, partial(ndimage.maximum_filter, array, **shaping, mode="constant")
+    box = draw.operation == "box"
+    shaping = {"size": size} if box else {"footprint": put(_element(draw).reshape(size))}
+    return partial(ndimage.maximum_filter, array, **shaping, mode="constant")
 
 
 def _check(draw: Draw, result: Any, expected: Any) -> None:
@@ -196,88 +181,30 @@ def _check(draw: Draw, result: Any, expected: Any) -> None:
             wanted.to(got.device, got.dtype).double(),
             rtol=tolerance,
             atol=tolerance * 1e-3,
-            msg=lambda message: f"{draw.name}: {message}",
         )
 
 
-def measure(draw: Draw, gpu: bool) -> dict[str, Any]:
-    """Time one call, after checking its result."""
-    x, grad, call, inputs = ours(draw, gpu)
-    try:
-        peer, peer_call = _filter(draw, x) if draw.morphs else ("PyTorch", _pytorch(draw, x, grad))
-        expected, peer_time = timing.result_and_milliseconds(peer_call, gpu, _BUDGET)
+def trial(draw: Draw, gpu: bool) -> Trial:
+    """Make a call's data. Its one peer also gives the expected result."""
+    x, grad, call, inputs = _ours(draw, gpu)
+
+    def check(result: Any, expected: Any) -> None:
+        if expected is None:
+            return
         if not draw.morphs and (x.element_size() < 4 or grad is not None):
             # PyTorch adds halves up in halves, and some of its channels-last gradients are wrong.
             plain = [one if one is None else _plain(one.double()) for one in (x, grad)]
             expected = _pytorch(draw, *plain)()
-    except RuntimeError as error:
-        raise UnsupportedError(f"the peer fails on {draw.name}: {error}") from error
-    result = call()
-    _check(draw, result, expected)
-    written = result if type(result) is tuple else [result]
-    traffic = [tuple(sum(array.nbytes for array in arrays) for arrays in (inputs, written))]
-    del result, written, expected
-    time = floor = math.inf
-    for again in range(1 if gpu else _CPU_ROUNDS):
-        time = min(time, timing.milliseconds(call, gpu, _BUDGET))
-        floor = min(floor, timing.floor(traffic, gpu, _BUDGET / 2))
-        if again and peer_time < 10 * time:
-            peer_time = min(peer_time, timing.milliseconds(peer_call, gpu, _BUDGET))
-    return {
-        "call": draw.name,
-        "pooling": not draw.morphs,
-        "peer": peer,
-        "numbapool_ms": time,
-        "peer_ms": peer_time,
-        "floors": time / floor,
-        "speed_up": peer_time / time,
-    }
+        _check(draw, result, expected)
 
+    def traffic(result: Any) -> list[Traffic]:
+        written = result if type(result) is tuple else [result]
+        return [(sum(one.nbytes for one in inputs), sum(one.nbytes for one in written))]
 
-def _compile(draw: Draw, gpu: bool) -> None:
-    ours(draw, gpu).call()
-    if gpu:
-        torch.cuda.empty_cache()
-
-
-def compile_all(calls: Sequence[Draw], gpu: bool) -> None:
-    """Fill the disk cache on all cores."""
-    with ProcessPoolExecutor(
-        numba.get_num_threads(), multiprocessing.get_context("spawn"), _use_one_thread
-    ) as pool:
-        list(pool.map(partial(_compile, gpu=gpu), calls))
-
-
-def _use_one_thread() -> None:
-    numba.set_num_threads(1)
-    torch.set_num_threads(1)
-
-
-def summary(results: Sequence[dict[str, Any]]) -> str:
-    """Lay out the medians, and the ten worst calls by each measure."""
-    kinds = [
-        {
-            "calls": f"{len(some)} of {name}",
-            "median floors": statistics.median(one["floors"] for one in some),
-            "median speed-up": statistics.median(one["speed_up"] for one in some),
-            "slower than the peer": sum(one["speed_up"] < AS_FAST for one in some),
-        }
-        for name, pooling in (("pooling", True), ("dilation", False))
-        if (some := [one for one in results if one["pooling"] == pooling])
-    ]
-    tables = [kinds]
-    for title, badness in ("most floors", "floors"), ("least speed-up", "speed_up"):
-        worst = sorted(results, key=lambda one: one[badness], reverse=badness == "floors")[:10]
-        tables.append(
-            [
-                {
-                    title: one["call"],
-                    "ms": one["numbapool_ms"],
-                    "floors": one["floors"],
-                    "speed-up": one["speed_up"],
-                    "peer": one["peer"],
-                }
-                for one in worst
-            ]
-        )
-    return "\n\n".join(map(report.figures, tables))
+    if not draw.morphs:
+        peer = {"PyTorch": partial(_pytorch, draw, x, grad)}
+    elif _suits_opencv(draw) and not gpu:
+        peer = {"OpenCV": partial(_opencv, draw, x)}
+    else:
+        peer = {"CuPy" if gpu else "SciPy": partial(_ndimage, draw, x)}
+    return Trial(call, peer, check, traffic)

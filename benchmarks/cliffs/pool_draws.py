@@ -1,4 +1,4 @@
-"""Seeded random calls of the kinds that users make, in shapes that no kernel was tuned for."""
+"""Seeded random calls of pooling and dilation, in shapes that no kernel was tuned for."""
 
 from __future__ import annotations
 
@@ -54,6 +54,11 @@ class Draw(NamedTuple):
     def morphs(self) -> bool:
         """Whether the call is a dilation, and not pooling."""
         return self.operation in ("box", "disk")
+
+    @property
+    def kind(self) -> str:
+        """The row of the summary that counts the call."""
+        return "dilation" if self.morphs else "pooling"
 
     @property
     def function(self) -> str:
