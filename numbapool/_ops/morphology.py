@@ -151,7 +151,11 @@ class _OnTape:
 
     def subtract(self, a: _Cells, b: _Cells) -> _Cells:
         where = None if a.where is None else a.where & b.where
-        return _Cells(self._tape.subtract(a.values, b.values), where)
+        difference = self._tape.subtract(a.values, b.values)
+        if self._tape.parsed.omit:  # A missing result passes no gradient.
+            present = (a.values == a.values) & (b.values == b.values)
+            difference = self._tape.kept(difference, present)
+        return _Cells(difference, where)
 
 
 class _Restated:

@@ -405,3 +405,11 @@ def test_the_profiler_names_each_operation(torch):
         assert "numbapool::erode" in profiled(torch, partial(numbapool.erode, x.detach(), size=2))
         names = profiled(torch, lambda: numbapool.avg_pool(x, 2).sum().backward())
         assert {"numbapool::avg_pool", "NumbapoolAvgPoolBackward"} <= names
+
+
+@pytest.mark.parametrize("name", ["white_tophat", "black_tophat"])
+def test_a_top_hat_that_is_missing_passes_no_gradient(name):
+    x = torch.tensor([1, torch.nan, 3], requires_grad=True)
+    y = getattr(numbapool, name)(x, size=3, nan_policy="omit")
+    assert y.isnan().tolist() == [False, True, False]
+    assert not torch.autograd.grad(y, x, torch.tensor([0.0, 1, 0]))[0].any()

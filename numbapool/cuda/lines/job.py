@@ -10,6 +10,7 @@ from numbapool._formulas.base import State
 from numbapool._formulas.linear import Linear, Scalars
 from numbapool._geometry.border import Border
 from numbapool._geometry.grid import ceil_divide, is_within
+from numbapool._geometry.pitches import Pitches
 from numbapool._jit.lanes import Lanes, either
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.frame import Frame, Line, scalars_in
@@ -62,6 +63,9 @@ class Variant(NamedTuple):
         table, firsts, *shared = arrays[own:]
         sources, targets = tuple(arrays[:read]), tuple(arrays[read:own])
         frame, tiling = bind(self.baked, numbers, self.index)
+        if self.baked[0].pitches.size is not None:
+            lengths = (line.border.cells for line in frame[1:4])
+            frame = frame._replace(pitches=Pitches.dense([frame.outer, *lengths, frame.inner]))
         return Job(self, frame, tiling, sources, targets, table, firsts, tuple(shared))
 
 

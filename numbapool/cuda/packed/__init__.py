@@ -19,6 +19,7 @@ from numbapool._kernels.task import Task, index_dtype
 from numbapool._kernels.trees import leaves
 from numbapool.cuda.packed.kernel import Frame, PackedVariant, packed_kernel
 from numbapool.cuda.runtime import driver
+from numbapool.cuda.walk.groups import regrouped
 
 #: The most taps along the height, each of which holds registers; the most elements in a row of
 #: a window; and the most in all of its layers.
@@ -26,9 +27,11 @@ _MOST_ROWS, _MOST_ELEMENTS, _MOST_LOADED = 25, 32, 128
 #: The words that a thread loads at once, in so many rows at most.
 WORDS_IN_FLIGHT, _MOST_ROWS_AT_ONCE = 32, 4
 #: A band is so many times as tall as its halo, or has so many rows, if that leaves enough threads.
-HALOS, LEAST_ROWS, FULL_THREADS = 6, 16, 2**19
+HALOS, LEAST_ROWS, FULL_THREADS = 12, 16, 2**18
 #: It pays from so many results, in rows of so many bytes.
 _PAYS_FROM, _LONG_ROW = 2**22, 256
+#: Up to so many taps, a walk is faster where it can load aligned groups of cells.
+_WALKED_TAPS = 27
 
 
 def _can(task: Task) -> bool:
@@ -52,6 +55,9 @@ def _can(task: Task) -> bool:
 
 def _pays(task: Task) -> bool:
     row = task.grid.width.cells * task.grid.inner * task.formula.dtypes[0].size
+    is_small = math.prod(axis.taps for axis in task.grid.axes) <= _WALKED_TAPS
+    if is_small and not task.work.strides and regrouped(task)[1]:
+        return False
     return bool(math.prod(task.result_shape) >= _PAYS_FROM and row >= _LONG_ROW)
 
 
