@@ -408,7 +408,7 @@ def test_the_profiler_names_each_operation(torch):
 
 
 @pytest.mark.parametrize("name", ["white_tophat", "black_tophat"])
-def test_a_top_hat_that_is_missing_passes_no_gradient(name):
+def test_a_top_hat_that_is_missing_passes_no_gradient(torch, name):
     x = torch.tensor([1, torch.nan, 3], requires_grad=True)
     y = getattr(numbapool, name)(x, size=3, nan_policy="omit")
     assert y.isnan().tolist() == [False, True, False]
