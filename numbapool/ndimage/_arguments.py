@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
     given: Any = [axes] if np.isscalar(axes) else axes
     if not isinstance(given, Iterable):
         raise ValueError(f"axes must be one or more integers, or None, not {checks.show(axes)}")
-    listed = [*map(operator.index, given)]
+    listed = [*map(operator.index, islice(given, rank + 1))]  # That many cannot all be right.
     if not all(-rank <= axis < rank for axis in listed):
         raise ValueError(f"axes {listed} are out of range for an input of {rank} dimensions")
     if len(found := dict.fromkeys(axis % rank for axis in listed)) < len(listed):
@@ -62,7 +63,7 @@ def mode_of(mode: Any, weighs: bool = False) -> str:
     if not isinstance(mode, str):
         raise RuntimeError(f"mode must be one name here, not {checks.show(mode)}")
     if mode not in _MODES or (weighs and mode == "ignore"):
-        raise RuntimeError(f"the boundary mode {mode!r} is not supported")
+        raise RuntimeError(f"the boundary mode {checks.show(mode)} is not supported")
     return _MODES[mode]
 
 

@@ -175,7 +175,7 @@ def _cut_finely():
         mock.patch.object(cpu_selection, "MOST_ACROSS", 0),
         mock.patch.multiple(cpu_along, CHUNK_BYTES=56, PART_CELLS=2, PARTS=16),
         mock.patch.object(cpu_strips, "TILE_BYTES", 1),
-        mock.patch.object(cpu_distances, "TILE_BYTES", 1),
+        mock.patch.multiple(cpu_distances, TILE_BYTES=1, LEAST_ROW_BYTES=1),
         mock.patch.multiple(cuda_selection, PART_CELLS=2, PARTS=8),
         mock.patch.object(cuda_tiling, "SHARED_LEVELS", 0),
         mock.patch.object(filters, "LONGEST_AREA", 3),

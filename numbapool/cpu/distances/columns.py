@@ -23,6 +23,8 @@ from numbapool.cpu.runtime.pacing import Workload
 
 #: A tile has as many strips as fit in these bytes, up to the most.
 TILE_BYTES, _MOST_STRIPS = 2**19, 16
+#: But it has so many bytes of each row: with fewer, a tall plane's pages are walked too often.
+LEAST_ROW_BYTES = 256
 #: The cells that a bisection tries before it asks whether any further one could be nearer.
 _TRIED = 4
 #: How many rows ahead to ask for memory.
@@ -263,7 +265,8 @@ def prepare(stage: Stage) -> Launch:
     """Return a function of the addresses that the stage's `extents` are for."""
     lanes, width, dtypes = lanes_of(stage.variant), stage.scalars.width, _dtypes(stage.variant)
     pitch, in_row = min(width, lanes), ceil_divide(width, lanes)
-    strips = max(min(TILE_BYTES // (stage.length * REGISTER_BYTES), _MOST_STRIPS, in_row), 1)
+    fitting = max(TILE_BYTES // stage.length, LEAST_ROW_BYTES) // REGISTER_BYTES
+    strips = max(min(fitting, _MOST_STRIPS, in_row), 1)
     step = 1 << stage.blocks.bit_length() - 1
     span = (ceil_divide(stage.length * pitch, lanes) + 1) * lanes
     tiling = _Tiling(strips, ceil_divide(in_row, strips), stage.blocks, step, pitch, span)

@@ -59,6 +59,7 @@ def _prepare_stage(stage: Stage) -> Prepared:
     index = index_dtype(stage.cells + IDLE_LANES if stage.broadcast else 0)
     shape = (
         tiles.registers_for(stage),
+        tiles.stride_for(stage),
         tiles.ragged_for(stage),
         tiles.shift_for(stage),
         tiles.sliding_for(stage),

@@ -76,6 +76,8 @@ class Variant(NamedTuple):
     formula: Linear
     #: The registers that are added up side by side.
     registers: int
+    #: Of the sums in an even row, every so many are results.
+    stride: int
     #: If the lanes along the width may differ by more than a shift: the rows of one turn.
     ragged: int
     #: If taps along the width are shuffled out of registers: the lanes from one to the next.

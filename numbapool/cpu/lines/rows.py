@@ -39,15 +39,16 @@ class Row(NamedTuple):
 Rows = tuple[Row, ...]
 
 
-def _finisher(variant: Variant, count: int) -> Callable[..., None]:
-    """Return the step that stores so many results in each of some rows."""
+def _finisher(variant: Variant, count: int, stride: int = 1) -> Callable[..., None]:
+    """Return the step that stores so many results in each of some rows, of sums a stride apart."""
     formula = variant.formula
 
     def finish(job: Job, rows: Rows, at: Lanes, states: tuple[State, ...]) -> None:
         gains = peek(job.scratch.array, formula.work, job.tiling.gains_out + at, count)
         for row, state in zip(rows, states, strict=True):
-            prefetch(job.sources[0], formula.read[0], row.ahead + at, count)
-            results = formula.finish(state, row.gain, gains, job.scalars)
+            prefetch(job.sources[0], formula.read[0], row.ahead + at * stride, count * stride)
+            sums = tuple(part[np.arange(count) * stride] for part in state) if stride > 1 else state
+            results = formula.finish(sums, row.gain, gains, job.scalars)
             for array, values in zip(job.targets, results, strict=True):
                 store(array, row.stop, row.element + at, values, job.tiling.store_ahead)
 
@@ -58,7 +59,8 @@ def even_rows(variant: Variant) -> Callable[..., None]:
     """Return the part of a kernel that does a row whose lanes differ by a shift alone."""
     formula, lanes, shift = variant.formula, variant.lanes, variant.shift
     count, (integer_at, _, _) = lanes * variant.registers, scalar_steps(variant)
-    inline, finish = inliner_for(lanes), _finisher(variant, count)
+    stride, results = variant.stride, count // variant.stride
+    inline, finish = inliner_for(lanes), _finisher(variant, results, stride)
     empty = inline(constant(formula.empty(count)))
     chunk, entries = (CHUNK, chunk_entries(CHUNK)) if shift else (1, 1)
     loaded = count + ceil_divide((chunk - 1) * shift, lanes) * lanes
@@ -72,10 +74,10 @@ def even_rows(variant: Variant) -> Callable[..., None]:
     @part_of_kernel
     def do_rows(job: Job, strip: Strip, rows: Rows) -> None:
         row, taps, pitch = rows[0], job.frame.width.taps, job.tiling.tap_pitch * chunk
-        for at in range(0, strip.count, count):
+        for at in range(0, strip.count, results):
             state, entry = empty(), row.weights
             for staged in range(row.count):
-                start, tap = integer_at(job.integers, row.listed + staged) + at, 0
+                start, tap = integer_at(job.integers, row.listed + staged) + at * stride, 0
                 while tap < taps:
                     state = add_chunk(job.scratch, job.table, state, start, entry)
                     start, entry, tap = start + pitch, entry + entries, tap + chunk

@@ -45,9 +45,18 @@ def varies_in_rows(stage: Stage) -> bool:
     return bool(stage.channels and stage.channels.length > 1 and stage.channels.pitch < stage.inner)
 
 
+def stride_for(stage: Stage) -> int:
+    """Return that of a `Variant`. Sums at every cell cost less than picking the cells of some."""
+    width = stage.filters[2]
+    is_short = stage.is_specialised and 0 < width.advance <= min(_most_registers(stage), width.taps)
+    return width.advance if width.phases == 1 and stage.inner == 1 and is_short else 1
+
+
 def is_ragged(stage: Stage) -> bool:
     """Tell whether the lanes of a row may differ by more than a shift."""
-    return varies_in_rows(stage) or not (stage.filters[2].is_steady and stage.is_specialised)
+    width = stage.filters[2]
+    is_even = width.phases == 1 and width.advance == stride_for(stage)
+    return varies_in_rows(stage) or not (is_even and stage.is_specialised)
 
 
 def ragged_for(stage: Stage) -> int:
@@ -56,11 +65,16 @@ def ragged_for(stage: Stage) -> int:
     return is_ragged(stage) * (BLOCK if has_rows else 1)
 
 
-def registers_for(stage: Stage) -> int:
-    """Return how many registers of sums to keep, for each part of a state."""
+def _most_registers(stage: Stage) -> int:
     row_bytes = stage.filters[2].span.cells * stage.inner * stage.formula.work.itemsize
     is_long = row_bytes > 6 * REGISTER_BYTES and stage.is_specialised
     return min(8, REGISTERS // 2 // stage.formula.parts) if is_long else 2
+
+
+def registers_for(stage: Stage) -> int:
+    """Return how many registers of sums to keep, for each part of a state."""
+    most = _most_registers(stage)
+    return most - most % stride_for(stage)
 
 
 def shift_for(stage: Stage) -> int:

@@ -26,7 +26,7 @@ from numbapool._kernels.task import Task, index_dtype
 from numbapool._kernels.trees import bind, converted, leaves, refill, unbaked
 from numbapool._kernels.walk.borders import with_cval
 from numbapool.cpu.runtime import driver
-from numbapool.cpu.runtime.instructions import part_of_kernel
+from numbapool.cpu.runtime.instructions import REGISTERS, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
 from numbapool.cpu.runtime.memory import advance, gather, peek, poke, store
 from numbapool.cpu.runtime.pacing import Workload
@@ -45,8 +45,8 @@ from numbapool.cpu.scan.lines import AHEAD
 TILE_BYTES, _MOST_BYTES = 2**19, 2**22
 #: A tile has at least so many windows for each tap along the width, and at most so many rows.
 WINDOWS_PER_TAP, MOST_ROWS = 2, 64
-#: It pays from so many taps along both axes together.
-_TAPS_FROM = 18
+#: It pays from so many taps along both axes together, or fewer where a walk would lack registers.
+_TAPS_FROM, _FEWER_TAPS = 18, 10
 
 
 class Across(NamedTuple):
@@ -352,8 +352,9 @@ def prepare(task: Task, stage: Stage) -> tuple[ScanPlan, Launch]:
 def pays(task: Task) -> bool:
     """Tell whether it beats the other families, and keeps to its memory."""
     height, width = task.grid.axes[1:]
+    spills = (REGISTERS < 32 or task.grid.inner > 1) and min(height.taps, width.taps) > 1
     return bool(
-        height.taps + width.taps >= _TAPS_FROM
+        height.taps + width.taps >= (_FEWER_TAPS if spills else _TAPS_FROM)
         and min(height.windows, width.windows * task.grid.inner) >= LANES
         and _tiling(task)[1].slots * LANES * _state_bytes(task) <= _MOST_BYTES
     )

@@ -42,6 +42,8 @@ _CACHE_WAY = 4096
 _CROWDED_FROM = 6
 #: The reads of each cell at which a walk takes as long as slabs, with registers of 32 bytes.
 _LEVEL_READS = 16
+#: The same for dear merges, whose states spill. With channels they count several times.
+_LEVEL_MERGES, _WITH_CHANNELS = 12 if REGISTERS < 32 else 64, 4
 
 
 def _lane_sizes(formula: Formula) -> list[int]:
@@ -143,6 +145,9 @@ def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
     dilation = max(axis.dilation for axis in grid.axes)  # It widens a slab's halo.
     reads = layers * rows * columns * (2 if minds_nan else 1) / dilation
     level = _LEVEL_READS * max(1, REGISTER_BYTES // 32)
+    if isinstance(formula, Reduction) and formula.merges_dearly:
+        merges = math.prod(overlaps) * (_WITH_CHANNELS if grid.inner > 1 else 1)
+        reads = max(reads, level * merges / _LEVEL_MERGES)
     return max(*overlaps, OVERLAP_FROM * reads / level)
 
 
