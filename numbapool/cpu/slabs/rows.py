@@ -80,16 +80,14 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         position, stop, step = origin.column + column * width.stride, width.slab, width.stride
         cell, has_data, cval = variant.cell_at(width, position)
         for edge in edges:
-            stop = np.where(
-                (column < edge) & (row_start != _LEFT_OUT), np.minimum(stop, edge), stop
-            )
+            stop = np.where(column < edge, np.minimum(stop, edge), stop)
         columns, shown = stop - column, has_data & ~cval & (row_start >= 0)
         if bordered:  # A stretch also ends where the cells turn back or start again.
             way = width.border.source(position)[1]
             ahead = np.where(way < 0, cell, width.cells - 1 - cell) // width.stride + 1
             columns = np.where(shown & (way != 0), np.minimum(columns, ahead), columns)
             step = way * step
-        kind = np.where(has_data & (row_start != _LEFT_OUT), _CVAL, _LEFT_OUT)
+        kind = np.where(has_data, _CVAL, _LEFT_OUT)
         joined = ~shown | (step == 1) & (channels.slab == channels.cells)
         return _Stretch(
             np.where(shown, row_start + cell * channels.cells, kind),
@@ -178,7 +176,11 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
                 column = 0
-                if in_parts and row_start >= 0:
+                if row_start == _LEFT_OUT:
+                    for lane in range(0, width.slab * channels.slab, lanes):
+                        copy_padding(job, _LEFT_OUT, start + lane)
+                    column = width.slab
+                elif in_parts and row_start >= 0:
                     # For short rows, finding each stretch would take longer than copying it.
                     first = origin.column * channels.cells
                     for lane in range(0, data_start, lanes):
