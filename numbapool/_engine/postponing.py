@@ -31,10 +31,10 @@ def most_passes() -> int:
 def general_for(device: int | None, order: Order, work: Pass) -> General | None:
     """Return what may do a pass in place of its own family, if anything may."""
     (family, task), formula = family_for(device, order, work), work.formula
-    general: General | None = backend(device).GENERAL.get(family.name)
     picks = type(formula) in (Extreme, SparseExtreme) or isinstance(formula, Statistic)
     is_tried = picks and task.is_filter and task.worth_specialising
-    return general if general and is_tried and general.family.takes(task) else None
+    generals: list[General] = backend(device).GENERAL.get(family.name, [])
+    return next((one for one in generals if is_tried and one.family.takes(task)), None)
 
 
 def postponed(kernel: str, general: General, work: Pass, x: Operand) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 from numbapool._arrays.libraries import numpy_dtype
 from numbapool._arrays.masks import mask_error
 from numbapool._arrays.operand import Spec
-from numbapool._engine.call import host_values
 from numbapool._engine.keys import Likeness
+from numbapool._engine.workspace import host_values
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Role
 

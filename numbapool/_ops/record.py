@@ -9,7 +9,8 @@ from typing import Any, Generic, Literal, NamedTuple, NoReturn, Protocol, TypeAl
 
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._base.memo import cached_property
-from numbapool._engine.call import Call, check_place
+from numbapool._engine.call import Call
+from numbapool._engine.workspace import check_place
 from numbapool._geometry.blocks import Blocking
 from numbapool._geometry.labels import Kind
 from numbapool._geometry.window import Window

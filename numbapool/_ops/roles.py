@@ -9,7 +9,7 @@ from typing import Any
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
-from numbapool._engine.call import host_values
+from numbapool._engine.workspace import host_values
 from numbapool._geometry.parsing import is_footprint
 from numbapool._ops.record import Role
 

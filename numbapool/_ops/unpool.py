@@ -9,9 +9,10 @@ from typing import Any
 
 from numbapool._arrays.operand import Operand
 from numbapool._base.dtypes import BOOL, UINT64, UNSIGNED, dtype_named
-from numbapool._engine.call import Call, host_values
+from numbapool._engine.call import Call
 from numbapool._engine.dispatch import backend, plan, prepared
 from numbapool._engine.replay import never_replay
+from numbapool._engine.workspace import host_values
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.extreme import Furthest
 from numbapool._geometry.layout import joined_order

@@ -1,6 +1,7 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool.cpu.general import GENERAL, same_bits
+from numbapool.cpu.neighbourhoods.histograms import HISTOGRAMS
 from numbapool.cpu.neighbourhoods.network import NETWORK
 from numbapool.cpu.neighbourhoods.ranks import RANKS
 from numbapool.cpu.neighbourhoods.selection import SELECTION
@@ -12,8 +13,8 @@ from numbapool.cpu.slabs import SLABS
 from numbapool.cpu.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.
-#: The first three take statistics, and the others reductions and gradients.
-FAMILIES = (NETWORK, RANKS, SELECTION, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
+#: The first four take statistics, and the others reductions and gradients.
+FAMILIES = (NETWORK, HISTOGRAMS, RANKS, SELECTION, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
 #: From so many rows in a disk and in a ball, a mask is dilated faster by distances than in slabs.
 BALL_ROWS = {2: 81, 3: 121}
 

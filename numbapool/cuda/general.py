@@ -10,9 +10,11 @@ from numbapool.cuda.neighbourhoods.ranks import RANKS
 from numbapool.cuda.slabs import SLABS
 
 #: By the name of a family whose kernels have their windows baked in.
-GENERAL = {"network": General(RANKS, 2**30)} | dict.fromkeys(
-    ("packed", "walk"), General(SLABS, 2**34)
-)
+GENERAL = {
+    "network": [General(RANKS, 2**30)],
+    "packed": [General(SLABS, 2**34)],
+    "walk": [General(SLABS, 2**34)],
+}
 
 
 def same_bits(work: Pass, x: Operand) -> bool:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from numbapool._arrays.reading import read_array
 from numbapool._base import checks
 from numbapool._base.carried import check_bare
-from numbapool._engine.call import host_values
 from numbapool._engine.replay import never_replay
+from numbapool._engine.workspace import host_values
 from numbapool._geometry.window import MODES
 from numbapool.ndimage._arrays import DTypeLimitError, flipped, small_array
 

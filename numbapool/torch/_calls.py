@@ -10,8 +10,8 @@ import torch
 from numbapool._arrays import torch_internals
 from numbapool._arrays.masks import mask_error
 from numbapool._arrays.operand import Spec
-from numbapool._engine.call import host_values
 from numbapool._engine.keys import Likeness
+from numbapool._engine.workspace import host_values
 from numbapool._ops.function import Function
 from numbapool._ops.record import Arguments, Role
 from numbapool.torch._autograd import make_visibly

@@ -24,6 +24,7 @@ from numbapool.cpu import slabs as cpu_slabs
 from numbapool.cpu.distances import columns as cpu_distances
 from numbapool.cpu.lines import tiling as cpu_lines
 from numbapool.cpu.neighbourhoods import along as cpu_along
+from numbapool.cpu.neighbourhoods import histograms as cpu_histograms
 from numbapool.cpu.neighbourhoods import selection as cpu_selection
 from numbapool.cpu.neighbourhoods import strips as cpu_strips
 from numbapool.cpu.runtime import pacing, threads
@@ -175,6 +176,7 @@ def _cut_finely():
         mock.patch.object(cpu_selection, "MOST_ACROSS", 0),
         mock.patch.multiple(cpu_along, CHUNK_BYTES=56, PART_CELLS=2, PARTS=16),
         mock.patch.object(cpu_strips, "TILE_BYTES", 1),
+        mock.patch.multiple(cpu_histograms, MOST_COLUMNS=5, ROWS_PER_TAP=1),
         mock.patch.multiple(cpu_distances, TILE_BYTES=1, LEAST_ROW_BYTES=1),
         mock.patch.multiple(cuda_selection, PART_CELLS=2, PARTS=8),
         mock.patch.object(cuda_tiling, "SHARED_LEVELS", 0),
@@ -198,8 +200,9 @@ def _cut_finely():
 def forced(*names):
     """Give the named kernel families all that they can do, and the others only what is left."""
 
+    assert set(names) <= {one.name for one in (*cpu_backend.FAMILIES, *cuda_backend.FAMILIES)}
+
     def choosing(backend):
-        assert set(names) <= {family.name for family in cuda_backend.FAMILIES}
         families = [
             family._replace(pays=lambda task, pays=family.name in names: pays)
             for family in backend.FAMILIES

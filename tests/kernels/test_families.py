@@ -48,10 +48,11 @@ def work(formula, taps, stencil=BOX, dilation=1, mode="ignore"):
     return Pass(formula, window, 0.5, labelling=labelling, stencil=stencil)
 
 
-def test_the_backends_have_the_same_families_and_end_in_the_walk():
-    for backend in cpu, cuda:
-        names = " ".join(one.name for one in backend.FAMILIES if one.name != "packed")
-        assert names == "network ranks selection scan slabs scatter segmented walk"
+def test_the_backends_have_the_same_families_but_for_small_integers_and_end_in_the_walk():
+    for backend, own in (cpu, "histograms"), (cuda, "packed"):
+        names = [one.name for one in backend.FAMILIES]
+        names.remove(own)
+        assert " ".join(names) == "network ranks selection scan slabs scatter segmented walk"
 
 
 @pytest.mark.parametrize("backend", [cpu, cuda], ids=["cpu", "cuda"])

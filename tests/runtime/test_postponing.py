@@ -41,7 +41,7 @@ def both_results(name, own, call):
         verdicts.append(backend.same_bits(work, arrays[0]))
         real(self, work, arrays)
 
-    for family in own, backend.GENERAL[own].family.name:
+    for family in own, backend.GENERAL[own][-1].family.name:
         verdicts = []
         with kernels(family), mock.patch.object(Call, "run", run):
             results.append(call(BACKENDS[name]).tobytes())
@@ -96,7 +96,8 @@ def test_trying_sizes_pauses_once_and_a_window_that_comes_back_gets_its_kernel(t
     code = """
     print(compiles(lambda: numbapool.dilate(x, size=3)), len(scripts))
     print(compiles(lambda: numbapool.dilate(x, size=5)), len(scripts))
-    numbapool.cpu.GENERAL["walk"] = numbapool.cpu.GENERAL["walk"]._replace(most_cells=x.size - 1)
+    generals = numbapool.cpu.GENERAL["walk"]
+    generals[0] = generals[0]._replace(most_cells=x.size - 1)
     print(compiles(lambda: numbapool.dilate(x, size=7)), len(scripts))
     """
     assert run(SITTING + code).stdout.splitlines() == ["0 1", "0 1", "1 2"]

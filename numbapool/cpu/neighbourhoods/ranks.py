@@ -195,9 +195,14 @@ def _cuts(own: Neighbourhood) -> tuple[Cut, ...]:
     return ranks.cut_tiles(own, lambda cuts: _cost(own, cuts))
 
 
+def cost(own: Neighbourhood) -> float:
+    """Return about how many cycles all windows take."""
+    return float(_cost(own, _cuts(own)))
+
+
 def _pays(task: Task) -> bool:
     own = ranks.ranked_task(task)
-    return task.worth_specialising and _cost(own, _cuts(own)) < own.windows * selection.cost(own)
+    return task.worth_specialising and cost(own) < own.windows * selection.cost(own)
 
 
 def _tiling(own: Neighbourhood, cuts: tuple[Cut, ...]) -> tuple[_Tiling, NDArray[Any]]:

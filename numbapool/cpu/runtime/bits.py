@@ -22,9 +22,9 @@ def first_lane(values: Lanes) -> Lanes:
 
 
 def bits_of(flags: Lanes) -> Lanes:
-    """Return 64 flags as the bits of a word, from the lowest."""
+    """Return up to 64 flags as the bits of a word, from the lowest."""
     if not isinstance(flags, Symbol):
-        return np.packbits(flags, bitorder="little").view("<u8")[0]
+        return np.uint64(int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little"))
     emitter, builder = flags.emitter, flags.emitter.builder
     parts = (builder.bitcast(one, ir.IntType(emitter.width)) for one in flags.registers)
     words = (emitter.scalar(builder.zext(part, _WORD), np.uint64) for part in parts)
