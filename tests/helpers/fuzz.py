@@ -1,6 +1,7 @@
 """Calls every public function with hostile arguments, and judges each outcome by the oracle.
 
-`python -m tests.helpers.fuzz BACKEND SEED CALLS` runs more of it than the tests do.
+`python -m tests.helpers.fuzz BACKEND SEED CALLS` runs more extreme calls than the tests do. With
+`views` after that, it runs filters on views instead.
 """
 
 import dis
@@ -22,9 +23,10 @@ from numpy.lib.stride_tricks import as_strided
 import numbapool
 from numbapool._kernels import task
 from tests.helpers import fences, forms, oracle
-from tests.helpers.backends import BACKENDS, forget_plans
+from tests.helpers.backends import BACKENDS, by_distances, forget_plans, kernels
 from tests.helpers.forms import numbers, pick
 from tests.helpers.operations import OPERATIONS
+from tests.helpers.views import families_used, random_view
 
 FUNCTIONS = sorted(set(numbapool.__all__) - {"__version__", "show_config"})
 ROWS = {name: row for row in OPERATIONS.values() for name in row.answers}
@@ -193,7 +195,70 @@ def draw(rng, name):
     if arrays and rng.integers(3) == 0:
         chosen = "out" if "out" in arrays and rng.integers(2) else pick(rng, arrays)
         arguments[chosen] = pick(rng, MANGLERS)(arguments[chosen])
+    elif arrays and (own := rng.spawn(1)[0]).integers(2):  # This leaves later draws as they are.
+        arguments |= {key: random_view(own, arguments[key]) for key in arrays if key in ARRAYS}
     return arguments
+
+
+_EXTREMA = "max_pool", "min_pool", "dilate", "erode", "closing", "white_tophat"
+_MEANS = "avg_pool", "sum_pool", "std_pool", "var_pool"
+_STATISTICS = "median_pool", "quantile_pool", "majority_pool"
+#: For each kernel family: some functions that it takes, and dtypes for them.
+FILTERS = {
+    "walk": (_EXTREMA + _MEANS, ["f4", "f4", "u1", "f2"]),
+    "packed": (_EXTREMA, ["u1", "i1", "?", "u2", "i2"]),
+    "slabs": (_EXTREMA + _MEANS[:2], ["f4", "u1", "i2"]),
+    "scan": (_MEANS[2:], ["f4"]),
+    "segmented": (_MEANS, ["f4"]),
+    "network": (_STATISTICS, ["f4", "u1"]),
+    "ranks": (_STATISTICS, ["f4", "u1"]),
+    "selection": (_STATISTICS, ["f4", "u1"]),
+    "lines": (("gaussian_blur", "correlate", "area_pool"), ["f4", "u1"]),
+    "distances": (("distance_transform", "expand_labels"), ["u1"]),
+    "balls": (("dilate", "erode", "opening"), ["?"]),
+}
+#: Shapes, and the axes to pool.
+_IMAGES = [
+    ((5, 37), (0, 1)),
+    ((2, 4, 19), (1, 2)),
+    ((2, 4, 7, 3), (1, 2)),
+    ((3, 4, 13), (0, 1, 2)),
+    ((4, 45), (1,)),
+    ((2, 5, 18), (1,)),
+]
+
+
+def _window_for(rng, family, rank):
+    if family == "balls":
+        return (numbapool.disk, numbapool.ball)[rank - 2](pick(rng, [2, 2.5]))
+    box = (*map(int, rng.integers(1, 4, rank - 1)), int(rng.integers(2, 5)))
+    if family in ("scan", "segmented") or rng.integers(3):
+        return box
+    footprint = rng.random(box) < 0.7
+    footprint.flat[rng.integers(footprint.size)] = True
+    return footprint
+
+
+def draw_filter(rng, family):
+    """Return a function's name, and arguments with a view that a family can take."""
+    name, dtype = (pick(rng, options) for options in FILTERS[family])
+    shape, axes = pick(rng, _IMAGES[: 4 if family == "balls" else None])
+    x = rng.integers(1, 100, shape) * (rng.random(shape) < pick(rng, [0.1, 0.9]))
+    x = random_view(rng, (x - 50 * (dtype[0] == "i")).astype(dtype, pick(rng, "CCCF")))
+    window = _window_for(rng, family, len(axes))
+    modes = ["ignore", *EXTREMES["mode"][: -1 if family == "balls" else None]]
+    mode = tuple(pick(rng, modes) for _ in axes) if rng.integers(2) else ("ignore",) * len(axes)
+    drawn = {"x": x, "labels": x, "axes": axes, "mode": mode, "cval": int("constant" in mode)}
+    drawn |= {"window": window, "size" if type(window) is tuple else "footprint": window}
+    drawn |= {"q": 0.3, "sigma": 0.4, "distance": 2, "output_size": 3, "stride": 1}
+    if name == "correlate":
+        drawn["weights"] = numbers(rng, (2,) * len(axes))
+    if family != "balls":
+        drawn["padding"] = pick(rng, ["same", "same_lower", "valid", "causal"])
+    if family not in ("balls", "packed") and rng.integers(4) == 0:
+        lengths = [pick(rng, [1, length, length]) for length in shape]
+        drawn["where"] = random_view(rng, rng.random(lengths) < 0.8)
+    return name, {key: value for key, value in drawn.items() if key in parameters_of(name)}
 
 
 def _assert_clear(error, name):
@@ -341,5 +406,24 @@ def extreme_calls(backend, seed, count, functions=FUNCTIONS, specialised=False):
             forget_plans()
 
 
+def _forcing(family, **how):
+    if family == "balls":
+        return by_distances(**how)
+    return kernels(*[family] * (family not in ("lines", "distances")), specialised=True, **how)
+
+
+def filters_on_views(backend, seed, count, families=tuple(FILTERS)):
+    """Make `count` calls in each kernel family. Count their outcomes, and the families that ran."""
+    outcomes = Counter()
+    for family in families:
+        rng = np.random.default_rng([seed, *family.encode()])
+        for how, share in ({}, count - count // 2), ({"parts": True, "wide": True}, count // 2):
+            calls = ((*draw_filter(rng, family), False) for _ in range(share))
+            with _forcing(family, **how), families_used() as used:
+                outcomes += _judge_all(backend, calls) + used
+    return outcomes
+
+
 if __name__ == "__main__":
-    print(extreme_calls(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
+    run = filters_on_views if sys.argv[4:] == ["views"] else extreme_calls
+    print(run(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
