@@ -30,6 +30,8 @@ MOVES = "kind_of_move or unpool or test_rearrange or (reference and moves)"
 MORPHOLOGY = "test_morphology or (reference and (dilate or erode))"
 MAXIMA = "reference and max_pool"
 SCATTERS = f"scatter or {SLABS} or ({MAXIMA})"
+STATISTICS, FLAT = "kernel_of_a_statistic", "reference and erode and (boxes or footprints)"
+VIEWS, POSTPONING, PACKED = "test_views", "test_postponing and not zeros", "test_packed"
 FAULTS = {
     "a strip that ends one past its row is not trimmed": Fault(
         "cpu", "variant.tile.span > length)", "variant.tile.span > length + 1)", WALKS
@@ -180,7 +182,79 @@ FAULTS = {
         "test_distances",
     ),
     "positions in the padding overflow 32 bits": Fault(
-        None, "pitch + overshoot + products", "pitch", "extreme_calls"
+        None, "size) + overshoot + products", "size)", "extreme_calls"
+    ),
+    "a network counts its first spare input": Fault(
+        "cpu", "(bench.layout.taps <= at)", "(bench.layout.taps < at)", "median_pool and networks"
+    ),
+    "a rim starts one window before its far end": Fault(
+        "cuda", "step < self.gap_after", "step <= self.gap_after", STATISTICS
+    ),
+    "a search keeps its last chunk for all of its cells": Fault(
+        "cpu", "part.stop - part.first <= bench.shares.chunk", "True", "selection and reference"
+    ),
+    "a search in lanes counts taps beyond its window": Fault(
+        "cpu", "done + _TOGETHER <= bench.layout.taps", "done < bench.layout.taps", STATISTICS
+    ),
+    "a team keeps its last chunk for all of its cells": Fault(
+        "cuda", "shares.chunks == 1", "True", f"selection or {STATISTICS}"
+    ),
+    "two variances merge without their cross term": Fault(
+        None, "step * (b[1] + moved)", "step * moved", "test_variance"
+    ),
+    "a ball erodes from padding that is true": Fault(
+        None, "self.cval == largest", "self.cval", "a_ball_gives"
+    ),
+    "a broadcast where repeats single elements": Fault(
+        None, "whole * stretch.divisor.astype(position.dtype)", "whole", "where_is_the_full_one"
+    ),
+    "ndimage centres an even window on its left": Fault(
+        None, "length // 2 + operator", "(length - 1) // 2 + operator", "ndimage"
+    ),
+    "a view that is upside down starts at its lowest row": Fault(
+        None, "-sum(min(one, 0) for one in reaches)", "0", VIEWS
+    ),
+    "a mirrored row is read in place": Fault(
+        None, "pitches[3] != 1", "abs(pitches[3]) != 1", VIEWS
+    ),
+    "a view ends before its last cell": Fault(
+        None, "sum(map(abs, reaches)) + 1", "sum(map(abs, reaches))", VIEWS
+    ),
+    "axes with a gap between them are taken for one": Fault(
+        None, "strides[a] != strides[b] * shape[b]", "False", VIEWS
+    ),
+    "a view's rows are taken to be aligned": Fault(
+        "cuda", "math.gcd(*addresses, *steps)", "math.gcd(*addresses)", VIEWS
+    ),
+    "the lines of a far view have 32-bit positions": Fault(
+        "cuda",
+        "beyond = rows * max(max(width.span[:2]) * stage.inner, abs(stage.pitches.row))"
+        "size = max(stage.pitches.size, stage.cells, stage.results)",
+        "beyond, size = rows * max(width.span[:2]) * stage.inner, max(stage.cells, stage.results)",
+        "far_rows",
+    ),
+    "a postponed call is replayed for ever": Fault(
+        None, "if instead: never_replay()", "pass", POSTPONING
+    ),
+    "a window that comes back never gets its kernel": Fault(
+        None, "_passes[kernel] += 1", "_passes[kernel] = 1", POSTPONING
+    ),
+    "a walk has other zeros and NaNs than its substitute": Fault(
+        "cpu", "(FLOAT32, FLOAT64) if task.is_filter else ()", "()", "zeros_and_nans"
+    ),
+    "slabs compare unsigned integers as signed ones": Fault(
+        None, '"u": integers.SIGN', '"u": 0', FLAT
+    ),
+    "slabs flip all bits of a float for its min": Fault(None, "turn and ranks.SIGN", "turn", FLAT),
+    "slabs take a true bool for its byte": Fault(
+        None, "integers.SIGN | integers.BOOL", "integers.SIGN", "bool"
+    ),
+    "a packed bool of 128 is false": Fault("cuda", "0x7F7F7F7F | word)", "0x7F7F7F7F)", PACKED),
+    "a packed thread at a row's end is taken to be inside": Fault(
+        "cuda", "// group - variant.words", "// group - variant.words + 1", PACKED
+    ),
+    "a packed band stores the row before its first": Fault(
+        "cuda", "(row >= 0) & (row < band.rows)", "(row >= -1) & (row < band.rows)", PACKED
     ),
 }
 
