@@ -1,10 +1,14 @@
 """Every public call gives the reference's answer or a clear error, whatever its arguments."""
 
+import json
+from collections import Counter
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import numbapool
+from numbapool import cpu, cuda
 from tests.helpers import fuzz
 from tests.helpers.processes import run_python
 
@@ -37,21 +41,21 @@ LEAN = {"OPENBLAS_NUM_THREADS": 1}
 stress = pytest.mark.stress
 
 
-def capped(setting, function, *arguments):
-    """Fuzz in a process that may take another 512 MiB, and return the count of each outcome."""
+def capped(setting, function, *arguments, module="fuzz"):
+    """Fuzz in a process that may take another 512 MiB, and return the counts of what happened."""
     backend, environment = SETTINGS[setting]
+    arguments = (backend, *arguments) if module == "fuzz" else arguments
     code = f"""
-        import re, resource
+        import json, re, resource
         from pathlib import Path
-        from tests.helpers import fuzz
+        from tests.helpers import {module} as fuzz
         if {setting == "simulated"}:
             __import__("tests.helpers.simulator").helpers.simulator.install()
         used = re.search(r"VmData:\\s*(\\d+)", Path("/proc/self/status").read_text())
         resource.setrlimit(resource.RLIMIT_DATA, [int(used[1]) * 2**10 + 2**29] * 2)
-        outcomes = fuzz.{function}({backend!r}, *{arguments!r})
-        print(outcomes["answered"], outcomes["refused"])
+        print(json.dumps(fuzz.{function}(*{arguments!r})))
     """
-    return map(int, run_python(code, timeout=3000, **environment | LEAN).stdout.split())
+    return Counter(json.loads(run_python(code, timeout=3000, **environment | LEAN).stdout))
 
 
 @pytest.mark.parametrize(
@@ -63,8 +67,8 @@ def capped(setting, function, *arguments):
     ids=["a few functions", "all functions"],
 )
 def test_junk_in_every_argument(setting, functions):
-    answered, refused = capped(setting, "junk_in_every_argument", functions)
-    assert refused > answered > 20 * len(functions)
+    outcomes = capped(setting, "junk_in_every_argument", functions)
+    assert outcomes["refused"] > outcomes["answered"] > 20 * len(functions)
 
 
 @pytest.mark.parametrize("specialised", [False, True], ids=["general", "specialised"])
@@ -80,8 +84,8 @@ def test_junk_in_every_argument(setting, functions):
 )
 def test_extreme_calls(setting, count, specialised):
     seed = count + specialised
-    answered, refused = capped(setting, "extreme_calls", seed, count, fuzz.FUNCTIONS, specialised)
-    assert answered > refused > count / 20
+    outcomes = capped(setting, "extreme_calls", seed, count, fuzz.FUNCTIONS, specialised)
+    assert outcomes["answered"] > outcomes["refused"] > count / 20
 
 
 @stress
@@ -93,6 +97,51 @@ def test_extreme_calls_on_a_gpu(share, specialised):
     count = 90 if specialised else 300
     outcomes = fuzz.extreme_calls("cuda", share, count, fuzz.FUNCTIONS[share::6], specialised)
     assert outcomes["answered"] > count / 3
+
+
+def check_views(outcomes, backend, family, count):
+    """Most calls must have been answered, by the family, and some in place if it can do that."""
+    families = (cpu if backend == "cpu" else cuda).FAMILIES
+    reads_views = family == "lines" or any(
+        one.reads_views for one in families if one.name == family
+    )
+    assert min(outcomes["answered"], outcomes[family]) > count / 2, outcomes
+    assert bool(outcomes[f"{family} in place"]) == reads_views, outcomes
+
+
+@stress
+@pytest.mark.parametrize(
+    ("setting", "family"),
+    [
+        (setting, family)
+        for setting, (backend, _) in SETTINGS.items()
+        for family in fuzz.FILTERS
+        if (backend, family) != ("cpu", "packed")
+    ],
+)
+def test_filters_on_views(setting, family):
+    count = 24 if setting == "compiled" else 60
+    outcomes = capped(setting, "filters_on_views", count, count, [family])
+    check_views(outcomes, SETTINGS[setting][0], family, count)
+
+
+@stress
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", fuzz.FILTERS)
+def test_filters_on_views_on_a_gpu(family):
+    check_views(fuzz.filters_on_views("cuda", 60, 60, [family]), "cuda", family, 60)
+
+
+@stress
+def test_junk_in_every_argument_of_ndimage():
+    outcomes = capped("interpreted", "junk_in_every_argument", module="fuzz_ndimage")
+    assert outcomes["refused"] > outcomes["compared"] > 2000
+
+
+@stress
+@pytest.mark.parametrize("setting", ["interpreted", "compiled"])
+def test_ndimage_on_views(setting):
+    assert capped(setting, "calls_on_views", 0, module="fuzz_ndimage")["compared"] > 300
 
 
 @pytest.mark.parametrize("mode", ["ignore", "reflect"])

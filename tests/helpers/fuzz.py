@@ -364,12 +364,12 @@ def _judge_all(backend, calls, may_refuse=False):
             try:
                 outcomes[judge(BACKENDS[backend], name, arguments, overlap, may_refuse)] += 1
             except Exception as error:
-                failures.append(_report(name, arguments, error))
+                failures.append(report(name, arguments, error))
     assert not failures, f"{len(failures)} calls went wrong:\n" + "\n".join(failures[:2000])
     return outcomes
 
 
-def _report(name, arguments, error):
+def report(name, arguments, error):
     def brief(value):
         if isinstance(value, np.ndarray):
             return f"<{value.dtype} {value.shape} {value.strides}>"
