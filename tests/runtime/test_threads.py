@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.catalogue import CALLS
+from tests.helpers.filters import FILTERS
 from tests.helpers.processes import run_python
 
 pytestmark = pytest.mark.slow
@@ -15,6 +16,14 @@ PRELUDE = """
         from concurrent.futures import ThreadPoolExecutor
         from tests.helpers.catalogue import CALLS, is_right, planes
 """
+#: Puts other calls in the place of the catalogue's.
+FILTERS_INSTEAD = """
+        from tests.helpers.filters import FILTERS as CALLS
+"""
+TABLES = [
+    pytest.param("", CALLS, id="catalogue"),
+    pytest.param(FILTERS_INSTEAD, FILTERS, id="filters", marks=pytest.mark.stress),
+]
 
 
 @pytest.fixture(params=["workqueue", "omp", "tbb"])
@@ -57,6 +66,24 @@ def test_threads_share_one_compile(tmp_path):
 
 
 @pytest.mark.stress
+def test_filters_from_eight_threads_and_then_from_a_fork():
+    code = """
+        import faulthandler
+        names = sorted([*CALLS] * 3)
+        def bits(name):
+            return hash(CALLS[name](planes()).tobytes())
+        with ThreadPoolExecutor(8) as pool:
+            results = list(pool.map(bits, names))
+        if os.fork() == 0:
+            faulthandler.dump_traceback_later(200, exit=True)
+            alone = {name: bits(name) for name in CALLS}
+            os._exit(0 if results == [alone[name] for name in names] else 1)
+        assert os.wait()[1] == 0
+    """
+    run_python(PRELUDE + FILTERS_INSTEAD + code, NUMBA_NUM_THREADS=4)
+
+
+@pytest.mark.stress
 def test_every_kind_of_kernel_from_eight_threads_during_its_first_compile(layer, tmp_path):
     code = """
         names = sorted(CALLS) * 8
@@ -68,17 +95,17 @@ def test_every_kind_of_kernel_from_eight_threads_during_its_first_compile(layer,
     run_python(PRELUDE + code, **layer, NUMBA_CACHE_DIR=tmp_path)
 
 
-def test_the_same_bits_on_1_2_and_16_threads_and_in_any_slices():
+@pytest.mark.parametrize(("table", "calls"), TABLES)
+def test_the_same_bits_on_1_2_and_16_threads_and_in_any_slices(table, calls):
     code = """
         from unittest import mock
-        from numbapool._engine import dispatch
-        from numbapool._engine import replay
         from numbapool.cpu.runtime import pacing
         from numbapool.cpu.runtime import threads
+        from tests.helpers.backends import forget_plans
         threads.crowding.threads_pay = lambda seconds: True
         def bits(call, count, first_terms=2**62):
             numba.set_num_threads(count)
-            replay.scripts.clear(), dispatch.plan.cache_clear(), dispatch.prepared.cache_clear()
+            forget_plans()
             loop.reset_mock()
             with (
                 mock.patch.object(threads, "parallel_loop", return_value=loop),
@@ -92,8 +119,8 @@ def test_the_same_bits_on_1_2_and_16_threads_and_in_any_slices():
             assert sliced == bits(call, 1) == bits(call, 2) == bits(call, 16), name
             print(max(made.args[4] for made in loop.call_args_list))
     """
-    bands = run_python(PRELUDE + code, NUMBA_NUM_THREADS=16).stdout.split()
-    assert bands == ["16"] * len(CALLS)
+    bands = run_python(PRELUDE + table + code, NUMBA_NUM_THREADS=16).stdout.split()
+    assert dict(zip(calls, bands, strict=True)) == dict.fromkeys(calls, "16")
 
 
 POOL = """
