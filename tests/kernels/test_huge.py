@@ -5,12 +5,16 @@ first, the middle or the last one of the result for three blocks, which the othe
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import numbapool as nb
+from numbapool import ndimage
+from tests.helpers.backends import forced, forget_plans
+from tests.helpers.views import families_used
 
 pytestmark = pytest.mark.stress
 
@@ -102,6 +106,17 @@ def _many(layout):
     return 24 if len(layout.axes) > 1 else 300
 
 
+def _where(x, layout):
+    """The mask is as large as `x`."""
+    return [nb.avg_pool(x, 4, 3, "same", axes=layout.axes, where=x > 20, dtype="f2")]
+
+
+def _broadcast_where(x, layout):
+    """The mask varies only along the first axis."""
+    where = x[(slice(None), *[slice(1)] * (x.ndim - 1))] > 20
+    return [nb.max_pool(x, 3, 2, "same", axes=layout.axes, where=where, mode="mirror")]
+
+
 HOLLOW = np.arange(35).reshape(5, 7) % 4 > 0
 #: The dtype of `x`, and a function that returns or yields results.
 CALLS = {
@@ -129,7 +144,33 @@ CALLS = {
     "areas": ("uint8", lambda x, on: [nb.area_pool(x, on.bins(x), axes=on.axes, dtype="f2")]),
     "footprint": ("uint8", _morphology(nb.dilate, ("footprint", HOLLOW))),
     "weights": ("uint8", _morphology(nb.erode, ("weights", np.uint8([[3, 0, 9], [7, 1, 4]])))),
+    "deviation": ("float16", _gradient("std_pool", 7, 6, "same")),
+    "where": ("uint8", _where),
+    "broadcast where": ("uint8", _broadcast_where),
+    "wrapped border": ("float16", _gradient("avg_pool", 4, 3, "same", mode="wrap")),
+    "ndimage": ("uint8", lambda x, on: [ndimage.uniform_filter(x, 3, axes=on.axes)]),
 }
+SAME = {"padding": "same", "mode": "reflect"}
+#: For some kernel families, a call on bytes that they can do.
+FAMILIES = {
+    "walk": partial(nb.erode, size=3, **SAME),
+    "packed": partial(nb.erode, size=3, **SAME),
+    "slabs": partial(nb.erode, size=9, **SAME),
+    "scan": partial(nb.std_pool, window=12, stride=1, dtype="uint8", **SAME),
+    "network": partial(nb.median_pool, window=3, stride=1, **SAME),
+    "ranks": partial(nb.quantile_pool, window=5, stride=4, q=0.3, method="lower", **SAME),
+    "selection": partial(nb.median_pool, window=12, stride=12, **SAME),
+    "lines": partial(nb.gaussian_blur, sigma=0.7, dtype="uint8", **SAME),
+}
+
+
+def assert_repeats(torch, result, small, blocks):
+    first, middle, last = small.unflatten(0, (3, -1))
+    result = result.unflatten(0, (blocks, -1))
+    for at, expected in enumerate([first, *[middle] * (blocks - 2), last]):
+        if not torch.equal(result[at], expected):  # Another plan may add in another order.
+            assert expected.is_floating_point(), f"block {at}"
+            torch.testing.assert_close(result[at], expected, msg=f"block {at}")
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -137,14 +178,47 @@ def test_every_block_of_the_results(torch, repeated, cells, layout, name):
     (dtype, call), blocks = CALLS[name], blocks_in(cells, layout)
     small = list(call(repeated(3, dtype), layout))
     for result in call(repeated(blocks, dtype), layout):
-        first, middle, last = small.pop(0).unflatten(0, (3, -1))
-        result = result.unflatten(0, (blocks, -1))
-        for at, expected in enumerate([first, *[middle] * (blocks - 2), last]):
-            if not torch.equal(result[at], expected):  # Another plan may add in another order.
-                assert expected.is_floating_point(), f"block {at}"
-                torch.testing.assert_close(result[at], expected, msg=f"block {at}")
+        assert_repeats(torch, result, small.pop(0), blocks)
         del result
     assert not small
+
+
+@pytest.fixture
+def fresh_plans():
+    forget_plans()
+    yield
+    forget_plans()
+
+
+@pytest.mark.usefixtures("fresh_plans")
+@pytest.mark.parametrize(
+    ("device", "family"),
+    [("cpu", one) for one in FAMILIES if one != "packed"]
+    + [pytest.param("cuda", one, marks=pytest.mark.gpu) for one in FAMILIES],
+)
+def test_a_family_on_an_array_and_its_crop(torch, repeated, cells, layout, family):
+    call, blocks = partial(FAMILIES[family], axes=layout.axes), blocks_in(cells, layout)
+    few, x = repeated(3, "uint8"), repeated(blocks, "uint8")
+    with forced(*[family] * (family != "lines")):
+        for crop in [np.s_[:], np.s_[..., 1:]][: x.ndim]:
+            small = call(few[crop])
+            with families_used() as used:
+                assert_repeats(torch, call(x[crop]), small, blocks)
+            assert used[family]
+
+
+@pytest.mark.parametrize("layout", ["many planes", "one plane"], indirect=True)
+def test_a_mask_by_a_large_disk(torch, repeated, cells, layout):
+    def dilated(blocks):
+        mask = (repeated(1, "uint8") == 7) & (repeated(1, "uint8").roll(1) < 6)
+        mask = mask.expand(blocks, *mask.shape).contiguous().flatten(0, 1)
+        return nb.dilate(mask, nb.disk(40), axes=layout.axes)
+
+    blocks, small = blocks_in(cells, layout), dilated(3)
+    assert 0.2 < small.float().mean() < 0.8
+    with families_used() as used:
+        assert_repeats(torch, dilated(blocks), small, blocks)
+    assert used["balls"]
 
 
 def test_the_gradient_for_weights(torch, repeated, cells, layout):
@@ -164,10 +238,7 @@ def test_distances(torch, repeated, cells, layout):
     )
     blocks = blocks_in(cells, layout)
     for call in calls:
-        first, middle, last = call(repeated(3, "uint8")).unflatten(0, (3, -1))
-        result = call(repeated(blocks, "uint8")).unflatten(0, (blocks, -1))
-        assert all(map(torch.equal, result, [first, *[middle] * (blocks - 2), last]))
-        del result
+        assert_repeats(torch, call(repeated(blocks, "uint8")), call(repeated(3, "uint8")), blocks)
 
 
 def test_moves_and_strided_copies(torch, repeated, cells, layout):

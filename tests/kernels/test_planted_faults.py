@@ -18,7 +18,8 @@ class Fault(NamedTuple):
     #: Code that occurs there once. Spaces and line breaks do not count.
     right: str
     wrong: str
-    #: Words that choose the tests to run, as for `pytest -k`.
+    #: Words that choose the tests to run, as for `pytest -k`. A file and a colon may come first,
+    #: which saves collecting the others.
     tests: str
     #: If the code occurs more than once: the name of a function around the one that is meant.
     within: str | None = None
@@ -30,8 +31,12 @@ MOVES = "kind_of_move or unpool or test_rearrange or (reference and moves)"
 MORPHOLOGY = "test_morphology or (reference and (dilate or erode))"
 MAXIMA = "reference and max_pool"
 SCATTERS = f"scatter or {SLABS} or ({MAXIMA})"
-STATISTICS, FLAT = "kernel_of_a_statistic", "reference and erode and (boxes or footprints)"
-VIEWS, POSTPONING, PACKED = "test_views", "test_postponing and not zeros", "test_packed"
+STATISTICS = "kernels/test_variants.py: kernel_of_a_statistic"
+NETWORKS = "operations/test_properties.py: median_pool and networks"
+FLAT = "operations/test_properties.py: reference and erode and (boxes or footprints)"
+VIEWS = "arguments/test_views.py: walk"
+POSTPONING = "runtime/test_postponing.py: trying_sizes"
+PACKED = "kernels/test_packed.py: random_filters"
 FAULTS = {
     "a strip that ends one past its row is not trimmed": Fault(
         "cpu", "variant.tile.span > length)", "variant.tile.span > length + 1)", WALKS
@@ -185,31 +190,40 @@ FAULTS = {
         None, "size) + overshoot + products", "size)", "extreme_calls"
     ),
     "a network counts its first spare input": Fault(
-        "cpu", "(bench.layout.taps <= at)", "(bench.layout.taps < at)", "median_pool and networks"
+        "cpu", "(bench.layout.taps <= tap)", "(bench.layout.taps < tap)", NETWORKS
     ),
     "a rim starts one window before its far end": Fault(
         "cuda", "step < self.gap_after", "step <= self.gap_after", STATISTICS
     ),
     "a search keeps its last chunk for all of its cells": Fault(
-        "cpu", "part.stop - part.first <= bench.shares.chunk", "True", "selection and reference"
+        "cpu",
+        "part.stop - part.first <= bench.shares.chunk",
+        "True",
+        "operations/test_order.py: gaps and blocks",
     ),
     "a search in lanes counts taps beyond its window": Fault(
         "cpu", "done + _TOGETHER <= bench.layout.taps", "done < bench.layout.taps", STATISTICS
     ),
     "a team keeps its last chunk for all of its cells": Fault(
-        "cuda", "shares.chunks == 1", "True", f"selection or {STATISTICS}"
+        "cuda", "shares.chunks == 1", "True", STATISTICS
     ),
     "two variances merge without their cross term": Fault(
-        None, "step * (b[1] + moved)", "step * moved", "test_variance"
+        None, "step * (b[1] + moved)", "step * moved", "operations/test_variance.py: temperatures"
     ),
     "a ball erodes from padding that is true": Fault(
-        None, "self.cval == largest", "self.cval", "a_ball_gives"
+        None, "self.cval == largest", "self.cval", "operations/test_distances.py: a_ball_gives"
     ),
     "a broadcast where repeats single elements": Fault(
-        None, "whole * stretch.divisor.astype(position.dtype)", "whole", "where_is_the_full_one"
+        None,
+        "whole * stretch.divisor.astype(position.dtype)",
+        "whole",
+        "operations/test_stencils.py: where_is_the_full_one",
     ),
     "ndimage centres an even window on its left": Fault(
-        None, "length // 2 + operator", "(length - 1) // 2 + operator", "ndimage"
+        None,
+        "length // 2 + operator",
+        "(length - 1) // 2 + operator",
+        "ndimage/test_module.py: differences",
     ),
     "a view that is upside down starts at its lowest row": Fault(
         None, "-sum(min(one, 0) for one in reaches)", "0", VIEWS
@@ -231,7 +245,7 @@ FAULTS = {
         "beyond = rows * max(max(width.span[:2]) * stage.inner, abs(stage.pitches.row))"
         "size = max(stage.pitches.size, stage.cells, stage.results)",
         "beyond, size = rows * max(width.span[:2]) * stage.inner, max(stage.cells, stage.results)",
-        "far_rows",
+        "kernels/test_far_views.py: far_rows and lines",
     ),
     "a postponed call is replayed for ever": Fault(
         None, "if instead: never_replay()", "pass", POSTPONING
@@ -239,15 +253,18 @@ FAULTS = {
     "a window that comes back never gets its kernel": Fault(
         None, "_passes[kernel] += 1", "_passes[kernel] = 1", POSTPONING
     ),
-    "a walk has other zeros and NaNs than its substitute": Fault(
-        "cpu", "(FLOAT32, FLOAT64) if task.is_filter else ()", "()", "zeros_and_nans"
+    "a pass with negative zeros is postponed": Fault(
+        "cpu",
+        "(FLOAT32, FLOAT64) if task.is_filter else ()",
+        "()",
+        "runtime/test_postponing.py: zeros_and_nans",
     ),
     "slabs compare unsigned integers as signed ones": Fault(
         None, '"u": integers.SIGN', '"u": 0', FLAT
     ),
     "slabs flip all bits of a float for its min": Fault(None, "turn and ranks.SIGN", "turn", FLAT),
     "slabs take a true bool for its byte": Fault(
-        None, "integers.SIGN | integers.BOOL", "integers.SIGN", "bool"
+        None, "integers.SIGN | integers.BOOL", "integers.SIGN", "operations/test_numerics.py: bool"
     ),
     "a packed bool of 128 is false": Fault("cuda", "0x7F7F7F7F | word)", "0x7F7F7F7F)", PACKED),
     "a packed thread at a row's end is taken to be inside": Fault(
@@ -297,10 +314,12 @@ def test_every_fault_still_fits_the_source():
 
 def first_failure(folder, *selection):
     """Return the first test that fails or crashes its worker, if any does."""
+    # With a GPU hidden, the scripts that tests start do as they would in CI.
+    settings = {"NUMBA_ENABLE_CUDASIM": "1", "CUDA_VISIBLE_DEVICES": "", "NUMBA_NUM_THREADS": "4"}
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-xq", "-n1", "--tb=no", "-m", "not large", *selection],
         cwd=folder,
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_NUM_THREADS": "4"},
+        env=os.environ | settings,
         capture_output=True,
         text=True,
     )
@@ -317,6 +336,8 @@ def test_the_tests_notice(name, tmp_path):
     path, source = planted(fault)
     (tmp_path / path).write_text(source)
     other = "cpu" if fault.backend == "cuda" else "cuda"
-    failed = first_failure(tmp_path, "-k", f"({fault.tests}) and not {other}")
+    file, _, words = fault.tests.rpartition(": ")
+    failed = first_failure(tmp_path, f"tests/{file}", "-k", f"({words}) and not {other}")
     assert failed
+    print(failed)
     assert not first_failure(ROOT, failed), "it fails without the fault too"
