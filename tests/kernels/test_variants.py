@@ -150,7 +150,7 @@ def test_every_way_to_leave_cells_out_is_right(backend, launch):
         Divided,
         Cleared,
         Filled,
-        RankedExtreme,
+        FlippedRanks,
         WeightedWinner,
     }
     assert formulas >= (MASK_FORMULAS if on_cpu else {PairedExtreme})
