@@ -33,8 +33,9 @@ MAXIMA = "reference and max_pool"
 SCATTERS = f"scatter or {SLABS} or ({MAXIMA})"
 STATISTICS = "kernels/test_variants.py: kernel_of_a_statistic"
 NETWORKS = "operations/test_properties.py: median_pool and networks"
-FLAT = "operations/test_properties.py: reference and erode and (boxes or footprints)"
-VIEWS = "arguments/test_views.py: walk"
+CORNERS = "kernels/test_corners.py"
+CHUNKS, FLIPS = f"{CORNERS}: chunks", f"{CORNERS}: share_a_kernel"
+VIEWS = "arguments/test_views.py: bits and walk"
 POSTPONING = "runtime/test_postponing.py: trying_sizes"
 PACKED = "kernels/test_packed.py: random_filters"
 FAULTS = {
@@ -199,13 +200,13 @@ FAULTS = {
         "cpu",
         "part.stop - part.first <= bench.shares.chunk",
         "True",
-        "operations/test_order.py: gaps and blocks",
+        CHUNKS,
     ),
     "a search in lanes counts taps beyond its window": Fault(
         "cpu", "done + _TOGETHER <= bench.layout.taps", "done < bench.layout.taps", STATISTICS
     ),
     "a team keeps its last chunk for all of its cells": Fault(
-        "cuda", "shares.chunks == 1", "True", STATISTICS
+        "cuda", "shares.chunks == 1", "True", CHUNKS
     ),
     "two variances merge without their cross term": Fault(
         None, "step * (b[1] + moved)", "step * moved", "operations/test_variance.py: temperatures"
@@ -217,7 +218,7 @@ FAULTS = {
         None,
         "whole * stretch.divisor.astype(position.dtype)",
         "whole",
-        "operations/test_stencils.py: where_is_the_full_one",
+        "operations/test_stencils.py: where_is_the_full_one and walk",
     ),
     "ndimage centres an even window on its left": Fault(
         None,
@@ -235,10 +236,10 @@ FAULTS = {
         None, "sum(map(abs, reaches)) + 1", "sum(map(abs, reaches))", VIEWS
     ),
     "axes with a gap between them are taken for one": Fault(
-        None, "strides[a] != strides[b] * shape[b]", "False", VIEWS
+        None, "strides[a] != strides[b] * shape[b]", "False", f"{CORNERS}: a_gap"
     ),
     "a view's rows are taken to be aligned": Fault(
-        "cuda", "math.gcd(*addresses, *steps)", "math.gcd(*addresses)", VIEWS
+        "cuda", "math.gcd(*addresses, *steps)", "math.gcd(*addresses)", f"{CORNERS}: aligned"
     ),
     "the lines of a far view have 32-bit positions": Fault(
         "cuda",
@@ -255,16 +256,16 @@ FAULTS = {
     ),
     "a pass with negative zeros is postponed": Fault(
         "cpu",
-        "(FLOAT32, FLOAT64) if task.is_filter else ()",
-        "()",
+        "min(initial=0) == bits.min",
+        "min(initial=0) < bits.min",
         "runtime/test_postponing.py: zeros_and_nans",
     ),
     "slabs compare unsigned integers as signed ones": Fault(
-        None, '"u": integers.SIGN', '"u": 0', FLAT
+        None, '"u": integers.SIGN', '"u": 0', FLIPS
     ),
-    "slabs flip all bits of a float for its min": Fault(None, "turn and ranks.SIGN", "turn", FLAT),
+    "slabs flip all bits of a float for its min": Fault(None, "turn and ranks.SIGN", "turn", FLIPS),
     "slabs take a true bool for its byte": Fault(
-        None, "integers.SIGN | integers.BOOL", "integers.SIGN", "operations/test_numerics.py: bool"
+        None, "integers.SIGN | integers.BOOL", "integers.SIGN", FLIPS
     ),
     "a packed bool of 128 is false": Fault("cuda", "0x7F7F7F7F | word)", "0x7F7F7F7F)", PACKED),
     "a packed thread at a row's end is taken to be inside": Fault(
