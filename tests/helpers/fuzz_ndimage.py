@@ -81,7 +81,11 @@ def _judge_junk(name, arguments, value):
     if not _is_harmless(value):
         assert isinstance(found, np.ndarray | MemoryError), repr(found)
         return "too large"
-    if "sampling" in arguments and type(value) in (int, float, tuple) and np.min(value) < 0:
+    if (
+        "sampling" in arguments
+        and type(value) in (int, float, np.int8, tuple)
+        and np.min(value) < 0
+    ):
         return "unchecked"  # With a negative one, SciPy misses the nearest cells.
     expected = _outcome_of(getattr(scipy, name), arguments)
     if isinstance(found, Exception):

@@ -66,6 +66,12 @@ class OnGpu:
         self.__cuda_array_interface__ = view.__array_interface__ | {"data": data, "stream": 1}
 
 
+def is_copied(place, family, spread):
+    """Tell whether it is a copy whose positions are tested. A lone axis is a row, with gaps."""
+    on_gpu = family == "slabs" or (family, spread) == ("lines", "layers")
+    return spread == "positions of one axis" or (place == "cuda" and on_gpu)
+
+
 def check(place, family, spread, pitches):
     """Compare with a dense copy, and make sure that the family did the work."""
     (dtype, call), (shape, axes), backend = CALLS[family], SPREADS[spread], BACKENDS[place]
@@ -77,8 +83,7 @@ def check(place, family, spread, pitches):
             with families_used() as used:
                 result = backend.get(call(put(spread_out(cells, pitch)), axes))
             assert result.tobytes() == expected.tobytes(), pitch
-            # A GPU's slabs copy a view, so there the copy's positions are what is tested.
-            assert used[family if (place, family) == ("cuda", "slabs") else f"{family} in place"]
+            assert used[family if is_copied(place, family, spread) else f"{family} in place"]
 
 
 @stress
