@@ -33,7 +33,8 @@ def compile_saved(path):
         if re.search("=(Paired)?Extreme", repr(one))
     }
     targets = [(one, (8, 0)) for one in sources] + [(one, (7, 5)) for one in older.values()]
-    targets += [(one, (9, 0)) for one in older.values() if "Packed" in repr(one)]
+    shorts = r"^(Packed|Network)Variant.*source=(u?int(8|16)|bool)"
+    targets += [(one, (9, 0)) for one in sources if re.search(shorts, repr(one.identity))]
     for source, capability in targets:
         device = SimpleNamespace(compute_capability=capability)
         with (

@@ -115,7 +115,7 @@ def test_a_scan_takes_the_variance_of_a_large_cube(window, scanned):
 
 @pytest.mark.parametrize(
     ("channels", "window", "scanned"),
-    [(1, 3, False), (1, 9, True), (3, 101, True), (64, 101, True), (64, 5, False)],
+    [(1, 3, False), (1, 9, True), (3, 101, True), (64, 101, True), (64, 3, False)],
 )
 def test_a_scan_takes_the_variance_of_a_large_box(channels, window, scanned):
     call = partial(std_pool, np.zeros((256, 256, channels), np.float32), window, 1, layout="HWC")

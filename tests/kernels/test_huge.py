@@ -170,7 +170,7 @@ def assert_repeats(torch, result, small, blocks):
     for at, expected in enumerate([first, *[middle] * (blocks - 2), last]):
         if not torch.equal(result[at], expected):  # Another plan may add in another order.
             assert expected.is_floating_point(), f"block {at}"
-            torch.testing.assert_close(result[at], expected, msg=f"block {at}")
+            torch.testing.assert_close(result[at], expected, equal_nan=True, msg=f"block {at}")
 
 
 @pytest.mark.parametrize("name", CALLS)

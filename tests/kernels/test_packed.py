@@ -58,3 +58,17 @@ def test_the_cuda_kernel_compiles(tmp_path):
             check(seed, 2)
     assert all(isinstance(one.identity, PackedVariant) for one in sources)
     ptx.assert_compiles(sources, tmp_path)
+
+
+@pytest.mark.slow
+def test_cuda_networks_compare_pairs_of_small_integers(tmp_path):
+    rng, cuda = np.random.default_rng(0), BACKENDS["cuda"]
+    with variants.recorded(cuda) as (seen, sources):
+        for dtype, name in (np.int8, "median_pool"), (np.uint16, "majority_pool"):
+            limits = np.iinfo(dtype)
+            x = rng.choice(rng.integers(limits.min, limits.max, 6, dtype), (4, 21))
+            with kernels("network"):
+                got = getattr(cuda, name)(x, 3, 1)
+            assert (got == getattr(numbapool, name)(x, 3, 1)).all()
+    assert {one.lanes % 2 for one in seen} == {0}
+    ptx.assert_compiles(sources, tmp_path)

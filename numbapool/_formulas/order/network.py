@@ -6,7 +6,7 @@ stay clear of US patent 11,756,175.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ class Taps(NamedTuple):
     labels: Sequence[Lanes]
     #: The unsigned dtype to count them in.
     counter: np.dtype[Any]
+    #: A backend may have a quicker way.
+    in_order: Callable[..., list[Lanes]] = in_order
 
     @property
     def count(self) -> Lanes:
@@ -93,10 +95,10 @@ def _quantile(formula: Quantile, taps: Taps, settings: Settings, sorts: bool) ->
     count, size, wanted = taps.count, len(taps.keys), range(1 + formula.interpolates)
     rank, weight = formula.rank(count, settings.q)
     if sorts:
-        keys = in_order(taps.filled(formula.keys.last), range(size))
+        keys = taps.in_order(taps.filled(formula.keys.last), range(size))
         found = [_picked(keys[at:], rank) for at in wanted]
     else:
-        found = in_order(_centred(formula, taps, rank), [middle(size) + at for at in wanted])
+        found = taps.in_order(_centred(formula, taps, rank), [middle(size) + at for at in wanted])
     found = _spoilt(formula, taps, *found)
     if formula.labelled:
         weight = np.where(formula.keys.is_nan(found[0]), 0, weight)
@@ -105,7 +107,7 @@ def _quantile(formula: Quantile, taps: Taps, settings: Settings, sorts: bool) ->
 
 
 def _majority(formula: Majority, taps: Taps, settings: Settings) -> Found:
-    count, keys = taps.count, in_order(taps.filled(formula.keys.last), range(len(taps.keys)))
+    count, keys = taps.count, taps.in_order(taps.filled(formula.keys.last), range(len(taps.keys)))
     run = zero = taps.counter.type(0)
     leader = Leader(zero, formula.ignored(settings))
     for rank, key in enumerate(keys):

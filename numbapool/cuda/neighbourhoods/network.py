@@ -7,14 +7,17 @@ those, and one for the *rim* of each axis: the windows that reach beyond its end
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import cuda
 
+from numbapool._arrays.gpu import SIMULATED
 from numbapool._arrays.operand import Launch
+from numbapool._formulas.order.comparators import in_order
 from numbapool._formulas.order.network import Taps, through_network
 from numbapool._formulas.order.statistics import Statistic
 from numbapool._geometry.grid import ceil_divide, offset_of
@@ -26,12 +29,13 @@ from numbapool._kernels.neighbourhoods.network import Fit, fit, has_network, tap
 from numbapool._kernels.task import Task, index_dtype
 from numbapool.cuda.neighbourhoods import cells
 from numbapool.cuda.runtime import driver
-from numbapool.cuda.runtime.instructions import inliner_for
+from numbapool.cuda.runtime.instructions import extreme_of_shorts, inliner_for
 from numbapool.cuda.runtime.memory import gather
+from numbapool.cuda.runtime.words import packed, unpacked
 
 #: A thread takes as many windows as have about so many taps, so that its loads overlap. Marks
 #: and labels take about as many registers again.
-TAPS_IN_FLIGHT, _MOST_LANES = 100, 4
+TAPS_IN_FLIGHT, _MOST_LANES = 100, 8
 #: A pass with so many times the terms of one that gets its own kernel is worth launches for rims.
 RIMS_FROM = 2**12
 #: A rim maps so many taps to their cells in each turn of a loop. More would take long to compile.
@@ -102,11 +106,27 @@ class _Windows(NamedTuple):
     exists: Lanes
 
 
+def _has_shorts(formula: Statistic) -> bool:
+    return formula.source.kind != "f" and formula.source.size <= 2
+
+
+def _in_order_by_pairs(keys: Sequence[Lanes], ranks: Collection[int]) -> list[Lanes]:
+    """Do as `in_order`, with the keys of two windows in each word."""
+    dtype = keys[0].dtype
+    short = np.dtype(f"{dtype.kind}2")
+    extremes = (partial(extreme_of_shorts, largest, dtype.kind == "i") for largest in (False, True))
+    found = in_order([packed(key.astype(short)) for key in keys], ranks, *extremes)
+    return [unpacked(words, short).astype(dtype) for words in found]
+
+
 def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Callable[..., None]:
     """Return the kernel that computes every window of a region."""
     (reader, (size, exact, sorts), inside, lanes, run, _), inline = variant, inliner_for(capability)
     formula, index = reader.formula, reader.index
     group = max(count for count in range(1, _MOST_MAPPED + 1) if size % count == 0)
+
+    # Before 9.0, a pair takes several instructions.
+    pairs = _has_shorts(formula) and lanes % 2 == 0 and (capability >= (9, 0) or SIMULATED)
 
     def find_windows(frame: Frame, region: _Region, item: Lanes) -> _Windows:
         depth, height, width = region.stretches
@@ -124,6 +144,7 @@ def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Ca
         absent = tuple(one | (region.taps <= at) for at, one in enumerate(absent))
         whole = exact and not formula.has_gaps
         taps = Taps(keys, None if whole else absent, region.labels, _COUNTER)
+        taps = taps._replace(in_order=_in_order_by_pairs) if pairs else taps
         cells.store(
             job, windows.target, through_network(formula, taps, job.settings, sorts), windows.exists
         )
@@ -206,6 +227,7 @@ def _launcher(own: Neighbourhood, stretches: list[_Stretch], inside: bool, devic
         formula = formula if formula.has_gaps else formula.over(own.taps, own.task.parameter)
         plain = chosen.exact and not (formula.has_gaps or formula.labelled)
         lanes = max(min(TAPS_IN_FLIGHT // chosen.size // (1 if plain else 2), _MOST_LANES), 1)
+        lanes += lanes % 2 * _has_shorts(formula)
         reader = reader._replace(reach="none")
         neighbours = frame.inner * frame.lines[2].dilation == 1 and own.footprint is None
         run = own.box[2] if chosen.exact and neighbours else 1

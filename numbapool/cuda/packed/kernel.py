@@ -218,7 +218,8 @@ class _Steps:
             else:
                 lanes = np.arange(variant.group, dtype=variant.index)
                 is_due = is_due & (band.element + lanes < frame.length)
-                scatter(y, start + lanes, unpacked(word, self.source.stored), is_due)
+                elements = unpacked(word | np.zeros(1, WORD), self.source.stored)
+                scatter(y, start + lanes, elements, is_due)
         return steps[-1] + 1, windows
 
 

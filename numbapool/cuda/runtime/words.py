@@ -23,10 +23,12 @@ def packed(elements: Lanes) -> Lanes:
     return reduce(operator.or_, (wide[firsts + at] << 8 * size * at for at in range(group)))
 
 
-def unpacked(word: Lanes, dtype: np.dtype[Any]) -> Lanes:
-    """Return the elements of one word."""
-    shifts = np.arange(0, 32, 8 * dtype.itemsize, dtype=WORD)
-    return (word >> shifts).astype(f"u{dtype.itemsize}").view(dtype)
+def unpacked(words: Lanes, dtype: np.dtype[Any]) -> Lanes:
+    """Return the elements of some words."""
+    group = WORD.itemsize // dtype.itemsize
+    word, member = np.divmod(np.arange(len(words) * group), group)
+    shifts = (8 * dtype.itemsize * member).astype(WORD)
+    return (words[word] >> shifts).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def _address(array: Symbol, dtype: np.dtype[Any], start: Lanes) -> Lanes:
@@ -54,7 +56,7 @@ def store_word(
     """Store the elements of a word, if it is `wanted`."""
 
     def one_by_one() -> list[Lanes]:
-        elements = unpacked(word, dtype)
+        elements = unpacked(word | np.zeros(1, WORD), dtype)
         scatter(array, start + np.arange(len(elements), dtype=start.dtype), elements, wanted)
         return []
 
