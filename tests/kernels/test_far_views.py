@@ -3,6 +3,7 @@
 The pages between them are never touched, and so cost the host no memory. A GPU needs 17 GB.
 """
 
+import itertools
 import mmap
 
 import numpy as np
@@ -87,10 +88,14 @@ def check(place, family, spread, pitches):
 
 
 @stress
-@pytest.mark.parametrize("spread", SPREADS)
 @pytest.mark.parametrize(
-    ("place", "family"),
-    [(place, one) for place in BACKENDS for one in CALLS if (place, one) != ("cpu", "packed")],
+    ("place", "family", "spread"),
+    [
+        (place, family, spread)
+        for place, family, spread in itertools.product(BACKENDS, CALLS, SPREADS)
+        # Only a GPU packs, and not 32 channels.
+        if family != "packed" or (place == "cuda" and spread != "positions of one axis")
+    ],
 )
 def test_a_far_view_gives_the_bits_of_its_copy(place, family, spread):
     """With the first pitch, only the last entry is beyond 2³¹. Some are odd, to be unaligned."""

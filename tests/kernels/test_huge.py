@@ -107,8 +107,8 @@ def _many(layout):
 
 
 def _where(x, layout):
-    """The mask is as large as `x`."""
-    return [nb.avg_pool(x, 4, 3, "same", axes=layout.axes, where=x > 20, dtype="f2")]
+    """The mask is as large as `x`. It leaves no window empty, whose mean would be NaN."""
+    return [nb.avg_pool(x, 4, 3, "same", axes=layout.axes, where=x != 7, dtype="f2")]
 
 
 def _broadcast_where(x, layout):
