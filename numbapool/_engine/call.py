@@ -14,7 +14,7 @@ from numbapool._arrays.reading import read_array
 from numbapool._base.dtypes import WHERE
 from numbapool._engine.dispatch import backend, family_for, plan, prepared, prepared_lines
 from numbapool._engine.portions import Portion, View, portions
-from numbapool._engine.postponing import general_for, most_passes, postponed
+from numbapool._engine.postponing import most_passes, postponed, substitute_for
 from numbapool._engine.replay import never_replay
 from numbapool._engine.workspace import Workspace
 from numbapool._formulas.base import ForwardArrays
@@ -77,13 +77,13 @@ class Call(Workspace):
         if axes := _broadcast_axes(work.window.shape, arrays):
             work = work._replace(broadcast=axes)
         device, instead = self._lead.device, None
-        general = most_passes() and general_for(device, self.order, work)
-        if general and not self._is_captured:
+        substitute = most_passes() and substitute_for(device, self.order, work)
+        if substitute and not self._is_captured:
             try:
                 without_compiling(partial(self._run, work, arrays))
             except NotCompiledError as error:
-                waits = postponed(str(error), general, work, cast(Operand, arrays[0]))
-                instead = general.family if waits else None
+                waits = postponed(str(error), substitute, work, cast(Operand, arrays[0]))
+                instead = substitute.family if waits else None
             else:
                 return
         if instead:
@@ -102,7 +102,7 @@ class Call(Workspace):
         places = layout.places_of(work.window, self.order)
         if not (family.reads_views and pitches_of(x.shape, x.steps, places)):
             return None
-        found = self.plan(work._replace(strides=x.steps), instead)
+        found = self.plan(work._replace(steps=x.steps), instead)
         return None if found.spare or found.portions > 1 else found
 
     def _run(
@@ -134,9 +134,11 @@ class Call(Workspace):
 
     def overflows(self, work: Pass, arrays: ForwardArrays) -> bool:
         """Run a pass on the host, and tell whether any of its arithmetic overflowed."""
-        self._watching = True
+        self._watching, self._overflowed = True, False
         self.run(work, arrays)
         self._watching = False
+        if self._overflowed and arrays.x.is_view:  # Idle lanes may have added what is beside it.
+            return self.overflows(work, arrays._replace(x=self._unless_view(arrays.x)))
         return self._overflowed
 
     def takes_slabs(self, work: Pass) -> bool:
@@ -149,7 +151,7 @@ class Call(Workspace):
         """Run filters on some arrays, of which the last may be a `where`."""
         if not self._idle:
             (x, *masks), axes = read, _broadcast_axes(task.shape, read)
-            task = task._replace(broadcast=axes, strides=x.steps if x.is_view else ())
+            task = task._replace(broadcast=axes, steps=x.steps if x.is_view else ())
             run, entries, in_place = prepared_lines(y.device, task)
             if entries > _MOST_REPLAYED_ENTRIES:
                 never_replay()

@@ -1,4 +1,4 @@
-"""Lets a general kernel do the first few passes of a small window, whose own would need a compile.
+"""Lets a substitute do the first few passes of a small window, whose own would need a compile.
 
 So whoever tries sizes or radii waits once. The two kernels must give the same bits.
 """
@@ -15,7 +15,7 @@ from numbapool._engine.dispatch import backend, family_for
 from numbapool._formulas.extreme import Extreme, SparseExtreme
 from numbapool._formulas.order.statistics import Statistic
 from numbapool._geometry.layout import Order
-from numbapool._kernels.family import General
+from numbapool._kernels.family import Substitute
 from numbapool._kernels.task import Pass
 
 #: By the name of a kernel that is not compiled yet: the passes that did without, and their cells.
@@ -28,19 +28,20 @@ def most_passes() -> int:
 
 
 @lru_cache(maxsize=1024)
-def general_for(device: int | None, order: Order, work: Pass) -> General | None:
+def substitute_for(device: int | None, order: Order, work: Pass) -> Substitute | None:
     """Return what may do a pass in place of its own family, if anything may."""
     (family, task), formula = family_for(device, order, work), work.formula
     picks = type(formula) in (Extreme, SparseExtreme) or isinstance(formula, Statistic)
-    is_tried = picks and task.is_filter and task.worth_specialising
-    generals: list[General] = backend(device).GENERAL.get(family.name, [])
-    return next((one for one in generals if is_tried and one.family.takes(task)), None)
+    if not (picks and task.is_filter and task.worth_specialising):
+        return None
+    substitutes: list[Substitute] = backend(device).SUBSTITUTES.get(family.name, [])
+    return next((one for one in substitutes if one.family.takes(task)), None)
 
 
-def postponed(kernel: str, general: General, work: Pass, x: Operand) -> bool:
+def postponed(kernel: str, substitute: Substitute, work: Pass, x: Operand) -> bool:
     """Count a pass that lacks a kernel, and tell whether a compile would still not pay."""
     _passes[kernel] += 1
     _cells[kernel] += math.prod(work.window.shape)
-    if _passes[kernel] > most_passes() or _cells[kernel] > general.most_cells:
+    if _passes[kernel] > most_passes() or _cells[kernel] > substitute.most_cells:
         return False
     return x.dtype.kind != "f" or bool(backend(x.device).same_bits(work, x))

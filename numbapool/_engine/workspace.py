@@ -158,7 +158,7 @@ class Workspace:
         if not x.is_view:
             return x
         self._copy_of_view = self._copy_of_view or self.dense(x)
-        return self._copy_of_view._replace(dtype=x.dtype)
+        return self._copy_of_view._replace(dtype=x.dtype, is_view=False)
 
     def allocate(self, shape: Shape, dtype: DType) -> Operand:
         """Allocate an array that suits kernels."""
@@ -220,7 +220,7 @@ class Workspace:
 
     @cached_property
     def weights(self) -> Operand | None:
-        """That of the weights, if there are any."""
+        """The weights, if there are any, as `brought` returns them."""
         return self.brought("weights") if "weights" in self.inputs else None
 
     def returned(self, operand: Operand, shift: Shape | None = None) -> Any:

@@ -39,22 +39,22 @@ class Pitches(NamedTuple):
 UNKNOWN_PITCHES = Pitches(None, None, None, None, None)
 
 
-def pitches_of(shape: Shape, strides: Shape, places: Sequence[Order]) -> Pitches | None:
+def pitches_of(shape: Shape, steps: Shape, places: Sequence[Order]) -> Pitches | None:
     """Describe an array whose axes are in five places, unless one or a row has gaps within it.
 
-    The strides count elements. Without any, the array is dense.
+    Its `steps` are strides in elements. Without any, the array is dense.
     """
     lengths = [math.prod(shape[axis] for axis in axes) for axes in places]
-    if not strides:
+    if not steps:
         return Pitches.dense(lengths)
     pitches = []
     for axes in *places[:3], (*places[3], *places[4]):
         moving = [axis for axis in axes if shape[axis] > 1]
-        if any(strides[a] != strides[b] * shape[b] for a, b in itertools.pairwise(moving)):
+        if any(steps[a] != steps[b] * shape[b] for a, b in itertools.pairwise(moving)):
             return None
-        pitches.append(strides[moving[-1]] if moving else 0)
+        pitches.append(steps[moving[-1]] if moving else 0)
     if pitches[3] != 1 and lengths[3] * lengths[4] > 1:
         return None
-    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    reaches = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
     first, size = -sum(min(one, 0) for one in reaches), sum(map(abs, reaches)) + 1
     return Pitches(pitches[0], pitches[1], pitches[2], first, size)

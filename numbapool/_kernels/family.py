@@ -53,8 +53,8 @@ class Family(NamedTuple):
         return isinstance(task.formula, self.formulas) and self.can(task)
 
 
-class General(NamedTuple):
-    """A family that takes a window as data, as another's substitute until that has a kernel."""
+class Substitute(NamedTuple):
+    """A family that takes a window as data, and does another's pass until that has a kernel."""
 
     family: Family
     #: It does so many cells in a fraction of the time of a compile.

@@ -48,8 +48,8 @@ class Pass(NamedTuple):
     broadcast: tuple[int, ...] = ()
     #: For a statistic: its `Settings` after the first, which is the parameter.
     settings: tuple[int, ...] = ()
-    #: Those of its cells, in elements, if they are a view that a family reads in place.
-    strides: tuple[int, ...] = ()
+    #: The strides of its cells in elements, if they are a view that a family reads in place.
+    steps: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Task:
     @classmethod
     def of(cls, work: Pass, order: Order) -> Task:
         """Restate a pass for arrays in a `working_order`."""
-        formula, window, parameter, count_padding, labelling, stencil, axes, _, strides = work
+        formula, window, parameter, count_padding, labelling, stencil, axes, _, steps = work
         places = places_of(window, order)
         grid = grid_of(window, places, count_padding, labelling)
         footprint, borders = stencil.cells(window, order, grid), borders_of(window, places, grid)
@@ -80,7 +80,7 @@ class Task:
             borders = ()  # What `cval` is given goes nowhere.
         broadcast = broadcast_of(window.shape, order, axes)
         own = cast(Formula, formula)
-        pitches = cast(Pitches, pitches_of(window.shape, strides, places))
+        pitches = cast(Pitches, pitches_of(window.shape, steps, places))
         return cls(work, order, own, grid, parameter, footprint, borders, broadcast, pitches)
 
     def worth_a_compile(self, times: int) -> bool:

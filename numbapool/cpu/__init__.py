@@ -1,6 +1,5 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
-from numbapool.cpu.general import GENERAL, same_bits
 from numbapool.cpu.neighbourhoods.histograms import HISTOGRAMS
 from numbapool.cpu.neighbourhoods.network import NETWORK
 from numbapool.cpu.neighbourhoods.ranks import RANKS
@@ -10,6 +9,7 @@ from numbapool.cpu.scan import SCAN
 from numbapool.cpu.scatter import SCATTER
 from numbapool.cpu.segmented import SEGMENTED
 from numbapool.cpu.slabs import SLABS
+from numbapool.cpu.substitutes import SUBSTITUTES, same_bits
 from numbapool.cpu.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.

@@ -1,7 +1,6 @@
 """The CUDA backend. Private: programs use the functions of `numbapool` itself."""
 
 from numbapool._arrays.gpu import wait
-from numbapool.cuda.general import GENERAL, same_bits
 from numbapool.cuda.neighbourhoods.network import NETWORK
 from numbapool.cuda.neighbourhoods.ranks import RANKS
 from numbapool.cuda.neighbourhoods.selection import SELECTION
@@ -11,6 +10,7 @@ from numbapool.cuda.scan import SCAN
 from numbapool.cuda.scatter import SCATTER
 from numbapool.cuda.segmented import SEGMENTED
 from numbapool.cuda.slabs import SLABS
+from numbapool.cuda.substitutes import SUBSTITUTES, same_bits
 from numbapool.cuda.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.

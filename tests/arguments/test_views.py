@@ -93,9 +93,21 @@ def test_a_crop_with_channels_last_is_read_in_place(backend, channels):
 
 def test_a_replay_finds_another_view():
     big = np.random.default_rng(0).random((40, 50), np.float32)
-    for top in range(20, 25):
-        x = big[top:3:-1][:9, top : top + 20]
-        assert (numbapool.dilate(x, size=3) == numbapool.dilate(x.copy(), size=3)).all()
+    first, *later = (big[top:3:-1][:9, top : top + 20] for top in range(20, 25))
+    numbapool.dilate(first, size=3)
+    with mock.patch.object(Call, "run") as run:
+        results = [numbapool.dilate(x, size=3) for x in later]
+    assert not run.called
+    for x, result in zip(later, results, strict=True):
+        assert (result == numbapool.dilate(x.copy(), size=3)).all()
+
+
+def test_huge_cells_beside_a_crop_do_not_count_as_an_overflow():
+    big = np.full((9, 40), np.finfo(np.float32).min)
+    big[2:-2, 3:-3] = 1
+    with kernels("walk"), mock.patch.object(Call, "pairwise") as rescue:
+        assert (numbapool.avg_pool(big[2:-2, 3:-3], 3, 1, "same") == 1).all()
+    assert not rescue.called
 
 
 def test_out_may_be_the_view_itself():

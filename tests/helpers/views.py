@@ -62,7 +62,7 @@ def families_used():
     def plan(self, work, instead=None):
         found = real_plan(self, work, instead)
         family = instead or family_for(self._lead.device, self.order, work)[0]
-        count(family.name, bool(work.strides) and not found.spare and found.portions == 1)
+        count(family.name, bool(work.steps) and not found.spare and found.portions == 1)
         return found
 
     def lines(device, task):

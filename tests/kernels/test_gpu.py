@@ -12,10 +12,12 @@ from numpy.testing import assert_array_equal
 
 import numbapool
 from numbapool._arrays import gpu
+from numbapool._jit import cache
 from numbapool.cuda import unpool
 from tests.helpers.backends import forget_plans, kernels
 from tests.helpers.catalogue import CALLS, planes
 from tests.helpers.processes import run_python
+from tests.helpers.views import families_used
 
 pytestmark = pytest.mark.gpu
 
@@ -354,6 +356,22 @@ def test_a_cuda_graph_keeps_its_slab_program(torch):
     x.copy_(torch.from_numpy(X))
     graph.replay()
     assert_array_equal(y.cpu(), numbapool.max_pool(X, 11, 1, **box))
+
+
+def test_a_cuda_graph_captures_the_kernel_whose_compile_was_postponed(torch, monkeypatch):
+    monkeypatch.setenv("NUMBAPOOL_POSTPONE", "")
+    monkeypatch.setattr(cache._KernelFiles, "load", lambda *_: None)
+    cells = np.random.default_rng(0).integers(99, size=(70, 71), dtype=np.int32)
+    x, graph = torch.zeros(cells.shape, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    with families_used() as used:
+        numbapool.dilate(x, size=(7, 2))
+    assert used["slabs"]
+    with families_used() as used, torch.cuda.graph(graph):
+        y = numbapool.dilate(x, size=(7, 2))
+    assert (used["walk"], used["slabs"]) == (1, 0)
+    x.copy_(torch.from_numpy(cells))
+    graph.replay()
+    assert_array_equal(y.cpu(), numbapool.dilate(cells, size=(7, 2)))
 
 
 @pytest.mark.large

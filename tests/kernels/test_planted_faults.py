@@ -236,10 +236,10 @@ FAULTS = {
         None, "sum(map(abs, reaches)) + 1", "sum(map(abs, reaches))", VIEWS
     ),
     "axes with a gap between them are taken for one": Fault(
-        None, "strides[a] != strides[b] * shape[b]", "False", f"{CORNERS}: a_gap"
+        None, "steps[a] != steps[b] * shape[b]", "False", f"{CORNERS}: a_gap"
     ),
     "a view's rows are taken to be aligned": Fault(
-        "cuda", "math.gcd(*addresses, *steps)", "math.gcd(*addresses)", f"{CORNERS}: aligned"
+        "cuda", "math.gcd(*addresses, *strides)", "math.gcd(*addresses)", f"{CORNERS}: aligned"
     ),
     "the lines of a far view have 32-bit positions": Fault(
         "cuda",

@@ -1,4 +1,4 @@
-"""A general kernel does the first passes of a small window, with the bits of its own kernel."""
+"""A substitute does the first passes of a small window, with the bits of its own kernel."""
 
 from functools import partial
 from unittest import mock
@@ -34,14 +34,14 @@ def awkward(dtype):
 
 
 def both_results(name, own, call):
-    """Return the bytes from a family and from its general one, and if they are said to agree."""
+    """Return the bytes from a family and from its substitute, and if they are said to agree."""
     backend, results, real = {"cpu": cpu, "cuda": cuda}[name], [], Call.run
 
     def run(self, work, arrays):
         verdicts.append(backend.same_bits(work, arrays[0]))
         real(self, work, arrays)
 
-    for family in own, backend.GENERAL[own][-1].family.name:
+    for family in own, backend.SUBSTITUTES[own][-1].family.name:
         verdicts = []
         with kernels(family), mock.patch.object(Call, "run", run):
             results.append(call(BACKENDS[name]).tobytes())
@@ -57,10 +57,10 @@ def test_families_that_are_said_to_agree_give_the_same_zeros_and_nans(name, dtyp
     x, agreed = awkward(dtype), []
     for cells in x, np.nan_to_num(x), np.where(x == 0, 0, x), np.nan_to_num(np.where(x == 0, 0, x)):
         for own, call in CALLS:
-            special, general, agree = both_results(
+            special, substitute, agree = both_results(
                 name, own, partial(call, x=cells, nan_policy=policy)
             )
-            assert special == general or not agree
+            assert special == substitute or not agree
             agreed.append(agree)
     assert all(agreed[-len(CALLS) :]) == (name == "cpu" or dtype == "float32")
 
@@ -96,8 +96,8 @@ def test_trying_sizes_pauses_once_and_a_window_that_comes_back_gets_its_kernel(t
     code = """
     print(compiles(lambda: numbapool.dilate(x, size=3)), len(scripts))
     print(compiles(lambda: numbapool.dilate(x, size=5)), len(scripts))
-    generals = numbapool.cpu.GENERAL["walk"]
-    generals[0] = generals[0]._replace(most_cells=x.size - 1)
+    substitutes = numbapool.cpu.SUBSTITUTES["walk"]
+    substitutes[0] = substitutes[0]._replace(most_cells=x.size - 1)
     print(compiles(lambda: numbapool.dilate(x, size=7)), len(scripts))
     """
     assert run(SITTING + code).stdout.splitlines() == ["0 1", "0 1", "1 2"]

@@ -37,7 +37,7 @@ class Run(NamedTuple):
     run: Callable[[Sequence[Operand], Operand, Sequence[Operand], Launcher], None]
     #: Those of the tables that its launches hold.
     entries: int
-    #: Whether it reads the cells where the task's `strides` say. Otherwise they must be dense.
+    #: Whether it reads the cells where the task's `steps` say. Otherwise they must be dense.
     in_place: bool
 
 
@@ -63,8 +63,8 @@ class LinesTask(NamedTuple):
     #: The size and the dtype of each array of the caller's weights. Positions run through all.
     given: tuple[tuple[int, DType], ...] = ()
     dense: Dense | None = None
-    #: Those of the cells, in elements, if they are a view.
-    strides: Shape = ()
+    #: As in a `Pass`.
+    steps: Shape = ()
 
 
 class Channels(NamedTuple):
@@ -175,10 +175,10 @@ def _stage(task: LinesTask, shape: Shape, filters: Mapping[int, Filter]) -> Stag
 
 def _view(task: LinesTask, filters: Mapping[int, Filter]) -> Pitches | None:
     """Describe the cells for a first stage, if it can read them in place, even when `turned`."""
-    if not task.strides or any(one.idle for one in filters.values()):
+    if not task.steps or any(one.idle for one in filters.values()):
         return None
     places = places_of(_marking(task.shape, list(filters)), task.order)
-    return pitches_of(task.shape, task.strides, places)
+    return pitches_of(task.shape, task.steps, places)
 
 
 def _filtered(shape: Shape, filters: Mapping[int, Filter]) -> Shape:

@@ -189,5 +189,5 @@ def slab_task(task: Task) -> SlabTask:
         grid, borders = extended_grid(grid, borders), ()
     sliding = _sliding(cast(Reduction, formula), extended_grid(grid, borders), weights)
     taps = stencil.cells(window, order, grid), located, borders, stencil.cval
-    pitches = pitches_of(window.shape, task.work.strides, places) if task.work.strides else None
+    pitches = pitches_of(window.shape, task.work.steps, places) if task.work.steps else None
     return SlabTask(sliding, grid, parameter, *taps, task.broadcast, stencil.reduced, pitches)

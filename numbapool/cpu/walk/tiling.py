@@ -43,7 +43,8 @@ _CROWDED_FROM = 6
 #: The reads of each cell at which a walk takes as long as slabs, with registers of 32 bytes.
 _LEVEL_READS = 16
 #: The same for dear merges, whose states spill. With channels they count several times.
-_LEVEL_MERGES, _WITH_CHANNELS = 12 if REGISTERS < 32 else 64, 4
+_LEVEL_MERGES = 12 if REGISTERS < 32 else 64
+_WITH_CHANNELS = 4
 
 
 def _lane_sizes(formula: Formula) -> list[int]:

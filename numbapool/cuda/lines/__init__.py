@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from numbapool._geometry.grid import ceil_divide
-from numbapool._geometry.pitches import Pitches
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.lines.chunks import in_chunks
 from numbapool._kernels.lines.frame import Frame, Tables, blank, dense_positions, framed
@@ -17,7 +16,7 @@ from numbapool._kernels.lines.stages import LinesTask, Prepared, Run, Stage, cha
 from numbapool._kernels.task import IDLE_LANES, index_dtype
 from numbapool._kernels.trees import unbaked
 from numbapool.cuda.lines import tiling as tiles
-from numbapool.cuda.lines.job import Tiling, Variant
+from numbapool.cuda.lines.job import FROM_LENGTHS, Tiling, Variant
 from numbapool.cuda.lines.kernels import direct_kernel, fused_kernel
 from numbapool.cuda.lines.picking import picking
 from numbapool.cuda.runtime import driver, transfer
@@ -51,8 +50,8 @@ def _variant(stage: Stage, frame: Frame, tiling: Tiling, entries: int, *shape: i
     baked = frame.baked(stage), blank(tiling)
     if stage.inner == 1 and not general:
         baked = baked[0]._replace(inner=1), baked[1]._replace(channels=tiling.channels)
-    if not (general or stage.view):  # Then they follow from the lengths, which saves registers.
-        baked = baked[0]._replace(pitches=Pitches(0, 0, 0, 0, 0)), baked[1]
+    if not (general or stage.view):
+        baked = baked[0]._replace(pitches=FROM_LENGTHS), baked[1]
     far = general or any(line.border.period and not line.border.is_near for line in frame[1:4])
     scales_cells = general or any(one.gains_in.listed.size > 1 for one in stage.filters)
     index = index_dtype(_largest(stage, rows) + IDLE_LANES, entries + IDLE_LANES)

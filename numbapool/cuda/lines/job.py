@@ -18,6 +18,9 @@ from numbapool._kernels.trees import bind
 from numbapool.cuda.runtime.instructions import afresh
 from numbapool.cuda.runtime.memory import WIDEST_ACCESS, gather, load, scatter
 
+#: Baked in for a dense array. Its pitches follow from its lengths, which saves registers.
+FROM_LENGTHS = Pitches(0, 0, 0, 0, 0)
+
 
 class Tiling(NamedTuple):
     """How results are shared out. A thread has a few rows of one column."""
@@ -63,7 +66,7 @@ class Variant(NamedTuple):
         table, firsts, *shared = arrays[own:]
         sources, targets = tuple(arrays[:read]), tuple(arrays[read:own])
         frame, tiling = bind(self.baked, numbers, self.index)
-        if self.baked[0].pitches.size is not None:
+        if self.baked[0].pitches == FROM_LENGTHS:
             lengths = (line.border.cells for line in frame[1:4])
             frame = frame._replace(pitches=Pitches.dense([frame.outer, *lengths, frame.inner]))
         return Job(self, frame, tiling, sources, targets, table, firsts, tuple(shared))

@@ -35,7 +35,7 @@ from numbapool.cuda.runtime.words import packed, unpacked
 
 #: A thread takes as many windows as have about so many taps, so that its loads overlap. Marks
 #: and labels take about as many registers again.
-TAPS_IN_FLIGHT, _MOST_LANES = 100, 8
+TAPS_IN_FLIGHT, _MOST_LANES = 100, 4
 #: A pass with so many times the terms of one that gets its own kernel is worth launches for rims.
 RIMS_FROM = 2**12
 #: A rim maps so many taps to their cells in each turn of a loop. More would take long to compile.

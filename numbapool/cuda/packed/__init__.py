@@ -56,7 +56,7 @@ def _can(task: Task) -> bool:
 def _pays(task: Task) -> bool:
     row = task.grid.width.cells * task.grid.inner * task.formula.dtypes[0].size
     is_small = math.prod(axis.taps for axis in task.grid.axes) <= _WALKED_TAPS
-    if is_small and not task.work.strides and regrouped(task)[1]:
+    if is_small and not task.work.steps and regrouped(task)[1]:
         return False
     return bool(math.prod(task.result_shape) >= _PAYS_FROM and row >= _LONG_ROW)
 

@@ -48,10 +48,10 @@ def _prepare(task: Task, device: int) -> Plan:
         return lambda addresses, stream: run([*addresses, *resident.addresses(stream)], stream)
 
     # In a dense array, the tile's channels divide each pitch.
-    steps = [one * task.formula.dtypes[0].size for one in task.pitches[:4] if task.work.strides]
+    strides = [one * task.formula.dtypes[0].size for one in task.pitches[:4] if task.work.steps]
 
     def launch(addresses: Sequence[int], stream: int) -> None:
-        launcher(math.gcd(*addresses, *steps) % WIDEST_ACCESS == 0)(addresses, stream)
+        launcher(math.gcd(*addresses, *strides) % WIDEST_ACCESS == 0)(addresses, stream)
 
     return single(launch)
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from numbapool._arrays.operand import Operand
 from numbapool._base.dtypes import FLOAT32
-from numbapool._kernels.family import General
+from numbapool._kernels.family import Substitute
 from numbapool._kernels.task import Pass
 from numbapool.cuda.neighbourhoods.ranks import RANKS
 from numbapool.cuda.slabs import SLABS
 
 #: By the name of a family whose kernels have their windows baked in.
-GENERAL = {
-    "network": [General(RANKS, 2**30)],
-    "packed": [General(SLABS, 2**34)],
-    "walk": [General(SLABS, 2**34)],
+SUBSTITUTES = {
+    "network": [Substitute(RANKS, 2**30)],
+    "packed": [Substitute(SLABS, 2**34)],
+    "walk": [Substitute(SLABS, 2**34)],
 }
 
 

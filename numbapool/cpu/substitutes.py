@@ -8,16 +8,16 @@ import numpy as np
 
 from numbapool._arrays.operand import Operand
 from numbapool._formulas.extreme import Extreme
-from numbapool._kernels.family import General
+from numbapool._kernels.family import Substitute
 from numbapool._kernels.task import Pass
 from numbapool.cpu.neighbourhoods.histograms import HISTOGRAMS
 from numbapool.cpu.neighbourhoods.ranks import RANKS
 from numbapool.cpu.slabs import SLABS
 
 #: By the name of a family whose kernels have their windows baked in. The first that can is used.
-GENERAL = {
-    "network": [General(HISTOGRAMS, 2**24), General(RANKS, 2**23)],
-    "walk": [General(SLABS, 2**27)],
+SUBSTITUTES = {
+    "network": [Substitute(HISTOGRAMS, 2**24), Substitute(RANKS, 2**23)],
+    "walk": [Substitute(SLABS, 2**27)],
 }
 
 
