@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import signal
@@ -41,12 +42,29 @@ def _interrupt_deferred() -> Iterator[None]:
 
 
 @contextmanager
+def _collected_at_the_end() -> Iterator[None]:
+    """Keep all new objects young, so that one quick collection finds their cycles.
+
+    Numba leaves exceptions in cycles, which would keep every caller's frame and so its arrays.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    try:
+        gc.disable()
+        yield
+    finally:
+        gc.enable()
+        gc.collect(0)
+
+
+@contextmanager
 def first_use() -> Iterator[None]:
     """Guard an import, or the loading or compiling of a kernel, from threads, forks and Ctrl-C.
 
     An interrupt would leave Numba's tables half filled, or be lost in a callback from LLVM.
     """
-    with _interrupt_deferred(), compile_lock:
+    with _interrupt_deferred(), compile_lock, _collected_at_the_end():
         yield
 
 

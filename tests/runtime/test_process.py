@@ -1,9 +1,13 @@
 """What a fresh process imports, prints, and says when CUDA support is missing."""
 
+import gc
 import os
+import weakref
 
+import numpy as np
 import pytest
 
+from numbapool._jit.first_use import first_use
 from tests.helpers.processes import run_python
 
 
@@ -74,3 +78,22 @@ def test_a_gpu_array_without_the_cuda_extra_says_what_to_install(library):
                 print(error)
     """
     assert run_python(code).stdout.count("pip install 'numba-cuda[cu13]'") == 4
+
+
+def test_a_compile_does_not_keep_the_arrays_of_its_callers():
+    def compile_like_numba():
+        failures = []
+        try:
+            raise TypeError
+        except TypeError as error:
+            failures.append(error)
+        return [[] for _ in range(500_000)]  # Collections now would make that cycle old.
+
+    def call():
+        temporary = np.empty(1)
+        with first_use():
+            compile_like_numba()
+        return weakref.ref(temporary)
+
+    assert call()() is None
+    assert gc.isenabled()
