@@ -66,6 +66,8 @@ class WalkVariant:
     extras: Extras
     #: Whether a footprint comes after the other arrays, and says which taps of a gradient count.
     reads_footprint: bool
+    #: On the CPU: whether it is told how far ahead to ask for memory. That takes a register.
+    skips_gaps: bool = False
 
     @property
     def broadcast(self) -> Broadcast:

@@ -22,9 +22,9 @@ _WORD, _BYTES = ir.IntType(64), ir.IntType(8).as_pointer()
 
 
 def distance_ahead(length: int, pitch: int) -> int:
-    """Return such a distance for rows of some bytes, which skips any gaps between them."""
-    usual = int(PREFETCH_DISTANCE)
-    return usual if pitch in (0, length) or length > 4 * usual else pitch * -(-usual // length)
+    """Return such a distance for rows of some bytes, which skips wide gaps between them."""
+    usual, are_close = int(PREFETCH_DISTANCE), 0 <= pitch <= length + length // 8
+    return usual if are_close or length > 4 * usual else pitch * -(-usual // length)
 
 
 def _pointer(address: Symbol, offset: Lanes, kind: ir.Type = _BYTES.pointee) -> ir.Value:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from numbapool._arrays.operand import address_of
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.variant import as_walked, can_walk, variant_of
 from numbapool.cpu.runtime import driver
-from numbapool.cpu.runtime.memory import distance_ahead
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, distance_ahead
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.walk.backward import backward_kernel
 from numbapool.cpu.walk.formulas import for_cpu
@@ -22,6 +23,9 @@ def _prepare(task: Task, device: object) -> Plan:
     ahead = distance_ahead(row * size, task.pitches.row * size)
     extents, task = task.extents, as_walked(for_cpu(task))
     variant = variant_of(task, choose_tile(task), ALONG)
+    variant = replace(
+        variant, skips_gaps=task.worth_specialising and ahead != int(PREFETCH_DISTANCE)
+    )
     build = backward_kernel if task.backward else forward_kernel
     work = Workload(math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms)
     tables = variant.tables(task)

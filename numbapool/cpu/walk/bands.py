@@ -19,6 +19,7 @@ from numbapool._kernels.trees import bind, converted, leaves
 from numbapool._kernels.walk.variant import Extras, WalkVariant
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE
 from numbapool.cpu.walk.tiling import ALONG
 
 
@@ -100,6 +101,7 @@ def band_steps(variant: WalkVariant) -> tuple[Callable[..., Any], ...]:
         grid, extras = bind(blank, numbers, np.dtype(np.int64))
         stop = offset_of(result_shape(grid), spot_of(grid, last))
         own, tables = type(dtypes)(*arrays[:count]), tuple(arrays[count:])
+        ahead = ahead if variant.skips_gaps else PREFETCH_DISTANCE
         job = Job(own, parameter, grid, stop, extras, tables, ahead)
         return job, spot_of(grid, first)
 
