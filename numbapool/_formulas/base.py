@@ -114,6 +114,8 @@ class Reduction(ABC):
     takes_weights = False
     #: Whether `combine` costs so much that the fewest merges are the quickest way.
     merges_dearly = False
+    #: Whether what was left in scratch memory would make idle lanes raise the overflow flag.
+    minds_leftovers = False
 
     @property
     def dtypes(self) -> ForwardArrays:

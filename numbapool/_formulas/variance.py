@@ -19,7 +19,7 @@ from numbapool._formulas.total import Gathered, rounded
 from numbapool._jit.lanes import Lanes, rough_ratio
 
 _F64, _BITS = np.dtype(np.float64), np.dtype(np.int64)
-_SMALLEST, _LARGEST, _EXPONENT = np.array([2.0**-1022, 2.0**1022, np.inf]).view(_BITS)
+_SMALLEST, _ONE, _LARGEST, _EXPONENT = np.array([2.0**-1022, 1, 2.0**1022, np.inf]).view(_BITS)
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,14 @@ class Variance(Reduction):
     def empty(self, count: int) -> State:
         return np.zeros(count, self._origin_dtype), *[np.zeros(count, _F64)] * 3
 
-    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
-        cell, zeros = self.source.decode(stored), np.zeros(len(stored), _F64)
+    def _present(self, stored: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the cells, with 0 for any that are omitted, and which are not."""
+        cell = self.source.decode(stored)
         there = cell == cell if self.missing.nan else np.ones(len(stored), bool)
-        cell = np.where(there, cell, 0)
+        return np.where(there, cell, 0), there
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        (cell, there), zeros = self._present(stored), np.zeros(len(stored), _F64)
         # A cell that is not finite is at no known distance from itself.
         distance = np.where(abs(cell) < np.inf, zeros, np.nan) if self.source.kind == "f" else zeros
         return cell.astype(self._origin_dtype), there.astype(_F64), distance, zeros
@@ -82,9 +86,13 @@ class Variance(Reduction):
         """Return what the distances are multiples of."""
         return np.float64(1)
 
-    def _fraction(self, state: State) -> tuple[Lanes, Lanes]:
+    def _excess(self, state: State) -> Lanes:
+        """Return the count times the sum of the squared distances from the mean."""
         count, distances, squares = state[1:4]
-        excess = squares * count - distances * distances
+        return squares * count - distances * distances
+
+    def _fraction(self, state: State) -> tuple[Lanes, Lanes]:
+        excess, count = self._excess(state), state[1].astype(_F64)
         return np.where(excess < 0, 0, excess), count * (count - self.ddof)
 
     def spread(self, state: State) -> Lanes:
@@ -143,6 +151,25 @@ class ScaledVariance(Variance):
         return state[4].view(_F64)
 
 
+class TameVariance(Variance):
+    """For float64 cells whose squares need no `unit`: 0, and those from 2**-400 to 2**400.
+
+    Any other cell makes its windows NaN. If it is finite, it also raises the overflow flag.
+    """
+
+    minds_leftovers = True
+
+    def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
+        origin, count, _, squares = super().lift(stored, links, parameter)
+        size = abs(origin)
+        inverse = np.where(size != 0, (2 * _ONE - size.view(_BITS)).view(_F64), 0)
+        return origin, count, np.where(inverse > size, inverse, size) * 2.0**624 * 0, squares
+
+    def add_cell(self, state: State, cell: State, parameter: Lanes) -> State:
+        origin, count, distances, squares = super().add_cell(state, cell, parameter)
+        return origin, count, distances + cell[2], squares
+
+
 class Moments(Variance):
     """Writes what a gradient needs: each window's factor, and as its label its mean.
 
@@ -159,7 +186,7 @@ class Moments(Variance):
         return (origin.astype(_F64) * count + distances) / count
 
     def finish(self, state: State, windows: Windows, parameter: Lanes) -> tuple[Lanes, ...]:
-        count, spread, unit = state[1], self.spread(state), self.unit(state)
+        count, spread, unit = state[1].astype(_F64), self.spread(state), self.unit(state)
         factor = 2 / (count - self.ddof)
         factor = factor / (2 * np.sqrt(spread)) / unit if self.root else factor
         passes = (count >= parameter) & (spread != 0)

@@ -12,11 +12,10 @@ from numbapool._arrays.operand import Operand, Spec
 from numbapool._base import checks
 from numbapool._base.dtypes import DTYPES, FLOAT64, UNSIGNED, DType, result_dtype
 from numbapool._engine.call import Call
-from numbapool._engine.dispatch import backend
 from numbapool._engine.portions import Portion
 from numbapool._formulas.base import NONE_MISSING, BackwardArrays, ForwardArrays, Missing
 from numbapool._formulas.missing import Counts, SparseMean, SparseSpread
-from numbapool._formulas.pairwise import Divided, Rescued
+from numbapool._formulas.pairwise import Divided
 from numbapool._formulas.total import Divisor, Gathered, Total, in_range, spread, total
 from numbapool._geometry.stencil import Stencil
 from numbapool._geometry.window import Window
@@ -33,6 +32,7 @@ from numbapool._ops.missing import (
     over_marks,
     too_few,
 )
+from numbapool._ops.overflow import may_retry, run_in_range
 from numbapool._ops.record import Arguments, Op, Saved, Specs, Standard
 from numbapool._ops.roles import DATA
 from numbapool._ops.summing import pays, sum_in_slabs, summing_pass
@@ -106,10 +106,8 @@ def _passes(
 
     terms, depth = stencil.most_cells(window), stencil.depth(window)
     plain = replace(total(source, parsed.dtype, terms, divisor, by, depth), missing=missing)
-    # An integer result would not show which windows overflowed.
-    retries = backend(device).FLAGS_OVERFLOW and plain.result.kind == "f"
     safe = in_range(plain, widen=device is None)
-    if safe is plain or not retries:
+    if safe is plain or not may_retry(device, plain.result):
         return pass_of(safe), None
     return pass_of(plain), pass_of(safe)
 
@@ -118,12 +116,10 @@ def _forward(parsed: Totals, call: Call) -> Any:
     x, y, stencil = call.cells(cells_of(call, parsed.omit)), call.target(), parsed.stencil(call)
     work, rescue = _passes(parsed, stencil, x.dtype, missing_in(x, parsed.omit), x.device)
     arrays = ForwardArrays(x, y, mask=x.mask)
-    if not rescue:
+    if rescue:
+        run_in_range(call, work, rescue, arrays)
+    else:
         call.run(work, arrays)
-    elif call.overflows(work, arrays):
-        again = call.per_window(y.dtype)
-        call.run(rescue, arrays._replace(y=again))
-        call.pairwise(Rescued, y, again, y)
     if call.spec.masked:
         y = y._replace(mask=too_few(call, parsed, x, call.window, stencil, as_mask=True))
     return call.result(y)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from numbapool._arrays.operand import Operand, Spec
 from numbapool._base import checks
-from numbapool._base.dtypes import FLOAT64, result_dtype
+from numbapool._base.dtypes import FLOAT64, DType, result_dtype
 from numbapool._engine.call import Call
 from numbapool._engine.portions import Portion
 from numbapool._formulas.base import BackwardArrays, ForwardArrays
+from numbapool._formulas.power_sums import PowerMoments, PowerSums, exact_sums
 from numbapool._formulas.variance import (
     Excess,
     Moments,
     Product,
     ScaledMoments,
     ScaledVariance,
+    TameVariance,
     Variance,
     VarianceGradient,
 )
@@ -26,10 +28,23 @@ from numbapool._kernels.task import Pass
 from numbapool._ops import pooling, summing
 from numbapool._ops.arguments import SLIDING, Pooling
 from numbapool._ops.missing import cells_of, clear_missing, marks_of, missing_in, too_few
+from numbapool._ops.overflow import may_retry, run_in_range
 from numbapool._ops.record import Arguments, Keeps, Op, Saved, Specs
 
 #: A gradient in factors takes two sums. They pay where a cell is in more windows than this.
 FACTORS_FROM = 24
+
+
+class _Kinds(NamedTuple):
+    """The formulas that give one kind of result."""
+
+    plain: type[Variance]
+    scaled: type[Variance]
+    summed: type[Variance]
+
+
+_VARIANCES = _Kinds(Variance, ScaledVariance, PowerSums)
+_MOMENTS = _Kinds(Moments, ScaledMoments, PowerMoments)
 
 
 class Variances(Pooling):
@@ -40,13 +55,21 @@ class Variances(Pooling):
         self.root, self.dtype = root, result_dtype(given["dtype"])
         self.ddof = checks.integer(given["ddof"], "ddof", 0, LIMIT)
 
-    def measure(self, call: Call, kinds: Any, x: Operand, *results: Operand) -> None:
-        """Run a pass of a formula. Of its two `kinds`, the second is for float64."""
-        kind, missing = kinds[x.dtype is FLOAT64], missing_in(x, self.omit)
-        formula = kind(x.dtype, results[0].dtype, self.ddof, self.root, missing=missing)
+    def pass_of(
+        self, call: Call, kind: type[Variance], x: Operand, result: DType, **fields: Any
+    ) -> Pass:
+        """Return the pass of a formula, given the `fields` that only its kind has."""
+        missing = missing_in(x, self.omit)
+        formula = kind(x.dtype, result, self.ddof, self.root, missing=missing, **fields)
         least = min(max(self.min_count, self.ddof + 1), self.window.most_cells + 1)
-        work = Pass(formula, self.window, float(least), stencil=self.stencil(call))
-        call.run(work, ForwardArrays(x, *results)._replace(mask=x.mask))
+        return Pass(formula, self.window, float(least), stencil=self.stencil(call))
+
+    def general_pass(self, call: Call, kinds: _Kinds, x: Operand, result: DType) -> Pass:
+        """Return the quickest pass that suits any values."""
+        cells = self.stencil(call).most_cells(self.window)
+        if x.device is None and (fields := exact_sums(x.dtype, cells)):
+            return self.pass_of(call, kinds.summed, x, result, **fields)
+        return self.pass_of(call, kinds.scaled if x.dtype is FLOAT64 else kinds.plain, x, result)
 
 
 def _results(parsed: Variances, specs: Specs) -> list[Spec]:
@@ -55,7 +78,14 @@ def _results(parsed: Variances, specs: Specs) -> list[Spec]:
 
 def _forward(parsed: Variances, call: Call) -> Any:
     x, y = call.cells(cells_of(call, parsed.omit)), call.target()
-    parsed.measure(call, (Variance, ScaledVariance), x, y)
+    work, arrays = (
+        parsed.general_pass(call, _VARIANCES, x, y.dtype),
+        ForwardArrays(x, y, None, x.mask),
+    )
+    if x.dtype is FLOAT64 and may_retry(x.device, y.dtype):
+        run_in_range(call, parsed.pass_of(call, TameVariance, x, y.dtype), work, arrays)
+    else:
+        call.run(work, arrays)
     if call.spec.masked:
         taps = call.window, parsed.stencil(call)
         y = y._replace(mask=too_few(call, parsed, x, *taps, as_mask=True, least=parsed.ddof + 1))
@@ -86,7 +116,9 @@ def _in_factors(call: Call, stencil: Stencil, arrays: BackwardArrays) -> bool:
 def _backward(parsed: Variances, call: Call) -> Any:
     x, dx = call.dense(cells_of(call, parsed.omit)), call.target()
     factors, means = call.per_window(FLOAT64), call.per_window(FLOAT64)
-    parsed.measure(call, (Moments, ScaledMoments), x, factors, means)
+    call.run(
+        parsed.general_pass(call, _MOMENTS, x, FLOAT64), ForwardArrays(x, factors, means, x.mask)
+    )
     call.pairwise(Product, call.dense(call.inputs["grad"]), factors, factors)
     arrays, stencil = BackwardArrays(factors, means, x, dx), Stencil(parsed.stencil(call).footprint)
     if not _in_factors(call, stencil, arrays):

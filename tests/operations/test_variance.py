@@ -1,11 +1,15 @@
 """A variance neither cancels nor lingers, in any kernel family."""
 
+from fractions import Fraction
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
 import numbapool
+from numbapool._ops import overflow
 from tests.helpers.backends import kernels
 from tests.helpers.checks import assert_same
 
@@ -122,3 +126,50 @@ def test_ddof_is_a_count(ddof, error):
 def test_a_first_cell_far_from_the_mean_costs_the_gradient_no_bits(backend):
     dx = backend.var_pool_backward(np.float64([1]), np.int32([2**24, -(2**24), 1]), 3)
     assert_allclose(dx[2], 4 / 9, 1e-15)
+
+
+def _exact_variance(cells):
+    cells = [Fraction(float(one)) for one in cells]
+    return float(sum(one * one for one in cells) / len(cells) - (sum(cells) / len(cells)) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top", "counts"),
+    [
+        (np.float32, 2.0**-126, [3, 11_585, 11_586]),
+        (np.float32, 1.9999, [3, 11_585, 40_001]),
+        (np.float32, 2.0**127, [3, 11_585]),
+        (np.float16, 1024, [3, 23_170, 90_001]),
+        (np.uint16, 65_535, [1448, 1449, 11_585, 40_001]),
+        (np.uint8, 255, [33_025, 33_027]),
+    ],
+)
+def test_cells_that_differ_in_their_last_bits_have_an_exact_variance(dtype, top, counts):
+    """The counts lie on both sides of each limit on plain sums."""
+    bits = np.array(top, dtype).view(f"u{np.dtype(dtype).itemsize}")
+    for count in counts:
+        x = np.full((2, count), bits)
+        x[0, -1] -= 1
+        x[1] -= np.random.default_rng(0).integers(0, 3, count, bits.dtype)
+        y = numbapool.var_pool(x.view(dtype), count, axes=1, dtype=np.float64)
+        assert_allclose(y[:, 0], list(map(_exact_variance, x.view(dtype))), 4e-16)
+
+
+@pytest.mark.parametrize("size", [1e-170, 1e170])
+def test_cells_whose_squares_leave_float64_change_no_other_window(family, size):
+    x = np.random.default_rng(0).random((20, 40))
+    before = numbapool.std_pool(x, 5, 1)
+    x[:5, :5] = size * np.pad([[1.0, -1.0]], [(1, 3), (1, 2)])
+    y = numbapool.std_pool(x, 5, 1)
+    assert_allclose(y[0, 0], size * np.sqrt(2 / 25), 1e-15)
+    assert_same(y[:, 5:], before[:, 5:])
+
+
+def test_ordinary_float64_cells_take_one_pass(family):
+    x = np.random.default_rng(0).integers(-2, 3, (21, 43)) / 3
+    x[3, 4:6] = np.nan, np.inf
+    numbapool.dilate(np.random.default_rng(0).random(x.shape) * 1e300, size=21)  # For leftovers.
+    with mock.patch.object(overflow, "Rescued", None):
+        y = numbapool.std_pool(x, 5, 1)
+    with np.errstate(invalid="ignore"):
+        assert_allclose(y, sliding_window_view(x, (5, 5)).std((-2, -1)), 1e-14)

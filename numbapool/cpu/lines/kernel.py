@@ -14,7 +14,7 @@ from numbapool.cpu.lines.job import Job, Variant
 from numbapool.cpu.lines.rows import Row, Rows, even_rows, ragged_rows
 from numbapool.cpu.lines.staging import Layer, Strip, row_stager, scalar_steps, strip_maker
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
-from numbapool.cpu.runtime.memory import peek, poke
+from numbapool.cpu.runtime.memory import clear, peek
 
 #: Below any position.
 _NONE_STAGED = -(2**62)
@@ -111,7 +111,7 @@ def _block_stager(variant: Variant) -> Callable[..., Any]:
 
 def lines_kernel(variant: Variant) -> Callable[..., None]:
     """Return the function that computes one band of tiles."""
-    work, lanes, scalar = variant.formula.work, variant.lanes, inliner_for(1)
+    work, scalar = variant.formula.work, inliner_for(1)
     make_strip, stage_block = strip_maker(variant), _block_stager(variant)
     add_columns = sliding_columns(variant) if variant.sliding else listed_columns(variant)
     together = max(variant.ragged, 1)
@@ -119,7 +119,10 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
 
     @scalar
     def open_job(packet: Any, band: Lanes) -> Job:
-        return variant.open(packet, band)
+        job = variant.open(packet, band)
+        # Idle lanes must not meet subnormal numbers, which some processors are slow with.
+        clear(job.scratch.array, work, job.tiling.floats)
+        return job
 
     @scalar
     def tile_at(job: Job, item: Lanes) -> _Tile:
@@ -133,17 +136,10 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
         members = (np.minimum(first + at, count - 1) for at in range(together))
         return tuple(_row_at(job, tile, strip, row + member, member, work) for member in members)
 
-    @inliner_for(lanes)
-    def clear(array: Lanes, at: Lanes) -> None:
-        poke(array, at, np.zeros(lanes, work))
-
     (_, _, put), may_be_separable = scalar_steps(variant), variant.baked[1].separable != 0
 
     def lines(packet: Any, band: int, first: int, last: int) -> None:
         job = open_job(packet, band)
-        # Idle lanes must not meet subnormal numbers, which some processors are slow with.
-        for at in range(0, job.tiling.floats, lanes):
-            clear(job.scratch.array, at)
         for at in range(job.tiling.rows, job.tiling.sum_rows):  # Idle taps read these too.
             put(job.integers, at, 0)
         for at in range(job.tiling.block):

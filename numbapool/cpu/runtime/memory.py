@@ -38,7 +38,7 @@ def _pointer(address: Symbol, offset: Lanes, kind: ir.Type = _BYTES.pointee) -> 
 def _exchange_function(module: ir.Module) -> ir.Function:
     """Return a function that copies a staged vector's part within an array, in or out.
 
-    It is kept out of line: inlined, its arithmetic would crowd the hot loops' registers.
+    Idle lanes load 0. It is kept out of line, so as not to crowd the hot loops' registers.
     """
     name = "numbapool_exchange"
     if name in module.globals:
@@ -54,6 +54,8 @@ def _exchange_function(module: ir.Module) -> ir.Function:
     present = np.maximum(np.minimum(size - start, length) - skipped, 0)
     there, here = array + start + skipped, staged + skipped
     target, source = np.where(storing, there, here), np.where(storing, here, there)
+    with emitter.builder.if_then((storing == 0).value):
+        cgutils.memset(emitter.builder, _pointer(staged, np.int64(0)), length.value, 0)
     pointers = [_pointer(address, np.int64(0)) for address in (target, source)]
     cgutils.raw_memcpy(emitter.builder, *pointers, present.value, 1)
     emitter.builder.ret_void()
@@ -137,6 +139,15 @@ def poke(array: Lanes, start: Lanes, values: Lanes) -> None:
         _write(_pointer(array, start * values.dtype.itemsize), array.emitter.align([values])[0])
     else:
         _within(array, start, values.size)[:] = values
+
+
+def clear(array: Lanes, dtype: np.dtype[Any], count: Lanes) -> None:
+    """Fill the start of some scratch memory with 0."""
+    if isinstance(array, Symbol):
+        start, length = _pointer(array, np.int64(0)), count * dtype.itemsize
+        cgutils.memset(array.emitter.builder, start, length.value, 0)
+    else:
+        _within(array, 0, count)[:] = 0
 
 
 def load_rows(

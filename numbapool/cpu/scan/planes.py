@@ -28,7 +28,7 @@ from numbapool._kernels.walk.borders import with_cval
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import REGISTERS, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import advance, gather, peek, poke, store
+from numbapool.cpu.runtime.memory import advance, clear, gather, peek, poke, store
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.scan.blocks import (
     LANES,
@@ -280,14 +280,17 @@ def plane_kernel(variant: ScanVariant) -> Callable[..., None]:
         arrays, parameter, numbers = driver.unpack(packet, *counts)
         frame, across = bind(baked, numbers, np.dtype(np.int64))
         sizes = _Scratch.sizes(variant, frame.block, across)
-        own = map(advance, arrays[count:], leaves(blank), (band * size for size in sizes))
+        own = list(map(advance, arrays[count:], leaves(blank), (band * size for size in sizes)))
+        if variant.formula.minds_leftovers:
+            for array, dtype, size in zip(own, leaves(blank), sizes, strict=True):
+                clear(array, dtype, size)
         return _Job(
             tuple(arrays[:read]),
             tuple(arrays[read:count]),
             parameter,
             frame,
             across,
-            refill(blank, own),
+            refill(blank, iter(own)),
         )
 
     @inline

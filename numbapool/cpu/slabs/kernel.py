@@ -23,7 +23,7 @@ from numbapool._kernels.slabs.program import (
 from numbapool._kernels.trees import bind, leaves, refill
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for, keep_loops_as_written, part_of_kernel
-from numbapool.cpu.runtime.memory import advance, peek, poke
+from numbapool.cpu.runtime.memory import advance, clear, peek, poke
 from numbapool.cpu.slabs.rows import slab_loader, state_at, store_steps, tile_storer
 from numbapool.cpu.slabs.tiling import CpuMachine
 
@@ -162,6 +162,9 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
         frame, scratch_cells, long_rows = bind(baked, numbers, np.dtype(np.int64))
         pairs = zip(arrays.scratch, blank.scratch, strict=True)
         own = tuple(advance(array, dtype, band * scratch_cells) for array, dtype in pairs)
+        if variant.formula.minds_leftovers:
+            for array, dtype in zip(own, blank.scratch, strict=True):
+                clear(array, dtype, scratch_cells)
         return Job(arrays._replace(scratch=own), parameter, frame), long_rows != 0
 
     @inline
