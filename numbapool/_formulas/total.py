@@ -19,7 +19,7 @@ from numbapool._formulas.base import (
     taps_in,
 )
 from numbapool._geometry.grid import counted_taps
-from numbapool._jit.lanes import Lanes, quick_divide
+from numbapool._jit.lanes import Lanes, quick_divide, saturated
 
 #: What a sum is divided by: nothing, the parameter, or each window's own count.
 Divisor = Literal["none", "fixed", "count"]
@@ -45,11 +45,7 @@ def rounded(values: Lanes, dtype: DType) -> Lanes:
     """Store floats. An integer type rounds half to even, saturates and makes NaN 0."""
     if dtype.kind == "f":
         return dtype.encode(values)
-    low, high = dtype.limits
-    # The float above the highest integer, a power of two, is exact; `high` may not be.
-    over, whole = float(high + 1), np.rint(values)
-    safe = np.where((whole > low) & (whole < over), whole, 0).astype(dtype.stored)
-    return np.where(whole >= over, high, np.where(whole <= low, low, safe))
+    return saturated(values, dtype.stored, *dtype.limits)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ NumPy arrays.
 from numbapool._jit.lanes.branches import either
 from numbapool._jit.lanes.bridge import Inliner, Step, constant, inliner
 from numbapool._jit.lanes.emitter import Emitter, llvm_type
-from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide, rough_ratio
+from numbapool._jit.lanes.symbol import Lanes, Symbol, quick_divide, rough_ratio, saturated
 
 __all__ = [
     "Emitter",
@@ -25,4 +25,5 @@ __all__ = [
     "llvm_type",
     "quick_divide",
     "rough_ratio",
+    "saturated",
 ]

@@ -54,6 +54,9 @@ def _common_count(operands: Sequence[Any]) -> int | None:
 class Emitter:
     """Writes code for registers of `width` lanes. Backends override what their hardware needs."""
 
+    #: Whether floats are best clamped before they become short integers, as masks are dear to narrow.
+    clamps_first = False
+
     def __init__(self, builder: ir.IRBuilder, width: int = 1) -> None:
         self.builder = builder
         self.width = width

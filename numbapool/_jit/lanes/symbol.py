@@ -110,3 +110,15 @@ def rough_ratio(a: Lanes, b: Lanes, root: bool) -> Lanes:
         a, b = a.emitter.align([a, b])
         return a.emitter.rough_ratio(a, b, root)
     return np.sqrt(a / b) if root else a / b
+
+
+def saturated(values: Lanes, dtype: np.dtype[Any], low: int, high: int) -> Lanes:
+    """Round floats half to even, to integers between some limits. NaN becomes 0."""
+    if isinstance(values, Symbol) and values.emitter.clamps_first and dtype.itemsize <= 2:
+        values = np.where(values == values, values, 0) if low else values
+        values = np.where(values > low, values, low)
+        return np.rint(np.where(values < high, values, high)).astype(np.int32).astype(dtype)
+    # The float above the highest integer, a power of two, is exact; `high` may not be.
+    over, whole = float(high + 1), np.rint(values)
+    safe = np.where((whole > low) & (whole < over), whole, 0).astype(dtype)
+    return np.where(whole >= over, high, np.where(whole <= low, low, safe))

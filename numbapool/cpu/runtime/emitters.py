@@ -15,6 +15,8 @@ _BYTE, _SINGLE = np.dtype(np.uint8), np.dtype(np.float32)
 class X86(Emitter):
     """Its max and min give the second operand if either is NaN."""
 
+    clamps_first = True
+
     def float_extreme(self, largest: bool, a: Lanes, b: Lanes) -> Lanes:
         # With AVX-512 this is a test and a masked instruction. LLVM's own form takes a third.
         return np.where(a == a, np.where(a > b if largest else a < b, a, b), a)
