@@ -54,7 +54,7 @@ def _common_count(operands: Sequence[Any]) -> int | None:
 class Emitter:
     """Writes code for registers of `width` lanes. Backends override what their hardware needs."""
 
-    #: Whether floats are best clamped before they become short integers, as masks are dear to narrow.
+    #: Whether floats are clamped before they become short integers, as masks are dear to narrow.
     clamps_first = False
 
     def __init__(self, builder: ir.IRBuilder, width: int = 1) -> None:

@@ -35,8 +35,7 @@ def _arranged(stage: Stage, tiling: Tiling) -> tuple[list[NDArray[Any]], int]:
 
     phase, unit = pixel % width.phases, np.ones(1)
     if stage.channels is None:
-        down = in_chunks(height.weights, tiles.sliding_for(stage) and CHUNK)
-        return [depth.weights, down, along(width.weights[phase].T)], 1
+        return [depth.weights, height.weights, along(width.weights[phase].T)], 1
     # The channel, the phases of depth and height, the three taps, and the width's phase.
     positions = dense_positions(stage).transpose(0, 1, 3, 2, 4, 6, 5)
     if not tiles.varies_in_rows(stage):

@@ -9,8 +9,8 @@ import numpy as np
 
 from numbapool._formulas.base import State
 from numbapool._jit.lanes import Lanes, constant
-from numbapool._kernels.lines.chunks import add_taps, chunk_entries, slide
-from numbapool.cpu.lines.job import CHUNK, INDEX, Job, Variant
+from numbapool._kernels.lines.chunks import add_taps, slide
+from numbapool.cpu.lines.job import INDEX, Job, Variant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek
 
@@ -27,19 +27,15 @@ def sliding_columns(variant: Variant) -> Callable[..., None]:
     inline = inliner_for(lanes)
     empty = inline(constant(formula.empty(rows * lanes)))
 
-    def column(job: Job, first: Lanes, count: int, at: Lanes) -> State:
-        cells = [_listed(job, variant, first + row, at, lanes) for row in range(count)]
+    @inline
+    def first_cells(job: Job, at: Lanes) -> State:
+        cells = [_listed(job, variant, row, at, lanes) for row in range(rows - 1)]
         return tuple(map(np.concatenate, zip(*cells, strict=True)))
 
     @inline
-    def first_cells(job: Job, at: Lanes) -> State:
-        return column(job, 0, rows - 1, at)
-
-    @inline
-    def add_chunk(job: Job, at: Lanes, done: Lanes, kept: State, state: State) -> Any:
-        entry = job.frame.height.weights + done * chunk_entries(CHUNK)
-        weights = [peek(job.table, formula.work, entry + tap) for tap in range(CHUNK)]
-        return slide(state, kept, column(job, done * CHUNK + rows - 1, CHUNK, at), weights, lanes)
+    def add_tap(job: Job, at: Lanes, tap: Lanes, kept: State, state: State) -> Any:
+        weights = [peek(job.table, formula.work, job.frame.height.weights + tap)]
+        return slide(state, kept, _listed(job, variant, tap + rows - 1, at, lanes), weights, lanes)
 
     @inline
     def keep(job: Job, at: Lanes, state: State) -> None:
@@ -50,10 +46,9 @@ def sliding_columns(variant: Variant) -> Callable[..., None]:
     @part_of_kernel
     def add_columns(job: Job, first: Any, members: Any) -> None:
         for at in range(0, job.tiling.runs * job.tiling.run_pixels * job.frame.inner, lanes):
-            kept, state, done = first_cells(job, at), empty(), 0
-            while done * CHUNK < job.frame.height.taps:
-                kept, state = add_chunk(job, at, done, kept, state)
-                done += 1
+            kept, state = first_cells(job, at), empty()
+            for tap in range(job.frame.height.taps):
+                kept, state = add_tap(job, at, tap, kept, state)
             keep(job, at, state)
 
     return add_columns

@@ -13,12 +13,12 @@ from numbapool._kernels.broadcast import Broadcast
 from numbapool._kernels.lines.frame import Frame, Line, scalars_in
 from numbapool._kernels.trees import bind, leaves
 from numbapool.cpu.runtime import driver
-from numbapool.cpu.runtime.instructions import REGISTER_BYTES, REGISTERS, keep_loops_as_written
+from numbapool.cpu.runtime.instructions import REGISTER_BYTES, keep_loops_as_written
 from numbapool.cpu.runtime.memory import advance, peek, poke
 
 INDEX, OFFSET = np.dtype(np.int64), np.dtype(np.uint32)
-#: The taps whose cells are loaded together.
-CHUNK = 9 if REGISTERS >= 32 else 5
+#: The taps along a row that are shifted out of the same registers.
+CHUNK = 9
 #: A pixel in the border is copied from the same staged row, if it has at most so many channels.
 MOST_COPIED = 4
 

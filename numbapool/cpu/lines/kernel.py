@@ -140,7 +140,7 @@ def lines_kernel(variant: Variant) -> Callable[..., None]:
 
     def lines(packet: Any, band: int, first: int, last: int) -> None:
         job = open_job(packet, band)
-        for at in range(job.tiling.rows, job.tiling.sum_rows):  # Idle taps read these too.
+        for at in range(job.tiling.rows, job.tiling.sum_rows):  # A short block reads all.
             put(job.integers, at, 0)
         for at in range(job.tiling.block):
             put(job.integers, job.tiling.sum_rows + at, job.tiling.sums + at * job.tiling.pitch)

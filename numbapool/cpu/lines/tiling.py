@@ -23,7 +23,8 @@ BLOCK, BAND = 4, 16
 #: A band of several strips is so many times as high as a window.
 HALOS = 8
 #: Staging reads each cell once for each tap along the depth. More than so many do not pay.
-MOST_FUSED_LAYERS = 17
+#: Cores with narrow registers tend to have a small second-level cache, which the layers outgrow.
+MOST_FUSED_LAYERS = 17 if REGISTER_BYTES >= CACHE_LINE else 8
 #: The most channels whose taps are shuffled out of registers.
 MOST_SHIFT = 4
 #: From so many channels, they serve as the width.
@@ -89,7 +90,9 @@ def sliding_for(stage: Stage) -> int:
     height = stage.filters[1]
     shares = height.is_steady and height.dilation == 1 and not height.idle
     shares = shares and stage.is_specialised
-    return max(REGISTERS // 4 // stage.formula.parts, 2) if shares and not stage.channels else 0
+    # A row has a register for its sum and one for its cell, and two are left for the weight.
+    rows = min(8, (REGISTERS - 2) // 2) // stage.formula.parts
+    return rows if shares and not stage.channels else 0
 
 
 def _ring(stage: Stage, block: int) -> tuple[int, bool]:
@@ -156,7 +159,7 @@ def tiling_of(stage: Stage) -> Tiling:
     integers = itertools.accumulate(
         [
             depth.taps,
-            block * rings * height.taps + CHUNK,
+            block * rings * height.taps,
             block,
             2 * runs * run_pixels,
             2 * copies + CACHE_LINE,
