@@ -115,9 +115,10 @@ def rough_ratio(a: Lanes, b: Lanes, root: bool) -> Lanes:
 def saturated(values: Lanes, dtype: np.dtype[Any], low: int, high: int) -> Lanes:
     """Round floats half to even, to integers between some limits. NaN becomes 0."""
     if isinstance(values, Symbol) and values.emitter.clamps_first and dtype.itemsize <= 2:
-        values = np.where(values == values, values, 0) if low else values
-        values = np.where(values > low, values, low)
-        return np.rint(np.where(values < high, values, high)).astype(np.int32).astype(dtype)
+        numbers: Lanes = values
+        numbers = np.where(numbers == numbers, numbers, 0) if low else numbers
+        numbers = np.where(numbers > low, numbers, low)
+        return np.rint(np.where(numbers < high, numbers, high)).astype(np.int32).astype(dtype)
     # The float above the highest integer, a power of two, is exact; `high` may not be.
     over, whole = float(high + 1), np.rint(values)
     safe = np.where((whole > low) & (whole < over), whole, 0).astype(dtype)

@@ -163,6 +163,8 @@ class SlabVariant:
     has_rims: bool
     #: Whether the arrays allow a group of neighbours to move in one instruction.
     aligned: bool = True
+    #: On the CPU: the lanes after which weights repeat within a strip, or 0.
+    weight_period: int = 0
     #: On a GPU: the formula of which this one is the `unscaled` form, for tiles that overflow.
     rescue: Reduction | None = None
 

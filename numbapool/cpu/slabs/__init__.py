@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ from numbapool._kernels.slabs.task import (
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
 from numbapool.cpu.runtime import driver
+from numbapool.cpu.runtime.instructions import CACHE_LINE
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.slabs.tiling import CpuMachine
 from numbapool.cpu.walk.tiling import felt_overlap
@@ -37,10 +39,18 @@ LONG_ROW_STRIPS = 4
 
 
 class _Resident:
-    """Arrays whose addresses are good for as long as this object lives."""
+    """Copies of arrays, each from the start of a cache line, that last as long as this object."""
 
     def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
-        self._arrays, self.addresses = arrays, list(map(address_of, arrays))
+        *starts, size = itertools.accumulate(
+            (one.nbytes + -one.nbytes % CACHE_LINE for one in arrays), initial=0
+        )
+        self._memory = np.empty(size + CACHE_LINE, np.uint8)
+        address = address_of(self._memory)
+        skipped = -address % CACHE_LINE
+        for array, start in zip(arrays, starts, strict=True):
+            self._memory[skipped + start :][: array.nbytes] = array.ravel().view(np.uint8)
+        self.addresses = [address + skipped + start for start in starts]
 
 
 def _weight_tables(
@@ -97,6 +107,9 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     numbers = [*unbaked(variant.baked, frame), stage.scratch, long_rows]
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
+    period = math.lcm(channels.tile, machine.lanes)
+    if variant.weights_in_lanes and period < machine.strip and machine.strip % period == 0:
+        variant = replace(variant, weight_period=period)
     run = driver.launcher(
         imported(f"{__name__}.kernel").slab_kernel,  # A first call that walks need not wait for it.
         variant,

@@ -71,13 +71,19 @@ def _combiner(variant: SlabVariant, machine: CpuMachine, careful: bool) -> Calla
             return frame.channel.at(corner) if variant.weighted else None
         return corner.channel // channels.tile * (channels.tile + strip) + position % channels.tile
 
+    def read_weights(table: Lanes, start: Lanes) -> Lanes:
+        if not variant.weights_in_lanes:
+            return peek(table, formula.result.exact, start)
+        period = variant.weight_period or strip
+        return np.concatenate(
+            [peek(table, formula.result.exact, start, period)] * (strip // period)
+        )
+
     def term_at(job: Job, position: Lanes, word: Lanes, column: Lanes) -> State:
         words = (peek(job.arrays.program, dtypes.program, word + at) for at in range(TERM_WORDS))
         term = Term(*(one.astype(np.int64) for one in words))
-        count = strip if variant.weights_in_lanes else None
         addend = tuple(
-            peek(array, formula.result.exact, term.weight + column, count)
-            for array in job.arrays.weights.addends
+            read_weights(one, term.weight + column) for one in job.arrays.weights.addends
         )
         state = state_at(variant, job, term.start + position, strip)
         return formula.at_tap(state, term.label, addend, careful)
