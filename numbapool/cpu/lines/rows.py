@@ -14,7 +14,7 @@ from numbapool._jit.lanes import Lanes, constant
 from numbapool._kernels.lines.chunks import add_taps, chunk_entries
 from numbapool.cpu.lines.job import CHUNK, INDEX, OFFSET, Job, Scratch, Variant
 from numbapool.cpu.lines.staging import Strip, scalar_steps
-from numbapool.cpu.runtime.instructions import PERMUTED, inliner_for, part_of_kernel
+from numbapool.cpu.runtime.instructions import PERMUTED, REGISTERS, inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, prefetch, store
 
 #: The offset of a lane that is done.
@@ -42,15 +42,23 @@ Rows = tuple[Row, ...]
 def _finisher(variant: Variant, count: int, stride: int = 1) -> Callable[..., None]:
     """Return the step that stores so many results in each of some rows, of sums a stride apart."""
     formula = variant.formula
+    # Holding means to a limit takes their sums too, and both should fit in the registers.
+    most = (
+        REGISTERS // 4 * variant.lanes if formula.limited and formula.result.kind == "f" else count
+    )
 
     def finish(job: Job, rows: Rows, at: Lanes, states: tuple[State, ...]) -> None:
-        gains = peek(job.scratch.array, formula.work, job.tiling.gains_out + at, count)
         for row, state in zip(rows, states, strict=True):
             prefetch(job.sources[0], formula.read[0], row.ahead + at * stride, count * stride)
-            sums = tuple(part[np.arange(count) * stride] for part in state) if stride > 1 else state
-            results = formula.finish(sums, row.gain, gains, job.scalars)
-            for array, values in zip(job.targets, results, strict=True):
-                store(array, row.stop, row.element + at, values, job.tiling.store_ahead)
+            for first in range(0, count, most):
+                lanes, start = np.arange(first, min(first + most, count)), at + first
+                gains = peek(
+                    job.scratch.array, formula.work, job.tiling.gains_out + start, len(lanes)
+                )
+                sums = tuple(part[lanes * stride] for part in state)
+                results = formula.finish(sums, row.gain, gains, job.scalars)
+                for array, values in zip(job.targets, results, strict=True):
+                    store(array, row.stop, row.element + start, values, job.tiling.store_ahead)
 
     return inliner_for(variant.lanes)(finish)
 
