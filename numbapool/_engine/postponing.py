@@ -12,6 +12,7 @@ from functools import lru_cache
 
 from numbapool._arrays.operand import Operand
 from numbapool._engine.dispatch import backend, family_for
+from numbapool._formulas.base import Reduction
 from numbapool._formulas.extreme import Extreme, SparseExtreme
 from numbapool._formulas.order.statistics import Statistic
 from numbapool._geometry.layout import Order
@@ -32,7 +33,8 @@ def substitute_for(device: int | None, order: Order, work: Pass) -> Substitute |
     """Return what may do a pass in place of its own family, if anything may."""
     (family, task), formula = family_for(device, order, work), work.formula
     picks = type(formula) in (Extreme, SparseExtreme) or isinstance(formula, Statistic)
-    if not (picks and task.is_filter and task.worth_specialising):
+    adds = isinstance(formula, Reduction) and formula.adds_exactly
+    if not ((picks or adds) and task.is_filter and task.worth_specialising):
         return None
     substitutes: list[Substitute] = backend(device).SUBSTITUTES.get(family.name, [])
     return next((one for one in substitutes if one.family.takes(task)), None)

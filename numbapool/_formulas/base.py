@@ -151,6 +151,11 @@ class Reduction(ABC):
         return self.counts_taps
 
     @property
+    def adds_exactly(self) -> bool:
+        """Whether its states are sums of whole numbers, which no order of the taps changes."""
+        return False
+
+    @property
     def lifts_dearly(self) -> bool:
         """Whether `lift` costs so much that it should be done only once for each cell."""
         return False

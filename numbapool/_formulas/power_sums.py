@@ -37,6 +37,10 @@ class PowerSums(Variance):
     #: Whether the leading 24 bits of the squares and their other bits have a sum each.
     splits: bool
 
+    @property
+    def adds_exactly(self) -> bool:
+        return self.source.kind != "f"
+
     def empty(self, count: int) -> State:
         zeros = np.zeros(count, self.accumulator)
         return zeros, np.zeros(count, _WHOLE), *[zeros] * (1 + self.splits)

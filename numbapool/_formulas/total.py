@@ -63,6 +63,10 @@ class Total(Reduction):
     def counts_taps(self) -> bool:
         return self.divisor == "count"
 
+    @property
+    def adds_exactly(self) -> bool:
+        return self.source.kind != "f"
+
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         value = self.source.decode(stored)
         value = np.where(value == value, value, 0) if self.missing.nan else value

@@ -65,6 +65,18 @@ def test_families_that_are_said_to_agree_give_the_same_zeros_and_nans(name, dtyp
     assert all(agreed[-len(CALLS) :]) == (name == "cpu" or dtype == "float32")
 
 
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("int16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("name", "function"), [("cpu", "avg_pool"), ("cuda", "avg_pool"), ("cpu", "std_pool")]
+)
+def test_sums_of_integers_have_the_same_bits_from_a_substitute(name, function, dtype):
+    x = np.random.default_rng(0).integers(2**16, size=(7, 19)).astype(dtype)
+    walked, substitute, _ = both_results(
+        name, "walk", lambda on: getattr(on, function)(x, 3, **SAME, dtype="float32")
+    )
+    assert walked == substitute
+
+
 SITTING = """
     import numpy as np, numbapool
     from numba.core import event
@@ -101,6 +113,16 @@ def test_trying_sizes_pauses_once_and_a_window_that_comes_back_gets_its_kernel(t
     print(compiles(lambda: numbapool.dilate(x, size=7)), len(scripts))
     """
     assert run(SITTING + code).stdout.splitlines() == ["0 1", "0 1", "1 2"]
+
+
+@pytest.mark.slow
+def test_trying_sizes_of_a_mean_of_integers_pauses_once(tmp_path):
+    code = """
+    means = (lambda n=n: numbapool.avg_pool(x, n, 1, "same") for n in (3, 5, 7, 15))
+    print(*map(compiles, means), sep="")
+    """
+    done = run_python(SITTING + code, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
+    assert done.stdout.split() == ["1000"]
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import CACHE_LINE
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.slabs.tiling import CpuMachine
-from numbapool.cpu.walk.tiling import felt_overlap
+from numbapool.cpu.walk.tiling import felt_overlap, footprint_is_dear
 
 #: Shorter rows are combined end to end, and then stored in a sweep of their own.
 LONG_ROW_STRIPS = 4
@@ -139,6 +138,8 @@ def _prepare(given: Task, device: object) -> Plan:
     return chained([(one, _launcher(task, machine, one)) for one in stages], takes_weights=True)
 
 
-SLABS = Family(
-    "slabs", can_slabs, partial(slabs_pay, felt_overlap=felt_overlap), _prepare, reads_views=True
-)
+def _pays(task: Task) -> bool:
+    return slabs_pay(task, felt_overlap) or (task.is_filter and footprint_is_dear(task))
+
+
+SLABS = Family("slabs", can_slabs, _pays, _prepare, reads_views=True)

@@ -45,6 +45,8 @@ _LEVEL_READS = 16
 #: The same for dear merges, whose states spill. With channels they count several times.
 _LEVEL_MERGES = 12 if REGISTERS < 32 else 64
 _WITH_CHANNELS = 4
+#: The most cells in the box of a footprint over which narrow registers walk a max of float32.
+_CHEAP_FOOTPRINT = 9
 
 
 def _lane_sizes(formula: Formula) -> list[int]:
@@ -150,6 +152,13 @@ def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
         merges = math.prod(overlaps) * (_WITH_CHANNELS if grid.inner > 1 else 1)
         reads = max(reads, level * merges / _LEVEL_MERGES)
     return max(*overlaps, OVERLAP_FROM * reads / level)
+
+
+def footprint_is_dear(task: Task) -> bool:
+    """Tell whether slabs beat a walk that has a footprint baked in, as it has to look for NaN."""
+    formula, narrow = task.formula, REGISTER_BYTES < CACHE_LINE
+    is_large = task.footprint is not None and task.footprint.size > _CHEAP_FOOTPRINT
+    return narrow and is_large and type(formula) is Extreme and formula.source is FLOAT32
 
 
 def gather_cost(task: Task) -> float:
