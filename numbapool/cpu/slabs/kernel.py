@@ -24,7 +24,8 @@ from numbapool._kernels.trees import bind, leaves, refill
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for, keep_loops_as_written, part_of_kernel
 from numbapool.cpu.runtime.memory import advance, clear, peek, poke
-from numbapool.cpu.slabs.rows import slab_loader, state_at, store_steps, tile_storer
+from numbapool.cpu.slabs.loading import slab_loader
+from numbapool.cpu.slabs.storing import state_at, store_steps, tile_storer
 from numbapool.cpu.slabs.tiling import CpuMachine
 
 

@@ -1,21 +1,19 @@
-"""Copies rows between an array and a slab on the CPU."""
+"""Copies cells from an array to a slab on the CPU."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbapool._formulas.base import State, choose
-from numbapool._geometry.grid import Spot, ceil_divide, offset_of
-from numbapool._jit.lanes import Lanes, either
-from numbapool._kernels.slabs.frame import Job, SlabVariant
-from numbapool._kernels.slabs.rims import COUNTS
+from numbapool._geometry.grid import Spot, ceil_divide, is_within, offset_of
+from numbapool._jit.lanes import Lanes
+from numbapool._kernels.slabs.frame import Job, SlabAxis, SlabVariant
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, gather, peek, poke, store
+from numbapool.cpu.runtime.memory import PREFETCH_DISTANCE, peek, poke
 from numbapool.cpu.slabs.tiling import CpuMachine
 
 #: How many rows ahead of each load to ask for memory.
@@ -36,10 +34,9 @@ class _Stretch(NamedTuple):
     columns: Lanes
 
 
-def state_at(variant: SlabVariant, job: Job, start: Lanes, count: int) -> State:
-    """Load some states from scratch memory."""
-    pairs = zip(job.arrays.scratch, variant.dtypes.scratch, strict=True)
-    return tuple(peek(array, dtype, start, count) for array, dtype in pairs)
+def _first_from(axis: SlabAxis, origin: Lanes, edge: Lanes) -> Lanes:
+    """Return a slab's first position along an axis that is not before some edge in the array."""
+    return np.minimum(ceil_divide(np.maximum(edge - origin, 0), axis.stride), axis.slab)
 
 
 def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool]:
@@ -67,10 +64,7 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         """
         width = job.frame.axes[2]
         data = (-width.border.before, width.cells + width.border.after) if bordered else ()
-        return tuple(
-            np.minimum(ceil_divide(np.maximum(edge - origin.column, 0), width.stride), width.slab)
-            for edge in (0, width.cells, *data)
-        )
+        return tuple(_first_from(width, origin.column, edge) for edge in (0, width.cells, *data))
 
     @inline
     def find_stretch(
@@ -163,6 +157,56 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         )
         return simple, start, left, right, stop
 
+    @inline
+    def is_small(job: Job) -> Lanes:
+        _, height, width, channels = job.frame.axes
+        return machine.is_small(height.slab, width.slab * channels.slab)
+
+    @inline
+    def find_layer(job: Job, origin: Spot, layer: Lanes) -> tuple[Lanes, ...]:
+        """Return the first row of a slab's layer that is in the array, and the first beyond.
+
+        Then where that first row would start there.
+        """
+        depth, height = job.frame.axes[:2]
+        deep = origin.layer + layer * depth.stride
+        top, bottom = (
+            np.where(is_within(deep, depth.cells), _first_from(height, origin.row, edge), 0)
+            for edge in (0, height.cells)
+        )
+        first = origin._replace(layer=deep, row=origin.row + top * height.stride)
+        return top, bottom, job.frame.pitches.element(first, job.frame.axes[3].cells)
+
+    @inline
+    def lanes_between(lane: Lanes, left: Lanes, right: Lanes) -> Lanes:
+        places = np.arange(lanes, dtype=np.int16) + (lane - left).astype(np.int16)
+        return (places >= 0) & (places < (right - left).astype(np.int16))
+
+    @inline
+    def copy_some(job: Job, there: Lanes, here: Lanes, inside: Lanes) -> Lanes:
+        cells = variant.lift(job, load_cells(job, there))
+        return put(job, here, choose(inside, cells, padding(job, _LEFT_OUT)))
+
+    @part_of_kernel
+    def load_small_layers(job: Job, origin: Spot, left: int, right: int) -> bool:
+        """Copy down a register's columns, from the last, which runs over into the next row."""
+        depth, height, width, channels = job.frame.axes
+        pitch, has_nan = width.slab * channels.slab, False
+        for layer in range(depth.slab):
+            top, bottom, first = find_layer(job, origin, layer)
+            start = layer * height.slab * pitch
+            for here in range(start, start + top * pitch, lanes):
+                copy_padding(job, _LEFT_OUT, here)
+            for lane in range((pitch - 1) // lanes * lanes, -1, -lanes):
+                there, here = first + lane, start + top * pitch + lane
+                inside = lanes_between(lane, left, right)
+                for _ in range(top, bottom):
+                    has_nan |= copy_some(job, there, here, inside)
+                    there, here = there + height.stride * job.frame.pitches.row, here + pitch
+            for here in range(start + bottom * pitch, start + height.slab * pitch, lanes):
+                copy_padding(job, _LEFT_OUT, here)
+        return has_nan
+
     @part_of_kernel
     def load_slab(job: Job, origin: Spot) -> bool:
         """Copy row by row. Whole registers are written, and later ones overwrite what ran over.
@@ -172,6 +216,8 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         depth, height, width, channels = job.frame.axes
         edges, has_nan = find_edges(job, origin), False
         in_parts, data_start, left, right, data_stop = find_parts(job, edges)
+        if not bordered and in_parts and is_small(job):
+            return load_small_layers(job, origin, left, right)
         for layer in range(depth.slab):
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
@@ -209,81 +255,3 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         return has_nan
 
     return load_slab
-
-
-def _look_up(table: Lanes, places: Lanes, whole: Lanes) -> Lanes:
-    """Load counts. Most strips have only whole windows."""
-    return either(
-        ~np.any(places != whole),
-        lambda: np.zeros(len(places), COUNTS) + peek(table, COUNTS, whole.astype(np.int64)),
-        lambda: gather(table, COUNTS, places),
-    )
-
-
-def store_steps(variant: SlabVariant, machine: CpuMachine) -> tuple[Callable[..., Any], ...]:
-    """Return the steps that take states to their place in the target."""
-    inline = inliner_for(machine.lanes)
-
-    @inline
-    def clip_tile(job: Job, corner: Spot) -> tuple[Lanes, ...]:
-        """Return the layers and rows that exist, and a row's pieces and their length."""
-        axes = job.frame.axes
-        layers, rows, columns, channels = (
-            np.minimum(axis.tile, axis.results - at)
-            for axis, at in zip(axes, corner[1:], strict=True)
-        )
-        joined = axes[3].tile == axes[3].results
-        return layers, rows, np.where(joined, 1, columns), np.where(joined, columns, 1) * channels
-
-    @inline
-    def find_piece(
-        job: Job, corner: Spot, place: Any, rows: Lanes, length: Lanes
-    ) -> tuple[Lanes, ...]:
-        """Return where a piece is in the slab and in the target, and how far a store may run."""
-        frame, (layer, row, column) = job.frame, place
-        plane, front, top, left, channel = corner
-        spot = plane, front + layer, top + row, left + column, channel
-        there = offset_of(frame.target_shape, spot)
-        whole_rows = length == math.prod(frame.target_shape[3:])
-        stop = there + length * np.where(whole_rows, rows - row, 1)
-        return offset_of(frame.slab_shape, place), there, stop
-
-    @inline
-    def store_state(
-        job: Job, corner: Spot, place: Any, piece: Any, lane: Lanes, state: State
-    ) -> None:
-        """Finish the states from some lane of a piece on, and store them."""
-        _, there, stop = piece
-        # Lanes have no integer division, but this is exact.
-        middles = lane.astype(np.float64) + (np.arange(len(state[0])) + 0.5)
-        across = (middles * (1 / job.frame.axes[3].tile.astype(np.float64))).astype(variant.index)
-        layer, row, column = (first + at for first, at in zip(corner[1:4], place, strict=True))
-        windows = layer, row, column.astype(variant.index) + across
-        results = variant.finish(job, state, windows, _look_up)
-        for array, values in zip(job.arrays.target, results, strict=True):
-            store(array, stop, there + lane, values)
-
-    return clip_tile, find_piece, store_state
-
-
-def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None]:
-    """Return the part of the kernel that stores a tile whose states are in scratch memory."""
-    (clip_tile, find_piece, store_state), lanes = store_steps(variant, machine), machine.lanes
-
-    @inliner_for(lanes)
-    def read_state(job: Job, start: Lanes) -> State:
-        return state_at(variant, job, start, lanes)
-
-    @part_of_kernel
-    def store_tile(job: Job, corner: Spot, states: int) -> None:
-        layers, rows, pieces, length = clip_tile(job, corner)
-        for layer in range(layers):
-            for row in range(rows):
-                for column in range(pieces):
-                    place = layer, row, column
-                    piece = find_piece(job, corner, place, rows, length)
-                    for lane in range(0, length, lanes):
-                        state = read_state(job, states + piece[0] + lane)
-                        store_state(job, corner, place, piece, lane, state)
-
-    return store_tile
