@@ -28,11 +28,13 @@ class _Step(NamedTuple):
     """One launch. Arrays are in *slots*: none, then the arguments, then what is allocated."""
 
     allocators: tuple[Callable[[], Any], ...]
-    launch: Launch
+    launch: Callable[..., Any]
     #: Picks its addresses from those of all slots.
-    pick: Callable[[list[int]], Sequence[int]]
+    pick: Callable[[list[Any]], Sequence[Any]]
     #: The slots that no later step needs.
     spent: list[int]
+    #: If so, it is no kernel: it takes the arrays themselves, and returns that of the next slot.
+    computes: bool = False
 
 
 class _Script(NamedTuple):
@@ -65,11 +67,15 @@ class _Script(NamedTuple):
             return None
         stream = None if device is None else library.stream(None, device)
         try:
-            for allocators, launch, pick, spent in steps:
+            for allocators, launch, pick, spent, computes in steps:
                 for allocate in allocators:
                     arrays.append(allocate())
                     addresses.append(library.address(arrays[-1]))
-                launch(pick(addresses), stream)
+                if computes:
+                    arrays.append(launch(*pick(arrays)))
+                    addresses.append(library.address(arrays[-1]))
+                else:
+                    launch(pick(addresses), stream)
                 for slot in spent:
                     arrays[slot] = None
         except SumOverflowError:  # The inputs are as they were.
@@ -141,8 +147,18 @@ class _Recording:
             return
         places = (self._place(operand) if operand else (0, 0) for operand in operands)
         slots, shifts = zip(*places, strict=True)
-        launch = shifted(launch, shifts)
-        self._steps.append(_Step(tuple(self._allocators), launch, itemgetter(*slots), []))
+        self._add(shifted(launch, shifts), itemgetter(*slots), slots)
+
+    def computed(self, function: Callable[..., Any], arrays: Sequence[Any], result: Any) -> None:
+        """Note a new array that the arrays' own library has made of them."""
+        known = self._slots_by_id()
+        slots = [known.get(id(array), 0) for array in arrays]
+        self.spoilt |= not all(slots)
+        self._add(function, lambda every: [every[slot] for slot in slots], slots, computes=True)
+        self._allocated[self._count], self._count = result, self._count + 1
+
+    def _add(self, launch: Any, pick: Any, slots: Sequence[int], computes: bool = False) -> None:
+        self._steps.append(_Step(tuple(self._allocators), launch, pick, [], computes))
         self._last_uses |= dict.fromkeys(slots, self._steps[-1])
         self._allocators.clear()
 

@@ -162,6 +162,14 @@ def constant(weights: Any) -> Any:
     return made.constant(weights) if made and isinstance(weights, np.ndarray) else weights
 
 
+def computed(function: Callable[..., Any], *arrays: Any) -> Any:
+    """Return the new array that a function makes of some, in such a way that a replay does too."""
+    result = function(*arrays)
+    if made := recording.get():
+        made.computed(function, arrays, result)
+    return result
+
+
 def nearest_cell(number: float, dtype: DType) -> float:
     """Do as `converted` for one number, but leave the rounding of a float to the kernels."""
     if dtype.kind == "f" or dtype is BOOL:

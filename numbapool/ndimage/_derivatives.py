@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cache, reduce
-from operator import add
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,33 @@ from numbapool import linear
 from numbapool._typing import Array
 from numbapool.ndimage import _arguments as read
 from numbapool.ndimage._arguments import Line
-from numbapool.ndimage._arrays import Job, constant, functions_for
+from numbapool.ndimage._arrays import Job, computed, constant, functions_for
 from numbapool.ndimage._binary import generate_binary_structure
 from numbapool.ndimage._entry import stand_in
 from numbapool.ndimage._linear import Call, bells_of, correlations, gaussians, summed
 
 _SLOPE, _EVEN, _PEAKED = np.array([[-1.0, 0, 1], [1, 1, 1], [1, 2, 1]])
+
+
+@np.errstate(all="ignore")
+def _sum(a: Any, b: Any) -> Any:
+    return a + b
+
+
+@np.errstate(all="ignore")
+def _square(a: Any) -> Any:
+    return a * a
+
+
+def _root(squares: Any) -> Any:
+    if (xp := functions_for(squares)) is np:
+        return np.sqrt(squares)
+    steep = squares != 0  # Elsewhere, the gradient of a root would be NaN.
+    return xp.where(steep, xp.sqrt(xp.where(steep, squares, 1)), 0)
+
+
+def _total(terms: Iterable[Any]) -> Any:
+    return reduce(partial(computed, _sum), terms)
 
 
 def _threes(axes: Iterable[int], modes: Iterable[Any]) -> list[Line]:
@@ -94,7 +114,7 @@ def laplace(
     ]
     if len(calls) < 2:
         return job.result(summed(job, calls, cval))
-    return job.result(reduce(add, (summed(job, [call], cval, job.sums) for call in calls)))
+    return job.result(_total(summed(job, [call], cval, job.sums) for call in calls))
 
 
 @stand_in
@@ -120,9 +140,7 @@ def gaussian_laplace(
     if len(axes) < job.rank:
         named = dict(zip(axes, sigmas, strict=True))
         sigmas = [named.get(axis, 0) for axis in range(job.rank)]
-    with np.errstate(all="ignore"):
-        terms = _gaussian_derivatives(job, 2, axes, sigmas, mode, cval, **kwargs)
-        return job.result(reduce(add, terms))
+    return job.result(_total(_gaussian_derivatives(job, 2, axes, sigmas, mode, cval, **kwargs)))
 
 
 @stand_in
@@ -147,9 +165,4 @@ def gaussian_gradient_magnitude(
     if not (axes := read.axes_of(axes, job.rank)):
         return job.result(job.x)
     slopes = _gaussian_derivatives(job, 1, axes, sigma, mode, cval, **kwargs)
-    with np.errstate(all="ignore"):
-        squares = reduce(add, (slope * slope for slope in slopes))
-        if (xp := functions_for(squares)) is np:
-            return job.result(np.sqrt(squares))
-    steep = squares != 0  # Elsewhere, the gradient of a root would be NaN.
-    return job.result(xp.where(steep, xp.sqrt(xp.where(steep, squares, 1)), 0))
+    return job.result(computed(_root, _total(computed(_square, slope) for slope in slopes)))

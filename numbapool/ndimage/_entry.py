@@ -1,6 +1,7 @@
 """Where a call enters. On a small array, translating it would take longer than its kernels do.
 
-So a call that is nothing but calls of numbapool is replayed as a whole.
+So a call that is nothing but calls of numbapool, and arrays `computed` from theirs, is replayed as
+a whole.
 """
 
 from __future__ import annotations

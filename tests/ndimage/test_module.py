@@ -253,6 +253,20 @@ def test_a_call_that_comes_again_is_not_translated_again():
         assert_allclose(ndimage.convolve(X + 1, WEIGHTS), scipy.convolve(X + 1, WEIGHTS), 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("gaussian_laplace", [1]), ("gaussian_gradient_magnitude", [1]), ("binary_hit_or_miss", [])],
+)
+def test_a_replay_repeats_the_arithmetic_between_kernels(name, arguments):
+    ours, theirs = getattr(ndimage, name), getattr(scipy, name)
+    x = X if arguments else np.pad(scipy.generate_binary_structure(2, 1), [(1, 2), (1, 3)])
+    first, _ = (ours(x, *arguments) for _ in range(2))
+    with mock.patch.object(_arrays, "as_array", pytest.fail):
+        again, other = ours(x, *arguments), ours(np.roll(x, 1), *arguments)
+    assert_array_equal(again, first, strict=True)
+    assert_allclose(other, theirs(np.roll(x, 1), *arguments), 1e-5, 1e-5, strict=True)
+
+
 def test_each_call_warns_and_writes():
     for _ in range(3):
         with pytest.warns(UserWarning, match="ignoring size") as caught:
