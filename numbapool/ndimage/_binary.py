@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 import operator
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -19,11 +20,14 @@ from numbapool._typing import Array
 from numbapool.morphology import dilate, erode
 from numbapool.ndimage import _arguments as read
 from numbapool.ndimage._arguments import Element
-from numbapool.ndimage._arrays import Job, beside, converted, has_mask, is_tensor
+from numbapool.ndimage._arrays import Job, beside, computed, converted, has_mask, is_tensor
 from numbapool.ndimage._entry import stand_in
+from numbapool.ndimage._front import can_follow, followed
 
 #: A loop looks for a change after so many steps, as on a GPU that has to wait for them.
 _UNWATCHED = 8
+#: Fewer steps take less time than it does to start following the cells that change.
+_FOLLOWED_FROM = 8
 
 
 def generate_binary_structure(rank: int, connectivity: int) -> NDArray[np.bool_]:
@@ -113,17 +117,26 @@ class _Binary:
         if has_cells and mask is None and in_one:
             return job.step(function, x, cells, **where, iterations=times, last=last)
         never_replay()
-        for turn in itertools.count(1):
-            if has_cells:
-                y = job.step(function, x, cells, **where)
-            else:
-                y = x & False if largest else x | True
-            y = y if mask is None else x ^ ((x ^ y) & mask)
-            watched = self._watched and turn % _UNWATCHED == 0
-            if turn == times or (watched and not (x ^ y).any()):
-                break
-            x = y
-        return y
+        if not has_cells:
+            return self._iterated(largest, x, element, lambda x: x & False if largest else x | True)
+        return self._iterated(largest, x, element, lambda x: job.step(function, x, cells, **where))
+
+    def _iterated(self, largest: bool, x: Any, element: Element, step: Callable[[Any], Any]) -> Any:
+        """Take steps over the whole array, or where few cells change, only around those."""
+        mask, left = self._mask, self._iterations if self._iterations > 0 else math.inf
+        kept = None if mask is None else x & ~mask
+        follows = self._watched and left > _FOLLOWED_FROM and can_follow(x, element)
+        unwatched = 1 if follows else _UNWATCHED
+        while left:
+            before, x = x, step(x) if mask is None else (step(x) & mask) | kept
+            left, unwatched = left - 1, unwatched - 1
+            if self._watched and left and not unwatched:
+                changed, unwatched = before ^ x, _UNWATCHED
+                if not changed.any():
+                    break
+                if follows and left >= _FOLLOWED_FROM:
+                    x, left = followed(largest, x, changed, mask, element, left)
+        return x
 
 
 @stand_in
@@ -247,5 +260,6 @@ def binary_hit_or_miss(
             else read.flags(structure1, "structure1")
         )
     miss = _element(job, structure2, origin1 if origin2 is None else origin2, axes)
-    found = job.result(call.morphed(False, call.x, hit) & ~call.morphed(True, call.x, miss))
+    fits, spoilt = call.morphed(False, call.x, hit), call.morphed(True, call.x, miss)
+    found = job.result(computed(lambda a, b: a & ~b, fits, spoilt))
     return found if job.output is None else None
