@@ -1,8 +1,10 @@
 """A sum or a mean of finite cells does not overflow on the way to its result."""
 
+import ctypes
 from contextlib import nullcontext
 from fractions import Fraction
 from functools import partial
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +13,9 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbapool
+from numbapool import cpu
+from numbapool._engine.call import Call
+from numbapool.cpu.runtime import floats
 from tests.helpers import checks
 from tests.helpers.backends import BACKENDS, in_portions, kernels
 from tests.helpers.processes import run_python
@@ -134,3 +139,22 @@ def test_without_the_compiler():
             assert numbapool.avg_pool(x, 2) == x[0]
     """
     run_python(code, NUMBA_DISABLE_JIT=1)
+
+
+def test_what_is_left_on_the_stack_is_not_taken_for_an_overflow():
+    class Litter(ctypes.Structure):
+        _fields_ = (("floats", ctypes.c_float * 2**13),)
+
+    def watched(launch):
+        def littered(addresses, stream):
+            floats.C.abs(0, litter)  # A structure is passed on the stack.
+            launch(addresses, stream)
+
+        return floats.watched(littered)
+
+    litter, x = Litter((3e38,) * 2**13), np.ones((200, 3), np.float32)
+    with (
+        mock.patch.object(cpu, "watched", watched),
+        mock.patch.object(Call, "pairwise", pytest.fail),
+    ):
+        assert (numbapool.avg_pool(x, 3, 1, 1, mode="reflect") == 1).all()

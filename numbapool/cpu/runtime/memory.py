@@ -57,6 +57,9 @@ def _exchange_function(module: ir.Module) -> ir.Function:
     with emitter.builder.if_then((storing == 0).value):
         cgutils.memset(emitter.builder, _pointer(staged, np.int64(0)), length.value, 0)
     pointers = [_pointer(address, np.int64(0)) for address in (target, source)]
+    with emitter.builder.if_then((storing == 0).value):
+        # Idle lanes are added up too, and what was on the stack could raise the overflow flag.
+        cgutils.memset(emitter.builder, _pointer(staged, np.int64(0)), length.value, 0)
     cgutils.raw_memcpy(emitter.builder, *pointers, present.value, 1)
     emitter.builder.ret_void()
     return function
