@@ -76,6 +76,10 @@ class Call(Workspace):
             return
         if axes := _broadcast_axes(work.window.shape, arrays):
             work = work._replace(broadcast=axes)
+        if (cells := arrays[0]) and cells.is_view:
+            steps = cells.steps
+            if pitches_of(cells.shape, steps, layout.places_of(work.window, self.order)):
+                work = work._replace(steps=steps)
         device, instead = self._lead.device, None
         substitute = most_passes() and substitute_for(device, self.order, work)
         if substitute and not self._is_captured:
@@ -96,13 +100,11 @@ class Call(Workspace):
         device = self._lead.device
         return device is not None and bool(backend(device).is_recording(device, self.stream))
 
-    def _in_place(self, work: Pass, x: Operand, instead: Family | None) -> Plan | None:
-        """Return the way to run a pass on a view without a copy, if there is one."""
-        family = instead or family_for(self._lead.device, self.order, work)[0]
-        places = layout.places_of(work.window, self.order)
-        if not (family.reads_views and pitches_of(x.shape, x.steps, places)):
+    def _in_place(self, work: Pass, instead: Family | None) -> Plan | None:
+        """Return the way to run a pass with `steps` without a copy, if there is one."""
+        if not (instead or family_for(self._lead.device, self.order, work)[0]).reads_views:
             return None
-        found = self.plan(work._replace(steps=x.steps), instead)
+        found = self.plan(work, instead)
         return None if found.spare or found.portions > 1 else found
 
     def _run(
@@ -110,10 +112,10 @@ class Call(Workspace):
     ) -> None:
         weights = self.weights if work.stencil.weights else None
         if (cells := arrays[0]) and cells.is_view:
-            if in_place := self._in_place(work, cells, instead):
+            if work.steps and (in_place := self._in_place(work, instead)):
                 in_place.run([cells.lowest, *arrays[1:]], weights, self)
                 return
-            arrays = [self._unless_view(cells), *arrays[1:]]
+            work, arrays = work._replace(steps=()), [self._unless_view(cells), *arrays[1:]]
         whole = self.plan(work, instead)
         if not whole.spare and whole.portions == 1:
             whole.run(arrays, weights, self)

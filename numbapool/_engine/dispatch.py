@@ -21,11 +21,15 @@ def backend(device: int | None) -> Any:
 @lru_cache(maxsize=1024)
 def family_for(device: int | None, order: Order, work: Pass) -> tuple[Family, Task]:
     """Return the first family that can do a pass and pays, or else the last one that can."""
-    task = Task.of(work, order)
-    able: list[Family] = [one for one in backend(device).FAMILIES if one.takes(task)]
+    task, able = Task.of(work, order), None
+    for family in backend(device).FAMILIES:
+        if family.takes(task):
+            able = family
+            if family.pays(task):
+                break
     if not able:
         raise NotImplementedError(f"no kernel family can do {work}")
-    return next((one for one in able[:-1] if one.pays(task)), able[-1]), task
+    return able, task
 
 
 @lru_cache(maxsize=1024)

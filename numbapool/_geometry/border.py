@@ -6,6 +6,7 @@ which works on lanes.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,7 @@ class Border(NamedTuple):
     reach: Lanes
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def of(cls, span: Span) -> Border:
         """Describe the border of an axis, which may have none."""
         cells, after = span.cells, span.after * (span.mode != "ignore")
@@ -94,6 +96,7 @@ class Border(NamedTuple):
         """The same with NumPy's integers, which the methods for lanes need."""
         return Border(*np.array(self))
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def extended(self, axis: Axis) -> Axis:
         """Return the axis whose cells include this border. Only for plain numbers."""
         cells, before = self.before + axis.cells + self.after, axis.before - self.before
@@ -168,6 +171,7 @@ class Border(NamedTuple):
 UNKNOWN_BORDER = Border(*[None] * len(Border._fields))
 
 
+@lru_cache(maxsize=1024)
 def no_border(cells: int) -> Border:
     """Return the border of an axis whose padding is ignored."""
     return Border.of(Span(cells, cells))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from numbapool._geometry.window import Span
 LONGEST_AREA = 64
 #: In place of a position in the caller's weights: a tap that has none.
 NO_WEIGHT = -1
+_ONE = np.ones(1)
 
 
 class Gains(NamedTuple):
@@ -34,7 +36,7 @@ class Gains(NamedTuple):
     @property
     def listed(self) -> NDArray[np.float64]:
         """The head, a 1 for all positions in between, and the tail."""
-        return np.concatenate([self.head, [1], self.tail])
+        return np.concatenate([self.head, _ONE, self.tail])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +56,17 @@ class Filter:
     gains_out: Gains = Gains()  # noqa: RUF009
     idle: bool = False
 
-    @property
+    @cached_property
     def phases(self) -> int:
         """The results in a period."""
         return len(self.firsts)
 
-    @property
+    @cached_property
     def taps(self) -> int:
         """The taps of each result."""
         return int(self.weights.shape[1])
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """The cells from a result's first tap to its last."""
         return (self.taps - 1) * self.dilation + 1
@@ -72,9 +74,13 @@ class Filter:
     @property
     def entries(self) -> int:
         """The numbers that it holds."""
-        return (
-            self.weights.size + self.phases + self.gains_in.listed.size + self.gains_out.listed.size
-        )
+        gains = (len(one.head) + 1 + len(one.tail) for one in (self.gains_in, self.gains_out))
+        return self.weights.size + self.phases + sum(gains)
+
+    @cached_property
+    def least_weight(self) -> float:
+        """Of those above 0, and at most 1."""
+        return float(self.weights.min(initial=1, where=self.weights > 0))
 
     @property
     def reads(self) -> float:
@@ -107,6 +113,8 @@ class Filter:
         """Return a bound on the positions over which so many neighbouring results start."""
         if count == 1:
             return 1
+        if self.phases == 1:
+            return (count - 1) * self.advance + 1 + 2 * self.slack
         moved = self.starts(np.arange(self.phases) + count - 1) - self.firsts
         return max(int(moved.max()), 0) + 1 + 2 * self.slack
 
@@ -133,6 +141,7 @@ def sliding(span: Span, weights: NDArray[Any], gains: Gains = Gains()) -> Filter
     return Filter(span, weights[None], firsts, span.stride, span.dilation, gains_out=gains)
 
 
+@lru_cache(maxsize=256)
 def idle(length: int) -> Filter:
     """Return the filter of an axis that is left alone."""
     return replace(sliding(Span(length, length), np.ones(1)), idle=True)

@@ -66,7 +66,8 @@ def gaussian_taps(span: Span, sigma: float) -> tuple[Span, NDArray[np.float64]]:
         offsets, before = np.arange(low, high + 1), -centre - low
         weights = _bell(offsets, sigma) * (abs(offsets) <= reach)
         for end, beyond in ((0, 1 - low), (-1, high + 1)) * (span.mode != "ignore"):
-            weights[end] += _sums(np.array([max(beyond, -reach)]), reach, 1, sigma)[0]
+            if beyond <= reach:
+                weights[end] += _sums(np.array([max(beyond, -reach)]), reach, 1, sigma)[0]
     after = max(travel + high - low + 1 - before - span.cells, 0)
     span = span._replace(taps=len(weights), before=before, after=after)
     return span, weights / (weights.sum() or 1)

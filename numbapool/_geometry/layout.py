@@ -18,6 +18,10 @@ from numbapool._geometry.window import Span, Window
 #: An array's axes, from the slowest in memory to the fastest.
 Order: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int, ...]
+#: The axes of an array that each axis of a kernel stands for.
+Places: TypeAlias = tuple[Order, ...]
+
+_LONE = Span(1, 1)
 
 
 @lru_cache(maxsize=1024)
@@ -64,24 +68,40 @@ def memory_order(shape: Shape, strides: Shape, size: int) -> Order:
     return tuple(next(moving) if strides[axis] else axis for axis in order)
 
 
-def places_of(window: Window, order: Order, channel_axis: int | None = None) -> list[Order]:
+def places_of(window: Window, order: Order, channel_axis: int | None = None) -> Places:
     """List the axes in the outer place, in three or more middle ones, and in the inner one.
 
     Neighbours that pooling leaves alone share a place. An axis along which
     weights vary is never in the width.
     """
+    kinds = tuple(None if span == _LONE else span.active for span in window.spans)
+    return _places(kinds, order, channel_axis)
+
+
+@lru_cache(maxsize=1024)
+def _places(kinds: tuple[bool | None, ...], order: Order, channel_axis: int | None) -> Places:
+    """Each axis is active or not, or None if it has one cell and is left alone."""
     places: list[Order] = []
-    present = [axis for axis in order if window.spans[axis] != Span(1, 1)]
-    for active, group in groupby(present, lambda axis: window.spans[axis].active):
+    present = [axis for axis in order if kinds[axis] is not None]
+    for active, group in groupby(present, kinds.__getitem__):
         axes = tuple(group)
         places += [(axis,) for axis in axes] if active else [axes]
     if len(places) == 1 and channel_axis in present:  # The window is a single tap.
         at = present.index(channel_axis)
-        return [(), (), (), tuple(present[:at]), tuple(present[at:])]
-    inner = places.pop() if len(places) > 1 and not window.spans[places[-1][0]].active else ()
+        return (), (), (), tuple(present[:at]), tuple(present[at:])
+    inner = places.pop() if len(places) > 1 and not kinds[places[-1][0]] else ()
     # With one pooled axis, the planes serve as rows, which kernels take several at a time.
-    outer = places.pop(0) if len(places) > 2 and not window.spans[places[0][0]].active else ()
-    return [outer, *[()] * (3 - len(places)), *places, inner]
+    outer = places.pop(0) if len(places) > 2 and not kinds[places[0][0]] else ()
+    return outer, *[()] * (3 - len(places)), *places, inner
+
+
+def lengths_in(shape: Shape, places: Places) -> list[int]:
+    """Return the length of each place."""
+    lengths = [1] * len(places)
+    for at, axes in enumerate(places):
+        for axis in axes:
+            lengths[at] *= shape[axis]
+    return lengths
 
 
 @lru_cache(maxsize=1024)
@@ -109,6 +129,7 @@ def innermost_order(shape: Shape, axes: tuple[int, ...], order: Order) -> Order:
     return order if old == new else moved
 
 
+@lru_cache(maxsize=1024)
 def _axis(span: Span, count_padding: bool, weights: tuple[int, int]) -> Axis:
     common = math.gcd(span.stride, span.dilation)
     counted_from, counted_to = span.counted(count_padding)
@@ -130,7 +151,7 @@ def _axis(span: Span, count_padding: bool, weights: tuple[int, int]) -> Axis:
 
 
 def grid_of(
-    window: Window, places: list[Order], count_padding: bool, labelling: Labelling | None
+    window: Window, places: Places, count_padding: bool, labelling: Labelling | None
 ) -> Grid:
     """Describe a window to a kernel, for dense arrays with their axes in five places."""
 
@@ -140,12 +161,12 @@ def grid_of(
         weights = labelling.weights(axes[0]) if labelling else (0, 0)
         return _axis(window.spans[axes[0]], count_padding, weights)
 
-    outer, *lengths, inner = (math.prod(window.shape[axis] for axis in axes) for axes in places)
+    outer, *lengths, inner = lengths_in(window.shape, places)
     depth, height, width = map(middle, places[1:4], lengths)
     return Grid(outer, depth, height, width, inner)
 
 
-def borders_of(window: Window, places: list[Order], grid: Grid) -> tuple[Border, ...]:
+def borders_of(window: Window, places: Places, grid: Grid) -> tuple[Border, ...]:
     """Describe the borders of depth, height and width, unless no padding is data."""
     if not window.bordered:
         return ()
@@ -163,7 +184,7 @@ def extended_grid(grid: Grid, borders: Sequence[Border]) -> Grid:
     return Grid(grid.outer, depth, height, width, grid.inner)
 
 
-def channel_of(window: Window, places: list[Order], axis: int | None) -> Channel:
+def channel_of(window: Window, places: Places, axis: int | None) -> Channel:
     """Tell a kernel where one unpooled axis is."""
     for place, axes in enumerate(places):
         if axis in axes:

@@ -42,6 +42,8 @@ def _scale(squares: list[Fraction], room: int) -> tuple[Fraction, int]:
     def error(scale: int) -> Fraction:
         return max(_ROUNDING, *(abs(round(one * scale) / (one * scale) - 1) for one in squares))
 
+    if room and all(one.denominator == 1 for one in squares):
+        return _ROUNDING, 1
     scales = [room] if room else []
     for bits in range(0, 62, 2):
         scale = math.lcm(*(one.limit_denominator(2**bits).denominator for one in squares))
@@ -51,6 +53,7 @@ def _scale(squares: list[Fraction], room: int) -> tuple[Fraction, int]:
     return min(((error(scale), scale) for scale in scales), default=(Fraction(1), 0))
 
 
+@lru_cache(maxsize=256)
 def _unit(spacing: float, scale: int) -> tuple[float, float]:
     root = math.isqrt(scale)
     decimal = Fraction(repr(spacing)) / root

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from numbapool._geometry.layout import Order, Shape
+from numbapool._geometry.layout import Places, Shape, lengths_in
 from numbapool._jit.lanes import Lanes
 
 
@@ -39,12 +40,13 @@ class Pitches(NamedTuple):
 UNKNOWN_PITCHES = Pitches(None, None, None, None, None)
 
 
-def pitches_of(shape: Shape, steps: Shape, places: Sequence[Order]) -> Pitches | None:
+@lru_cache(maxsize=64)
+def pitches_of(shape: Shape, steps: Shape, places: Places) -> Pitches | None:
     """Describe an array whose axes are in five places, unless one or a row has gaps within it.
 
     Its `steps` are strides in elements. Without any, the array is dense.
     """
-    lengths = [math.prod(shape[axis] for axis in axes) for axes in places]
+    lengths = lengths_in(shape, places)
     if not steps:
         return Pitches.dense(lengths)
     pitches = []

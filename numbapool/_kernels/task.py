@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Extent
+from numbapool._base.memo import cached_property
 from numbapool._formulas.base import Formula, Gradient
 from numbapool._formulas.order.statistics import Statistic
 from numbapool._geometry.border import Border
@@ -102,13 +103,13 @@ class Task:
         """The five lengths of what is written."""
         return self.grid.cell_shape if self.backward else self.grid.window_shape
 
-    @property
+    @cached_property
     def most_cells(self) -> int:
         """A bound on the number of cells in one window."""
         axes = extended_grid(self.grid, self.borders).axes
         return int(math.prod(min(axis.taps, axis.cells) for axis in axes))
 
-    @property
+    @cached_property
     def terms(self) -> int:
         """Roughly how many terms the pass handles."""
         return int(

@@ -14,15 +14,23 @@ Tree = TypeVar("Tree")
 
 def leaves(tree: Any) -> list[Any]:
     """List what nested tuples hold."""
-    return [leaf for one in tree for leaf in leaves(one)] if isinstance(tree, tuple) else [tree]
+    if not isinstance(tree, tuple):
+        return [tree]
+    found = []
+    for one in tree:
+        if isinstance(one, tuple):
+            found += leaves(one)
+        else:
+            found.append(one)
+    return found
 
 
 def refill(tree: Tree, values: Iterator[Any]) -> Tree:
     """Return nested tuples like `tree` that hold the next `values`."""
     if not isinstance(tree, tuple):
         return next(values)  # type: ignore[no-any-return]
-    members = [refill(one, values) for one in tree]
-    return type(tree)(members) if type(tree) is tuple else type(tree)(*members)
+    members = [refill(one, values) if isinstance(one, tuple) else next(values) for one in tree]
+    return tuple.__new__(type(tree), members)
 
 
 def converted(tree: Tree, dtype: np.dtype[Any]) -> Tree:
@@ -30,10 +38,15 @@ def converted(tree: Tree, dtype: np.dtype[Any]) -> Tree:
     return refill(tree, (number.astype(dtype) for number in leaves(tree)))
 
 
-def unbaked(baked: Tree, whole: Tree) -> list[int]:
+def unbaked(baked: tuple[Any, ...], whole: tuple[Any, ...]) -> list[int]:
     """Pick the numbers that are passed at run time: those for which `baked` has None."""
-    pairs = zip(leaves(baked), leaves(whole), strict=True)
-    return [int(given) for constant, given in pairs if constant is None]
+    numbers = []
+    for constant, given in zip(baked, whole, strict=True):
+        if constant is None:
+            numbers.append(int(given))
+        elif isinstance(constant, tuple):
+            numbers += unbaked(constant, given)
+    return numbers
 
 
 def bind(baked: Tree, numbers: Iterable[Lanes], index: np.dtype[Any]) -> Tree:

@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from numbapool._geometry import filters
 from numbapool._geometry.filters import Filter
 from numbapool._geometry.gaussian import gaussian_taps
 from numbapool._geometry.parsing import entries_of, pooled_axes, sizes_of, sliding_window
-from numbapool._geometry.window import Window
+from numbapool._geometry.window import Span, Window
 from numbapool._kernels.lines.stages import KEPT_ENTRIES, LEAST_ENTRIES, Dense
 from numbapool._ops.arguments import ADAPTIVE, Pooling, check_border
 from numbapool._ops.element import line_up
@@ -103,6 +104,12 @@ def _adjoint(forward: Weighing, total: float) -> Weighing:
     return Weighing((adjoints,), window.under(tuple(modes)), total, None, forward.dense)
 
 
+@partial(SizedCache, size=lambda own: own.entries + 2**8, most=KEPT_ENTRIES // 16)
+def _gaussian(span: Span, sigma: float) -> Filter:
+    span, weights = gaussian_taps(span, sigma)
+    return filters.sliding(span, weights, filters.edge_gains(span, weights))
+
+
 @_remembered
 def _gaussians(window: Window, sigmas: tuple[float, ...], backward: bool) -> Weighing:
     if backward:
@@ -111,9 +118,9 @@ def _gaussians(window: Window, sigmas: tuple[float, ...], backward: bool) -> Wei
         return _adjoint(forward, math.prod(gains))
     spans, pairs = list(window.spans), []
     for axis in _acting(window):
-        span, weights = gaussian_taps(spans[axis], sigmas[window.named.index(axis)])
-        pairs.append((axis, filters.sliding(span, weights, filters.edge_gains(span, weights))))
-        spans[axis] = span
+        own = _gaussian(spans[axis], sigmas[window.named.index(axis)])
+        pairs.append((axis, own))
+        spans[axis] = own.span
     return Weighing((tuple(pairs),), Window(tuple(spans), window.named))
 
 

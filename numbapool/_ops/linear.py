@@ -45,8 +45,8 @@ def _work(weighing: Weighing, source: DType, result: DType, has_gaps: bool) -> D
     """Return the dtype in which to add."""
     taps, whole = [one.taps for one in weighing.filters], result.kind != "f"
     terms = math.prod(taps) if weighing.dense else sum(taps)
-    fixed = [one.weights for one in weighing.filters if not one.is_given]
-    least = math.prod(weights.min(initial=1, where=weights > 0) for weights in fixed)
+    fixed = [one for one in weighing.filters if not one.is_given]
+    least = math.prod(one.least_weight for one in fixed)
     suits = (
         all(one.size <= 2 or one is FLOAT32 for one in (source, result))
         and terms <= (_SHORT_TERMS if whole and result.size > 1 else _FLOAT32_TERMS)

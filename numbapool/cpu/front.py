@@ -91,7 +91,7 @@ def spread(
     half = longest * max(len(offsets), 1) + 1
     fronts, progress = np.empty(2 * half, _WORD), np.array([0, len(front), 0], _WORD)
     fronts[: len(front)] = front
-    arrays = free.view(_FLAG), offsets.astype(_WORD), fronts, progress
+    arrays: list[NDArray[Any]] = [free.view(_FLAG), offsets.astype(_WORD), fronts, progress]
     numbers, extents = [len(offsets), half, longest], [(one.size, one.dtype) for one in arrays]
     launch = driver.launcher(front_kernel, None, Workload(1, 1), 0.0, numbers, extents)
     addresses = [*map(address_of, arrays)]

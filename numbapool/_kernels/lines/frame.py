@@ -135,12 +135,15 @@ def framed(
 
     Dense weights stand in the place of one axis's, for so many `channels` in turn.
     """
-    parts: list[NDArray[Any]] = [np.array(stage.scalars, float)]
+    #: By where they start.
+    parts: dict[int, NDArray[Any]] = {0: np.array(stage.scalars, float)}
+    size = len(stage.scalars)
 
     def listed(array: NDArray[Any]) -> int:
-        parts.append(np.zeros(-sum(part.size for part in parts) % ALIGNED))
-        parts.append(array.ravel())
-        return sum(part.size for part in parts[:-1])
+        nonlocal size
+        start = size + -size % ALIGNED
+        parts[start], size = array.ravel(), start + array.size
+        return start
 
     def ends(gains: Gains, length: int) -> Ends:
         head, tail = gains.before + len(gains.head), len(gains.tail)
@@ -156,16 +159,14 @@ def framed(
     by_channel = Divider.of(pitch), Divider.of(channels), entries // channels
     frame = Frame(stage.outer, *lines, stage.inner, *by_channel, stage.broadcast, stage.pitches)  # type: ignore[arg-type, call-arg]
 
-    given = [part.dtype.kind == "i" for part in parts]
-    floats = [np.zeros(part.size) if own else part for part, own in zip(parts, given, strict=True)]
-    picks = (
-        part if own else np.full(part.size, NO_WEIGHT)
-        for part, own in zip(parts, given, strict=True)
-    )
+    floats = np.zeros(size, stage.formula.work)
+    is_given = any(part.dtype.kind == "i" for part in parts.values())
+    picks = np.full(size, NO_WEIGHT) if is_given else None
     with np.errstate(over="ignore", under="ignore"):
-        table = np.concatenate(floats, dtype=stage.formula.work)
-    starts = np.concatenate([one.firsts for one in stage.filters])
-    return frame, Tables(table, np.concatenate([*picks]) if any(given) else None, starts)
+        for start, part in parts.items():
+            table = picks if picks is not None and part.dtype.kind == "i" else floats
+            table[start : start + part.size] = part
+    return frame, Tables(floats, picks, np.concatenate([one.firsts for one in stage.filters]))
 
 
 def scalars_in(read: Callable[[int], Lanes]) -> Scalars:

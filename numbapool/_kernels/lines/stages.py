@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numbapool._arrays.operand import Extent, Launch, Operand
 from numbapool._base.dtypes import DType
 from numbapool._formulas.linear import Linear, Scalars
 from numbapool._geometry.filters import Filter, idle
-from numbapool._geometry.layout import Order, Shape, places_of, working_order
+from numbapool._geometry.layout import Order, Shape, lengths_in, places_of, working_order
 from numbapool._geometry.pitches import Pitches, pitches_of
 from numbapool._geometry.window import Span, Window
 from numbapool._kernels import task as tasks
@@ -148,9 +149,14 @@ class Prepared(NamedTuple):
 
 
 def _marking(shape: Shape, axes: Sequence[int]) -> Window:
-    """Return a window that acts on some axes."""
-    spans = (Span(n, n, 1 + (axis in axes)) for axis, n in enumerate(shape))
-    return Window(tuple(spans), tuple(axes))
+    """Return a window that acts on some axes. Of a length, only whether it is 1 counts."""
+    return _marked(tuple([n == 1 for n in shape]), tuple(axes))
+
+
+@lru_cache(maxsize=256)
+def _marked(lone: tuple[bool, ...], axes: tuple[int, ...]) -> Window:
+    spans = (Span(2 - one, 2 - one, 1 + (axis in axes)) for axis, one in enumerate(lone))
+    return Window(tuple(spans), axes)
 
 
 def order_for(shape: Shape, axes: Sequence[int], order: Order) -> Order:
@@ -160,7 +166,7 @@ def order_for(shape: Shape, axes: Sequence[int], order: Order) -> Order:
 
 def _stage(task: LinesTask, shape: Shape, filters: Mapping[int, Filter]) -> Stage:
     places = places_of(_marking(shape, list(filters)), task.order)
-    outer, *lengths, inner = (math.prod(shape[axis] for axis in axes) for axes in places)
+    outer, *lengths, inner = lengths_in(shape, places)
     placed = tuple(
         filters[axes[0]] if axes and axes[0] in filters else idle(length)
         for axes, length in zip(places[1:4], lengths, strict=True)

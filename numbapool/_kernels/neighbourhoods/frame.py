@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -159,6 +160,7 @@ class Reader(NamedTuple):
         return Job(tuple(used[:sources]), tuple(used[sources:]), frame, settings), own
 
 
+@lru_cache(maxsize=1024)
 def _line(axis: Axis, border: Border) -> tuple[Line, slice]:
     """Also return which taps are kept."""
     low, high = -border.before, border.cells + border.after

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from numbapool._formulas.order.comparators import middle
-from numbapool._formulas.order.statistics import Quantile
+from numbapool._formulas.order.statistics import Quantile, Statistic
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.task import Task
 
@@ -31,16 +32,21 @@ def fit(own: Neighbourhood) -> Fit | None:
     """Return a network whose absent inputs can centre any wanted rank, or else one that sorts."""
     if not (0 < own.taps <= SIZES[-1] and own.by_offsets):
         return None
-    least = next(size for size in SIZES if size >= own.taps)
-    if not isinstance(own.formula, Quantile):
-        return Fit(least, least == own.taps)
-    counts = np.arange(1, own.taps + 1)
-    ranks, _ = own.formula.rank(counts, np.float64(own.task.parameter))
+    return _fit(own.formula, own.taps, own.task.parameter)
+
+
+@lru_cache(maxsize=256)
+def _fit(formula: Statistic, taps: int, q: float) -> Fit:
+    least = next(size for size in SIZES if size >= taps)
+    if not isinstance(formula, Quantile):
+        return Fit(least, least == taps)
+    counts = np.arange(1, taps + 1)
+    ranks, _ = formula.rank(counts, np.float64(q))
     for size in (size for size in SIZES if least <= size <= least + _MOST_SPARE):
         first = middle(size) - ranks
         if (first >= 0).all() and (first <= size - counts).all():
-            return Fit(size, size == own.taps)
-    return Fit(least, least == own.taps, True)
+            return Fit(size, size == taps)
+    return Fit(least, least == taps, True)
 
 
 def has_network(task: Task) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,10 +84,13 @@ def count_tiles(frame: Frame, cuts: Sequence[Cut], channels: Any = 1) -> Any:
     return math.prod((cut.tiles for cut in cuts), start=start)
 
 
+@lru_cache(maxsize=1024)
 def lengths_to_try(count: int, growth: float) -> NDArray[np.int64]:
     """Return lengths that share out some things evenly, each about so many times the last."""
     wanted = np.geomspace(1, count, math.ceil(math.log(count, growth)) + 1).round().astype(np.int64)
-    return np.unique(ceil_divide(count, ceil_divide(count, wanted)))
+    lengths = np.unique(ceil_divide(count, ceil_divide(count, wanted)))
+    lengths.flags.writeable = False
+    return lengths
 
 
 def cheapest(options: Sequence[NDArray[np.int64]], cost: Callable[..., Any]) -> list[int]:

@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     """Pieces of a window that are alike, and the steps that each of them takes."""
 
     pieces: list[Piece]
-    steps: list[Step]
+    steps: Sequence[Step]
 
 
 class Draft(NamedTuple):
@@ -90,15 +90,9 @@ def _batches(task: SlabTask, machine: Machine, pieces: Iterable[Piece]) -> list[
             part = task.footprint[tuple(slice(run.start, run.stop, run.step) for run in piece)]
         kind = shape, None if part is None else part.tobytes()
         if kind not in batches:
-            if part is None:
-                steps = program.box_steps(shape, machine.formula.idempotent, machine.in_place)
-            elif not part.any():
-                steps = iter(())
-            elif task.weights.span:
-                steps = program.tap_steps(part, machine.joined_taps)
-            else:
-                steps = program.run_steps(part, machine.formula.idempotent, machine.in_place)
-            batches[kind] = Batch([], list(steps))
+            how = machine.formula.idempotent, machine.in_place
+            joined = machine.joined_taps if task.weights.span else 0
+            batches[kind] = Batch([], program.steps_for(*kind, *how, joined))
         batches[kind].pieces.append(piece)
     return [batch for batch in batches.values() if batch.steps]
 
@@ -182,12 +176,12 @@ def cheapest(task: SlabTask, machine: Machine) -> list[Draft]:
     active = {at for at, axis in enumerate(task.grid.axes) if not axis.idle} or {2}
     if task.reduced:  # Then every axis comes before the one that is reduced.
         return [_best_draft(task, machine, (3,))]
-    groupings = [
-        [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
-        for grouping in (_GROUPINGS if _comes_apart(task) else [[(0, 1, 2)]])
-    ]
-    drafts = {
-        group: _best_draft(task, machine, group) for group in set(itertools.chain(*groupings))
-    }
-    plans = [[drafts[group] for group in grouping] for grouping in groupings]
+    drafts: dict[tuple[int, ...], Draft] = {}
+    plans: list[list[Draft]] = []
+    for grouping in _GROUPINGS if _comes_apart(task) else [[(0, 1, 2)]]:
+        groups = [tuple(sorted(active & set(group))) for group in grouping if active & set(group)]
+        drafts |= {one: _best_draft(task, machine, one) for one in groups if one not in drafts}
+        plans.append([drafts[group] for group in groups])
+        if len(groups) == 1 and plans[-1][0].cost <= machine.launch_cost:
+            break  # A second launch alone would cost more.
     return min(plans, key=lambda plan: sum(draft.cost for draft in plan))

@@ -19,9 +19,9 @@ from numbapool._kernels.slabs.program import (
     BLANK_COMMAND,
     COMMAND_WORDS,
     GATHER,
-    LOAD,
     TERM_WORDS,
     Command,
+    Step,
     Term,
 )
 from numbapool._kernels.slabs.rims import Rim, count_tables
@@ -74,34 +74,30 @@ def _write_batch(
     machine, axes, slab = draft.view.machine, draft.view.axes[1:4], draft.slab
     table = int(machine.table(draft.tile, slab))
     pitches = [spacing(axis) * math.prod(slab[at + 1 :]) for at, axis in enumerate(axes)]
-    per_tap = np.array([label_steps(task.grid), task.weights.tap_strides]).T
+    runs, steps = batch.pieces[0], batch.steps
     first_taps = np.array([[run.start for run in piece] for piece in batch.pieces])
-    runs, commands, terms = batch.pieces[0], [], []
-    for step in batch.steps:
-        taps = (
-            step.terms[:, 1:] * [run.step for run in runs]
-            + (step.kind == GATHER) * first_taps[:, None]
-        )
-        labels, weights = np.moveaxis(taps @ per_tap, -1, 0)
-        term = Term(
-            step.terms @ [table, *pitches], labels, weights + task.weights.origin, step.taps
-        )
-        terms.append(np.stack(np.broadcast_arrays(*term), -1))
-        if step.kind == LOAD:
-            depth, height, width = (
-                tap * axis.dilation - axis.before
-                for tap, axis in zip(first_taps.T, axes, strict=True)
-            )
-        else:
-            along = zip(draft.tile, runs, step.covered, axes, strict=False)
-            extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
-            depth, height, width = machine.region(extent, slab)
+
+    def command(step: Step) -> Command:
+        along = zip(draft.tile, runs, step.covered, axes, strict=False)
+        extent = [tile + (len(run) - done) * spacing(axis) for tile, run, done, axis in along]
         buffer = draft.work.tables * draft.work.accumulates if step.kind == GATHER else step.target
-        kinds, words = np.full(len(first_taps), step.kind), len(step.terms) * TERM_WORDS
-        command = Command(kinds, buffer * table, 0, 0, words, (depth, height, width))
-        commands.append(np.stack(np.broadcast_arrays(*leaves(command)), -1))
-    rows = np.stack(commands, 1).reshape(-1, COMMAND_WORDS)
-    return rows, np.concatenate(terms, 1).reshape(-1, TERM_WORDS)
+        words = len(step.terms) * TERM_WORDS
+        return Command(step.kind, buffer * table, 0, 0, words, machine.region(extent, slab))
+
+    # Pieces differ only in what their first step loads, and in the taps that they gather.
+    commands = np.empty((len(first_taps), len(steps), COMMAND_WORDS), np.int64)
+    commands[:] = [leaves(command(step)) for step in steps]
+    commands[:, 0, -3:] = first_taps * [one.dilation for one in axes] - [one.before for one in axes]
+
+    listed = np.concatenate([step.terms for step in steps])
+    gathers = np.array([step.kind == GATHER for step in steps for _ in range(len(step.terms))])
+    taps = listed[:, 1:] * [run.step for run in runs] + gathers[:, None] * first_taps[:, None]
+    terms = np.empty((*taps.shape[:2], TERM_WORDS), np.int64)
+    term = Term(*terms.transpose(2, 0, 1))
+    term.start[:], term.label[:] = listed @ [table, *pitches], taps @ label_steps(task.grid)
+    term.weight[:] = taps @ task.weights.tap_strides + task.weights.origin
+    term.taps[:] = np.concatenate([step.taps for step in steps])
+    return commands.reshape(-1, COMMAND_WORDS), terms.reshape(-1, TERM_WORDS)
 
 
 def _write_program(task: SlabTask, draft: Draft) -> tuple[int, NDArray[np.int64]]:

@@ -8,6 +8,7 @@ a run of taps costs the logarithm of its length. Nothing is ever subtracted.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -16,6 +17,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from numbapool._base.memo import SizedCache
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.trees import leaves
 
@@ -189,6 +191,29 @@ def tap_steps(footprint: NDArray[np.bool_], joined: int) -> Iterator[Step]:
         taps.append(np.minimum(lengths[left] - skipped, joined))
     yield _LOADING
     yield Step(GATHER, np.concatenate(terms), footprint.shape, 0, np.concatenate(taps))
+
+
+def _steps_for(
+    shape: tuple[int, ...], cells: bytes | None, overlap: bool, in_place: bool, joined: int
+) -> tuple[Step, ...]:
+    """Return the program of a box, or of some of its cells. Only weighted taps are `joined`."""
+    if cells is None:
+        return tuple(box_steps(shape, overlap, in_place))
+    footprint = np.frombuffer(cells, np.bool_).reshape(shape)
+    if not footprint.any():
+        return ()
+    if joined:
+        return tuple(tap_steps(footprint, joined))
+    return tuple(run_steps(footprint, overlap, in_place))
+
+
+def _size(steps: Sequence[Step]) -> int:
+    """Count the words of a program and the cells of its piece, and some more."""
+    return sum(step.terms.size + math.prod(step.covered) for step in steps) + 2**10
+
+
+#: No program depends on the array's shape.
+steps_for = SizedCache(_steps_for, _size, 2**18)
 
 
 class Command(NamedTuple):

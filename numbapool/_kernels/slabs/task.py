@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -70,19 +71,24 @@ class SlabTask:
         """Return the border of one of the three axes, as a launch sees it."""
         return self.borders[at] if self.borders and not axis.idle else no_border(axis.cells)
 
-    @np.errstate(all="ignore")
     def padding(self, formula: Reduction, taps: int = 1) -> State:
         """Return the state of a tap that is left out, and in a second lane some taps' on `cval`."""
-        empty = formula.empty(1)
-        if not any(border.constant for border in self.borders):
-            return tuple(np.repeat(part, 2) for part in empty)
-        stored = np.frombuffer(self.cval, formula.cval_dtype.stored)
-        parameter = np.float64(self.parameter)
-        constant = one = formula.constant(stored, parameter)
-        for bit in "" if formula.idempotent else f"{taps:b}"[1:]:
-            constant = formula.combine(constant, constant, parameter)
-            constant = formula.combine(constant, one, parameter) if bit == "1" else constant
-        return tuple(np.append(*pair) for pair in zip(empty, constant, strict=True))
+        cval = self.cval if any(border.constant for border in self.borders) else None
+        return _padding(formula, cval, self.parameter, taps)
+
+
+@lru_cache(maxsize=256)
+@np.errstate(all="ignore")
+def _padding(formula: Reduction, cval: bytes | None, given: float, taps: int) -> State:
+    empty = formula.empty(1)
+    if cval is None:
+        return tuple(np.repeat(part, 2) for part in empty)
+    stored, parameter = np.frombuffer(cval, formula.cval_dtype.stored), np.float64(given)
+    constant = one = formula.constant(stored, parameter)
+    for bit in "" if formula.idempotent else f"{taps:b}"[1:]:
+        constant = formula.combine(constant, constant, parameter)
+        constant = formula.combine(constant, one, parameter) if bit == "1" else constant
+    return tuple(np.append(*pair) for pair in zip(empty, constant, strict=True))
 
 
 def sharing_a_kernel(task: SlabTask, *floats: DType) -> SlabTask:
@@ -174,7 +180,7 @@ def slab_task(task: Task) -> SlabTask:
     channel_axis = weights.channel_axis if weights else None
     places = places_of(window, order, channel_axis)
     if not places[1]:  # As layers, many small planes can share a tile.
-        places[:2] = (), places[0]
+        places = (), places[0], *places[2:]
     grid = grid_of(window, places, count_padding, labelling)
     if weights:
         located = WeightPlaces(

@@ -6,7 +6,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from numbapool._kernels.slabs.program import BUILD, GATHER, LOAD, STEP_COST, Ste
 
 #: A tile should be at least this long for each cell of its halo. Else the window is cut up.
 _TILE_PER_HALO = 0.75
+
+#: A cost, with the shapes of a tile and of its slab.
+Choice: TypeAlias = tuple[float, tuple[int, ...], tuple[int, ...]]
 
 
 class Work(NamedTuple):
@@ -63,6 +66,8 @@ class Machine(ABC):
     #: What another launch costs, and what each cell does that passes through an array before it.
     launch_cost: float
     relay_cost: float
+    #: A target that costs less as one tile is not cut up.
+    one_tile_below = 0.0
     #: Tiles whose depth or height is a multiple of this are worth trying.
     grain = 1
     #: How many weighted taps below each other a term may stand for.
@@ -169,10 +174,27 @@ def _lengths(length: int, most: int, growth: float, grain: int = 1) -> Any:
     return np.array(sorted({*even, *np.where(even < grain, even, even // grain * grain)}))
 
 
+def _one_tile(
+    machine: Machine, shape: Sequence[int], most: Sequence[int], halo: Sequence[int], work: Work
+) -> Choice | None:
+    """Return the tile that is the whole target, if that is done too soon to look for a better."""
+    outer, *tile = shape
+    if outer > 1 or tile[0] > most[0] or tile[1] > most[1] or not machine.one_tile_below:
+        return None
+    width = int(machine.width(tile[2] + halo[2], tile[3]))
+    slab = tile[0] + halo[0], tile[1] + halo[1], width, tile[3]
+    if machine.scratch(tile, slab, work) > machine.capacity:
+        return None
+    cost = float(machine.cost(tile, slab, tile, work))
+    return (cost, tuple(tile), slab) if cost < machine.one_tile_below else None
+
+
 def choose_tile(
     machine: Machine, shape: Sequence[int], most: Sequence[int], halo: Sequence[int], work: Work
-) -> tuple[float, tuple[int, ...], tuple[int, ...]]:
+) -> Choice:
     """Return the least cost of a target's five-dimensional `shape`, and its tile and slab."""
+    if found := _one_tile(machine, shape, most, halo, work):
+        return found
     outer, *lengths = shape
     depth, height, channels, share = np.ix_(
         _lengths(lengths[0], min(most[0], machine.capacity), 2**0.5, machine.grain),

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,6 +161,7 @@ def can_walk(task: Task) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
 def _baked_axis(axis: Axis) -> Axis:
     if axis.idle and axis.cells == 1:
         return axis._replace(tap_weight=0, cell_weight=0)
@@ -190,6 +192,7 @@ def _taps_of_strips(footprint: NDArray[np.bool_], tile: Tile, along: int) -> Any
     return tuple(tuple(np.flatnonzero(row).tolist()) for row in rows.reshape(-1, rows.shape[-1]))
 
 
+@lru_cache(maxsize=1024)
 def baked_border(border: Border, in_tile: bool = False) -> Border:
     """One kernel serves all modes that repeat cells."""
     if border.exists and not in_tile:

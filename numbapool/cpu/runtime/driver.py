@@ -11,7 +11,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,19 @@ def unpack(packet: Any, arrays: int, numbers: int) -> tuple[list[Lanes], Lanes, 
     return packet[:arrays], packet[arrays], packet[arrays + 1 :]
 
 
+@lru_cache(maxsize=1024)
+def _places(*sizes: int) -> tuple[tuple[int, ...], int]:
+    """Return where scratch arrays of some bytes start, and the bytes of all."""
+    *starts, size = itertools.accumulate((one + -one % CACHE_LINE for one in sizes), initial=0)
+    return tuple(starts), size
+
+
+@lru_cache(maxsize=1024)
+def _addresses(memory: int, starts: tuple[int, ...]) -> bytes:
+    """Return those of scratch arrays, as a packet holds them."""
+    return struct.pack(f"{len(starts)}Q", *(memory + at for at in starts))
+
+
 def launcher(
     build: Build,
     identity: Any,
@@ -88,33 +101,27 @@ def launcher(
     """
     kernel, tiles, most_bands = _kernel(build, identity), work.tiles, work.most_bands
 
-    @cache
-    def places(bands: int) -> tuple[list[int], int]:
-        sizes = (size + -size % CACHE_LINE for size in (scratch(bands) if scratch else ()))
-        *starts, size = itertools.accumulate(sizes, initial=0)
-        return starts, size
+    def places(bands: int) -> tuple[tuple[int, ...], int]:
+        return _places(*scratch(bands)) if scratch else ((), 0)
+
+    starts, size = places(1)
 
     def interpret(addresses: Sequence[int], stream: object) -> None:
-        starts, size = places(1)
         memory = np.full(size, 0xFF, np.uint8)
         arrays = host_arrays([*addresses, *(address_of(memory) + at for at in starts)], extents)
         kernel([*arrays, np.float64(parameter), *np.array(numbers, np.int64)], 0, 0, tiles)
 
     if INTERPRETED:
         return interpret
-    pack_addresses = struct.Struct(f"{len(extents) - len(places(1)[0])}Q").pack
+    pack_addresses = struct.Struct(f"{len(extents) - len(starts)}Q").pack
     constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
 
-    @lru_cache(maxsize=16)
-    def rest(bands: int, memory: int) -> bytes:
-        """Return the end of a packet, given the address of the scratch memory."""
-        return b"".join(struct.pack("Q", memory + at) for at in places(bands)[0]) + constants
-
-    if most_bands <= 1 and places(1)[1] <= _KEPT_BYTES:
+    if most_bands <= 1 and size <= _KEPT_BYTES:
         # Converting the arguments at each call would take as long as a tiny kernel.
         run, zero, last = _UNCHECKED(kernel.address), _word(0), _word(tiles)
         return lambda addresses, _: run(
-            pack_addresses(*addresses) + (rest(1, _kept.address) if scratch else constants),
+            pack_addresses(*addresses)
+            + (_addresses(_kept.address, starts) + constants if scratch else constants),
             zero,
             zero,
             last,
@@ -125,9 +132,9 @@ def launcher(
     def launch(addresses: Sequence[int], stream: object) -> None:
         threads = thread_count() if run_long else 1
         bands = min(threads, most_bands) if run_long else 1
-        size = places(bands)[1]
-        memory = _kept if size <= _KEPT_BYTES else _Scratch(size)
-        packet = pack_addresses(*addresses) + rest(bands, memory.address)
+        own, needed = places(bands) if bands > 1 else (starts, size)
+        memory = _kept if needed <= _KEPT_BYTES else _Scratch(needed)
+        packet = pack_addresses(*addresses) + _addresses(memory.address, own) + constants
         if run_long:
             run_long(packet, threads)
         else:

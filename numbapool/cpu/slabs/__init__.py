@@ -35,6 +35,8 @@ from numbapool.cpu.walk.tiling import felt_overlap, footprint_is_dear
 
 #: Shorter rows are combined end to end, and then stored in a sweep of their own.
 LONG_ROW_STRIPS = 4
+#: In cycles. So short a launch gets no threads, and a search for its tile would take far longer.
+ONE_TILE_BELOW = 1e5
 
 
 class _Resident:
@@ -134,6 +136,7 @@ def _prepare(given: Task, device: object) -> Plan:
     task = sharing_a_kernel(slab_task(given), FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
     width = task.grid.width
     machine = CpuMachine(task.formula, min(width.taps // width.stride, 2 * width.cells))
+    machine.one_tile_below = ONE_TILE_BELOW
     stages = plan_stages(task, machine)
     return chained([(one, _launcher(task, machine, one)) for one in stages], takes_weights=True)
 

@@ -17,15 +17,17 @@ from numbapool.cpu.walk.formulas import for_cpu
 from numbapool.cpu.walk.forward import forward_kernel
 from numbapool.cpu.walk.tiling import ALONG, choose_tile
 
+#: In units of `SPECIALISE_FROM`. A smaller crop shares the kernel of a dense array.
+_SKIPS_GAPS_FROM = 2**7
+
 
 def _prepare(task: Task, device: object) -> Plan:
     row, size = task.grid.width.cells * task.grid.inner, task.formula.dtypes[0].size
     ahead = distance_ahead(row * size, task.pitches.row * size)
     extents, task = task.extents, as_walked(for_cpu(task))
     variant = variant_of(task, choose_tile(task), ALONG)
-    variant = replace(
-        variant, skips_gaps=task.worth_specialising and ahead != int(PREFETCH_DISTANCE)
-    )
+    if ahead != int(PREFETCH_DISTANCE) and task.worth_a_compile(_SKIPS_GAPS_FROM):
+        variant = replace(variant, skips_gaps=True)
     build = backward_kernel if task.backward else forward_kernel
     work = Workload(math.prod(variant.tile.counts(task.result_shape, ALONG)), task.terms)
     tables = variant.tables(task)

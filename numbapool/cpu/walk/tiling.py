@@ -9,6 +9,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from numbapool._formulas.base import Formula, Reduction
 from numbapool._formulas.extreme import Extreme
 from numbapool._formulas.missing import SparseMean
 from numbapool._jit.lanes import Lanes
+from numbapool._kernels import task as tasks
 from numbapool._kernels.slabs.task import OVERLAP_FROM
 from numbapool._kernels.task import Task
 from numbapool._kernels.walk.tile import Fold, Row, Tile
@@ -29,6 +32,9 @@ ALONG = 3
 _STRIP_SHARE = 3 / 8
 #: The most registers' worth of lanes in any tile.
 _MOST_SPILLED = 16
+#: Each length of a tile is a compile, and fitting one to the rows saves part of a tile in each. So
+#: arrays of few rows share one, whatever their widths. This counts rows, in `SPECIALISE_FROM`s.
+FITTED_FROM = 1 / 8
 #: Each length and mode of a baked row is a compile, which saves some nanoseconds for each row. So
 #: it takes more rows than a single image has, as those come in many widths.
 BAKED_FROM = 2**15
@@ -49,11 +55,12 @@ _WITH_CHANNELS = 4
 _CHEAP_FOOTPRINT = 9
 
 
-def _lane_sizes(formula: Formula) -> list[int]:
+@lru_cache(maxsize=256)
+def _lane_sizes(formula: Formula) -> tuple[int, ...]:
     """Return the bytes per lane of each array of lanes that a kernel keeps in registers."""
     if isinstance(formula, Reduction):
-        return [part.dtype.itemsize for part in formula.empty(1)]
-    return [formula.work.itemsize] * (1 + (formula.dtypes.saved is not None))
+        return tuple(part.dtype.itemsize for part in formula.empty(1))
+    return (formula.work.itemsize,) * (1 + (formula.dtypes.saved is not None))
 
 
 def lanes_in_register(formula: Formula) -> int:
@@ -86,6 +93,28 @@ def _baked_row(task: Task, fold: Fold, most_pixels: int) -> Row | None:
     return row
 
 
+def _cost(tile: Tile) -> float:
+    """Count a tile's registers, and two more for its scalar work."""
+    return (tile.strip_lanes + tile.lanes) / tile.per_register + 2
+
+
+@lru_cache(maxsize=256)
+def _tiles_along(
+    backward: bool, channels: int, fold: Fold | None, per_register: int, most_lanes: int
+) -> tuple[Sequence[Tile], Tile]:
+    """List the tiles of whole pixels that fit in some lanes. Also return the best for long rows."""
+    step = fold.stride if fold and backward else 1
+    tiles: list[Tile] = []
+    for length in itertools.count(step, step):
+        tile = Tile(backward, length, channels, fold, per_register)
+        # The shortest tile may spill out of the registers: that still beats a lane at a time.
+        if tile.most_lanes > (most_lanes if tiles else _MOST_SPILLED * per_register):
+            break
+        tiles.append(tile)
+    pixel = Tile(backward, 1, channels, per_register=per_register)
+    return tiles, min(tiles[::-1], key=lambda tile: _cost(tile) / tile.length, default=pixel)
+
+
 def choose_tile(task: Task) -> Tile:
     """Return the tile that covers a task's rows with the least work."""
     if not task.worth_specialising:
@@ -93,17 +122,16 @@ def choose_tile(task: Task) -> Tile:
     inner, axis, columns = task.grid.inner, task.grid.width, task.result_shape[ALONG]
     sizes, per_register = _lane_sizes(task.formula), lanes_in_register(task.formula)
     if isinstance(task.formula, SparseMean):  # Spilling its counts costs less than shorter tiles.
-        sizes.pop()
+        sizes = sizes[:-1]
     share = _STRIP_SHARE / (1 if task.footprint is None or task.backward else 2)  # For its strips.
     most_lanes = per_register * max(
         2, int(share * REGISTERS * REGISTER_BYTES / sum(sizes) / per_register)
     )
 
     def cost(tile: Tile) -> tuple[float, int]:
-        """Count registers per row, and two more for each tile's scalar work."""
         tiles = math.ceil(columns / tile.length) * math.ceil(inner / tile.channels)
         # Of equal tiles the longest wins, so that rows of similar lengths share a kernel.
-        return tiles * ((tile.strip_lanes + tile.lanes) / per_register + 2), -tile.length
+        return tiles * _cost(tile), -tile.length
 
     if inner >= per_register:
         chunks = range(per_register, most_lanes + 1, per_register)
@@ -114,15 +142,13 @@ def choose_tile(task: Task) -> Tile:
     pixel_bytes = inner * (sizes[0] if task.backward else sum(sizes))
     if fold and (row := _baked_row(task, fold, _BAKED_BYTES // pixel_bytes)):
         return Tile(task.backward, columns, inner, fold, per_register, whole=True, row=row)
-    step = axis.stride if fold and task.backward else 1
-    tiles: list[Tile] = []
-    for length in itertools.count(step, step) if fold or axis.stride == 1 else ():
-        tile = Tile(task.backward, length, inner, fold, per_register, whole=length >= columns)
-        # The shortest tile may spill out of the registers: that still beats a lane at a time.
-        if tile.most_lanes > (most_lanes if tiles else _MOST_SPILLED * per_register):
-            break
-        tiles.append(tile)
-    return min(tiles, key=cost, default=Tile(task.backward, 1, inner, per_register=per_register))
+    if not fold and axis.stride > 1:
+        return Tile(task.backward, 1, inner, per_register=per_register)
+    tiles, usual = _tiles_along(task.backward, inner, fold, per_register, most_lanes)
+    if not tiles or math.prod(task.result_shape[:ALONG]) < FITTED_FROM * tasks.SPECIALISE_FROM:
+        return usual
+    best = min(tiles, key=cost)
+    return replace(best, whole=best.length >= columns)
 
 
 def felt_overlap(task: Task, overlaps: Sequence[float]) -> float:
