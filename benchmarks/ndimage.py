@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import statistics
+import time
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,9 +16,15 @@ from benchmarks import timing
 from benchmarks.distances import blobs
 from numbapool import ndimage
 
-LEGEND = "Times in ms, on a square of each side. speed-up: SciPy's or CuPy's time / numbapool's."
+LEGEND = (
+    "Times in ms, on a square of each side, and on crops of 20 to 100 cells a side, each of a new "
+    "shape. speed-up: SciPy's or CuPy's time / numbapool's."
+)
 #: On the CPU and on a GPU.
 _SIDES = (64, 2048), (64, 4096)
+#: Calls share plans, so each takes crops of its own.
+_SHAPES = itertools.cycle(np.random.default_rng(0).permutation(np.argwhere(np.ones((81, 81))) + 20))
+_CROPS = 300
 _WEIGHTS = np.random.default_rng(0).random((3, 3))
 
 
@@ -56,6 +66,18 @@ CASES = (
 )
 
 
+def _once_each(function: Any, crops: Sequence[Any], arguments: Sequence[Any], gpu: bool) -> float:
+    """Return the median milliseconds of a function's first call on each crop."""
+    samples = []
+    for crop in crops:
+        start = time.perf_counter()
+        y = function(crop, *arguments)
+        if gpu:
+            y.device.synchronize()
+        samples.append(time.perf_counter() - start)
+    return 1000 * statistics.median(samples)
+
+
 def measure(case: Case, gpu: bool) -> dict[str, Any]:
     """Time a call on a small image and on a large one, after comparing the results."""
     library = import_module("cupy") if gpu else np
@@ -74,4 +96,8 @@ def measure(case: Case, gpu: bool) -> dict[str, Any]:
         library.testing.assert_allclose(1.0 * ours(), 1.0 * theirs(), 1e-5, 1e-5)
         own, other = (timing.milliseconds(call, gpu, 0.2) for call in (ours, theirs))
         figures |= {f"{side}²": own, f"{side}² peer": other, f"{side}² speed-up": other / own}
-    return figures
+    crops = [x[:rows, :columns] for rows, columns in itertools.islice(_SHAPES, _CROPS)]
+    own, other = (
+        _once_each(getattr(one, case.function), crops, arguments, gpu) for one in (ndimage, peer)
+    )
+    return figures | {"crops": own, "crops peer": other, "crops speed-up": other / own}

@@ -40,6 +40,8 @@ def converted(tree: Tree, dtype: np.dtype[Any]) -> Tree:
 
 def unbaked(baked: tuple[Any, ...], whole: tuple[Any, ...]) -> list[int]:
     """Pick the numbers that are passed at run time: those for which `baked` has None."""
+    if baked.count(None) == len(baked) == len(whole):
+        return [*map(int, whole)]
     numbers = []
     for constant, given in zip(baked, whole, strict=True):
         if constant is None:

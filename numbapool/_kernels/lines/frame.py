@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbapool._formulas.linear import Scalars
-from numbapool._geometry.border import Border
+from numbapool._geometry.border import UNKNOWN_BORDER, Border
 from numbapool._geometry.filters import NO_WEIGHT, Gains
-from numbapool._geometry.pitches import Pitches
+from numbapool._geometry.pitches import UNKNOWN_PITCHES, Pitches
 from numbapool._jit.lanes import Lanes, Symbol
 from numbapool._kernels.broadcast import Broadcast, baked_broadcast
-from numbapool._kernels.divider import Divider
+from numbapool._kernels.divider import UNKNOWN_DIVIDER, Divider
 from numbapool._kernels.lines.stages import Stage
 from numbapool._kernels.trees import Tree, refill
 
@@ -85,7 +85,7 @@ class Frame(NamedTuple):
 
     def baked(self, stage: Stage) -> Frame:
         """Return what a kernel has as constants: an idle depth, and which axes have one phase."""
-        baked = blank(self)._replace(broadcast=baked_broadcast(self.broadcast))
+        baked = _UNKNOWN._replace(broadcast=baked_broadcast(self.broadcast))
         if not stage.is_specialised:
             return baked
         depth, height, width = (
@@ -106,6 +106,13 @@ class Frame(NamedTuple):
     def channel_start(self, result: Lanes) -> Lanes:
         """Return how far into dense weights those of an element of the result start."""
         return self.channels.divide(self.channel_pitch.divide(result)[0])[1] * self.channel_entries
+
+
+_ENDS = Ends(*[None] * len(Ends._fields))
+_LINE = Line._make([UNKNOWN_BORDER, None, UNKNOWN_DIVIDER, *[None] * 6, _ENDS, _ENDS])
+_UNKNOWN = Frame(
+    None, _LINE, _LINE, _LINE, None, UNKNOWN_DIVIDER, UNKNOWN_DIVIDER, None, (), UNKNOWN_PITCHES
+)
 
 
 class Tables(NamedTuple):

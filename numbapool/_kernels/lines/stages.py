@@ -100,12 +100,15 @@ class Stage(NamedTuple):
     @property
     def cells(self) -> int:
         """The elements that it reads."""
-        return self.outer * math.prod(one.span.cells for one in self.filters) * self.inner
+        depth, height, width = self.filters
+        return self.outer * depth.span.cells * height.span.cells * width.span.cells * self.inner
 
     @property
     def results(self) -> int:
         """The elements that it writes."""
-        return self.outer * math.prod(one.span.windows for one in self.filters) * self.inner
+        depth, height, width = self.filters
+        layers, rows, columns = depth.span.windows, height.span.windows, width.span.windows
+        return self.outer * layers * rows * columns * self.inner
 
     @property
     def terms(self) -> int:
