@@ -1,6 +1,7 @@
 """The CPU's ranks: sorts a tile, and then slides one window through it, back and forth.
 
-So a result costs the cells on the window's edge, and not those within it.
+So a result costs the cells on the window's edge, and not those within it. A majority first looks
+whether the tile has so few values that counting the `votes` of each is quicker.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from numbapool._kernels.neighbourhoods.frame import Job, Neighbourhood
 from numbapool._kernels.neighbourhoods.ranks import cells_in, position_in, windows_in
 from numbapool._kernels.neighbourhoods.tiles import UNKNOWN_CUT, Cut, Tile, count_tiles
 from numbapool._kernels.task import Task
-from numbapool.cpu.neighbourhoods import selection, sliding, staging
+from numbapool.cpu.neighbourhoods import selection, sliding, staging, votes
 from numbapool.cpu.neighbourhoods.sliding import Edges, Slider, Sorted
 from numbapool.cpu.neighbourhoods.sorting import (
     DIGITS,
@@ -34,12 +35,15 @@ from numbapool.cpu.neighbourhoods.sorting import (
     tile_sorter,
 )
 from numbapool.cpu.neighbourhoods.staging import Row, Stager
+from numbapool.cpu.runtime.instructions import part_of_kernel
 from numbapool.cpu.runtime.memory import peek, poke
 from numbapool.cpu.runtime.pacing import Workload
 
 #: In cycles: for a tile and for a cell in each pass of the sort, for a staged row, for two cells
 #: that swap, for a word that the cursor passes, and for the rest of a result.
 _PASS_COST, _CELL_COST, _ROW_COST, _SWAP_COST, _WORD_COST, _RESULT_COST = 400, 5, 70, 3, 10, 50
+#: For a majority: for two cells that swap, and for each value when all are compared.
+_VOTE_COST, _VALUE_COST = 5, 0.15
 #: A tile with more cells than this falls out of the cache, and takes about twice as long for each.
 _CACHED_CELLS = 2**16
 
@@ -48,6 +52,8 @@ class RanksVariant(NamedTuple):
     """What tells one such kernel from another."""
 
     stager: Stager
+    #: That of a majority's votes.
+    counter: np.dtype[Any] | None
 
 
 class _Move(NamedTuple):
@@ -77,6 +83,8 @@ class _Bench(NamedTuple):
     table: Any
     sorting: Sorting
     contents: Any
+    #: Only a majority has this.
+    votes: votes.Bench | None
 
 
 _UNKNOWN = _Tiling((UNKNOWN_CUT,) * 3, (_Move(None, None, None, None, None),) * 3, None)
@@ -87,9 +95,17 @@ def _slider(formula: Any) -> Slider:
     return slider(formula)
 
 
-def _scratch_dtypes(formula: Statistic) -> list[np.dtype[Any]]:
-    contents = POSITION if isinstance(formula, Majority) else sliding.FLAG
-    return [*[formula.keys.dtype] * 2, *[POSITION] * 3, contents]
+def _scratch_dtypes(variant: RanksVariant) -> list[np.dtype[Any]]:
+    formula = variant.stager.reader.formula
+    sorting = [formula.keys.dtype] * 2 + [POSITION] * 3
+    if variant.counter is None:
+        return [*sorting, sliding.FLAG]
+    return [*sorting, POSITION, *votes.scratch_dtypes(formula, variant.counter)]
+
+
+@part_of_kernel
+def _count_no_tile(job: Job, cuts: Any, tile: Tile, bench: None) -> bool:
+    return False
 
 
 def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
@@ -97,12 +113,18 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     stager, formula = variant.stager, variant.stager.reader.formula
     begin, enter, move, find = _slider(formula)
     stage_row, sort_tile = staging.row_stager(stager), tile_sorter(formula.keys.dtype)
+    counts_votes = variant.counter is not None
+    count_tile = votes.tile_counter(formula, variant.counter) if counts_votes else _count_no_tile
 
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
-        dtypes = _scratch_dtypes(formula)
-        job, tiling, tables, (*sorting, contents) = stager.open(packet, band, _UNKNOWN, 1, dtypes)
-        return _Bench(job, tiling, tables[0], Sorting(*sorting), contents)
+        baked, dtypes = (_UNKNOWN, votes.UNKNOWN)[: 1 + counts_votes], _scratch_dtypes(variant)
+        job, layouts, tables, scratch = stager.open(packet, band, baked, len(baked), dtypes)
+        bench = _Bench(job, layouts[0], tables[0], Sorting(*scratch[:5]), scratch[5], None)
+        if not counts_votes:
+            return bench
+        own = votes.Bench(layouts[1], tables[1], scratch[:2], votes.Scratch(*scratch[6:]))
+        return bench._replace(votes=own)
 
     @scalar
     def open_tile(bench: _Bench, number: Lanes) -> tuple[Tile, Any, Lanes, Lanes]:
@@ -155,6 +177,8 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
             for layer in range(cuts[0].cells):
                 for row in range(cuts[1].cells):
                     stage_row(bench.job, bench.sorting, find_row(bench, tile, layer, row))
+            if count_tile(bench.job, cuts, tile, bench.votes):
+                continue
             order, slots, present = sort_tile(bench.sorting, cells)
             own = Sorted(bench.sorting.keys, order, slots, bench.contents, cells, present)
             state = begin(own, settings)
@@ -175,24 +199,38 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     return ranked
 
 
-def _cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
-    """Return the cycles for all tiles."""
+def _tile_cost(own: Neighbourhood, cuts: Sequence[Cut], size: int) -> Any:
+    """Return the cycles for one tile, in whose keys so many bytes vary."""
     cells, edges, moves, swaps = cells_in(cuts), ranks.edge_sizes(own), 1, own.taps
     for axis in np.argsort(edges)[::-1]:
         swaps = swaps + moves * (cuts[axis].length - 1) * edges[axis]
         moves = moves * cuts[axis].length
-    sort = (min(own.formula.source.size, 6) + 1) * (_PASS_COST + _CELL_COST * cells)
-    # The answer moves by about the root of the cells that are swapped.
-    words = cells / own.taps * np.sqrt(swaps / moves) / sliding.WORD
-    slide = _SWAP_COST * swaps + windows_in(cuts) * (_RESULT_COST + _WORD_COST * words)
+    sort = (min(size, 6) + 1) * (_PASS_COST + _CELL_COST * cells)
     if isinstance(own.formula, Majority):  # On noise, all values are compared when a leader leaves.
-        slide = slide + cells * swaps / own.taps / 4
-    each = _ROW_COST * cuts[0].cells * cuts[1].cells + sort + slide
+        slide = swaps * (_VOTE_COST + _VALUE_COST * np.minimum(cells, 256.0**size) / own.taps)
+    else:  # The answer moves by about the root of the cells that are swapped.
+        words = cells / own.taps * np.sqrt(swaps / moves) / sliding.WORD
+        slide = _SWAP_COST * swaps + windows_in(cuts) * _WORD_COST * words
+    rest = _ROW_COST * cuts[0].cells * cuts[1].cells + _RESULT_COST * windows_in(cuts)
+    return sort + slide + rest
+
+
+def _cost(own: Neighbourhood, cuts: Sequence[Cut]) -> Any:
+    """Return the cycles for all tiles."""
+    cells, each = cells_in(cuts), _tile_cost(own, cuts, own.formula.source.size)
     return each * count_tiles(own.frame, cuts) * (1 + cells / (cells + _CACHED_CELLS))
 
 
 def _cuts(own: Neighbourhood) -> tuple[Cut, ...]:
-    return ranks.cut_tiles(own, lambda cuts: _cost(own, cuts))
+    def rating(cuts: Sequence[Cut]) -> Any:
+        """A majority weighs sliding, of which a halo is a small part, against counting votes."""
+        if not isinstance(own.formula, Majority):
+            return _cost(own, cuts)
+        room = votes.room_for(own, cuts)
+        counting = room * count_tiles(own.frame, cuts) * (1 + room / _CACHED_CELLS)
+        return _cost(own, cuts) * np.sqrt(counting)
+
+    return ranks.cut_tiles(own, rating)
 
 
 def cost(own: Neighbourhood) -> float:
@@ -222,11 +260,17 @@ def _prepare(task: Task, device: object) -> Plan:
     own = ranks.ranked_task(task)
     cuts = _cuts(own)
     (tiling, table), cells = _tiling(own, cuts), cells_in(cuts)
-    counts = *[cells] * 4, DIGITS, cells + 2 * sliding.WORD
-    scratch = list(zip(counts, _scratch_dtypes(own.formula), strict=True))
+    counts = [*[cells] * 4, DIGITS, cells + 2 * sliding.WORD]
     work = Workload(count_tiles(own.frame, cuts), math.ceil(2 * _cost(own, cuts)))
-    kernel = ranks_kernel, RanksVariant(Stager.of(own))
-    return single(staging.launcher(own, kernel, work, (_UNKNOWN, tiling), [table], scratch))
+    variant, layouts, tables = RanksVariant(Stager.of(own), None), [tiling], [table]
+    if isinstance(own.formula, Majority):
+        layout, table = votes.lay_out(own, cuts, _tile_cost(own, cuts, 1))
+        variant = variant._replace(counter=votes.counter_for(own))
+        layouts, tables = [*layouts, layout], [*tables, table]
+        counts += votes.scratch_counts(layout)
+    numbers = (_UNKNOWN, votes.UNKNOWN)[: len(layouts)], tuple(layouts)
+    scratch = list(zip(counts, _scratch_dtypes(variant), strict=True))
+    return single(staging.launcher(own, (ranks_kernel, variant), work, numbers, tables, scratch))
 
 
 RANKS = Family("ranks", ranks.can_rank, _pays, _prepare, (Statistic,), reads_views=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbapool._formulas.order.statistics import Found, Majority, Quantile
-from numbapool._jit.lanes import Lanes
+from numbapool._jit.lanes import Lanes, constant
 from numbapool.cpu.neighbourhoods.sorting import POSITION, read, scalar, write
 from numbapool.cpu.runtime.bits import bits_of, nth_bit
 from numbapool.cpu.runtime.instructions import REGISTER_BYTES, inliner_for, part_of_kernel
@@ -20,7 +20,9 @@ from numbapool.cpu.runtime.memory import advance, peek, poke
 #: The ranks whose flags are counted at a time.
 WORD = 64
 FLAG = np.dtype(np.uint8)
-_wide = inliner_for(REGISTER_BYTES)
+#: The slots whose votes are compared at a time.
+SLOTS = 2 * REGISTER_BYTES // POSITION.itemsize
+_wide, _by_slots = inliner_for(REGISTER_BYTES), inliner_for(SLOTS // 2)
 
 
 class Sorted(NamedTuple):
@@ -186,7 +188,30 @@ def majority_slider(formula: Majority) -> Slider:
         poke(tile.contents, slot, votes.astype(POSITION))
         return votes
 
-    no_key = keys.first
+    @_by_slots
+    def greater(tile: Sorted, first: Lanes, votes: Lanes) -> Lanes:
+        return np.maximum(votes, peek(tile.contents, POSITION, first, SLOTS))
+
+    @_by_slots
+    def greatest(votes: Lanes) -> Lanes:
+        halves = (votes[half] for half in np.split(np.arange(SLOTS), 2))
+        return (~np.min(~np.maximum(*halves))).astype(np.int64)
+
+    @_by_slots
+    def rivals(tile: Sorted, first: Lanes, most: Lanes) -> Lanes:
+        """Return how many slots come before one with so many votes, or else `SLOTS`."""
+        found = bits_of(peek(tile.contents, POSITION, first, SLOTS) == most.astype(POSITION))
+        return np.bitwise_count(~found & found - 1 & 2**SLOTS - 1).astype(np.int64)
+
+    no_key, no_votes = keys.first, _by_slots(constant(np.zeros(SLOTS, POSITION)))
+
+    @part_of_kernel
+    def first_with(tile: Sorted, most: Any, slot: Any, stop: Any) -> Any:
+        passed = SLOTS
+        while passed == SLOTS and slot < stop:
+            passed = rivals(tile, slot, most)
+            slot += passed
+        return slot
 
     @part_of_kernel
     def begin(tile: Sorted, settings: Any) -> Any:
@@ -200,7 +225,7 @@ def majority_slider(formula: Majority) -> Slider:
                 write(tile.order, values, position)
                 values, previous = values + 1, key
             write(tile.slots, position, slot + values - 1 if slot == voting else slot)
-        _fill(tile.contents, voting + values, 0)
+        _fill(tile.contents, voting + values + SLOTS, 0)
         return voting, -1, voting + values, 0
 
     @part_of_kernel
@@ -223,13 +248,14 @@ def majority_slider(formula: Majority) -> Slider:
     @part_of_kernel
     def find(tile: Sorted, state: Any, settings: Any) -> Any:
         leader, most, slots, taps = state
-        while most > 0 and leader < slots and read(tile.contents, leader) < most:
-            leader += 1
-        if most < 0 or (most > 0 and leader == slots):
-            leader, most = voting, 0
-            for slot in range(voting, slots):
-                if read(tile.contents, slot) > most:
-                    leader, most = slot, read(tile.contents, slot)
+        if most > 0 and read(tile.contents, leader) < most:
+            leader = first_with(tile, most, leader, slots)
+        if most < 0 or (most > 0 and leader >= slots):
+            votes = no_votes()
+            for slot in range(voting, slots, SLOTS):
+                votes = greater(tile, slot, votes)
+            most = greatest(votes)
+            leader = first_with(tile, most, voting, slots)
         position = read(tile.order, leader - voting) if most else -1
         if read(tile.contents, spoilt):  # NaN is the last value.
             position = read(tile.order, slots - voting - 1)
