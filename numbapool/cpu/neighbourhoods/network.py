@@ -7,18 +7,23 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from numbapool._formulas.order.comparators import comparators
 from numbapool._formulas.order.network import Taps, through_network
-from numbapool._formulas.order.statistics import Statistic
+from numbapool._formulas.order.statistics import Majority, Statistic
 from numbapool._jit.lanes import Lanes
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.network import Fit, fit, has_network, taps_of
+from numbapool._kernels.neighbourhoods.ranks import fits_a_tile
 from numbapool._kernels.task import Task
-from numbapool.cpu.neighbourhoods import strips
+from numbapool.cpu.neighbourhoods import ranks, strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
 from numbapool.cpu.neighbourhoods.strips import Bench, Run, Strip
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import advance, peek
+
+#: A majority's cycles for a register and a comparator: in whole windows, and in any.
+_COMPARATOR_COSTS = 2.4, 3.6
 
 
 class NetworkVariant(NamedTuple):
@@ -77,6 +82,17 @@ def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
     return strips.strip_kernel(variant.stager, compute)
 
 
+def _pays(task: Task) -> bool:
+    """For a majority of wide keys, even the worst case of ranks can be quicker."""
+    own = Neighbourhood.of(task)
+    if not (task.worth_specialising and isinstance(own.formula, Majority) and fits_a_tile(own)):
+        return task.worth_specialising
+    size, exact, _ = cast(Fit, fit(own))
+    each = _COMPARATOR_COSTS[own.formula.has_gaps or not exact] / lanes_of(own)
+    cost = own.windows * each * len(list(comparators(size)))
+    return cost < ranks.cost(own) or not ranks.RANKS.pays(task)
+
+
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
     size, exact, sorts = cast(Fit, fit(own))
@@ -85,11 +101,4 @@ def _prepare(task: Task, device: object) -> Plan:
     return single(strips.prepare(own, kernel, taps_of(own, size), exact, size * size.bit_length()))
 
 
-NETWORK = Family(
-    "network",
-    has_network,
-    lambda task: task.worth_specialising,
-    _prepare,
-    (Statistic,),
-    reads_views=True,
-)
+NETWORK = Family("network", has_network, _pays, _prepare, (Statistic,), reads_views=True)
