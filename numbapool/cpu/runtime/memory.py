@@ -54,8 +54,6 @@ def _exchange_function(module: ir.Module) -> ir.Function:
     present = np.maximum(np.minimum(size - start, length) - skipped, 0)
     there, here = array + start + skipped, staged + skipped
     target, source = np.where(storing, there, here), np.where(storing, here, there)
-    with emitter.builder.if_then((storing == 0).value):
-        cgutils.memset(emitter.builder, _pointer(staged, np.int64(0)), length.value, 0)
     pointers = [_pointer(address, np.int64(0)) for address in (target, source)]
     with emitter.builder.if_then((storing == 0).value):
         # Idle lanes are added up too, and what was on the stack could raise the overflow flag.
