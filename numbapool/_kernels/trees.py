@@ -40,7 +40,7 @@ def converted(tree: Tree, dtype: np.dtype[Any]) -> Tree:
 
 def unbaked(baked: tuple[Any, ...], whole: tuple[Any, ...]) -> list[int]:
     """Pick the numbers that are passed at run time: those for which `baked` has None."""
-    if baked.count(None) == len(baked) == len(whole):
+    if tuple.count(baked, None) == len(baked) == len(whole):  # A field may be named `count`.
         return [*map(int, whole)]
     numbers = []
     for constant, given in zip(baked, whole, strict=True):

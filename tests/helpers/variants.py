@@ -59,13 +59,15 @@ def _missing(rng, x, kind):
     return {"missing": reference.Missing(omit=True)}
 
 
-def _case(shape, operation, missing=None, families=("walk",), specialised=None, **kind):
+def _case(shape, operation, missing=None, families=("walk",), specialised=None, scale=None, **kind):
     """`missing` is "nan", "mask", or the shape of a `where`."""
 
     def run(backend):
         (lengths, geometry), (name, dtype, options) = shape, operation
         rng = np.random.default_rng(0)
         x = strategies.values(rng, lengths, dtype, "plain")
+        if scale:
+            x *= scale
         grad = strategies.values(
             rng,
             reference.output_shape(lengths, geometry),
@@ -88,6 +90,11 @@ CASES = [
     ),
     *(_case(SHAPES[-1], one) for of_row in _OF_ROWS for one in of_row),
     _case(SHAPES[2], _HALF_MAX, specialised=True),
+    # The CPU scales the cells of a deviation only once their squares have overflowed.
+    *(
+        _case(SHAPES[1], ("std_pool", F64, {}), specialised=one, scale=1e200)
+        for one in (False, True)
+    ),
     # A GPU turns a lone pooled axis upright.
     _case(((2, 9, 17), Geometry((1,), (3,), (2,), "same", (1,))), _MIN_INDICES, specialised=True),
     # Small elements, in rows that a GPU loads eight or four at a time.
@@ -294,7 +301,7 @@ ORDER_CASES = [
     ),
     *(
         _case(_ROW, one, families=("selection",))
-        for one in (("median_pool", np.uint8, {}), _MAJORITY)
+        for one in (("median_pool", np.uint8, {}), _MEDIAN, _MAJORITY)
     ),
     _case(_BLOCKS, _MAJORITY, families=("selection",), parts=True),
     _case(

@@ -159,6 +159,7 @@ FAMILIES = {
     "scan": partial(nb.std_pool, window=12, stride=1, dtype="uint8", **SAME),
     "network": partial(nb.median_pool, window=3, stride=1, **SAME),
     "ranks": partial(nb.quantile_pool, window=5, stride=4, q=0.3, method="lower", **SAME),
+    "histograms": partial(nb.median_pool, window=4, stride=1, **SAME),
     "selection": partial(nb.median_pool, window=12, stride=12, **SAME),
     "lines": partial(nb.gaussian_blur, sigma=0.7, dtype="uint8", **SAME),
 }
@@ -194,7 +195,7 @@ def fresh_plans():
 @pytest.mark.parametrize(
     ("device", "family"),
     [("cpu", one) for one in FAMILIES if one != "packed"]
-    + [pytest.param("cuda", one, marks=pytest.mark.gpu) for one in FAMILIES],
+    + [pytest.param("cuda", one, marks=pytest.mark.gpu) for one in FAMILIES if one != "histograms"],
 )
 def test_a_family_on_an_array_and_its_crop(torch, repeated, cells, layout, family):
     call, blocks = partial(FAMILIES[family], axes=layout.axes), blocks_in(cells, layout)

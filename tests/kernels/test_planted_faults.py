@@ -38,6 +38,9 @@ CHUNKS, FLIPS = f"{CORNERS}: chunks", f"{CORNERS}: share_a_kernel"
 VIEWS = "arguments/test_views.py: bits and walk"
 POSTPONING = "runtime/test_postponing.py: trying_sizes"
 PACKED = "kernels/test_packed.py: random_filters"
+HISTOGRAMS, VOTES = "kernels/test_histograms.py: random_boxes", "kernels/test_votes.py: random"
+BITWISE, FRONTS = "kernels/test_bitwise.py: bitwise", "ndimage/test_front.py: front"
+VARIANCES = "operations/test_variance.py: last_bits or squares_leave"
 FAULTS = {
     "a strip that ends one past its row is not trimmed": Fault(
         "cpu", "variant.tile.span > length)", "variant.tile.span > length + 1)", WALKS
@@ -266,6 +269,40 @@ FAULTS = {
     "slabs flip all bits of a float for its min": Fault(None, "turn and ranks.SIGN", "turn", FLIPS),
     "slabs take a true bool for its byte": Fault(
         None, "integers.SIGN | integers.BOOL", "integers.SIGN", FLIPS
+    ),
+    "a histogram's level moves on without losing a column": Fault(
+        "cpu",
+        "(_column(bench, level, column + taps) - _column(bench, level, column))",
+        "_column(bench, level, column + taps)",
+        HISTOGRAMS,
+    ),
+    "a histogram counts absent cells": Fault(
+        "cpu", "np.where(mark != 0, _BINS, own)", "own", HISTOGRAMS
+    ),
+    "the last of equal votes wins": Fault(
+        "cpu", "where(votes > most,", "where(votes >= most,", VOTES
+    ),
+    "absent cells vote": Fault("cpu", "np.where(present, numbers, _NOBODY)", "numbers", VOTES),
+    "a bitwise search passes the greatest key": Fault(
+        "cpu", "np.minimum(room, bit.astype(dtype))", "bit.astype(dtype)", BITWISE
+    ),
+    "a bitwise search counts too many taps in a byte": Fault(
+        "cpu", "255 * _SUMS", "511 * _SUMS", BITWISE
+    ),
+    "a front spreads through the element mirrored": Fault(
+        None, "(one.padding[0] - at) *", "(at - one.padding[0]) *", FRONTS
+    ),
+    "a front takes a step too many": Fault(
+        "cpu", "while steps > 0 and", "while steps >= 0 and", FRONTS
+    ),
+    "sums of squares are never split": Fault(
+        None, "if cells * largest <= 2**26.5:", "if True:", VARIANCES
+    ),
+    "float64 squares that overflow are not mended": Fault(
+        None,
+        "if call.overflows(work, arrays):",
+        "if call.overflows(work, arrays) and False:",
+        VARIANCES,
     ),
     "a packed bool of 128 is false": Fault("cuda", "0x7F7F7F7F | word)", "0x7F7F7F7F)", PACKED),
     "a packed thread at a row's end is taken to be inside": Fault(

@@ -24,10 +24,11 @@ from numbapool._formulas.missing import Counting, Counts, SparseMean, SparseSpre
 from numbapool._formulas.nearest import Finish, Nearest
 from numbapool._formulas.norm import SlidingPeakWinner
 from numbapool._formulas.norm_gradient import NormShares, NormSlopes
-from numbapool._formulas.order.statistics import Statistic
+from numbapool._formulas.order.statistics import Quantile, Statistic
 from numbapool._formulas.pairwise import Added, Cleared, Divided, Filled, Pairwise
+from numbapool._formulas.power_sums import PowerMoments, PowerSums
 from numbapool._formulas.total import Gathered, ScaledTotal
-from numbapool._formulas.variance import Excess
+from numbapool._formulas.variance import Excess, TameVariance
 from numbapool._formulas.weighted import Weighted, WeightedWinner
 from numbapool._kernels.pairwise import PairwiseVariant
 from numbapool._kernels.relabel import RelabelVariant
@@ -110,7 +111,7 @@ def test_every_kind_of_walk_is_right(backend, launch):
     formulas -= SLAB_FORMULAS | MISSING_FORMULAS | MASK_FORMULAS | STENCIL_FORMULAS | {Furthest}
     formulas -= FLIPPED_FORMULAS
     # The CPU's walk takes scaled sums only after an overflow, or for an integer result.
-    formulas -= {ScaledTotal} if on_cpu else {RankedExtreme}
+    formulas -= {ScaledTotal} if on_cpu else {RankedExtreme, TameVariance, PowerSums, PowerMoments}
     assert {type(one.formula) for one in seen if one.baked != GENERAL} == formulas
     # A general GPU kernel has no channels to pair.
     assert {type(one.formula) for one in seen if one.baked == GENERAL} == formulas - {PairedExtreme}
@@ -213,7 +214,8 @@ def test_every_kernel_of_a_statistic_is_right(backend, launch):
         formula = getattr(one, "stager", one).reader.formula
         kinds.setdefault(type(one).__name__.removesuffix("Variant"), set()).add(type(formula))
     names = ["Network", "Ranks", *(["Across", "Along"] if on_cpu else ["Selection"])]
-    assert kinds == dict.fromkeys(names, _descendants(Statistic))
+    bitwise = {"Bitwise": {Quantile}} if on_cpu else {}
+    assert kinds == dict.fromkeys(names, _descendants(Statistic)) | bitwise
     if not on_cpu:
         assert {one.bids for one in launched if hasattr(one, "bids")} == {False, True}
         assert {one.inside for one in seen if hasattr(one, "inside")} == {False, True}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,11 +100,11 @@ def _scratch_dtypes(variant: RanksVariant) -> list[np.dtype[Any]]:
     sorting = [formula.keys.dtype] * 2 + [POSITION] * 3
     if variant.counter is None:
         return [*sorting, sliding.FLAG]
-    return [*sorting, POSITION, *votes.scratch_dtypes(formula, variant.counter)]
+    return [*sorting, POSITION, *votes.scratch_dtypes(formula.keys.dtype, variant.counter)]
 
 
 @part_of_kernel
-def _count_no_tile(job: Job, cuts: Any, tile: Tile, bench: None) -> bool:
+def _count_no_tile(job: Job, cuts: Any, tile: Tile, bench: Any) -> bool:
     return False
 
 
@@ -113,8 +113,9 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     stager, formula = variant.stager, variant.stager.reader.formula
     begin, enter, move, find = _slider(formula)
     stage_row, sort_tile = staging.row_stager(stager), tile_sorter(formula.keys.dtype)
-    counts_votes = variant.counter is not None
-    count_tile = votes.tile_counter(formula, variant.counter) if counts_votes else _count_no_tile
+    counts_votes, count_tile = variant.counter is not None, _count_no_tile
+    if variant.counter is not None:
+        count_tile = votes.tile_counter(cast(Majority, formula), variant.counter)
 
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
@@ -262,7 +263,8 @@ def _prepare(task: Task, device: object) -> Plan:
     (tiling, table), cells = _tiling(own, cuts), cells_in(cuts)
     counts = [*[cells] * 4, DIGITS, cells + 2 * sliding.WORD]
     work = Workload(count_tiles(own.frame, cuts), math.ceil(2 * _cost(own, cuts)))
-    variant, layouts, tables = RanksVariant(Stager.of(own), None), [tiling], [table]
+    variant, tables = RanksVariant(Stager.of(own), None), [table]
+    layouts: list[Any] = [tiling]
     if isinstance(own.formula, Majority):
         layout, table = votes.lay_out(own, cuts, _tile_cost(own, cuts, 1))
         variant = variant._replace(counter=votes.counter_for(own))

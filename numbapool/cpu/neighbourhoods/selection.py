@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 
-from numbapool._formulas.order.statistics import Majority, Quantile, Statistic
+from numbapool._formulas.order.statistics import Majority, Statistic
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.ranks import fits_a_tile
 from numbapool._kernels.neighbourhoods.selection import counter_for
 from numbapool._kernels.task import Task
-from numbapool.cpu.neighbourhoods import across, along, strips
+from numbapool.cpu.neighbourhoods import across, along, bitwise, strips
 from numbapool.cpu.neighbourhoods.staging import lanes_of
 
 #: With more taps, one strip's cells would not stay in the cache.
 MOST_ACROSS = 2**13
 #: In cycles: a register in a round, a staged row or pixel, and the rest of a round.
 _TALLY_COST, _ROW_COST, _PIXEL_COST, _ROUND_COST = 2.5, 70, 6, 50
-#: A strip takes as many rounds as its slowest window, which is so many times the usual. The
-#: quantile of bytes takes a fixed number.
-_SLOWEST, _BYTE_ROUNDS = 1.4, 9
+#: A strip takes as many rounds as its slowest window, which is so many times the usual.
+_SLOWEST = 1.4
+#: In cycles, for a bitwise search: to line a register up, to count it, and the rest of a round.
+_LINE_COST, _COUNT_COST, _BIT_COST = 3, 0.25, 12
 
 
 def _rounds(own: Neighbourhood) -> float:
@@ -32,9 +33,10 @@ def _rounds(own: Neighbourhood) -> float:
 
 
 def _strip_cost(own: Neighbourhood) -> int:
+    if bitwise.suits(own.formula):
+        bits = 8 * own.formula.source.size
+        return math.ceil(own.taps * _LINE_COST + bits * (own.taps * _COUNT_COST + _BIT_COST))
     rounds = _SLOWEST * _rounds(own)
-    if isinstance(own.formula, Quantile) and own.formula.source.size == 1:
-        rounds = _BYTE_ROUNDS
     registers = counter_for(own, own.taps).itemsize // own.formula.source.size
     return math.ceil(rounds * own.taps * registers * _TALLY_COST)
 
@@ -66,7 +68,8 @@ def cost(own: Neighbourhood) -> float:
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
     if task.worth_specialising and _across_cost(own) < _along_cost(own):
-        return single(across.prepare(own, _strip_cost(own)))
+        search = bitwise if bitwise.suits(own.formula) else across
+        return single(search.prepare(own, _strip_cost(own)))
     return along.prepare(own)
 
 

@@ -74,6 +74,8 @@ class Bench(NamedTuple):
     labels: Any
     #: The keys and the marks.
     scratch: Any
+    #: More scratch memory for keys, if the kernel has asked for any.
+    spare: Any
 
     def distance(self, tap: Any) -> Lanes:
         """Return that of a tap."""
@@ -134,11 +136,9 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
 
     @inline
     def open_bench(packet: Any, band: Lanes) -> Bench:
-        job, layout, (distances, labels), scratch = stager.open(
-            packet, band, _UNKNOWN, 2, [dtype] * 2
-        )
+        job, layout, tables, (*scratch, spare) = stager.open(packet, band, _UNKNOWN, 2, [dtype] * 3)
         keys, marks = (advance(one, dtype, layout.skew) for one in scratch)
-        return Bench(job, layout, distances, labels, (keys, marks))
+        return Bench(job, layout, tables[0], tables[1], (keys, marks), spare)
 
     @inline
     def open_tile(bench: Bench, number: Lanes) -> tuple[Tile, Lanes, Lanes, Lanes]:
@@ -247,9 +247,17 @@ def _choose_layout(own: Neighbourhood, strip_cost: int) -> Layout:
 
 
 def prepare(
-    own: Neighbourhood, kernel: Any, taps: NDArray[np.int64], exact: bool, strip_cost: int
+    own: Neighbourhood,
+    kernel: Any,
+    taps: NDArray[np.int64],
+    exact: bool,
+    strip_cost: int,
+    spare: int = 0,
 ) -> Launch:
-    """Return a launch of a kernel and its variant, for `taps` with a row for each axis."""
+    """Return a launch of a kernel and its variant, for `taps` with a row for each axis.
+
+    The kernel gets so many `spare` registers of scratch memory.
+    """
     layout, width = _choose_layout(own, strip_cost)._replace(exact=int(exact)), own.frame.lines[2]
     across = layout.pitch if layout.strands > 1 else width.dilation * layout.channels
     distances = layout.position(taps[0], taps[1], 0) + taps[2] * across
@@ -257,5 +265,5 @@ def prepare(
     size = int(layout.skew + layout.position(layout.cuts[0].cells, 0, 0))
     terms = own.windows * strip_cost * 4 // lanes_of(own) + math.prod(own.frame.cell_shape)
     work = Workload(int(count_tiles(own.frame, layout.cuts, layout.channels)), terms)
-    scratch = [(size, own.formula.keys.dtype)] * 2
+    scratch = [(count, own.formula.keys.dtype) for count in (size, size, spare * lanes_of(own))]
     return staging.launcher(own, kernel, work, (_UNKNOWN, layout), tables, scratch)

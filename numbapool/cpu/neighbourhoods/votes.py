@@ -89,9 +89,9 @@ def _lanes(counter: np.dtype[Any]) -> int:
     return REGISTER_BYTES // counter.itemsize
 
 
-def scratch_dtypes(formula: Majority, counter: np.dtype[Any]) -> Scratch:
+def scratch_dtypes(key: np.dtype[Any], counter: np.dtype[Any]) -> Scratch:
     """Return that of each array."""
-    return Scratch(formula.keys.dtype, POSITION, _NUMBER, *[counter] * 4)
+    return Scratch(key, POSITION, _NUMBER, *[counter] * 4)
 
 
 def scratch_counts(layout: Layout) -> Scratch:

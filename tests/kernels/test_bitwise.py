@@ -1,0 +1,74 @@
+"""The CPU's bitwise search gives the quantiles that a bisection of each window does."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from numbapool.cpu.neighbourhoods import bitwise, selection
+from tests.helpers.backends import BACKENDS, kernels
+
+MODES = "ignore", "reflect", "constant", "wrap", "nearest", "mirror"
+cpu = BACKENDS["cpu"]
+
+
+@contextmanager
+def bit_by_bit():
+    with (
+        kernels("selection"),
+        mock.patch.object(selection, "_along_cost", return_value=2**62),
+        mock.patch.object(bitwise, "prepare", wraps=bitwise.prepare) as used,
+    ):
+        yield
+    assert used.called
+
+
+def _cells(rng, shape, dtype):
+    """Return a run of bit patterns of any length. It may pass the ends of the range, and NaN."""
+    bits = np.dtype(f"u{np.dtype(dtype).itemsize}")
+    start = rng.choice([-3, 2 ** (8 * bits.itemsize - 1) - 3, 0x7BF0, rng.integers(2**16)])
+    return (start + rng.integers(1 << rng.integers(17), size=shape)).astype(bits).view(dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "method", "gaps"),
+    [
+        (np.uint16, "linear", "where"),
+        pytest.param(np.float16, "lower", None, marks=pytest.mark.slow),
+        pytest.param(np.float16, "midpoint", "omit", marks=pytest.mark.stress),
+        pytest.param(np.int16, "higher", None, marks=pytest.mark.stress),
+        pytest.param(np.int8, "linear", "where", marks=pytest.mark.stress),
+        pytest.param(np.bool_, "nearest", "where", marks=pytest.mark.stress),
+    ],
+)
+def test_random_windows_give_what_a_bisection_does(dtype, method, gaps):
+    rng = np.random.default_rng(0)
+    for turn in range(60):
+        rank = 1 + turn % 3
+        shape = 2, *rng.integers(1, (7, 12, 70)[-rank:]), rng.choice([1, 1, 3])
+        x, modes = _cells(rng, shape, dtype), tuple(rng.choice(MODES, rank).tolist())
+        box = rng.integers(1, 8, rank)
+        footprint = rng.random(box) < 0.7
+        footprint.flat[[0, -1]] = True
+        dilation = rng.choice([1, 1, 2], rank).tolist()
+        placing = (box.tolist() if turn % 4 else footprint), 1, "same", dilation
+        options = {"q": rng.choice([0, 0.3, 0.5, 1]), "method": method, "axes": range(1, rank + 1)}
+        options |= {"mode": modes, "cval": int("constant" in modes)}
+        options |= {"nan_policy": "omit"} if gaps == "omit" else {}
+        if gaps == "where":
+            options |= {"where": rng.random(shape) < rng.choice([0.1, 0.9]), "min_count": 2}
+        with bit_by_bit():
+            got = cpu.quantile_pool(x, *placing, **options)
+        with kernels("selection", specialised=False):
+            assert got.tobytes() == cpu.quantile_pool(x, *placing, **options).tobytes(), turn
+
+
+@pytest.mark.parametrize("taps", [255, 1016, 1024, 3000])
+def test_sums_of_a_byte_do_not_overflow(taps):
+    x = np.random.default_rng(0).integers(100, size=(taps, 40), dtype=np.uint8)
+    x[0] = 200
+    with bit_by_bit():
+        assert (cpu.quantile_pool(x, (taps, 1), q=1, method="lower") == 200).all()
+        got = cpu.quantile_pool(x, (taps, 1), q=0.99, method="lower")
+    assert (got == np.quantile(x, 0.99, 0, method="lower")).all()
