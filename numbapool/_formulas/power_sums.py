@@ -26,7 +26,7 @@ _MOST_SPLIT = int(2**13.5)
 
 def _leading(values: Lanes, digits: int) -> Lanes:
     """Keep so many bits of each significand."""
-    return (values.view(_BITS) & -(1 << 53 - digits)).view(_F64)
+    return (values.view(_BITS) & -(1 << (53 - digits))).view(_F64)
 
 
 @dataclass(frozen=True)

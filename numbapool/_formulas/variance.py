@@ -20,6 +20,7 @@ from numbapool._jit.lanes import Lanes, rough_ratio
 
 _F64, _BITS = np.dtype(np.float64), np.dtype(np.int64)
 _SMALLEST, _ONE, _LARGEST, _EXPONENT = np.array([2.0**-1022, 1, 2.0**1022, np.inf]).view(_BITS)
+_TAME = 2.0**400
 
 
 @dataclass(frozen=True)
@@ -159,11 +160,17 @@ class TameVariance(Variance):
 
     minds_leftovers = True
 
+    @staticmethod
+    def takes(value: float) -> bool:
+        """Tell whether a value is such a cell."""
+        return value == 0 or 1 / _TAME < abs(value) < _TAME
+
     def lift(self, stored: Lanes, links: Links, parameter: Lanes) -> State:
         origin, count, _, squares = super().lift(stored, links, parameter)
         size = abs(origin)
-        inverse = np.where(size != 0, (2 * _ONE - size.view(_BITS)).view(_F64), 0)
-        return origin, count, np.where(inverse > size, inverse, size) * 2.0**624 * 0, squares
+        rough_inverse = np.where(size != 0, (2 * _ONE - size.view(_BITS)).view(_F64), 0)
+        excess = np.where(rough_inverse > size, rough_inverse, size)
+        return origin, count, excess * (2.0**1023 / _TAME * 2) * 0, squares  # NaN if it overflows.
 
     def add_cell(self, state: State, cell: State, parameter: Lanes) -> State:
         origin, count, distances, squares = super().add_cell(state, cell, parameter)

@@ -82,7 +82,12 @@ def _forward(parsed: Variances, call: Call) -> Any:
         parsed.general_pass(call, _VARIANCES, x, y.dtype),
         ForwardArrays(x, y, None, x.mask),
     )
-    if x.dtype is FLOAT64 and may_retry(x.device, y.dtype):
+    # A plan may work out the state of `cval` itself, and then no kernel would flag it.
+    if (
+        x.dtype is FLOAT64
+        and may_retry(x.device, y.dtype)
+        and TameVariance.takes(parsed.cval_number)
+    ):
         run_in_range(call, parsed.pass_of(call, TameVariance, x, y.dtype), work, arrays)
     else:
         call.run(work, arrays)

@@ -165,6 +165,12 @@ def test_cells_whose_squares_leave_float64_change_no_other_window(family, size):
     assert_same(y[:, 5:], before[:, 5:])
 
 
+@pytest.mark.parametrize("cval", [1e-300, 2.0**-400, -(2.0**400), 1e300])
+def test_a_cval_whose_square_leaves_float64(family, cval):
+    y = numbapool.std_pool(np.zeros((20, 40)), 5, 1, "same", mode="constant", cval=cval)
+    assert_allclose(y[:3, 9], abs(cval) * np.sqrt([6, 4, 0]) / 5, 1e-15)
+
+
 def test_ordinary_float64_cells_take_one_pass(family):
     x = np.random.default_rng(0).integers(-2, 3, (21, 43)) / 3
     x[3, 4:6] = np.nan, np.inf

@@ -87,6 +87,7 @@ def _write_batch(
     # Pieces differ only in what their first step loads, and in the taps that they gather.
     commands = np.empty((len(first_taps), len(steps), COMMAND_WORDS), np.int64)
     commands[:] = [leaves(command(step)) for step in steps]
+    # A command ends with its `numbers`.
     commands[:, 0, -3:] = first_taps * [one.dilation for one in axes] - [one.before for one in axes]
 
     listed = np.concatenate([step.terms for step in steps])

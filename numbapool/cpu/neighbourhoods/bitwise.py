@@ -57,7 +57,7 @@ def bitwise_kernel(variant: BitwiseVariant) -> Callable[..., None]:
     formula, lanes = cast(Quantile, stager.reader.formula), lanes_of(stager.reader)
     keys, inline = formula.keys, inliner_for(lanes)
     dtype, signed = keys.dtype, np.dtype(f"i{keys.dtype.itemsize}")
-    top_bit, interpolates = 1 << 8 * dtype.itemsize - 1, formula.interpolates
+    top_bit, interpolates = 1 << (8 * dtype.itemsize - 1), formula.interpolates
     zeros, lasts = np.zeros(lanes, counter), np.full(lanes, keys.last)
     no_census = inline(constant(_Census(zeros, zeros, lasts, ~lasts)))
     no_count, no_key = inline(constant(zeros)), inline(constant(lasts))

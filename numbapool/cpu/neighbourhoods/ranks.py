@@ -55,6 +55,11 @@ class RanksVariant(NamedTuple):
     #: That of a majority's votes.
     counter: np.dtype[Any] | None
 
+    @property
+    def baked(self) -> tuple[Any, ...]:
+        """The layouts whose numbers it takes. Each has a table."""
+        return (_UNKNOWN,) if self.counter is None else (_UNKNOWN, votes.UNKNOWN)
+
 
 class _Move(NamedTuple):
     """From one window to the next along an axis."""
@@ -113,18 +118,20 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     stager, formula = variant.stager, variant.stager.reader.formula
     begin, enter, move, find = _slider(formula)
     stage_row, sort_tile = staging.row_stager(stager), tile_sorter(formula.keys.dtype)
-    counts_votes, count_tile = variant.counter is not None, _count_no_tile
+    count_tile = _count_no_tile
     if variant.counter is not None:
         count_tile = votes.tile_counter(cast(Majority, formula), variant.counter)
 
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
-        baked, dtypes = (_UNKNOWN, votes.UNKNOWN)[: 1 + counts_votes], _scratch_dtypes(variant)
+        baked, dtypes = variant.baked, _scratch_dtypes(variant)
         job, layouts, tables, scratch = stager.open(packet, band, baked, len(baked), dtypes)
-        bench = _Bench(job, layouts[0], tables[0], Sorting(*scratch[:5]), scratch[5], None)
-        if not counts_votes:
+        sorting = Sorting(*scratch[: len(Sorting._fields)])
+        contents, *for_votes = scratch[len(sorting) :]
+        bench = _Bench(job, layouts[0], tables[0], sorting, contents, None)
+        if not for_votes:
             return bench
-        own = votes.Bench(layouts[1], tables[1], scratch[:2], votes.Scratch(*scratch[6:]))
+        own = votes.Bench(layouts[1], tables[1], sorting[:2], votes.Scratch(*for_votes))
         return bench._replace(votes=own)
 
     @scalar
@@ -270,7 +277,7 @@ def _prepare(task: Task, device: object) -> Plan:
         variant = variant._replace(counter=votes.counter_for(own))
         layouts, tables = [*layouts, layout], [*tables, table]
         counts += votes.scratch_counts(layout)
-    numbers = (_UNKNOWN, votes.UNKNOWN)[: len(layouts)], tuple(layouts)
+    numbers = variant.baked, tuple(layouts)
     scratch = list(zip(counts, _scratch_dtypes(variant), strict=True))
     return single(staging.launcher(own, (ranks_kernel, variant), work, numbers, tables, scratch))
 

@@ -201,7 +201,7 @@ def majority_slider(formula: Majority) -> Slider:
     def rivals(tile: Sorted, first: Lanes, most: Lanes) -> Lanes:
         """Return how many slots come before one with so many votes, or else `SLOTS`."""
         found = bits_of(peek(tile.contents, POSITION, first, SLOTS) == most.astype(POSITION))
-        return np.bitwise_count(~found & found - 1 & 2**SLOTS - 1).astype(np.int64)
+        return np.bitwise_count(~found & (found - 1) & (2**SLOTS - 1)).astype(np.int64)
 
     no_key, no_votes = keys.first, _by_slots(constant(np.zeros(SLOTS, POSITION)))
 
