@@ -1,5 +1,6 @@
 """The CPU backend. Private: programs use the functions of `numbapool` itself."""
 
+from numbapool.cpu.neighbourhoods.bitwise import BITWISE
 from numbapool.cpu.neighbourhoods.histograms import HISTOGRAMS
 from numbapool.cpu.neighbourhoods.network import NETWORK
 from numbapool.cpu.neighbourhoods.ranks import RANKS
@@ -13,8 +14,8 @@ from numbapool.cpu.substitutes import SUBSTITUTES, same_bits
 from numbapool.cpu.walk import WALK
 
 #: The families that do passes over windows, from the most special to the general one.
-#: The first four take statistics, and the others reductions and gradients.
-FAMILIES = (NETWORK, HISTOGRAMS, RANKS, SELECTION, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
+#: The first five take statistics, and the others reductions and gradients.
+FAMILIES = (NETWORK, HISTOGRAMS, BITWISE, RANKS, SELECTION, SCAN, SLABS, SCATTER, SEGMENTED, WALK)
 #: From so many rows in a disk and in a ball, a mask is dilated faster by distances than in slabs.
 BALL_ROWS = {2: 81, 3: 121}
 

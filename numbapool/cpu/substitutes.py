@@ -14,9 +14,11 @@ from numbapool.cpu.neighbourhoods.histograms import HISTOGRAMS
 from numbapool.cpu.neighbourhoods.ranks import RANKS
 from numbapool.cpu.slabs import SLABS
 
-#: By the name of a family whose kernels have their windows baked in. The first that can is used.
+_FOR_STATISTICS = [Substitute(HISTOGRAMS, 2**24), Substitute(RANKS, 2**23)]
+#: By the name of a family whose kernels each suit only a few windows. The first that can is used.
 SUBSTITUTES = {
-    "network": [Substitute(HISTOGRAMS, 2**24), Substitute(RANKS, 2**23)],
+    "network": _FOR_STATISTICS,
+    "bitwise": _FOR_STATISTICS,
     "walk": [Substitute(SLABS, 2**27)],
 }
 

@@ -247,7 +247,9 @@ def kernels(*families, specialised=None, wide=False, plan=None, one_by_one=False
         mock.patch.object(cpu_scatter, "CHUNK", cpu_scatter.LANES),
         mock.patch.object(driver, "_MOST_BLOCKS", 1),  # So that a grid has to stride.
         mock.patch.object(pacing, "TERMS_PER_THREAD", 1),
-        mock.patch.object(cpu_slabs, "ONE_TILE_BELOW", 0),
+        mock.patch.multiple(
+            cpu_slabs, ONE_TILE_BELOW=0, SMALL_LAYERS_FROM=math.inf if parts else 0
+        ),
         always_in_threads(),
         mock.patch.object(drafts, "_GROUPINGS", drafts._GROUPINGS[-1 if one_by_one else 0 :]),
         _cut_finely() if parts else mock.patch.object(cuda_segmented, "FULL_THREADS", 0),

@@ -269,7 +269,7 @@ WHERE_CASES = [
 
 
 _MEDIAN, _LINEAR = ("median_pool", F32, {}), ("quantile_pool", F64, {"q": 0.3, "method": "linear"})
-_MAJORITY = "majority_pool", np.uint8, {"ignore": 0}
+_BYTE_MEDIAN, _MAJORITY = ("median_pool", np.uint8, {}), ("majority_pool", np.uint8, {"ignore": 0})
 
 
 def _sheet(shape, window, stride, *mode, padding="same"):
@@ -299,10 +299,8 @@ ORDER_CASES = [
         for shape in (_FILTER, _BLOCKS)
         for parts in (False, True)
     ),
-    *(
-        _case(_ROW, one, families=("selection",))
-        for one in (("median_pool", np.uint8, {}), _MEDIAN, _MAJORITY)
-    ),
+    *(_case(_ROW, one, families=("selection",)) for one in (_BYTE_MEDIAN, _MAJORITY)),
+    _case(_ROW, _BYTE_MEDIAN, families=("bitwise", "selection")),
     _case(_BLOCKS, _MAJORITY, families=("selection",), parts=True),
     _case(
         _sheet((7, 7), _RING, (7, 7), "ignore", "ignore"),

@@ -1,12 +1,12 @@
 """The CPU's bitwise search gives the quantiles that a bisection of each window does."""
 
 from contextlib import contextmanager
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from numbapool.cpu.neighbourhoods import bitwise, selection
+from numbapool.cpu.neighbourhoods.bitwise import BitwiseVariant
+from tests.helpers import variants
 from tests.helpers.backends import BACKENDS, kernels
 
 MODES = "ignore", "reflect", "constant", "wrap", "nearest", "mirror"
@@ -15,13 +15,9 @@ cpu = BACKENDS["cpu"]
 
 @contextmanager
 def bit_by_bit():
-    with (
-        kernels("selection"),
-        mock.patch.object(selection, "_along_cost", return_value=2**62),
-        mock.patch.object(bitwise, "prepare", wraps=bitwise.prepare) as used,
-    ):
+    with kernels("bitwise"), variants.recorded(cpu) as (seen, _):
         yield
-    assert used.called
+    assert BitwiseVariant in map(type, seen)
 
 
 def _cells(rng, shape, dtype):
@@ -51,8 +47,8 @@ def test_random_windows_give_what_a_bisection_does(dtype, method, gaps):
         box = rng.integers(1, 8, rank)
         footprint = rng.random(box) < 0.7
         footprint.flat[[0, -1]] = True
-        dilation = rng.choice([1, 1, 2], rank).tolist()
-        placing = (box.tolist() if turn % 4 else footprint), 1, "same", dilation
+        stride, dilation = (rng.choice([1, 1, 1, 2], rank).tolist() for _ in range(2))
+        placing = (box.tolist() if turn % 4 else footprint), stride, "same", dilation
         options = {"q": rng.choice([0, 0.3, 0.5, 1]), "method": method, "axes": range(1, rank + 1)}
         options |= {"mode": modes, "cval": int("constant" in modes)}
         options |= {"nan_policy": "omit"} if gaps == "omit" else {}

@@ -49,9 +49,8 @@ def work(formula, taps, stencil=BOX, dilation=1, mode="ignore"):
 
 
 def test_the_backends_have_the_same_families_but_for_small_integers_and_end_in_the_walk():
-    for backend, own in (cpu, "histograms"), (cuda, "packed"):
-        names = [one.name for one in backend.FAMILIES]
-        names.remove(own)
+    for backend, own in (cpu, {"histograms", "bitwise"}), (cuda, {"packed"}):
+        names = [one.name for one in backend.FAMILIES if one.name not in own]
         assert " ".join(names) == "network ranks selection scan slabs scatter segmented walk"
 
 

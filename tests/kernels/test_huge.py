@@ -160,6 +160,7 @@ FAMILIES = {
     "network": partial(nb.median_pool, window=3, stride=1, **SAME),
     "ranks": partial(nb.quantile_pool, window=5, stride=4, q=0.3, method="lower", **SAME),
     "histograms": partial(nb.median_pool, window=4, stride=1, **SAME),
+    "bitwise": partial(nb.median_pool, window=4, stride=2, **SAME),
     "selection": partial(nb.median_pool, window=12, stride=12, **SAME),
     "lines": partial(nb.gaussian_blur, sigma=0.7, dtype="uint8", **SAME),
 }
@@ -195,7 +196,11 @@ def fresh_plans():
 @pytest.mark.parametrize(
     ("device", "family"),
     [("cpu", one) for one in FAMILIES if one != "packed"]
-    + [pytest.param("cuda", one, marks=pytest.mark.gpu) for one in FAMILIES if one != "histograms"],
+    + [
+        pytest.param("cuda", one, marks=pytest.mark.gpu)
+        for one in FAMILIES
+        if one not in ("histograms", "bitwise")
+    ],
 )
 def test_a_family_on_an_array_and_its_crop(torch, repeated, cells, layout, family):
     call, blocks = partial(FAMILIES[family], axes=layout.axes), blocks_in(cells, layout)

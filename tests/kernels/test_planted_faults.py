@@ -304,6 +304,12 @@ FAULTS = {
         "if call.overflows(work, arrays) and False:",
         VARIANCES,
     ),
+    "a small layer keeps the cells beside its rows": Fault(
+        "cpu", "choose(inside, cells, padding(job, _LEFT_OUT)))", "cells)", SLABS, "copy_some"
+    ),
+    "weights repeat after each register": Fault(
+        "cpu", "math.lcm(channels.tile, machine.lanes)", "machine.lanes", f"{SLABS} or {MORPHOLOGY}"
+    ),
     "a packed bool of 128 is false": Fault("cuda", "0x7F7F7F7F | word)", "0x7F7F7F7F)", PACKED),
     "a packed thread at a row's end is taken to be inside": Fault(
         "cuda", "// group - variant.words", "// group - variant.words + 1", PACKED

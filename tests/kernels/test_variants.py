@@ -139,7 +139,8 @@ def test_every_kind_of_slab_kernel_is_right(backend, launch):
     routers = [getattr(one, "variant", one) for one in launched]
     assert {one.by_indices for one in routers if isinstance(one, ScatterVariant)} == {False, True}
     flags = ["lifts", "finishes", "bordered", "weights_in_lanes", "undilated"]
-    for flag in flags if on_cpu else [*flags, "one_channel", "aligned"]:
+    assert {bool(one.weight_period) for one in seen} == {False, on_cpu}
+    for flag in flags + (["small_layers"] if on_cpu else ["one_channel", "aligned"]):
         assert {getattr(one, flag) for one in seen} == {False, True}, flag
 
 

@@ -65,6 +65,13 @@ def test_families_that_are_said_to_agree_give_the_same_zeros_and_nans(name, dtyp
     assert all(agreed[-len(CALLS) :]) == (name == "cpu" or dtype == "float32")
 
 
+@pytest.mark.slow
+def test_a_bitwise_search_has_the_bits_of_its_substitute():
+    x = awkward(np.float16)
+    own, substitute, _ = both_results("cpu", "bitwise", lambda on: on.median_pool(x, 3, **SAME))
+    assert own == substitute
+
+
 @pytest.mark.parametrize("dtype", ["uint8", pytest.param("int16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("name", "function"), [("cpu", "avg_pool"), ("cuda", "avg_pool"), ("cpu", "std_pool")]
@@ -123,6 +130,17 @@ def test_trying_sizes_of_a_mean_of_integers_pauses_once(tmp_path):
     """
     done = run_python(SITTING + code, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
     assert done.stdout.split() == ["1000"]
+
+
+@pytest.mark.slow
+def test_trying_sizes_of_a_median_pauses_once(tmp_path):
+    code = """
+    x = np.tile(x.astype("u2"), (4, 4))
+    medians = (lambda n=n: numbapool.median_pool(x, n, 1, "same") for n in (3, 7, 9, 15, 31))
+    print(*map(compiles, medians), sep="")
+    """
+    done = run_python(SITTING + code, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
+    assert done.stdout.split() == ["10000"]
 
 
 @pytest.mark.slow

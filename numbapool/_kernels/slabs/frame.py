@@ -165,6 +165,8 @@ class SlabVariant:
     aligned: bool = True
     #: On the CPU: the lanes after which weights repeat within a strip, or 0.
     weight_period: int = 0
+    #: On the CPU: whether layers are small, and are copied down their columns.
+    small_layers: bool = False
     #: On a GPU: the formula of which this one is the `unscaled` form, for tiles that overflow.
     rescue: Reduction | None = None
 

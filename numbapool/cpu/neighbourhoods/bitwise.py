@@ -6,17 +6,19 @@ more rounds than a `Bisection`, but only a comparison and a sum for each tap.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from numbapool._arrays.operand import Launch
 from numbapool._formulas.order.statistics import Found, Quantile, Statistic
 from numbapool._jit.lanes import Lanes, constant
+from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.selection import counter_for
-from numbapool.cpu.neighbourhoods import strips
+from numbapool._kernels.task import Task
+from numbapool.cpu.neighbourhoods import ranks, selection, strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
 from numbapool.cpu.neighbourhoods.strips import Bench, Run, Strip
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
@@ -27,6 +29,8 @@ from numbapool.cpu.runtime.memory import peek, poke
 _TOGETHER, _SUMS = 8, 4
 #: The sums are as narrow as keys. For so many taps, none overflows a byte.
 _BLOCK = 255 * _SUMS // _TOGETHER * _TOGETHER
+#: In cycles: to line a register up, to count it in a round, and the rest of a round.
+_LINE_COST, _COUNT_COST, _BIT_COST = 3, 0.25, 12
 
 
 class BitwiseVariant(NamedTuple):
@@ -44,11 +48,6 @@ class _Census(NamedTuple):
     #: The least and the greatest key.
     low: Lanes
     high: Lanes
-
-
-def suits(formula: Statistic) -> bool:
-    """Tell whether this is the quicker search for a formula."""
-    return type(formula) is Quantile and formula.source.size <= 2
 
 
 def bitwise_kernel(variant: BitwiseVariant) -> Callable[..., None]:
@@ -170,8 +169,34 @@ def bitwise_kernel(variant: BitwiseVariant) -> Callable[..., None]:
     return strips.strip_kernel(stager, compute)
 
 
-def prepare(own: Neighbourhood, strip_cost: int) -> Launch:
-    """Return the launch, given about how many cycles a strip takes."""
+def _strip_cost(own: Neighbourhood) -> int:
+    bits = 8 * own.formula.source.size
+    return math.ceil(own.taps * _LINE_COST + bits * (own.taps * _COUNT_COST + _BIT_COST))
+
+
+def cost(own: Neighbourhood) -> float:
+    """Return about how many cycles a pass takes, or infinity if it cannot be done this way."""
+    if not (type(own.formula) is Quantile and own.formula.source.size <= 2):
+        return math.inf
+    return own.windows * selection.across_cost(own, _strip_cost(own))
+
+
+def _can(task: Task) -> bool:
+    return cost(Neighbourhood.of(task)) < math.inf
+
+
+def _pays(task: Task) -> bool:
+    own = Neighbourhood.of(task)
+    return task.worth_specialising and cost(own) < min(
+        ranks.cost(own), own.windows * selection.cost(own)
+    )
+
+
+def _prepare(task: Task, device: object) -> Plan:
+    own = Neighbourhood.of(task)
     kernel = bitwise_kernel, BitwiseVariant(strips.stager_for(own), counter_for(own, own.taps))
     taps = np.argwhere(own.members).T
-    return strips.prepare(own, kernel, taps, True, strip_cost, own.taps + _TOGETHER)
+    return single(strips.prepare(own, kernel, taps, True, _strip_cost(own), own.taps + _TOGETHER))
+
+
+BITWISE = Family("bitwise", _can, _pays, _prepare, (Statistic,), reads_views=True)

@@ -27,7 +27,7 @@ from numbapool._kernels.neighbourhoods.tiles import (
     lengths_to_try,
 )
 from numbapool._kernels.task import Task
-from numbapool.cpu.neighbourhoods import ranks, selection, staging
+from numbapool.cpu.neighbourhoods import bitwise, ranks, selection, staging
 from numbapool.cpu.neighbourhoods.staging import Row, Stager
 from numbapool.cpu.runtime.bits import bits_of
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
@@ -245,7 +245,7 @@ def _cuts(own: Neighbourhood) -> tuple[Cut, ...]:
 
 def _pays(task: Task) -> bool:
     own = Neighbourhood.of(task)
-    others = ranks.cost(own), own.windows * selection.cost(own)
+    others = bitwise.cost(own), ranks.cost(own), own.windows * selection.cost(own)
     return task.worth_specialising and _cost(own, _cuts(own)) < min(others)
 
 

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import math
 
-from numbapool._formulas.order.statistics import Majority, Statistic
+from numbapool._formulas.order.statistics import Majority, Quantile, Statistic
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.family import Family, Plan, single
 from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.ranks import fits_a_tile
 from numbapool._kernels.neighbourhoods.selection import counter_for
 from numbapool._kernels.task import Task
-from numbapool.cpu.neighbourhoods import across, along, bitwise, strips
+from numbapool.cpu.neighbourhoods import across, along, strips
 from numbapool.cpu.neighbourhoods.staging import lanes_of
 
 #: With more taps, one strip's cells would not stay in the cache.
 MOST_ACROSS = 2**13
 #: In cycles: a register in a round, a staged row or pixel, and the rest of a round.
 _TALLY_COST, _ROW_COST, _PIXEL_COST, _ROUND_COST = 2.5, 70, 6, 50
-#: A strip takes as many rounds as its slowest window, which is so many times the usual.
-_SLOWEST = 1.4
-#: In cycles, for a bitwise search: to line a register up, to count it, and the rest of a round.
-_LINE_COST, _COUNT_COST, _BIT_COST = 3, 0.25, 12
+#: A strip takes as many rounds as its slowest window, which is so many times the usual. The
+#: quantile of bytes takes a fixed number.
+_SLOWEST, _BYTE_ROUNDS = 1.4, 9
 
 
 def _rounds(own: Neighbourhood) -> float:
@@ -33,16 +32,15 @@ def _rounds(own: Neighbourhood) -> float:
 
 
 def _strip_cost(own: Neighbourhood) -> int:
-    if bitwise.suits(own.formula):
-        bits = 8 * own.formula.source.size
-        return math.ceil(own.taps * _LINE_COST + bits * (own.taps * _COUNT_COST + _BIT_COST))
     rounds = _SLOWEST * _rounds(own)
+    if isinstance(own.formula, Quantile) and own.formula.source.size == 1:
+        rounds = _BYTE_ROUNDS
     registers = counter_for(own, own.taps).itemsize // own.formula.source.size
     return math.ceil(rounds * own.taps * registers * _TALLY_COST)
 
 
-def _across_cost(own: Neighbourhood) -> float:
-    """Return the cycles for a window."""
+def across_cost(own: Neighbourhood, strip_cost: int) -> float:
+    """Return the cycles for a window, given those for a strip of them."""
     if not (own.taps <= MOST_ACROSS and math.prod(own.box) <= 8 * MOST_ACROSS and fits_a_tile(own)):
         return math.inf
     (*_, width), inner = own.frame.lines, own.frame.inner
@@ -50,7 +48,7 @@ def _across_cost(own: Neighbourhood) -> float:
     used = in_a_row / ceil_divide(in_a_row, lanes)
     new = math.prod(min(line.taps, line.stride) for line in own.frame.lines[:2]) * width.taps
     staged = 0 if width.stride == strips.stager_for(own).stride else new / min(inner, lanes)
-    return float(_strip_cost(own) / used + _PIXEL_COST * staged)
+    return float(strip_cost / used + _PIXEL_COST * staged)
 
 
 def _along_cost(own: Neighbourhood) -> float:
@@ -62,14 +60,13 @@ def _along_cost(own: Neighbourhood) -> float:
 
 def cost(own: Neighbourhood) -> float:
     """Return about how many cycles a window takes."""
-    return min(_across_cost(own), _along_cost(own))
+    return min(across_cost(own, _strip_cost(own)), _along_cost(own))
 
 
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
-    if task.worth_specialising and _across_cost(own) < _along_cost(own):
-        search = bitwise if bitwise.suits(own.formula) else across
-        return single(search.prepare(own, _strip_cost(own)))
+    if task.worth_specialising and across_cost(own, _strip_cost(own)) < _along_cost(own):
+        return single(across.prepare(own, _strip_cost(own)))
     return along.prepare(own)
 
 

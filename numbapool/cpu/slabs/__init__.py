@@ -16,6 +16,7 @@ from numbapool._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.weighted import Weighted
 from numbapool._jit.first_use import imported
 from numbapool._kernels.family import Family, Plan, chained
+from numbapool._kernels.slabs.frame import Frame
 from numbapool._kernels.slabs.plan import Stage, plan_stages
 from numbapool._kernels.slabs.program import Term
 from numbapool._kernels.slabs.task import (
@@ -37,6 +38,10 @@ from numbapool.cpu.walk.tiling import felt_overlap, footprint_is_dear
 LONG_ROW_STRIPS = 4
 #: In cycles. So short a launch gets no threads, and a search for its tile would take far longer.
 ONE_TILE_BELOW = 1e5
+#: The rows of a small layer, and the registers in each.
+_SMALL_HEIGHT, _SMALL_ROW = 48, 8
+#: Small layers take a compile of their own, so they need more rows in all than one image has.
+SMALL_LAYERS_FROM = 2**15
 
 
 class _Resident:
@@ -91,6 +96,19 @@ def _weight_tables(
     return stage.program, fill
 
 
+def _has_small_layers(frame: Frame, lanes: int) -> bool:
+    """Tell whether tiles hold whole rows, each of which takes longer to find than to copy."""
+    _, height, width, channels = frame.axes
+    return bool(
+        math.prod(frame.target_shape[:3]) >= SMALL_LAYERS_FROM
+        and height.slab <= _SMALL_HEIGHT
+        and width.slab * channels.slab <= _SMALL_ROW * lanes
+        and width.stride == 1
+        and width.tile >= width.results
+        and channels.slab == channels.cells
+    )
+
+
 def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     variant, frame = stage.variant, stage.frame
     program, weight_tables = _weight_tables(task, stage, machine.strip)
@@ -108,6 +126,7 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
     numbers = [*unbaked(variant.baked, frame), stage.scratch, long_rows]
     if isinstance(variant.formula, Weighted):  # The tables hide the weights' own type.
         variant = replace(variant, formula=replace(variant.formula, weights=variant.formula.result))
+    variant = replace(variant, small_layers=_has_small_layers(frame, machine.lanes))
     period = math.lcm(channels.tile, machine.lanes)
     if variant.weights_in_lanes and period < machine.strip and machine.strip % period == 0:
         variant = replace(variant, weight_period=period)

@@ -158,11 +158,6 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         return simple, start, left, right, stop
 
     @inline
-    def is_small(job: Job) -> Lanes:
-        _, height, width, channels = job.frame.axes
-        return machine.is_small(height.slab, width.slab * channels.slab)
-
-    @inline
     def find_layer(job: Job, origin: Spot, layer: Lanes) -> tuple[Lanes, ...]:
         """Return the first row of a slab's layer that is in the array, and the first beyond.
 
@@ -188,10 +183,11 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         return put(job, here, choose(inside, cells, padding(job, _LEFT_OUT)))
 
     @part_of_kernel
-    def load_small_layers(job: Job, origin: Spot, left: int, right: int) -> bool:
+    def load_small_layers(job: Job, origin: Spot) -> bool:
         """Copy down a register's columns, from the last, which runs over into the next row."""
         depth, height, width, channels = job.frame.axes
         pitch, has_nan = width.slab * channels.slab, False
+        _, _, left, right, _ = find_parts(job, find_edges(job, origin))
         for layer in range(depth.slab):
             top, bottom, first = find_layer(job, origin, layer)
             start = layer * height.slab * pitch
@@ -216,8 +212,6 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
         depth, height, width, channels = job.frame.axes
         edges, has_nan = find_edges(job, origin), False
         in_parts, data_start, left, right, data_stop = find_parts(job, edges)
-        if not bordered and in_parts and is_small(job):
-            return load_small_layers(job, origin, left, right)
         for layer in range(depth.slab):
             for row in range(height.slab):
                 row_start, start = find_row(job, origin, layer, row)
@@ -254,4 +248,4 @@ def slab_loader(variant: SlabVariant, machine: CpuMachine) -> Callable[..., bool
                     column += stretch.columns
         return has_nan
 
-    return load_slab
+    return load_small_layers if variant.small_layers and not bordered else load_slab

@@ -87,31 +87,22 @@ def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None
     def read_state(job: Job, start: Lanes) -> State:
         return state_at(variant, job, start, lanes)
 
-    @inliner_for(lanes)
-    def is_small(job: Job, rows: Lanes, length: Lanes) -> Lanes:
-        return (length == math.prod(job.frame.target_shape[3:])) & machine.is_small(rows, length)
-
     @part_of_kernel
-    def store_small_layer(
-        job: Job, corner: Spot, states: int, layer: int, rows: int, length: int
-    ) -> None:
+    def store_small_layers(job: Job, corner: Spot, states: int) -> None:
         """Store whole rows down a register's columns, as they are loaded."""
-        width, channels = job.frame.axes[2:]
-        here, there, stop = find_piece(job, corner, (layer, 0, 0), rows, length)
-        for lane in range((length - 1) // lanes * lanes, -1, -lanes):
-            for row in range(rows):
-                state = read_state(job, states + here + row * width.slab * channels.slab + lane)
-                piece = here, there + row * length, stop
-                store_state(job, corner, (layer, row, 0), piece, lane, state)
+        (layers, rows, _, length), (width, channels) = clip_tile(job, corner), job.frame.axes[2:]
+        for layer in range(layers):
+            here, there, stop = find_piece(job, corner, (layer, 0, 0), rows, length)
+            for lane in range((length - 1) // lanes * lanes, -1, -lanes):
+                for row in range(rows):
+                    state = read_state(job, states + here + row * width.slab * channels.slab + lane)
+                    piece = here, there + row * length, stop
+                    store_state(job, corner, (layer, row, 0), piece, lane, state)
 
     @part_of_kernel
     def store_tile(job: Job, corner: Spot, states: int) -> None:
         layers, rows, pieces, length = clip_tile(job, corner)
-        small = is_small(job, rows, length)
         for layer in range(layers):
-            if small:
-                store_small_layer(job, corner, states, layer, rows, length)
-                continue
             for row in range(rows):
                 for column in range(pieces):
                     place = layer, row, column
@@ -120,4 +111,4 @@ def tile_storer(variant: SlabVariant, machine: CpuMachine) -> Callable[..., None
                         state = read_state(job, states + piece[0] + lane)
                         store_state(job, corner, place, piece, lane, state)
 
-    return store_tile
+    return store_small_layers if variant.small_layers else store_tile

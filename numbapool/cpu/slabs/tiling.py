@@ -19,8 +19,6 @@ SCRATCH_BYTES = 2**19
 _FIRST_LEVEL_BYTES = 2**15
 #: The registers that hold a strip's states.
 _STRIP_REGISTERS = 8
-#: The rows of a small layer, and the registers in each.
-_SMALL_HEIGHT, _SMALL_ROW = 48, 8
 
 
 class CpuMachine(Machine):
@@ -42,10 +40,6 @@ class CpuMachine(Machine):
         self.capacity = max(SCRATCH_BYTES // sum(self.sizes), 4 * longest_run)
         self.short_row = 2 * self.lanes
         self.relay_cost = 32 * sum(self.sizes) / REGISTER_BYTES
-
-    def is_small(self, rows: Any, length: Any) -> Any:
-        """Tell whether finding each row of a layer would take longer than copying it."""
-        return (rows <= _SMALL_HEIGHT) & (length <= _SMALL_ROW * self.lanes)
 
     def most_across(self, place: int, channel: Channel) -> int | None:
         return 1 if place == channel.place and channel.length > 1 else None
