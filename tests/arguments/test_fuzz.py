@@ -116,7 +116,7 @@ def check_views(outcomes, backend, family, count):
         (setting, family)
         for setting, (backend, _) in SETTINGS.items()
         for family in fuzz.FILTERS
-        if (backend, family) != ("cpu", "packed")
+        if family != fuzz.LACKS[backend]
     ],
 )
 def test_filters_on_views(setting, family):
@@ -127,7 +127,7 @@ def test_filters_on_views(setting, family):
 
 @stress
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", fuzz.FILTERS)
+@pytest.mark.parametrize("family", [one for one in fuzz.FILTERS if one != fuzz.LACKS["cuda"]])
 def test_filters_on_views_on_a_gpu(family):
     check_views(fuzz.filters_on_views("cuda", 60, 60, [family]), "cuda", family, 60)
 

@@ -212,11 +212,14 @@ FILTERS = {
     "segmented": (_MEANS, ["f4"]),
     "network": (_STATISTICS, ["f4", "u1"]),
     "ranks": (_STATISTICS, ["f4", "u1"]),
+    "bitwise": (_STATISTICS[:2], ["u1", "i2", "f2"]),
     "selection": (_STATISTICS, ["f4", "u1"]),
     "lines": (("gaussian_blur", "correlate", "area_pool"), ["f4", "u1"]),
     "distances": (("distance_transform", "expand_labels"), ["u1"]),
     "balls": (("dilate", "erode", "opening"), ["?"]),
 }
+#: The family that each backend lacks.
+LACKS = {"cpu": "packed", "cuda": "bitwise"}
 #: Shapes, and the axes to pool.
 _IMAGES = [
     ((5, 37), (0, 1)),
