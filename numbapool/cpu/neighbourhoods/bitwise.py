@@ -29,6 +29,8 @@ from numbapool.cpu.runtime.memory import peek, poke
 _TOGETHER, _SUMS = 8, 4
 #: The sums are as narrow as keys. For so many taps, none overflows a byte.
 _BLOCK = 255 * _SUMS // _TOGETHER * _TOGETHER
+#: With more, the cells that are lined up would not stay in the cache.
+_MOST_TAPS = 2**13
 #: In cycles: to line a register up, to count it in a round, and the rest of a round.
 _LINE_COST, _COUNT_COST, _BIT_COST = 3, 0.25, 12
 
@@ -178,7 +180,7 @@ def cost(own: Neighbourhood) -> float:
     """Return about how many cycles a pass takes, or infinity if it cannot be done this way."""
     if not (type(own.formula) is Quantile and own.formula.source.size <= 2):
         return math.inf
-    return own.windows * selection.across_cost(own, _strip_cost(own))
+    return own.windows * selection.cost_in_strips(own, _strip_cost(own), _MOST_TAPS)
 
 
 def _can(task: Task) -> bool:

@@ -39,9 +39,9 @@ def _strip_cost(own: Neighbourhood) -> int:
     return math.ceil(rounds * own.taps * registers * _TALLY_COST)
 
 
-def across_cost(own: Neighbourhood, strip_cost: int) -> float:
+def cost_in_strips(own: Neighbourhood, strip_cost: int, most_taps: int) -> float:
     """Return the cycles for a window, given those for a strip of them."""
-    if not (own.taps <= MOST_ACROSS and math.prod(own.box) <= 8 * MOST_ACROSS and fits_a_tile(own)):
+    if not (own.taps <= most_taps and math.prod(own.box) <= 8 * most_taps and fits_a_tile(own)):
         return math.inf
     (*_, width), inner = own.frame.lines, own.frame.inner
     lanes, in_a_row = lanes_of(own), width.windows * inner
@@ -49,6 +49,10 @@ def across_cost(own: Neighbourhood, strip_cost: int) -> float:
     new = math.prod(min(line.taps, line.stride) for line in own.frame.lines[:2]) * width.taps
     staged = 0 if width.stride == strips.stager_for(own).stride else new / min(inner, lanes)
     return float(strip_cost / used + _PIXEL_COST * staged)
+
+
+def _across_cost(own: Neighbourhood) -> float:
+    return cost_in_strips(own, _strip_cost(own), MOST_ACROSS)
 
 
 def _along_cost(own: Neighbourhood) -> float:
@@ -60,12 +64,12 @@ def _along_cost(own: Neighbourhood) -> float:
 
 def cost(own: Neighbourhood) -> float:
     """Return about how many cycles a window takes."""
-    return min(across_cost(own, _strip_cost(own)), _along_cost(own))
+    return min(_across_cost(own), _along_cost(own))
 
 
 def _prepare(task: Task, device: object) -> Plan:
     own = Neighbourhood.of(task)
-    if task.worth_specialising and across_cost(own, _strip_cost(own)) < _along_cost(own):
+    if task.worth_specialising and _across_cost(own) < _along_cost(own):
         return single(across.prepare(own, _strip_cost(own)))
     return along.prepare(own)
 
