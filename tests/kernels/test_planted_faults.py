@@ -212,7 +212,7 @@ FAULTS = {
         "cuda", "shares.chunks == 1", "True", CHUNKS
     ),
     "two variances merge without their cross term": Fault(
-        None, "step * (b[1] + moved)", "step * moved", "operations/test_variance.py: temperatures"
+        None, "step * (b[1] + moved)", "step * moved", "operations/test_variance.py: one_pass"
     ),
     "a ball erodes from padding that is true": Fault(
         None, "self.cval == largest", "self.cval", "operations/test_distances.py: a_ball_gives"
@@ -292,8 +292,8 @@ FAULTS = {
     "a front spreads through the element mirrored": Fault(
         None, "(one.padding[0] - at) *", "(at - one.padding[0]) *", FRONTS
     ),
-    "a front takes a step too many": Fault(
-        "cpu", "while steps > 0 and", "while steps >= 0 and", FRONTS
+    "a front that outgrows its room loses steps": Fault(
+        "cpu", "steps -= taken - int(progress[2])", "steps -= taken", FRONTS
     ),
     "sums of squares are never split": Fault(
         None, "if cells * largest <= 2**26.5:", "if True:", VARIANCES
