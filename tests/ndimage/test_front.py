@@ -67,3 +67,9 @@ def test_a_front_that_grows_long_is_left_to_passes():
     with mock.patch.object(_binary, "dilate", wraps=_binary.dilate) as passes:
         assert ndimage.binary_dilation(seed, box, 0, mask=~seed).all()
     assert 1 < passes.call_count < 25
+
+
+def test_passes_take_the_steps_that_a_long_front_leaves():
+    seed, box = np.zeros((201, 201), bool), np.ones((5, 5), bool)
+    seed[100, 100] = True
+    assert ndimage.binary_dilation(seed, box, 45, mask=~seed).sum() == (4 * 45 + 1) ** 2

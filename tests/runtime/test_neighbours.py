@@ -123,8 +123,18 @@ def played(crowding, alone, in_threads):
     return taken
 
 
+def test_threads_are_tried_again_some_seconds_after_a_loss():
+    now = [100]
+    crowding = pacing.Crowding(clock=lambda: now[0])
+    crowding.ran_in_threads(-0.05)
+    now[0] += 1
+    assert not crowding.threads_pay(1e-3)
+    now[0] += 4
+    assert crowding.threads_pay(1e-3)
+
+
 def test_stalls_keep_short_launches_off_the_threads_until_they_end():
-    crowding, short, stall = pacing.Crowding(), 1e-4, 4e-3
+    crowding, short, stall = pacing.Crowding(clock=lambda: 0), 1e-4, 4e-3
     assert sum(played(crowding, short, [stall] * 300)) < 1.2 * 300 * short
     assert sum(played(crowding, short, [stall] * 30_000)) < 1.05 * 30_000 * short
     assert crowding.threads_pay(100 * stall)
@@ -132,13 +142,13 @@ def test_stalls_keep_short_launches_off_the_threads_until_they_end():
 
 
 def test_a_pause_of_the_process_is_soon_forgotten():
-    crowding = pacing.Crowding()
+    crowding = pacing.Crowding(clock=lambda: 0)
     assert played(crowding, 1e-2, [3600] + [5e-3] * 50)[-1] == 5e-3
 
 
 @pytest.mark.parametrize("stall", [4e-3, 4e-2])
 def test_a_rare_stall_does_not_give_the_threads_up(stall):
-    crowding, times = pacing.Crowding(), ([5e-5] * 500 + [stall]) * 9
+    crowding, times = pacing.Crowding(clock=lambda: 0), ([5e-5] * 500 + [stall]) * 9
     assert played(crowding, 1e-4, times) == times
     assert played(crowding, 1e-4, [stall] * 9).count(stall) <= 2
 
@@ -152,7 +162,7 @@ def test_a_launch_that_stalled_is_followed_by_one_on_this_thread(monkeypatch):
     stalls, real, x = [], threads.parallel_loop(), np.ones((512, 512), np.float32)
     monkeypatch.setattr(threads, "perf_counter", lambda: 0.0)
     monkeypatch.setattr(threads, "parallel_loop", lambda: stalling)
-    monkeypatch.setattr(threads, "crowding", pacing.Crowding())
+    monkeypatch.setattr(threads, "crowding", pacing.Crowding(clock=lambda: 0))
     monkeypatch.setattr("numbapool.cpu.runtime.driver.thread_count", lambda: 2)
     assert all(numbapool.dilate(x, size=3).all() for _ in range(5))
     assert len(stalls) == 1

@@ -5,6 +5,8 @@ No result depends on any of it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from time import monotonic
 from typing import NamedTuple
 
 #: Waking a thread pays only if it gets this many terms.
@@ -23,6 +25,8 @@ _FIRST_CREDIT, _MOST_CREDIT = 1e-3, 1e-2
 _LEAST_WAIT, _MOST_WAIT = 8, 64
 #: A longer loss is not from waiting for a core, but from a pause of the process, for example.
 _LONGEST_STALL = 0.05
+#: A loss of so many seconds ago says nothing about the cores, however little work came since.
+_FORGOTTEN_AFTER = 4
 #: A launch that takes this many times as long as the last loss gains from threads even so.
 _LONG_FROM = 4
 
@@ -68,14 +72,19 @@ class Crowding:
     milliseconds, which is far longer than a short launch takes alone.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = monotonic) -> None:
+        self._clock, self._lost_at = clock, 0.0
         self._credit, self._wait = _FIRST_CREDIT, _LEAST_WAIT
         #: In seconds: the last loss, and the work that is still to be done alone because of it.
         self._loss = self._owed = 0.0
 
     def threads_pay(self, seconds: float) -> bool:
         """Tell whether to share out what one thread takes about so long for."""
-        return self._owed <= 0 or seconds > _LONG_FROM * self._loss
+        return (
+            self._owed <= 0
+            or seconds > _LONG_FROM * self._loss
+            or self._clock() > self._lost_at + _FORGOTTEN_AFTER
+        )
 
     def ran_alone(self, seconds: float) -> None:
         """Note work that was done on one thread."""
@@ -88,6 +97,6 @@ class Crowding:
         if self._credit >= _MOST_CREDIT:
             self._credit, self._wait, self._owed = _MOST_CREDIT, _LEAST_WAIT, 0.0
         elif self._credit < 0:
-            self._loss = min(-gain, _LONGEST_STALL)
+            self._loss, self._lost_at = min(-gain, _LONGEST_STALL), self._clock()
             self._owed = self._loss * self._wait
             self._credit, self._wait = _FIRST_CREDIT, min(2 * self._wait, _MOST_WAIT)
