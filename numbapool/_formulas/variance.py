@@ -169,8 +169,8 @@ class TameVariance(Variance):
         origin, count, _, squares = super().lift(stored, links, parameter)
         size = abs(origin)
         rough_inverse = np.where(size != 0, (2 * _ONE - size.view(_BITS)).view(_F64), 0)
-        excess = np.where(rough_inverse > size, rough_inverse, size)
-        return origin, count, excess * (2.0**1023 / _TAME * 2) * 0, squares  # NaN if it overflows.
+        larger = np.where(rough_inverse > size, rough_inverse, size)
+        return origin, count, larger * (2.0**1023 / _TAME * 2) * 0, squares  # NaN if it overflows.
 
     def add_cell(self, state: State, cell: State, parameter: Lanes) -> State:
         origin, count, distances, squares = super().add_cell(state, cell, parameter)

@@ -1,6 +1,7 @@
 """The CPU's bitwise search gives the quantiles that a bisection of each window does."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,8 +9,8 @@ import pytest
 from numbapool.cpu.neighbourhoods.bitwise import BitwiseVariant
 from tests.helpers import variants
 from tests.helpers.backends import BACKENDS, kernels
+from tests.helpers.windows import random_windows
 
-MODES = "ignore", "reflect", "constant", "wrap", "nearest", "mirror"
 cpu = BACKENDS["cpu"]
 
 
@@ -40,20 +41,13 @@ def _cells(rng, shape, dtype):
 )
 def test_random_windows_give_what_a_bisection_does(dtype, method, gaps):
     rng = np.random.default_rng(0)
+    cells = partial(_cells, rng, dtype=dtype)
     for turn in range(60):
-        rank = 1 + turn % 3
-        shape = 2, *rng.integers(1, (7, 12, 70)[-rank:]), rng.choice([1, 1, 3])
-        x, modes = _cells(rng, shape, dtype), tuple(rng.choice(MODES, rank).tolist())
-        box = rng.integers(1, 8, rank)
-        footprint = rng.random(box) < 0.7
-        footprint.flat[[0, -1]] = True
-        stride, dilation = (rng.choice([1, 1, 1, 2], rank).tolist() for _ in range(2))
-        placing = (box.tolist() if turn % 4 else footprint), stride, "same", dilation
-        options = {"q": rng.choice([0, 0.3, 0.5, 1]), "method": method, "axes": range(1, rank + 1)}
-        options |= {"mode": modes, "cval": int("constant" in modes)}
+        x, placing, options = random_windows(rng, turn, cells, [1, 1, 1, 2])
+        options |= {"q": rng.choice([0, 0.3, 0.5, 1]), "method": method}
         options |= {"nan_policy": "omit"} if gaps == "omit" else {}
         if gaps == "where":
-            options |= {"where": rng.random(shape) < rng.choice([0.1, 0.9]), "min_count": 2}
+            options |= {"where": rng.random(x.shape) < rng.choice([0.1, 0.9]), "min_count": 2}
         with bit_by_bit():
             got = cpu.quantile_pool(x, *placing, **options)
         with kernels("selection", specialised=False):

@@ -1,6 +1,7 @@
 """The CPU's ranks count the votes of a tile with few values, and sort the others."""
 
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -8,8 +9,8 @@ import pytest
 
 from numbapool.cpu.neighbourhoods import ranks, votes
 from tests.helpers.backends import BACKENDS, kernels
+from tests.helpers.windows import random_windows
 
-MODES = "ignore", "reflect", "constant", "wrap", "nearest", "mirror"
 cpu = BACKENDS["cpu"]
 
 
@@ -57,21 +58,14 @@ def _labels(rng, shape, dtype):
 )
 def test_random_windows_give_what_selection_does(dtype, gaps, ignores):
     rng = np.random.default_rng(0)
+    cells = partial(_labels, rng, dtype=dtype)
     for turn in range(60):
-        rank = 1 + turn % 3
-        shape = 2, *rng.integers(1, (7, 12, 70)[-rank:]), rng.choice([1, 1, 3])
-        x, modes = _labels(rng, shape, dtype), tuple(rng.choice(MODES, rank).tolist())
-        box = rng.integers(1, 8, rank)
-        footprint = rng.random(box) < 0.7
-        footprint.flat[[0, -1]] = True
-        stride, dilation = (rng.choice([1, 1, 1, 2, 3], rank).tolist() for _ in range(2))
-        placing = (box.tolist() if turn % 4 else footprint), stride, "same", dilation
-        options = {"axes": range(1, rank + 1), "mode": modes, "cval": int("constant" in modes)}
+        x, placing, options = random_windows(rng, turn, cells, [1, 1, 1, 2, 3])
         options |= {"ignore": turn % 2} if ignores else {}
         options |= {"nan_policy": "omit"} if gaps == "omit" else {}
         if gaps == "where":
             options |= {
-                "where": rng.random(shape) < rng.choice([0.1, 0.9]),
+                "where": rng.random(x.shape) < rng.choice([0.1, 0.9]),
                 "min_count": 1 + turn % 5,
             }
         with counting((8, 8, 4)[turn // 3 % 3], rng.integers(1, (5, 9, 50)).tolist()):

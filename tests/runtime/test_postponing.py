@@ -123,24 +123,21 @@ def test_trying_sizes_pauses_once_and_a_window_that_comes_back_gets_its_kernel(t
 
 
 @pytest.mark.slow
-def test_trying_sizes_of_a_mean_of_integers_pauses_once(tmp_path):
-    code = """
-    means = (lambda n=n: numbapool.avg_pool(x, n, 1, "same") for n in (3, 5, 7, 15))
-    print(*map(compiles, means), sep="")
+@pytest.mark.parametrize(
+    ("name", "cells", "sizes", "pauses"),
+    [
+        ("avg_pool", "x", (3, 5, 7, 15), "1000"),
+        ("median_pool", "np.tile(x.astype('u2'), (4, 4))", (3, 7, 9, 15, 31), "10000"),
+    ],
+    ids=["mean", "median"],
+)
+def test_trying_sizes_on_integers_pauses_once(tmp_path, name, cells, sizes, pauses):
+    code = f"""
+    calls = (lambda n=n: numbapool.{name}({cells}, n, 1, "same") for n in {sizes})
+    print(*map(compiles, calls), sep="")
     """
     done = run_python(SITTING + code, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
-    assert done.stdout.split() == ["1000"]
-
-
-@pytest.mark.slow
-def test_trying_sizes_of_a_median_pauses_once(tmp_path):
-    code = """
-    x = np.tile(x.astype("u2"), (4, 4))
-    medians = (lambda n=n: numbapool.median_pool(x, n, 1, "same") for n in (3, 7, 9, 15, 31))
-    print(*map(compiles, medians), sep="")
-    """
-    done = run_python(SITTING + code, NUMBA_CACHE_DIR=tmp_path, NUMBAPOOL_POSTPONE="")
-    assert done.stdout.split() == ["10000"]
+    assert done.stdout.split() == [pauses]
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from numbapool._kernels.neighbourhoods.frame import Neighbourhood
 from numbapool._kernels.neighbourhoods.selection import counter_for
 from numbapool.cpu.neighbourhoods import strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
-from numbapool.cpu.neighbourhoods.strips import Bench, Run, Strip
+from numbapool.cpu.neighbourhoods.strips import Bench, Strip
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import gather
 
@@ -67,10 +67,6 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
             )
         bench.store(strip, formula.finish(found, bench.job.settings), lanes)
 
-    @inline
-    def strip_of(bench: Bench, run: Run, at: Lanes) -> Strip:
-        return strips.strip_of(variant.stager, bench, run, at)
-
     @part_of_kernel
     def search_strip(bench: Bench, strip: Strip) -> None:
         state, searching = start(), True
@@ -84,14 +80,7 @@ def across_kernel(variant: AcrossVariant) -> Callable[..., None]:
             state, searching = advance(bench, strip, state, seen)
         finish(bench, strip, state)
 
-    @part_of_kernel
-    def compute(bench: Bench, run: Run) -> None:
-        at = 0
-        while at < run.length:
-            search_strip(bench, strip_of(bench, run, at))
-            at += lanes
-
-    return strips.strip_kernel(variant.stager, compute)
+    return strips.search_kernel(variant.stager, search_strip)
 
 
 def prepare(own: Neighbourhood, strip_cost: int) -> Launch:

@@ -20,7 +20,7 @@ from numbapool._kernels.neighbourhoods.selection import counter_for
 from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import ranks, selection, strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
-from numbapool.cpu.neighbourhoods.strips import Bench, Run, Strip
+from numbapool.cpu.neighbourhoods.strips import Bench, Strip
 from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import peek, poke
 
@@ -133,10 +133,6 @@ def bitwise_kernel(variant: BitwiseVariant) -> Callable[..., None]:
         found = found._replace(upper=np.where(up_to > rank + 1, found.lower, found.upper))
         bench.store(strip, formula.finish(found, bench.job.settings), lanes)
 
-    @inline
-    def strip_of(bench: Bench, run: Run, at: Lanes) -> Strip:
-        return strips.strip_of(stager, bench, run, at)
-
     @part_of_kernel
     def search_strip(bench: Bench, strip: Strip) -> None:
         taps, seen = bench.layout.taps, no_census()
@@ -161,14 +157,7 @@ def bitwise_kernel(variant: BitwiseVariant) -> Callable[..., None]:
             up_to, upper = look_above(bench, tap, key, up_to, upper)
         finish(bench, strip, Found(key, upper, weight, seen.count), rank, up_to)
 
-    @part_of_kernel
-    def compute(bench: Bench, run: Run) -> None:
-        at = 0
-        while at < run.length:
-            search_strip(bench, strip_of(bench, run, at))
-            at += lanes
-
-    return strips.strip_kernel(stager, compute)
+    return strips.search_kernel(stager, search_strip)
 
 
 def _strip_cost(own: Neighbourhood) -> int:

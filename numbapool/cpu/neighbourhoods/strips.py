@@ -27,7 +27,7 @@ from numbapool._kernels.neighbourhoods.tiles import (
 )
 from numbapool.cpu.neighbourhoods import staging
 from numbapool.cpu.neighbourhoods.staging import Row, Stager, lanes_of
-from numbapool.cpu.runtime.instructions import inliner_for
+from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import advance, peek, prefetch, store
 from numbapool.cpu.runtime.pacing import Workload
 
@@ -201,6 +201,24 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
                         compute(bench, find_run(bench, tile, odd, layer, row, column))
 
     return strips
+
+
+def search_kernel(stager: Stager, search: Callable[..., None]) -> Callable[..., None]:
+    """Return a `strip_kernel` that calls `search` for each `Strip`."""
+    lanes = lanes_of(stager.reader)
+
+    @inliner_for(lanes)
+    def find_strip(bench: Bench, run: Run, at: Lanes) -> Strip:
+        return strip_of(stager, bench, run, at)
+
+    @part_of_kernel
+    def compute(bench: Bench, run: Run) -> None:
+        at = 0
+        while at < run.length:
+            search(bench, find_strip(bench, run, at))
+            at += lanes
+
+    return strip_kernel(stager, compute)
 
 
 def stager_for(own: Neighbourhood) -> Stager:

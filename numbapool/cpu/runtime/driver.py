@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from numba import config, types
+from numpy.typing import NDArray
 
 from numbapool._arrays.operand import Extent, Launch, address_of, host_arrays
 from numbapool._jit.cache import cached, name_kernel
@@ -42,8 +43,20 @@ class _Scratch:
     """Memory that starts at a cache line, and whose contents last for one launch."""
 
     def __init__(self, size: int) -> None:
-        self._memory = np.empty(size + CACHE_LINE, np.uint8)
-        self.address = address_of(self._memory) + -address_of(self._memory) % CACHE_LINE
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        self._memory = memory[-address_of(memory) % CACHE_LINE :]
+        self.address = address_of(self._memory)
+
+
+class Resident(_Scratch):
+    """Copies of arrays, each from the start of a cache line, that last as long as this object."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        starts, size = _places(*(one.nbytes for one in arrays))
+        super().__init__(size)
+        for array, start in zip(arrays, starts, strict=True):
+            self._memory[start : start + array.nbytes] = array.ravel().view(np.uint8)
+        self.addresses = [self.address + start for start in starts]
 
 
 class _KeptScratch(_Scratch, threading.local):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbapool._arrays.operand import Launch, address_of, host_array
+from numbapool._arrays.operand import Launch, host_array
 from numbapool._base.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from numbapool._formulas.weighted import Weighted
 from numbapool._jit.first_use import imported
@@ -29,7 +28,6 @@ from numbapool._kernels.slabs.task import (
 from numbapool._kernels.task import Task
 from numbapool._kernels.trees import unbaked
 from numbapool.cpu.runtime import driver
-from numbapool.cpu.runtime.instructions import CACHE_LINE
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.slabs.tiling import CpuMachine
 from numbapool.cpu.walk.tiling import felt_overlap, footprint_is_dear
@@ -42,21 +40,6 @@ ONE_TILE_BELOW = 1e5
 _SMALL_HEIGHT, _SMALL_ROW = 48, 8
 #: Small layers take a compile of their own, so they need more rows in all than one image has.
 SMALL_LAYERS_FROM = 2**15
-
-
-class _Resident:
-    """Copies of arrays, each from the start of a cache line, that last as long as this object."""
-
-    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
-        *starts, size = itertools.accumulate(
-            (one.nbytes + -one.nbytes % CACHE_LINE for one in arrays), initial=0
-        )
-        self._memory = np.empty(size + CACHE_LINE, np.uint8)
-        address = address_of(self._memory)
-        skipped = -address % CACHE_LINE
-        for array, start in zip(arrays, starts, strict=True):
-            self._memory[skipped + start :][: array.nbytes] = array.ravel().view(np.uint8)
-        self.addresses = [address + skipped + start for start in starts]
 
 
 def _weight_tables(
@@ -140,14 +123,14 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
         lambda bands: [bands * stage.scratch * dtype.itemsize for dtype in variant.dtypes.scratch],
     )
     if variant.weighted:
-        fixed = _Resident(constants)
+        fixed = driver.Resident(constants)
 
         def launch(addresses: Sequence[int], stream: object) -> None:
-            tables = _Resident(weight_tables(addresses[-1]))
+            tables = driver.Resident(weight_tables(addresses[-1]))
             run([*addresses[:-1], *tables.addresses, *fixed.addresses], stream)
 
         return launch
-    fixed = _Resident([*weight_tables(0), *constants])
+    fixed = driver.Resident([*weight_tables(0), *constants])
     return lambda addresses, stream: run([*addresses[:-1], *fixed.addresses], stream)
 
 
