@@ -100,13 +100,24 @@ class Frame(NamedTuple):
         return self.pitches.element(spot, self.inner)
 
     def place(
-        self, plane: Lanes, positions: Sequence[Lanes], channel: Lanes, reach: Reach
+        self,
+        plane: Lanes,
+        positions: Sequence[Lanes],
+        channel: Lanes,
+        reach: Reach,
+        picks: Iterable[NDArray[np.int64]] = (),
     ) -> Place:
-        """Find the taps at some positions along the three axes."""
+        """Find the taps at some positions along the three axes.
+
+        Taps may share positions. Then `picks` has, for each axis, which of them each tap is at.
+        """
         pairs = zip(self.lines, positions, strict=True)
-        cells, data, cval = zip(*(line.source(at, reach) for line, at in pairs), strict=True)
+        sources = [line.source(at, reach) for line, at in pairs]
+        sources = [(np.where(data & ~cval, at, 0), data, data & cval) for at, data, cval in sources]
+        for axis, pick in enumerate(picks):
+            sources[axis] = tuple(one[pick] for one in sources[axis])
+        cells, data, cval = zip(*sources, strict=True)
         is_data, is_cval = data[0] & data[1] & data[2], cval[0] | cval[1] | cval[2]
-        cells = tuple(np.where(is_data & ~is_cval, cell, 0) for cell in cells)
         return Place(self.element((plane, *cells, channel)), is_data, is_cval)
 
     def offset(self, taps: Iterable[Lanes]) -> Lanes:
