@@ -109,6 +109,7 @@ def _printed(code: str, folder: str) -> Any:
         "PYTHONPYCACHEPREFIX": os.path.join(os.path.dirname(folder), "bytecode"),
         "PYTHONDONTWRITEBYTECODE": "",
         "NUMBAPOOL_POSTPONE": "",
+        "CUDA_CACHE_DISABLE": "1",
     }
     return json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment))
 

@@ -1,18 +1,17 @@
-"""The private interfaces of Numba and numba-cuda that are used outside `pipeline.py`."""
+"""The private interfaces of Numba and numba-cuda that are used outside the pipelines."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding
 import numba
-import numpy as np
 from numba.core import caching
 from numba.core import cgutils as cgutils
 from numba.core.codegen import get_host_cpu_features
@@ -102,16 +101,3 @@ def cuda_function(compiled: Any) -> Any:
 def owns_gpu_memory(array: Any) -> bool:
     """Tell a managed or mapped array from a slice or a copy of it, which has its class too."""
     return hasattr(array, "gpu_data")
-
-
-@contextmanager
-def numpy_for_compiler() -> Iterator[None]:
-    """Lend NumPy 2.5 the `row_stack` that numba-cuda looks up when it first compiles."""
-    missing = "row_stack" not in vars(np)
-    if missing:
-        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
-    try:
-        yield
-    finally:
-        if missing:
-            del vars(np)["row_stack"]

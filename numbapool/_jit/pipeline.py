@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from numba.core import compiler, ir, ir_utils, lowering, typed_passes, types, untyped_passes
 from numba.core.ccallback import CFunc
@@ -22,20 +23,53 @@ class Part:
     function: Callable[..., Any]
 
 
-def _part_in(kernel: Any, variable: Any) -> Part | None:
-    definition = ir_utils.guard(ir_utils.get_definition, kernel, variable)
-    named = definition.value if isinstance(definition, ir.FreeVar | ir.Global) else None
-    return named if isinstance(named, Part) else None
+class Frontend(NamedTuple):
+    """What handles a function's IR. Numba and numba-cuda each have their own copy of it."""
+
+    ir: ModuleType
+    utils: ModuleType
+    inline: Callable[..., Any]
 
 
-def _names_part(kernel: Any, statement: Any) -> bool:
-    return isinstance(statement, ir.Assign) and bool(_part_in(kernel, statement.target))
+def inline_parts(kernel: Any, frontend: Frontend) -> None:
+    """Copy them in. For `inline="always"`, each would take many passes and two copies."""
+    ir, utils, inline = frontend
+
+    def part_in(variable: Any) -> Part | None:
+        definition = utils.guard(utils.get_definition, kernel, variable)
+        named = definition.value if isinstance(definition, ir.FreeVar | ir.Global) else None
+        return named if isinstance(named, Part) else None
+
+    def names_part(statement: Any) -> bool:
+        return isinstance(statement, ir.Assign) and bool(part_in(statement.target))
+
+    waiting = list(kernel.blocks.items())
+    while waiting:
+        _, block = waiting.pop()
+        for at, statement in enumerate(block.body):
+            call = getattr(statement, "value", None)
+            if isinstance(call, ir.Expr) and call.op == "call" and (part := part_in(call.func)):
+                inline(
+                    kernel, {}, block, at, part.function, work_list=waiting, replace_freevars=False
+                )
+                break  # The rest of the block is now a new one, and waits too.
+    for block in kernel.blocks.values():
+        block.body = [one for one in block.body if not names_part(one)]
+    kernel.blocks = utils.simplify_CFG(kernel.blocks)
+    kernel._definitions = utils.build_definitions(kernel.blocks)
+
+
+def assigned_once(blocks: Any, utils: ModuleType) -> set[str]:
+    """Name the variables that need no memory. Numba finds only those that stay within one block.
+
+    A kernel's tuples have up to a hundred members, and LLVM would split each load and each store.
+    In SSA form, such an assignment comes before the uses on every path.
+    """
+    return {name for name, ones in utils.build_definitions(blocks).items() if len(ones) == 1}
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _InlineParts(FunctionPass):  # type: ignore[misc]
-    """For `inline="always"`, Numba would run many passes on each part and copy it twice."""
-
     _name = "numbapool_inline_parts"
 
     def __init__(self) -> None:
@@ -45,43 +79,14 @@ class _InlineParts(FunctionPass):  # type: ignore[misc]
         # Imported here, which saves 30 ms in a process that only loads kernels.
         from numba.core.inline_closurecall import inline_closure_call
 
-        kernel = state.func_ir
-        waiting = list(kernel.blocks.items())
-        while waiting:
-            _, block = waiting.pop()
-            for at, statement in enumerate(block.body):
-                call = getattr(statement, "value", None)
-                if not (isinstance(call, ir.Expr) and call.op == "call"):
-                    continue
-                if part := _part_in(kernel, call.func):
-                    inline_closure_call(
-                        kernel,
-                        {},
-                        block,
-                        at,
-                        part.function,
-                        work_list=waiting,
-                        replace_freevars=False,
-                    )
-                    break  # The rest of the block is now a new one, and waits too.
-        for block in kernel.blocks.values():
-            block.body = [one for one in block.body if not _names_part(kernel, one)]
-        kernel.blocks = ir_utils.simplify_CFG(kernel.blocks)
-        kernel._definitions = ir_utils.build_definitions(kernel.blocks)
+        inline_parts(state.func_ir, Frontend(ir, ir_utils, inline_closure_call))
         return True
 
 
 class _Lower(lowering.Lower):  # type: ignore[misc]
-    """Keeps any variable that is assigned once out of memory, as Numba does within one block.
-
-    A kernel's tuples have up to a hundred members, and LLVM would split each load and each store.
-    In SSA form, such an assignment comes before the uses on every path.
-    """
-
     def init(self) -> None:
         super().init()
-        definitions = ir_utils.build_definitions(self.blocks)
-        self._singly_assigned_vars = {name for name, ones in definitions.items() if len(ones) == 1}
+        self._singly_assigned_vars = assigned_once(self.blocks, ir_utils)
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)

@@ -7,13 +7,15 @@ from numbapool._base.dtypes import FLOAT32
 from numbapool._kernels.family import Substitute
 from numbapool._kernels.task import Pass
 from numbapool.cuda.neighbourhoods.ranks import RANKS
-from numbapool.cuda.slabs import SLABS
+from numbapool.cuda.slabs import PLAIN_SLABS
 
-#: By the name of a family whose kernels have their windows baked in.
+_PLAIN = [Substitute(PLAIN_SLABS, 2**32)]
+#: By the name of a family whose kernels each suit only some windows.
 SUBSTITUTES = {
     "network": [Substitute(RANKS, 2**30)],
-    "packed": [Substitute(SLABS, 2**34)],
-    "walk": [Substitute(SLABS, 2**34)],
+    "packed": _PLAIN,
+    "walk": _PLAIN,
+    "slabs": _PLAIN,
 }
 
 

@@ -12,7 +12,6 @@ from numba import cuda
 
 from numbapool._arrays.gpu import SIMULATED
 from numbapool._base.dtypes import DTYPES, WHERE, DType
-from numbapool._jit import internals
 from tests.helpers.processes import run_python
 
 
@@ -26,6 +25,8 @@ copyreg.pickle(DType, lambda dtype: (_dtype, (dtype.name,)))
 
 def compile_saved(path):
     """Return how many kernels were compiled. GPUs of other ages find extremes differently."""
+    from numbapool._jit import gpu_pipeline  # The simulator has no compiler.
+
     sources = pickle.loads(Path(path).read_bytes())
     older = {
         repr(one.identity.formula): one
@@ -37,12 +38,13 @@ def compile_saved(path):
     targets += [(one, (9, 0)) for one in sources if re.search(shorts, repr(one.identity))]
     for source, capability in targets:
         device = SimpleNamespace(compute_capability=capability)
+        kernel = source.build(source.identity, capability)
         with (
-            internals.numpy_for_compiler(),
+            gpu_pipeline.compiling(kernel),
             mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
         ):
             ptx, _ = cuda.compile_ptx(
-                source.build(source.identity, capability),
+                kernel,
                 source.signature,
                 cc=capability,
                 launch_bounds=source.launch_bounds,

@@ -17,7 +17,7 @@ from numbapool._arrays import gpu
 from numbapool._arrays.operand import SIMULATOR, Extent, Launch, host_arrays
 from numbapool._jit import internals
 from numbapool._jit.cache import cached, name_kernel
-from numbapool._jit.first_use import once
+from numbapool._jit.first_use import imported, once
 
 #: A GPU's compute capability, such as (8, 0).
 Capability: TypeAlias = tuple[int, int]
@@ -71,13 +71,17 @@ def _kernel(source: Source, device: int) -> Any:
     """Return a kernel for a device, from memory, from disk or from the compiler."""
     if gpu.SIMULATED:
         return cuda.jit(source.build(source.identity, (0, 0)))
-    with gpu.on_device(device), internals.numpy_for_compiler():
+    with gpu.on_device(device):
         capability = tuple(cuda.get_current_device().compute_capability)
         function = source.build(source.identity, capability)
         name_kernel(function, (source[1:], capability, metadata.version("numba-cuda")))
-        # Under NUMBA_CUDA_DEBUGINFO, Numba would fail to describe a tuple of empty tuples.
-        dispatcher = cuda.jit(function, launch_bounds=source.launch_bounds, debug=False)
-        compiled = cached(dispatcher, function, gpu=True).compile(source.signature)
+        # Under NUMBA_CUDA_DEBUGINFO, Numba would fail to describe a tuple of empty tuples. There is
+        # nothing to link, so link-time optimisation would only compile the kernel twice more.
+        with imported("numbapool._jit.gpu_pipeline").compiling(function):
+            dispatcher = cuda.jit(
+                function, launch_bounds=source.launch_bounds, debug=False, lto=False
+            )
+            compiled = cached(dispatcher, function, gpu=True).compile(source.signature)
         return internals.cuda_function(compiled), dispatcher
 
 

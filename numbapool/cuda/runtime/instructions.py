@@ -5,15 +5,15 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import cuda
 
 from numbapool._arrays.gpu import SIMULATED
 from numbapool._base.dtypes import BFLOAT16, FLOAT16, DType
 from numbapool._jit.lanes import Emitter, Lanes, Step, Symbol, inliner, llvm_type
+from numbapool._jit.pipeline import Part
 from numbapool.cuda.runtime.driver import Capability
 
 _NAN = np.uint32(0x7FFFFFFF).view(np.float32)
@@ -136,7 +136,7 @@ def afresh(number: Lanes) -> Lanes:
 
 def part_of_kernel(function: Step) -> Step:
     """Mark a piece of a kernel that has loops or branches, and so cannot be a step."""
-    return function if SIMULATED else cuda.jit(device=True, inline="always", debug=False)(function)
+    return function if SIMULATED else cast(Step, Part(function))
 
 
 def inliner_for(capability: Capability) -> Callable[[Step], Step]:

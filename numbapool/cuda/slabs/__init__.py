@@ -31,7 +31,7 @@ from numbapool.cuda.runtime.rescue import first_try
 from numbapool.cuda.slabs.columns import Columns
 from numbapool.cuda.slabs.kernel import slab_kernel
 from numbapool.cuda.slabs.steps import Shares, unknown_shares
-from numbapool.cuda.slabs.tiling import PART_GRAIN, THREADS, GpuMachine
+from numbapool.cuda.slabs.tiling import PART_GRAIN, THREADS, GpuMachine, PlainMachine
 from numbapool.cuda.walk.tiling import felt_overlap
 
 #: The blocks that should fit in one multiprocessor's registers, to cover each other's waits.
@@ -91,16 +91,17 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
         aligned = variant.group.neighbours == 1 or math.gcd(*addresses) % WIDEST_ACCESS == 0
         launcher(aligned)([*addresses, *resident.addresses(stream), *starts], stream)
 
+    launcher(True)  # So a plan that lacks a kernel says so before any of its launches.
     return launch
 
 
-def _prepare(given: Task, device: int) -> Plan:
+def _prepare(given: Task, device: int, machine: type[GpuMachine] = GpuMachine) -> Plan:
     task = sharing_a_kernel(slab_task(given), FLOAT16, BFLOAT16)
     unscaled = first_try(task.formula)
     rescue, task = unscaled and task.formula, replace(task, formula=unscaled or task.formula)
     stages = (
         replace(stage, variant=replace(stage.variant, rescue=rescue))
-        for stage in plan_stages(task, GpuMachine(task))
+        for stage in plan_stages(task, machine(task))
     )
     plan = chained([(one, _launcher(task, one, device)) for one in stages], takes_weights=True)
     weights = given.work.stencil.weights
@@ -110,3 +111,5 @@ def _prepare(given: Task, device: int) -> Plan:
 
 
 SLABS = Family("slabs", can_slabs, partial(slabs_pay, felt_overlap=felt_overlap), _prepare)
+#: The same for any size of window, and slower for some.
+PLAIN_SLABS = SLABS._replace(prepare=partial(_prepare, machine=PlainMachine))

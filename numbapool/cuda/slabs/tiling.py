@@ -113,3 +113,12 @@ class GpuMachine(Machine):
         tables = busy(math.prod(slab)) * per_term * work.table_terms
         windows = busy(self._in_columns(tile, True)) * (moved(tile) + per_term * work.window_terms)
         return 200 * THREADS + loads + tables + windows
+
+
+class PlainMachine(GpuMachine):
+    """Plans for the one kernel that has no groups, in a single launch wherever that can do."""
+
+    launch_cost = 1e30
+
+    def groupings(self, neighbours: int, parts: int) -> list[GpuMachine]:
+        return [self]
