@@ -6,7 +6,6 @@ A front end is imported by its name, and not before a call needs it.
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -15,7 +14,14 @@ import numpy as np
 
 from numbapool._arrays import torch_internals
 from numbapool._arrays.libraries import is_tensor_subclass
-from numbapool._arrays.torch_internals import is_compiled, is_profiled, profiled, uncompiled
+from numbapool._arrays.torch_internals import (
+    is_compiled,
+    is_loaded,
+    is_profiled,
+    is_traced,
+    profiled,
+    uncompiled,
+)
 from numbapool._base.checks import is_instance, is_lazy, is_sequence, show
 from numbapool._jit.first_use import imported
 from numbapool._ops.function import FUNCTIONS, Function
@@ -79,9 +85,9 @@ def public(op: Op[Any]) -> Callable[[Declared], Declared]:
         def entry(*args: Any, **kwargs: Any) -> Any:
             if listing and kwargs.get(listing) is not None:
                 kwargs = _unlisted(kwargs, listing, entries)
-            if "torch" not in sys.modules or not (is_compiled() or is_profiled()):
+            if not is_loaded("torch") or not (is_compiled() or is_profiled()):
                 return call(args, kwargs, front_end_for)
-            if sys.modules["torch"].compiler.is_dynamo_compiling():
+            if is_traced():
                 from numbapool.torch import _compiling  # Dynamo imports only by a statement.
 
                 return _compiling.call(name, lead, args, kwargs)

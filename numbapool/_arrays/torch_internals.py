@@ -147,14 +147,32 @@ def alike(examples: Sequence[Any]) -> Callable[[Sequence[Any]], list[int] | None
     return addresses_of
 
 
+def is_loaded(module: str) -> bool:
+    """Tell whether a module is imported, in code that Dynamo may trace.
+
+    Dynamo calls this rather than trace it. It would go through all of `sys.modules`, and fail if
+    anything were imported meanwhile.
+    """
+    return module in sys.modules
+
+
+vars(is_loaded)["_dynamo_marked_constant"] = True  # As `assume_constant_result` does.
+
+
+def is_traced() -> bool:
+    """Tell whether Dynamo is tracing the caller."""
+    if not is_loaded(_COMPILER):
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
 def is_compiled() -> bool:
     """Tell whether compiled code has called this, so that Dynamo follows the calls."""
-    if _COMPILER not in sys.modules:
-        return False
-    torch = sys.modules["torch"]
-    # Dynamo may be tracing this very function, and could not trace the second question.
-    return torch.compiler.is_dynamo_compiling() or bool(
-        torch._C._dynamo.eval_frame.get_eval_frame_callback()
+    # Dynamo may be tracing this very function, and could not trace the last question.
+    return is_loaded(_COMPILER) and (
+        is_traced() or bool(_core()._dynamo.eval_frame.get_eval_frame_callback())
     )
 
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from numbapool._arrays.libraries import NUMPY, PYTORCH, plain_library
+from numbapool._arrays.torch_internals import is_traced
 from numbapool._engine.keys import Comparison, remember
 from numbapool._engine.postponing import most_passes
 from numbapool._engine.replay import recorded, scripts
@@ -51,7 +51,7 @@ def stand_in(function: Declared) -> Declared:
         return comparison if comparison.possible and not unseen else None
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        if is_traced():
             from numbapool.ndimage import _compiling  # Dynamo imports only by a statement.
 
             return _compiling.call(name, dict(zip(parameters, args, strict=False), **kwargs))

@@ -2,12 +2,17 @@
 
 import io
 import json
+import sys
+import threading
+import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pytest
 
 import numbapool
+from numbapool import ndimage
 from tests.helpers.operations import NCHW, OPERATIONS, SHAPE, WEIGHTS
 from tests.helpers.torch_calls import CALLS, WEIGHTED, WITHOUT_SECOND_DERIVATIVE, inputs
 
@@ -176,6 +181,30 @@ def test_arguments_of_every_kind_in_one_graph(torch):
     x, outs = torch.randn(SHAPE), torch.empty(2, 8, 4, 3, 3, dtype=torch.float64).unbind()
     assert torch.compile(chain, fullgraph=True, backend="aot_eager")(x, outs[0]) is outs[0]
     assert torch.equal(outs[0], chain(x, outs[1]))
+
+
+@pytest.mark.parametrize("function", [numbapool.max_pool, ndimage.maximum_filter])
+def test_tracing_does_not_mind_what_another_thread_imports(torch, function):
+    def keep_importing():
+        while not done.is_set():
+            with suppress(KeyError):
+                del sys.modules["a_guest"]
+                time.sleep(1e-5)
+            sys.modules["a_guest"] = sys
+            time.sleep(1e-5)
+
+    x, done, interval = torch.rand(9, 9), threading.Event(), sys.getswitchinterval()
+    expected = torch.compile(lambda x: x + 0, backend="eager")(function(x, 2))
+    (guest := threading.Thread(target=keep_importing)).start()
+    sys.setswitchinterval(1e-5)
+    try:
+        result = torch.compile(lambda x: function(x, 2), backend="eager", fullgraph=True)(x)
+    finally:
+        done.set()
+        guest.join()
+        sys.setswitchinterval(interval)
+        del sys.modules["a_guest"]
+    assert torch.equal(result, expected)
 
 
 def test_compiled_code_may_pool_other_arrays_and_call_backward(torch):

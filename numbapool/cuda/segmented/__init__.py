@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from numbapool._arrays.operand import Launch
-from numbapool._formulas.base import Reduction
+from numbapool._formulas.base import Gradient, Reduction
 from numbapool._geometry.grid import ceil_divide
 from numbapool._kernels.divider import Divider
 from numbapool._kernels.family import Family, Plan, chained, single
@@ -30,6 +30,8 @@ _BYTES_ALONG, _BYTES_DOWN = 8, 32
 _UNROLLED = 8
 #: The cells in a thread's share of a gradient.
 _SPREAD_LANES = 16
+#: Without these launch bounds, the compiler spares a plain sum's registers by loading less at once.
+_SPREAD_BOUNDS = THREADS, 8
 #: The distance between a thread's planes. With it, warps stay aligned in all of them.
 _APART = WARP
 #: Windows are cut up until a launch has this many threads, or one has this few cells.
@@ -55,8 +57,11 @@ def _spreading(task: SegmentTask, device: int) -> Launch:
     line = _line(task, _SPREAD_LANES // planes)
     extent = (line.length, 1, 1) if line.axis == 1 else (1, line.length * line.gap, 1)
     stage = Stage.of(task, whole, True, True, Share(planes, _APART, extent, max(extent), line))
-    source, items = driver.Source(spread_kernel, stage.variant, stage.variant.index), stage.items
-    parameter, extents = task.task.parameter, task.task.extents
+    gradient = cast(Gradient, task.task.formula)
+    plain = gradient.even and gradient.work.itemsize == 4
+    bounds = _SPREAD_BOUNDS if plain and not stage.variant.bordered_axes else None
+    source = driver.Source(spread_kernel, stage.variant, stage.variant.index, bounds)
+    items, parameter, extents = stage.items, task.task.parameter, task.task.extents
     return driver.launcher(source, device, items * line.gap, parameter, stage.numbers, extents)
 
 
