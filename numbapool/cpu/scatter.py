@@ -266,6 +266,7 @@ def _prepare(task: Task, device: object) -> Plan:
         0.0,
         [planes, *unbaked(variant.baked, axes), chunk, depth],
         [*task.extents, *zip(counts(1), dtypes, strict=True)],
+        len(dtypes),
         lambda bands: [n * dtype.itemsize for n, dtype in zip(counts(bands), dtypes, strict=True)],
     )
     return single(launch)

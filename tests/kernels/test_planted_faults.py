@@ -63,8 +63,8 @@ FAULTS = {
     "threads share a ring": Fault(
         "cpu", "_rings(band, depth, first * chunk)", "band * 0", f"{SCATTERS} or bits"
     ),
-    "threads share a slab": Fault(
-        "cpu", "band * scratch_cells)", "0 * scratch_cells)", f"{SLABS} or bits"
+    "threads share their scratch memory": Fault(
+        "cpu", "(band * pitch)", "(0 * pitch)", f"{SLABS} or bits"
     ),
     "the NaN of an earlier slab is forgotten": Fault(
         "cpu", "careful |= needs_care", "careful = needs_care", MORPHOLOGY

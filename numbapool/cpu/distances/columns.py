@@ -213,10 +213,8 @@ def columns_kernel(variant: Variant) -> Callable[..., None]:
 
     @inline
     def open_job(packet: Any, band: Lanes) -> tuple[Job, _Tiling, _Scratch]:
-        job, arrays, numbers = unpacked(variant, packet, 3, len(_Tiling._fields))
-        tiling = _Tiling(*numbers)
-        starts = (band * size for size in _sizes(tiling, lanes))
-        return job, tiling, _Scratch(*map(advance, arrays, _dtypes(variant), starts))
+        job, arrays, numbers = unpacked(variant, packet, band, 3, len(_Tiling._fields))
+        return job, _Tiling(*numbers), _Scratch(*arrays)
 
     @inline
     def open_tile(job: Job, tiling: _Tiling, tile: Lanes) -> tuple[Any, Lanes]:
@@ -278,5 +276,5 @@ def prepare(stage: Stage) -> Launch:
         0.0,
         [stage.cells, stage.length, *stage.scalars, *tiling],
         [*stage.extents, *scratch],
-        lambda bands: [bands * size * dtype.itemsize for size, dtype in scratch],
+        len(scratch),
     )

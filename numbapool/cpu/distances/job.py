@@ -32,11 +32,11 @@ def lanes_of(variant: Variant) -> int:
 
 
 def unpacked(
-    variant: Variant, packet: Any, arrays: int = 0, numbers: int = 0
+    variant: Variant, packet: Any, band: Lanes = None, scratch: int = 0, numbers: int = 0
 ) -> tuple[Job, Sequence[Lanes], Sequence[Lanes]]:
-    """Return the job, and so many more arrays and numbers."""
+    """Return the job, and so many arrays of a band's scratch and more numbers."""
     own, scalars = 2 + len(variant.formula.stored), 2 + len(Scalars._fields)
-    addresses, _, given = driver.unpack(packet, own + arrays, scalars + numbers)
+    addresses, _, given = driver.unpack(packet, own + scratch, scalars + numbers, band, scratch)
     keep_loops_as_written(given[0])
     cells, states, *results = addresses[:own]
     job = Job(cells, states, tuple(results), given[0], given[1], Scalars(*given[2:scalars]))

@@ -79,7 +79,7 @@ def _prepare_stage(stage: Stage) -> Prepared:
             (tiling.floats, work),
             (tiling.integers, INDEX),
         ],
-        lambda bands: [bands * tiling.floats * work.itemsize, bands * tiling.integers * 8],
+        scratch=2,
     )
     tables = (floats, firsts, offsets) if picks is None else (firsts, offsets)
     kept = {address_of(table): table for table in tables}

@@ -14,7 +14,7 @@ from numbapool._kernels.lines.frame import Frame, Line, scalars_in
 from numbapool._kernels.trees import bind, leaves
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import REGISTER_BYTES, keep_loops_as_written
-from numbapool.cpu.runtime.memory import advance, peek, poke
+from numbapool.cpu.runtime.memory import peek, poke
 
 INDEX, OFFSET = np.dtype(np.int64), np.dtype(np.uint32)
 #: The taps along a row that are shifted out of the same registers.
@@ -104,7 +104,7 @@ class Variant(NamedTuple):
         keep_loops_as_written(band)
         formula, count = self.formula, leaves(self.baked).count(None)
         read, own = len(formula.read), len(formula.read) + len(formula.written)
-        arrays, _, numbers = driver.unpack(packet, own + 5, count)
+        arrays, _, numbers = driver.unpack(packet, own + 5, count, band, scratch=2)
         frame, tiling = bind(self.baked, numbers, INDEX)
         table, firsts, offsets, floats, integers = arrays[own:]
         return Job(
@@ -116,8 +116,8 @@ class Variant(NamedTuple):
             table,
             firsts,
             offsets,
-            Scratch(advance(floats, formula.work, band * tiling.floats), tiling.part),
-            advance(integers, INDEX, band * tiling.integers),
+            Scratch(floats, tiling.part),
+            integers,
         )
 
 

@@ -85,7 +85,7 @@ def along_kernel(variant: AlongVariant) -> Callable[..., None]:
 
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
-        job, shares, arrays, scratch = stager.open(packet, band, _UNKNOWN, 3, [dtype] * 2)
+        job, shares, arrays, scratch = stager.open(packet, band, _UNKNOWN, 3, 2)
         return _Bench._make([job, shares, *arrays, scratch])
 
     @scalar

@@ -170,7 +170,7 @@ def histograms_kernel(variant: HistogramsVariant) -> Callable[..., None]:
 
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
-        job, cuts, tables, scratch = stager.open(packet, band, (UNKNOWN_CUT,) * 3, 1, _SCRATCH)
+        job, cuts, tables, scratch = stager.open(packet, band, (UNKNOWN_CUT,) * 3, 1, len(_SCRATCH))
         return _Bench(job, cuts, tables[0], scratch[:2], *scratch[2:])
 
     @scalar

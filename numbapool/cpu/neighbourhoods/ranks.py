@@ -125,7 +125,7 @@ def ranks_kernel(variant: RanksVariant) -> Callable[..., None]:
     @scalar
     def open_bench(packet: Any, band: Lanes) -> _Bench:
         baked, dtypes = variant.baked, _scratch_dtypes(variant)
-        job, layouts, tables, scratch = stager.open(packet, band, baked, len(baked), dtypes)
+        job, layouts, tables, scratch = stager.open(packet, band, baked, len(baked), len(dtypes))
         sorting = Sorting(*scratch[: len(Sorting._fields)])
         contents, *for_votes = scratch[len(sorting) :]
         bench = _Bench(job, layouts[0], tables[0], sorting, contents, None)

@@ -27,7 +27,7 @@ from numbapool.cpu.runtime.instructions import (
     part_of_kernel,
 )
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import advance, poke
+from numbapool.cpu.runtime.memory import poke
 from numbapool.cpu.runtime.pacing import Workload
 
 _INDEX = np.dtype(np.int64)
@@ -59,16 +59,14 @@ class Stager(NamedTuple):
         return self.reader.broadcast
 
     def open(
-        self, packet: Any, band: Lanes, baked: Any, shared: int, scratch: Sequence[Any]
+        self, packet: Any, band: Lanes, baked: Any, shared: int, scratch: int
     ) -> tuple[Job, Any, Any, Any]:
         """Undo `launcher`: return the job, its other numbers and arrays, and a band's scratch."""
         keep_loops_as_written(band)
-        more, own = (baked, (None,) * len(scratch)), ARRAYS + shared
-        arrays, q, numbers = driver.unpack(packet, own + len(scratch), self.reader.count(more))
-        job, (rest, counts) = self.reader.open(arrays, q, numbers, more)
-        parts = zip(arrays[own:], scratch, counts, strict=True)
-        scratch = tuple(advance(array, dtype, band * count) for array, dtype, count in parts)
-        return job, rest, tuple(arrays[ARRAYS:own]), scratch
+        own, count = ARRAYS + shared, self.reader.count(baked)
+        arrays, q, numbers = driver.unpack(packet, own + scratch, count, band, scratch)
+        job, rest = self.reader.open(arrays, q, numbers, baked)
+        return job, rest, tuple(arrays[ARRAYS:own]), tuple(arrays[own:])
 
 
 class Row(NamedTuple):
@@ -212,16 +210,15 @@ def launcher(
     `numbers` are those after the job's: as they are baked, and as they are. The launch takes the
     job's arrays and any `ledgers`. The kernel also gets some `tables`, and `scratch` for each band.
     """
-    # Room for idle lanes also keeps threads apart.
-    counts = [(count // CACHE_LINE + 3) * CACHE_LINE for count, _ in scratch]
-    sizes = [(count, dtype) for count, (_, dtype) in zip(counts, scratch, strict=True)]
-    baked, more = (numbers[0], (None,) * len(counts)), (numbers[1], tuple(counts))
+    sizes = [
+        ((count // CACHE_LINE + 3) * CACHE_LINE, dtype) for count, dtype in scratch
+    ]  # For idle lanes
     run = driver.launcher(
         *kernel,
         work,
         own.task.parameter,
-        own.numbers(kernel[1].stager.reader, baked, more),
+        own.numbers(kernel[1].stager.reader, *numbers),
         [*own.task.extents, *ledgers, *((one.size, one.dtype) for one in tables), *sizes],
-        lambda bands: [bands * count * dtype.itemsize for count, dtype in sizes],
+        len(sizes),
     )
     return lambda addresses, stream: run([*addresses, *map(address_of, tables)], stream)

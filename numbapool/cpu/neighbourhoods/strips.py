@@ -136,7 +136,7 @@ def strip_kernel(stager: Stager, compute: Callable[..., None]) -> Callable[..., 
 
     @inline
     def open_bench(packet: Any, band: Lanes) -> Bench:
-        job, layout, tables, (*scratch, spare) = stager.open(packet, band, _UNKNOWN, 2, [dtype] * 3)
+        job, layout, tables, (*scratch, spare) = stager.open(packet, band, _UNKNOWN, 2, 3)
         keys, marks = (advance(one, dtype, layout.skew) for one in scratch)
         return Bench(job, layout, tables[0], tables[1], (keys, marks), spare)
 

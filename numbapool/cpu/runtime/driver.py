@@ -1,7 +1,8 @@
 """Compiles CPU kernels and calls them.
 
 A kernel is a C function of a packet, the number of a band, and the band's first
-and last tiles. The packet's words are addresses, a float, and integers.
+and last tiles. The packet's words are addresses, a float, integers, and the bytes from one band's
+scratch memory to the next.
 """
 
 from __future__ import annotations
@@ -37,6 +38,8 @@ _UNCHECKED, _word = ctypes.CFUNCTYPE(None), ctypes.c_int64.from_param
 
 #: A thread keeps this much scratch memory, as allocating it would take as long as a small kernel.
 _KEPT_BYTES = 2**16
+#: The bytes between two bands' scratch memory. Cores that prefetch each other's can halve a speed.
+_APART = 4096
 
 
 class _Scratch:
@@ -77,11 +80,20 @@ def _kernel(build: Build, identity: Any) -> Any:
     return kernel
 
 
-def unpack(packet: Any, arrays: int, numbers: int) -> tuple[list[Lanes], Lanes, list[Lanes]]:
-    """Return the arrays, the parameter and the numbers, inside a step of a kernel."""
+def unpack(
+    packet: Any, arrays: int, numbers: int, band: Lanes = None, scratch: int = 0
+) -> tuple[list[Lanes], Lanes, list[Lanes]]:
+    """Return the arrays, the parameter and the numbers, inside a step of a kernel.
+
+    So many of the last arrays are a band's `scratch`.
+    """
     if isinstance(packet, Symbol):
-        kinds = [np.uint64] * arrays + [np.float64] + [np.int64] * numbers
-        packet = [peek(packet, np.dtype(kind), np.int64(at)) for at, kind in enumerate(kinds)]
+        kinds = [np.uint64] * arrays + [np.float64] + [np.int64] * (numbers + 1)
+        *packet, pitch = (
+            peek(packet, np.dtype(kind), np.int64(at)) for at, kind in enumerate(kinds)
+        )
+        for at in range(arrays - scratch, arrays):
+            packet[at] = packet[at] + (band * pitch).view(np.uint64)
     return packet[:arrays], packet[arrays], packet[arrays + 1 :]
 
 
@@ -105,19 +117,21 @@ def launcher(
     parameter: float,
     numbers: Sequence[int],
     extents: Sequence[Extent],
-    scratch: Callable[[int], Sequence[int]] | None = None,
+    scratch: int = 0,
+    shared: Callable[[int], Sequence[int]] | None = None,
 ) -> Launch:
     """Return a function that runs a kernel on the arrays at some addresses.
 
-    The last of the `extents` may be those of `scratch` arrays for one band. That returns
-    the bytes of each for any number of bands. They start at cache lines, and hold anything.
+    So many of the last `extents` are those of `scratch` arrays, which start at cache lines and hold
+    anything. Each band has its own, unless `shared` gives their bytes for any number of bands.
     """
     kernel, tiles, most_bands = _kernel(build, identity), work.tiles, work.most_bands
+    last_extents = filter(None, extents[len(extents) - scratch :])
+    starts, size = _places(*(count * dtype.itemsize for count, dtype in last_extents))
+    pitch = size + _APART if scratch else 0
 
     def places(bands: int) -> tuple[tuple[int, ...], int]:
-        return _places(*scratch(bands)) if scratch else ((), 0)
-
-    starts, size = places(1)
+        return _places(*shared(bands)) if shared else (starts, size + (bands - 1) * pitch)
 
     def interpret(addresses: Sequence[int], stream: object) -> None:
         memory = np.full(size, 0xFF, np.uint8)
@@ -127,7 +141,7 @@ def launcher(
     if INTERPRETED:
         return interpret
     pack_addresses = struct.Struct(f"{len(extents) - len(starts)}Q").pack
-    constants = struct.pack(f"d{len(numbers)}q", parameter, *numbers)
+    constants = struct.pack(f"d{len(numbers) + 1}q", parameter, *numbers, pitch)
 
     if most_bands <= 1 and size <= _KEPT_BYTES:
         # Converting the arguments at each call would take as long as a tiny kernel.
@@ -145,7 +159,7 @@ def launcher(
     def launch(addresses: Sequence[int], stream: object) -> None:
         threads = thread_count() if run_long else 1
         bands = min(threads, most_bands) if run_long else 1
-        own, needed = places(bands) if bands > 1 else (starts, size)
+        own, needed = places(bands)
         memory = _kept if needed <= _KEPT_BYTES else _Scratch(needed)
         packet = pack_addresses(*addresses) + _addresses(memory.address, own) + constants
         if run_long:

@@ -94,10 +94,8 @@ def with_scratch(
     scratch: Sequence[tuple[int, np.dtype[Any]]],
 ) -> tuple[ScanPlan, Launch]:
     """Prepare a launch that takes `more` numbers, and scratch arrays for each band."""
-
-    def sizes(bands: int) -> list[int]:
-        return [bands * count * dtype.itemsize for count, dtype in scratch]
-
     variant, extents = plan.variant, [*plan.read, *plan.written, *scratch]
     numbers = [*unbaked(variant.baked, plan.frame), *more]
-    return plan, driver.launcher(build, variant, work, task.parameter, numbers, extents, sizes)
+    return plan, driver.launcher(
+        build, variant, work, task.parameter, numbers, extents, len(scratch)
+    )

@@ -16,7 +16,7 @@ from numbapool._kernels.task import Task
 from numbapool._kernels.trees import bind, leaves
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import advance, store
+from numbapool.cpu.runtime.memory import store
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.scan.blocks import (
     LANES,
@@ -41,10 +41,11 @@ def line_kernel(variant: ScanVariant) -> Callable[..., None]:
     def open_job(packet: Any, band: Lanes) -> tuple[Job, Any]:
         """Also find this band's scratch memory."""
         unknown = leaves(variant.baked).count(None)
-        arrays, parameter, numbers = driver.unpack(packet, count + len(parts), unknown)
+        arrays, parameter, numbers = driver.unpack(
+            packet, count + len(parts), unknown, band, len(parts)
+        )
         frame = bind(variant.baked, numbers, np.dtype(np.int64))
-        own, pairs = tuple(arrays[:count]), zip(arrays[count:], parts, strict=True)
-        scratch = tuple(advance(*pair, band * frame.block * LANES) for pair in pairs)
+        own, scratch = tuple(arrays[:count]), tuple(arrays[count:])
         return Job(own[: len(sources)], own[len(sources) :], parameter, frame), scratch
 
     @inline

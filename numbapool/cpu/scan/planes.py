@@ -28,7 +28,7 @@ from numbapool._kernels.walk.borders import with_cval
 from numbapool.cpu.runtime import driver
 from numbapool.cpu.runtime.instructions import REGISTERS, part_of_kernel
 from numbapool.cpu.runtime.masks import load_sources
-from numbapool.cpu.runtime.memory import advance, clear, gather, peek, poke, store
+from numbapool.cpu.runtime.memory import clear, gather, peek, poke, store
 from numbapool.cpu.runtime.pacing import Workload
 from numbapool.cpu.scan.blocks import (
     LANES,
@@ -277,10 +277,9 @@ def plane_kernel(variant: ScanVariant) -> Callable[..., None]:
     @inline
     def open_job(packet: Any, band: Lanes) -> _Job:
         counts = count + len(leaves(blank)), leaves(baked).count(None)
-        arrays, parameter, numbers = driver.unpack(packet, *counts)
+        arrays, parameter, numbers = driver.unpack(packet, *counts, band, len(leaves(blank)))
         frame, across = bind(baked, numbers, np.dtype(np.int64))
-        sizes = _Scratch.sizes(variant, frame.block, across)
-        own = list(map(advance, arrays[count:], leaves(blank), (band * size for size in sizes)))
+        own, sizes = arrays[count:], _Scratch.sizes(variant, frame.block, across)
         if variant.formula.minds_leftovers:
             for array, dtype, size in zip(own, leaves(blank), sizes, strict=True):
                 clear(array, dtype, size)

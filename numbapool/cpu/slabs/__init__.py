@@ -120,7 +120,7 @@ def _launcher(task: SlabTask, machine: CpuMachine, stage: Stage) -> Launch:
         task.parameter,
         numbers,
         extents,
-        lambda bands: [bands * stage.scratch * dtype.itemsize for dtype in variant.dtypes.scratch],
+        len(variant.dtypes.scratch),
     )
     if variant.weighted:
         fixed = driver.Resident(constants)

@@ -23,7 +23,7 @@ from numbapool._kernels.slabs.program import (
 from numbapool._kernels.trees import bind, leaves, refill
 from numbapool.cpu.runtime.driver import unpack
 from numbapool.cpu.runtime.instructions import inliner_for, keep_loops_as_written, part_of_kernel
-from numbapool.cpu.runtime.memory import advance, clear, peek, poke
+from numbapool.cpu.runtime.memory import clear, peek, poke
 from numbapool.cpu.slabs.loading import slab_loader
 from numbapool.cpu.slabs.storing import state_at, store_steps, tile_storer
 from numbapool.cpu.slabs.tiling import CpuMachine
@@ -163,16 +163,14 @@ def slab_kernel(variant: SlabVariant) -> Callable[..., None]:
         """
         keep_loops_as_written(band)
         addresses, parameter, numbers = unpack(
-            packet, len(leaves(blank)), leaves(baked).count(None)
+            packet, len(leaves(blank)), leaves(baked).count(None), band, len(blank.scratch)
         )
         arrays = refill(blank, iter(addresses))
         frame, scratch_cells, long_rows = bind(baked, numbers, np.dtype(np.int64))
-        pairs = zip(arrays.scratch, blank.scratch, strict=True)
-        own = tuple(advance(array, dtype, band * scratch_cells) for array, dtype in pairs)
         if variant.formula.minds_leftovers:
-            for array, dtype in zip(own, blank.scratch, strict=True):
+            for array, dtype in zip(arrays.scratch, blank.scratch, strict=True):
                 clear(array, dtype, scratch_cells)
-        return Job(arrays._replace(scratch=own), parameter, frame), long_rows != 0
+        return Job(arrays, parameter, frame), long_rows != 0
 
     @inline
     def find_tile(job: Job, number: Lanes) -> Spot:
