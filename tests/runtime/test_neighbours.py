@@ -1,6 +1,7 @@
 """A call obeys the limits on threads, gives way to other work, and leaves its process alone."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -166,6 +167,23 @@ def test_a_launch_that_stalled_is_followed_by_one_on_this_thread(monkeypatch):
     monkeypatch.setattr("numbapool.cpu.runtime.driver.thread_count", lambda: 2)
     assert all(numbapool.dilate(x, size=3).all() for _ in range(5))
     assert len(stalls) == 1
+
+
+@pytest.mark.parametrize(("paging", "shared"), [(0.03, 5), (0, 1)])
+def test_a_band_that_waits_for_new_pages_has_not_stalled(monkeypatch, paging, shared):
+    def uneven(*arguments):
+        times.system += paging
+        launches.append(arguments)
+        return 0.02, 0.045
+
+    launches, times = [], SimpleNamespace(system=0.0)
+    monkeypatch.setattr(threads, "os", SimpleNamespace(times=lambda: times))
+    monkeypatch.setattr(threads, "parallel_loop", lambda: uneven)
+    monkeypatch.setattr(threads, "crowding", pacing.Crowding(clock=lambda: 0))
+    runner = threads.Runner(0, lambda *_: None, pacing.Workload(2, 2 * 10**8, least_tiles=2))
+    for _ in range(5):
+        runner.run(b"", 2)
+    assert len(launches) == shared
 
 
 @slow

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from numbapool.cpu.runtime.parallel import parallel_loop
 # The `workqueue` threading layer aborts the process if two threads enter it.
 _threads_in_use = threading.Lock()
 crowding = Crowding()
+#: From so many seconds on, a launch is worth asking how long the system works for it.
+_PAGES_FROM = 1e-3
 
 #: Set by a caller that has a thread for each core already, as Dask does.
 _alone = ContextVar("alone", default=False)
@@ -89,8 +92,12 @@ class Runner:
             return alone
         address = ctypes.c_size_t.from_buffer(ctypes.c_char_p(packet)).value
         with _threads_in_use:
+            paging = os.times().system if self._seconds > _PAGES_FROM else None
             alone, taken = parallel_loop()(self._kernel, address, first, last, bands, threads)
-            crowding.ran_in_threads(alone - taken)
+            # A band that is slow to get new pages has not lost its core. One thread would wait too.
+            if (gain := alone - taken) < 0 and paging is not None:
+                gain = min(gain + os.times().system - paging, 0)
+            crowding.ran_in_threads(gain)
         return alone
 
 
