@@ -199,6 +199,9 @@ FAULTS = {
     "a rim starts one window before its far end": Fault(
         "cuda", "step < self.gap_after", "step <= self.gap_after", STATISTICS
     ),
+    "a rim's block takes the first window of the next": Fault(
+        "cuda", "item < block.first_item", "item <= block.first_item", STATISTICS
+    ),
     "a search keeps its last chunk for all of its cells": Fault(
         "cpu",
         "part.stop - part.first <= bench.shares.chunk",

@@ -9,7 +9,8 @@ import pytest
 import numbapool
 from numbapool import cpu, cuda
 from numbapool._engine.call import Call
-from tests.helpers.backends import BACKENDS, kernels
+from tests.helpers import variants
+from tests.helpers.backends import BACKENDS, forget_plans, kernels
 from tests.helpers.processes import run_python
 
 SAME = {"stride": 1, "padding": "same"}
@@ -82,6 +83,21 @@ def test_sums_of_integers_have_the_same_bits_from_a_substitute(name, function, d
         name, "walk", lambda on: getattr(on, function)(x, 3, **SAME, dtype="float32")
     )
     assert walked == substitute
+
+
+@pytest.mark.parametrize("shape", [(4, 20, 24, 1), (1, 9, 12, 8)], ids=["planes", "channels"])
+def test_cudas_plain_slabs_take_any_box_in_one_launch_of_one_kernel(shape):
+    x, backend = np.random.default_rng(0).integers(99, size=shape, dtype="u1"), BACKENDS["cuda"]
+    plain = [cuda.SUBSTITUTES["slabs"][0].family]
+    with mock.patch.object(cuda, "FAMILIES", plain), variants.recorded(backend) as (seen, _):
+        forget_plans()
+        try:
+            results = {size: backend.dilate(x, size=size, layout="NHWC") for size in (3, 13)}
+        finally:
+            forget_plans()
+    assert [(one.lifts, one.finishes, one.group.size) for one in set(seen)] == [(True, True, 1)]
+    for size, result in results.items():
+        assert (result == numbapool.dilate(x, size=size, layout="NHWC")).all()
 
 
 SITTING = """
