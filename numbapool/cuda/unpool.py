@@ -46,6 +46,8 @@ class Kind(NamedTuple):
     index: np.dtype[Any]  # type: ignore[assignment]
     #: Whether bids are in shared memory. Then the kernel bids before it takes its own step.
     shared: bool
+    #: Their dtype.
+    bids: np.dtype[Any]
 
 
 class _Arrays(NamedTuple):
@@ -105,14 +107,15 @@ def _follow(kind: Kind, arrays: _Arrays, band: _Band, item: Lanes) -> tuple[Lane
 def _highest(kind: Kind, arrays: _Arrays, band: _Band, cells: Lanes, wanted: Lanes) -> Lanes:
     """Return the entry that has won each `wanted` cell, or -1."""
     if not kind.shared:
-        return gather(arrays.bids, kind.index, cells, wanted) - 1
+        return gather(arrays.bids, kind.bids, cells, wanted).astype(kind.index) - 1
     places = np.where(wanted, cells - band.cells[0], 0)
     return np.where(wanted, _SHARED.peek(arrays.bids, kind.index, np.int32(0), places), 0) - 1
 
 
 def _bid(kind: Kind, arrays: _Arrays, band: _Band, item: Lanes) -> None:
     entries, cells, inside, named = _follow(kind, arrays, band, item)
-    raise_to(arrays.bids, cells - band.cells[0], entries + 1, inside & named, kind.shared)
+    bids = (entries + 1).astype(kind.bids)
+    raise_to(arrays.bids, cells - band.cells[0], bids, inside & named, kind.shared)
 
 
 def _place(kind: Kind, arrays: _Arrays, band: _Band, item: Lanes) -> None:
@@ -211,8 +214,10 @@ def prepare(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None, Launch
     cells, entries = (task.outer * count * task.inner for count in (task.cells, task.entries))
     index = index_dtype(max(cells, entries) + driver.WARP * LANES)
     sizes, shared = _sizes(task, BAND_BYTES // index.itemsize)
-    numbers, extents = leaves(sizes), [*task.extents(None)[:3], (sizes.band, index)]
-    moving = Kind("fetch" if task.backward else "place", task.bits, task.indices, index, shared)
+    bids = index if shared else index_dtype(entries + 1)
+    numbers, extents = leaves(sizes), [*task.extents(None)[:3], (sizes.band, bids)]
+    step: Literal["fetch", "place"] = "fetch" if task.backward else "place"
+    moving = Kind(step, task.bits, task.indices, index, shared, bids)
 
     def launcher(kind: Kind, count: int, team: driver.Team | None = None) -> Launch:
         source = driver.Source(band_kernel if team else step_kernel, kind, index)
@@ -227,8 +232,8 @@ def prepare(task: UnpoolTask, device: int) -> tuple[np.dtype[Any] | None, Launch
     move = launcher(last, strips_in(entries if task.backward else cells))
 
     def launch(addresses: Sequence[int], stream: int) -> None:
-        transfer.clear(addresses[3], cells * index.itemsize, device, stream)
+        transfer.clear(addresses[3], cells * bids.itemsize, device, stream)
         bid(addresses, stream)
         move(addresses, stream)
 
-    return index, launch
+    return bids, launch

@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -358,23 +359,34 @@ def test_a_cuda_graph_keeps_its_slab_program(torch):
     assert_array_equal(y.cpu(), numbapool.max_pool(X, 11, 1, **box))
 
 
-@pytest.mark.parametrize(("size", "family"), [((7, 2), "walk"), ((45, 37), "slabs")])
-def test_a_cuda_graph_captures_the_kernel_whose_compile_was_postponed(
-    torch, monkeypatch, size, family
-):
+def test_a_cuda_graph_captures_the_kernel_whose_compile_was_postponed(torch, monkeypatch):
     monkeypatch.setenv("NUMBAPOOL_POSTPONE", "")
     monkeypatch.setattr(cache._KernelFiles, "load", lambda *_: None)
-    cells = np.random.default_rng(0).integers(99, size=(72, 72), dtype=np.int32)
+    cells = np.random.default_rng(0).integers(99, size=(70, 71), dtype=np.int32)
     x, graph = torch.zeros(cells.shape, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
     with families_used() as used:
-        numbapool.dilate(x, size=size)
+        numbapool.dilate(x, size=(7, 2))
     assert used["slabs"]
     with families_used() as used, torch.cuda.graph(graph):
-        y = numbapool.dilate(x, size=size)
-    assert used[family] == used["walk"] + used["slabs"] == 1
+        y = numbapool.dilate(x, size=(7, 2))
+    assert (used["walk"], used["slabs"]) == (1, 0)
     x.copy_(torch.from_numpy(cells))
     graph.replay()
-    assert_array_equal(y.cpu(), numbapool.dilate(cells, size=size))
+    assert_array_equal(y.cpu(), numbapool.dilate(cells, size=(7, 2)))
+
+
+def test_a_cuda_graph_captures_slabs_after_their_plain_kernel_stood_in(torch, monkeypatch):
+    monkeypatch.setenv("NUMBAPOOL_POSTPONE", "")
+    monkeypatch.setattr(cache._KernelFiles, "load", lambda *_: None)
+    cells = np.random.default_rng(0).integers(9999, size=(72, 72, 4), dtype=np.int32)
+    dilate = partial(numbapool.dilate, size=(45, 37), layout="HWC")
+    x, graph = torch.from_numpy(cells).cuda(), torch.cuda.CUDAGraph()
+    assert_array_equal(dilate(x).cpu(), dilate(cells))
+    with torch.cuda.graph(graph):
+        y = dilate(x)
+    x.neg_()
+    graph.replay()
+    assert_array_equal(y.cpu(), dilate(-cells))
 
 
 @pytest.mark.large

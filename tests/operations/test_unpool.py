@@ -87,6 +87,13 @@ def test_bids_are_in_shared_memory_where_they_fit_and_pay(cells, entries, channe
         assert team is None or 12 * 1024 < team.shared_bytes <= 48 * 1024
 
 
+@pytest.mark.parametrize(("entries", "size"), [(2**28, 4), (2**31, 8)])
+def test_bids_are_only_as_wide_as_the_count_of_indices_needs(entries, size):
+    with mock.patch.object(driver, "launcher"):
+        bids, _ = prepare(UnpoolTask(False, 2, INT64, 1, 2**32, entries, 1), 0)
+    assert bids.itemsize == size
+
+
 def test_channels_last_stays_so(backend):
     x = strategies.in_memory_order(
         np.random.default_rng(0).random((2, 3, 4, 4), np.float32), (0, 2, 3, 1)

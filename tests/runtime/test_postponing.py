@@ -85,6 +85,7 @@ def test_sums_of_integers_have_the_same_bits_from_a_substitute(name, function, d
     assert walked == substitute
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 20, 24, 1), (1, 9, 12, 8)], ids=["planes", "channels"])
 def test_cudas_plain_slabs_take_any_box_in_one_launch_of_one_kernel(shape):
     x, backend = np.random.default_rng(0).integers(99, size=shape, dtype="u1"), BACKENDS["cuda"]

@@ -13,7 +13,6 @@ from dataclasses import replace
 from typing import cast
 
 from numbapool._formulas.base import Reduction
-from numbapool._formulas.extreme import Routed
 from numbapool._geometry.border import no_border
 from numbapool._geometry.grid import Grid, idle_axis
 from numbapool._kernels.slabs.task import OVERLAP_FROM
@@ -30,7 +29,6 @@ _WANTED_LANES, _MOST_LANES = 13, 48
 #: The most rows in a tile, for formulas whose states take many registers. It has one channel.
 _DEAR_ROWS = 4
 #: Finding a tile's copies costs the same for any length, so it gets this many times the lanes.
-#: Winners' labels leave no registers for that.
 _WITH_COPIES = 2.4
 #: The second is for formulas that take many registers to lift a cell.
 MOST_CHANNELS, _DEAR_CHANNELS = 8, 2
@@ -85,7 +83,7 @@ def choose_tile(task: Task, aligned: bool, sideways: Sideways | None = None) -> 
     tall = not task.backward and _TALL_FROM <= height.taps <= height.stride
     # A gradient that reads the input holds it in registers too.
     wanted = _WANTED_LANES // 2 + 1 if task.backward and task.formula.dtypes.x else _WANTED_LANES
-    if task.backward and task.borders and not isinstance(task.formula, Routed):
+    if task.backward and task.borders:
         wanted = round(wanted * _WITH_COPIES)
     if fold and not task.backward:
         wanted = max(wanted, _HALOS * (height.taps - height.stride))
