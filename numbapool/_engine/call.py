@@ -15,7 +15,7 @@ from numbapool._base.dtypes import WHERE
 from numbapool._engine.dispatch import backend, family_for, plan, prepared, prepared_lines
 from numbapool._engine.portions import Portion, View, portions
 from numbapool._engine.postponing import most_passes, postponed, substitute_for
-from numbapool._engine.replay import never_replay
+from numbapool._engine.replay import attempt, never_replay
 from numbapool._engine.workspace import Workspace
 from numbapool._formulas.base import ForwardArrays
 from numbapool._formulas.pairwise import Pairwise
@@ -84,7 +84,7 @@ class Call(Workspace):
         substitute = most_passes() and substitute_for(device, self.order, work)
         if substitute and not self._is_captured:
             try:
-                without_compiling(partial(self._run, work, arrays))
+                without_compiling(lambda: attempt(partial(self._run, work, arrays)))
             except NotCompiledError as error:
                 waits = postponed(str(error), substitute, work, cast(Operand, arrays[0]))
                 instead = substitute.family if waits else None

@@ -1,4 +1,4 @@
-"""Lets a substitute do the first few passes of a small window, whose own would need a compile.
+"""Lets a substitute do the first few passes of a window, whose own kernel would need a compile.
 
 So whoever tries sizes or radii waits once. The two kernels must give the same bits.
 """

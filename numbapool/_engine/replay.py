@@ -103,6 +103,11 @@ class _Recording:
         self._constants: dict[int, Any] = {}
         self._views: dict[int, tuple[Any, Any]] = {}
 
+    @property
+    def length(self) -> int:
+        """How many arrays and steps it has so far."""
+        return self._count + len(self._steps)
+
     def constant(self, array: Any) -> Any:
         """Return a copy of a host array that calls are compared by, for the script to keep."""
         kept = array.copy()
@@ -199,6 +204,18 @@ def never_replay() -> None:
     """Say that another call with arguments like this one's may have to do something else."""
     if made := recording.get():
         made.spoilt = True
+
+
+def attempt(run: Callable[[], None]) -> None:
+    """Call a function whose failure may be caught. No script may repeat what it did until then."""
+    made = recording.get()
+    length = made and made.length
+    try:
+        run()
+    except Exception:
+        if made and made.length != length:
+            never_replay()
+        raise
 
 
 def recorded(

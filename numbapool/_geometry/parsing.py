@@ -78,9 +78,10 @@ def _every_axis(window: Any, rank: int, argument: str) -> tuple[int, ...]:
             f"{argument} {show(window)} has {count} axes, but the array has only {rank}"
             + "; a footprint of one axis must hold bools" * (argument == "window" and rank == 1)
         )
+    verb, kind = ("measure along", "") if argument == "spacing" else ("pool", "pooled ")
     raise ValueError(
-        f"{argument} {show(window)} does not say which of the array's {rank} axes to pool. "
-        f"Give one entry for every axis, or name the pooled axes: {_spellings(rank, count)}"
+        f"{argument} {show(window)} does not say which of the array's {rank} axes to {verb}. "
+        f"Give one entry for every axis, or name the {kind}axes: {_spellings(rank, count)}"
     )
 
 

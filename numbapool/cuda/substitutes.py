@@ -9,13 +9,12 @@ from numbapool._kernels.task import Pass
 from numbapool.cuda.neighbourhoods.ranks import RANKS
 from numbapool.cuda.slabs import PLAIN_SLABS
 
-_PLAIN = [Substitute(PLAIN_SLABS, 2**32)]
 #: By the name of a family whose kernels each suit only some windows.
 SUBSTITUTES = {
     "network": [Substitute(RANKS, 2**30)],
-    "packed": _PLAIN,
-    "walk": _PLAIN,
-    "slabs": _PLAIN,
+    "packed": [Substitute(PLAIN_SLABS, 2**34)],
+    "walk": [Substitute(PLAIN_SLABS, 2**34)],
+    "slabs": [Substitute(PLAIN_SLABS, 2**28)],
 }
 
 

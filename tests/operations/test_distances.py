@@ -86,7 +86,7 @@ def test_the_result_may_replace_the_input(backend):
     ("x", "options", "error", "message"),
     [
         (np.ma.ones(3), {}, TypeError, "masked array"),
-        (np.ones((2, 2, 2)), {}, ValueError, "does not say which"),
+        (np.ones((2, 2, 2)), {}, ValueError, "which .* to measure along"),
         (np.ones((2,) * 4), {"spacing": [1] * 4}, ValueError, "at most three axes"),
         (np.ones(3), {"spacing": 0}, ValueError, "spacing must be finite and above 0"),
         (np.ones((2, 0)), {}, ValueError, "axis 1 is empty"),

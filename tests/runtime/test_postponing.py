@@ -9,6 +9,8 @@ import pytest
 import numbapool
 from numbapool import cpu, cuda
 from numbapool._engine.call import Call
+from numbapool._engine.replay import scripts
+from numbapool._jit.cache import NotCompiledError
 from tests.helpers import variants
 from tests.helpers.backends import BACKENDS, forget_plans, kernels
 from tests.helpers.processes import run_python
@@ -99,6 +101,27 @@ def test_cudas_plain_slabs_take_any_box_in_one_launch_of_one_kernel(shape):
     assert [(one.lifts, one.finishes, one.group.size) for one in set(seen)] == [(True, True, 1)]
     for size, result in results.items():
         assert (result == numbapool.dilate(x, size=size, layout="NHWC")).all()
+
+
+@pytest.mark.parametrize("launches", [0, 1])
+def test_a_try_that_lacked_a_kernel_halfway_is_not_replayed(monkeypatch, launches):
+    def run(self, work, arrays, instead=None):
+        is_first = not tries
+        tries.append(instead)
+        if launches or not is_first:
+            real(self, work, arrays, instead)
+        if is_first:
+            raise NotCompiledError
+
+    x, tries, real = np.zeros((9, 9), np.uint8), [], Call._run
+    monkeypatch.setenv("NUMBAPOOL_POSTPONE", "")
+    monkeypatch.setattr(Call, "_run", run)
+    monkeypatch.setattr("numbapool._engine.call.postponed", lambda *_: False)
+    monkeypatch.setattr("numbapool._engine.call.without_compiling", lambda run: run())
+    with kernels("walk"):
+        numbapool.dilate(x, size=3)
+        assert tries == [None, None]
+        assert [len(one.steps) for one in scripts.values()] == [1] * (1 - launches)
 
 
 SITTING = """

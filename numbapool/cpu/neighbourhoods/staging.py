@@ -210,9 +210,8 @@ def launcher(
     `numbers` are those after the job's: as they are baked, and as they are. The launch takes the
     job's arrays and any `ledgers`. The kernel also gets some `tables`, and `scratch` for each band.
     """
-    sizes = [
-        ((count // CACHE_LINE + 3) * CACHE_LINE, dtype) for count, dtype in scratch
-    ]  # For idle lanes
+    # Idle lanes need room too.
+    sizes = [((count // CACHE_LINE + 3) * CACHE_LINE, dtype) for count, dtype in scratch]
     run = driver.launcher(
         *kernel,
         work,

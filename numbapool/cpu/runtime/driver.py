@@ -128,7 +128,7 @@ def launcher(
     kernel, tiles, most_bands = _kernel(build, identity), work.tiles, work.most_bands
     last_extents = filter(None, extents[len(extents) - scratch :])
     starts, size = _places(*(count * dtype.itemsize for count, dtype in last_extents))
-    pitch = size + _APART if scratch else 0
+    pitch = size + _APART if scratch and not shared else 0
 
     def places(bands: int) -> tuple[tuple[int, ...], int]:
         return _places(*shared(bands)) if shared else (starts, size + (bands - 1) * pitch)

@@ -72,8 +72,7 @@ class _Region(NamedTuple):
     inner: Divider
     taps: Lanes
     labels: tuple[Lanes, ...]
-    #: If they are inside: the elements from a window's first tap to each run. Else a table has the
-    #: distances of the inputs along each axis.
+    #: If they are inside: the elements from a window's first tap to each run.
     distances: tuple[Lanes, ...]
 
 
@@ -85,10 +84,10 @@ class NetworkVariant(NamedTuple):
     #: Whether every tap lies on a cell.
     inside: bool
     lanes: int
-    #: If so, the taps come in runs of so many neighbouring elements.
+    #: Inside, the taps come in runs of so many neighbouring elements.
     run: int
     one_channel: bool
-    #: If not, the taps along each axis of a box that fits exactly.
+    #: Elsewhere, the taps along each axis of a box that fits exactly. Other taps are in a table.
     box: tuple[int, ...] = ()
 
     @property
@@ -190,7 +189,7 @@ def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Ca
         finish(job, region, windows, *(tuple(one[at] for at in range(size)) for one in found))
 
     @inline
-    def open_rim(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> tuple[Any, ...]:
+    def open_listed(arrays: Any, q: Lanes, numbers: Any, item: Lanes) -> tuple[Any, ...]:
         """Also return the groups of taps, and inputs that are all absent."""
         job, region = reader.open(arrays, q, numbers, variant.baked)
         nothing = np.zeros(size, formula.keys.dtype), ~np.uint64(0)
@@ -209,7 +208,7 @@ def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Ca
         return np.concatenate([keys, held[0]])[np.arange(size)], held[1] << group | bits
 
     @inline
-    def finish_rim(job: Job, region: _Region, windows: _Windows, held: Any) -> None:
+    def finish_listed(job: Job, region: _Region, windows: _Windows, held: Any) -> None:
         inputs = ((held[0][at], held[1] >> at & 1 != 0) for at in range(size))
         finish(job, region, windows, *zip(*inputs, strict=True))
 
@@ -224,10 +223,10 @@ def network_kernel(variant: NetworkVariant, capability: driver.Capability) -> Ca
     def network(arrays: Any, items: int, q: float, numbers: Any) -> None:
         item = cuda.grid(1)
         while item < items:
-            job, region, windows, groups, held = open_rim(arrays, q, numbers, item)
+            job, region, windows, groups, held = open_listed(arrays, q, numbers, item)
             for number in range(groups - 1, -1, -1):
                 held = push_group(job, arrays[ARRAYS], windows, number, held)
-            finish_rim(job, region, windows, held)
+            finish_listed(job, region, windows, held)
             item += cuda.gridsize(1)
 
     return network_unrolled if inside or box else network

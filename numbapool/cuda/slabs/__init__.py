@@ -91,7 +91,7 @@ def _launcher(task: SlabTask, stage: Stage, device: int) -> Launch:
         aligned = variant.group.neighbours == 1 or math.gcd(*addresses) % WIDEST_ACCESS == 0
         launcher(aligned)([*addresses, *resident.addresses(stream), *starts], stream)
 
-    launcher(True)  # So a plan that lacks a kernel says so before any of its launches.
+    launcher(True)  # A plan that lacks a kernel should say so before it starts its work.
     return launch
 
 

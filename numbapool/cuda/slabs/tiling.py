@@ -118,7 +118,7 @@ class GpuMachine(Machine):
 class PlainMachine(GpuMachine):
     """Plans for the one kernel that has no groups, in a single launch wherever that can do."""
 
-    launch_cost = 1e30
+    launch_cost = 1e18
 
     def groupings(self, neighbours: int, parts: int) -> list[GpuMachine]:
         return [self]
