@@ -19,7 +19,7 @@ from numbapool._kernels.task import Task
 from numbapool.cpu.neighbourhoods import ranks, strips
 from numbapool.cpu.neighbourhoods.staging import Stager, lanes_of
 from numbapool.cpu.neighbourhoods.strips import Bench, Run, Strip
-from numbapool.cpu.runtime.instructions import inliner_for, part_of_kernel
+from numbapool.cpu.runtime.instructions import REGISTERS, align_stack, inliner_for, part_of_kernel
 from numbapool.cpu.runtime.memory import advance, peek
 
 #: A majority's cycles for a register and a comparator: in whole windows, and in any.
@@ -49,6 +49,8 @@ def network_kernel(variant: NetworkVariant) -> Callable[..., None]:
     @inline
     def open_run(bench: Bench, run: Run) -> tuple[Any, Lanes]:
         """Return the keys from each tap on, and where the strips that can be whole stop."""
+        if variant.size >= REGISTERS:
+            align_stack(run.at)
         starts = (run.at + bench.distance(tap) for tap in inputs)
         stop = np.where(run.length <= run.high, run.length, run.high - lanes + 1)
         return tuple(advance(bench.scratch[0], dtype, start) for start in starts), stop

@@ -52,3 +52,13 @@ def keep_loops_as_written(anything: Lanes) -> None:
     if isinstance(anything, Symbol):
         for attribute in ("optsize", "noinline"):
             anything.emitter.builder.function.attributes.add(attribute)
+
+
+def align_stack(anything: Lanes) -> None:
+    """Keep the vectors that the kernel of a value spills within cache lines, as LLVM does not.
+
+    That takes an integer register. It is lost if the kernel is inlined, which
+    `keep_loops_as_written` prevents.
+    """
+    if isinstance(anything, Symbol):
+        anything.emitter.builder.function.attributes.alignstack = CACHE_LINE
